@@ -1,0 +1,48 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint format conformance bench constraints clean
+
+demo: $(VENV)/.run
+	$(BIN)/swarmgate demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n 3
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: $(VENV)/.dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+conformance: $(VENV)/.dev
+	$(BIN)/python -m tests.conformance
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m bench $(ARGS)
+
+constraints: $(VENV)/.run
+	$(INSTALL) --upgrade --upgrade-strategy eager -e '.[dev]'
+	{ echo '# The versions that the tests ran with. Regenerate with `make constraints`.'; \
+	  $(BIN)/python -m pip freeze --exclude-editable; } > constraints.txt
+
+clean:
+	rm -rf $(VENV) .cache
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Swarmgate needs Python 3.11 or newer. Name one with PYTHON=.")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.run: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -c constraints.txt -e .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -c constraints.txt -e '.[dev]'
+	@touch $@ $(VENV)/.run
