@@ -1,0 +1,113 @@
+"""The `connectors` section. Each kind is a model, chosen by the one key that says where the connector is."""
+
+import re
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
+
+from swarmgate.config.policy import Budget, Mask, ToolRule
+from swarmgate.config.references import Template
+from swarmgate.config.units import AnyCase, Section
+
+GATEWAY = "gateway"
+Sharing = Literal["agent", "token", "shared"]
+
+# A connector's keys whose values are `Template`s: they are filled in on the way out.
+OUTBOUND = frozenset({"command", "args", "env", "url", "headers"})
+
+_NAME = re.compile(r"[A-Za-z0-9]+(?:[_-][A-Za-z0-9]+)*")
+_MAX_NAME = 32  # leaves half of a 64-character tool name for the tool
+
+
+def _check_name(name: str) -> str:
+    if not _NAME.fullmatch(name) or len(name) > _MAX_NAME:
+        raise ValueError(f"a connector's name is at most {_MAX_NAME} letters and digits, joined by single - or _")
+    if name.lower() == GATEWAY:
+        raise ValueError(f"the name {GATEWAY!r} is the gateway's own; choose another")
+    return name
+
+
+def _check_url(url: str) -> str:
+    if not url.strip().lower().startswith(("http://", "https://", "${")):
+        raise ValueError("must start with http:// or https://")
+    return url.strip()
+
+
+ConnectorName = Annotated[str, BeforeValidator(str), AfterValidator(_check_name)]
+Url = Annotated[Template, AfterValidator(_check_url)]
+
+
+class ConnectorConfig(Section):
+    """What every kind of connector takes."""
+
+    kind: ClassVar[str]
+
+    prefix: bool = True
+    """List tools and prompts as `connector__name`."""
+    tools: dict[str, ToolRule] = Field(default_factory=dict)
+    """Rules by the connector's own tool name. Globs are allowed; an exact name wins, then the later glob."""
+    mask: Mask = Mask()
+    """Added to the file's `mask`."""
+    budget: Budget = Budget()
+    """Overrides the file's `budget`."""
+    sharing: Annotated[Sharing | None, AnyCase] = None
+    """Who gets an upstream session or child of their own. The default is `agent` for HTTP and `token` for stdio."""
+
+    def rule_for(self, tool: str) -> ToolRule:
+        globs = [rule for glob, rule in self.tools.items() if glob != tool and fnmatchcase(tool, glob)]
+        merged = ToolRule()
+        for rule in [*globs, self.tools[tool]] if tool in self.tools else globs:
+            merged = merged.model_copy(update={name: getattr(rule, name) for name in rule.model_fields_set})
+        return merged
+
+
+class McpConfig(ConnectorConfig):
+    era: Annotated[Literal["modern", "legacy"] | None, AnyCase] = None
+    """The protocol era to speak. By default it is detected."""
+
+
+class CommandConfig(McpConfig):
+    kind = "command"
+
+    command: Template
+    """The program that runs an MCP server on stdio. It is looked up on PATH."""
+    args: tuple[Template, ...] = ()
+    """Its arguments."""
+    env: dict[str, Template] = Field(default_factory=dict)
+    """Variables for it, beside PATH, HOME, USER and the locale, temp, proxy and CA ones."""
+    concurrent: bool = False
+    """Let calls that are not queries overlap. Many stdio servers lose writes when they do."""
+    roots: Annotated[Literal["caller", "none"], AnyCase] = "none"
+    """`caller` passes the client's roots on. They replace the folder limit of a filesystem server."""
+
+
+class UrlConfig(McpConfig):
+    kind = "url"
+
+    url: Url
+    """An MCP server on Streamable HTTP or the older SSE transport."""
+    headers: dict[str, Template] = Field(default_factory=dict)
+    """Sent with every request to it."""
+    roots: Annotated[Literal["caller", "none"], AnyCase] = "caller"
+    """`none` withholds the client's roots."""
+
+
+KINDS: dict[str, type[ConnectorConfig]] = {model.kind: model for model in (CommandConfig, UrlConfig)}
+
+
+def _kind_of(value: Any) -> str | None:
+    if isinstance(value, ConnectorConfig):
+        return value.kind
+    kinds = [kind for kind in KINDS if isinstance(value, dict) and kind in value]
+    return kinds[0] if len(kinds) == 1 else None
+
+
+AnyConnector = Annotated[
+    Annotated[CommandConfig, Tag("command")] | Annotated[UrlConfig, Tag("url")],
+    Discriminator(
+        _kind_of,
+        custom_error_type="connector_kind",
+        custom_error_message=f"a connector needs exactly one of: {', '.join(KINDS)}",
+    ),
+]

@@ -1,0 +1,66 @@
+"""Every limit, once, with its reason. The limits page of the docs is generated from this file."""
+
+from pydantic import PositiveInt
+
+from swarmgate.config.units import Duration, Section, Size, written
+
+
+class Limits(Section):
+    request_size: Size = written("4MB")
+    """The largest request body. It is held in memory whole while it is checked."""
+    response_size: Size = written("10MB")
+    """The largest upstream message after decompression. It is held in memory whole while it is masked."""
+    json_depth: PositiveInt = 200
+    """The deepest nesting in a request or a reply, which keeps validation and masking within the stack."""
+    calls_in_flight: PositiveInt = 1000
+    """Calls running at once. Past it, new calls get `SERVER_BUSY` and do not queue."""
+    call_timeout: Duration = written("5m")
+    """How long a call may go without an answer or progress. A tool's `timeout` overrides it."""
+    call_ceiling: Duration = written("1h")
+    """How long a call may last however much progress it reports."""
+    input_wait: Duration = written("10m")
+    """How long a call waits for the client to answer an elicitation or sampling request. It may never come back."""
+    input_rounds: PositiveInt = 10
+    """How often a modern upstream may ask for more input in one call, so that it cannot loop."""
+    connect_timeout: Duration = written("5s")
+    """How long an HTTP upstream has to connect and shake hands, so that a dead one fails fast."""
+    stdio_start: Duration = written("60s")
+    """How long a child has to start and shake hands. `npx` may have to download it first."""
+    list_wait: Duration = written("10s")
+    """How long after the gateway's start a listing waits for slow connectors. Many clients list only once."""
+    list_pages: PositiveInt = 1000
+    """Pages read from one upstream listing, so that an endless one ends."""
+    page_size: PositiveInt = 1000
+    """Entries on one page of the gateway's own listings. It is high because some clients read only one page."""
+    children: PositiveInt = 64
+    """Child processes at once. At the cap the longest-idle one closes."""
+    upstream_sessions: PositiveInt = 1000
+    """Sessions held with HTTP upstreams at once. At the cap the longest-idle one closes."""
+    connection_idle: Duration = written("30m")
+    """How long an unused child or upstream session lives. Clients seldom say that they have left."""
+    failures_before_pause: PositiveInt = 5
+    """Failures in a row after which an upstream is skipped, so that callers fail fast."""
+    pause_min: Duration = written("1s")
+    """The first pause of a failing upstream. Each further failure doubles it."""
+    pause_max: Duration = written("1m")
+    """The longest pause, which bounds how late a recovery is noticed."""
+    session_lifetime: Duration = written("24h")
+    """How long an unused legacy session's id stays valid. It is long because clients do not recover from a 404."""
+    stored_sessions: PositiveInt = 100_000
+    """Legacy sessions remembered at once. At the cap, the token that has most loses its longest-idle one."""
+    streams_per_token: PositiveInt = 1000
+    """Notification streams that one token may hold open. Each takes a socket."""
+    subscriptions: PositiveInt = 100
+    """Resources that one session or stream may watch."""
+    stream_backlog: PositiveInt = 1000
+    """Notifications queued for a client that is not reading. Later ones are dropped; a result never is."""
+    sweep_interval: Duration = written("15s")
+    """How often idle sessions, children and connections are looked for."""
+    keep_alive: Duration = written("65s")
+    """How long an idle inbound connection stays open. It outlasts a load balancer's usual 60 s."""
+    keep_alive_outbound: Duration = written("55s")
+    """How long an idle outbound connection stays open. It ends before a load balancer's usual 60 s."""
+    shutdown_wait: Duration = written("25s")
+    """How long running calls get to finish after SIGTERM. It ends before an orchestrator's usual 30 s."""
+    signing_key_lifetime: Duration = written("24h")
+    """How long one audit signing key is used, which bounds what a stolen one can sign."""

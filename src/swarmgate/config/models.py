@@ -1,0 +1,89 @@
+"""The top of the file."""
+
+import ipaddress
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, PlainValidator, PrivateAttr, model_validator
+
+from swarmgate.config.connectors import AnyConnector, ConnectorName
+from swarmgate.config.limits import Limits
+from swarmgate.config.policy import Audit, Auth, Budgets, Mask
+from swarmgate.config.units import Section, written
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def _address(value: Any) -> Address:
+    host, _, port = str(value).strip().rpartition(":")
+    if not port.isdecimal() or int(port) > 65535 or "/" in host:
+        raise ValueError(f"{value!r} is not an address; write host:port, such as 127.0.0.1:8787")
+    return Address(host.strip("[]").lower() or "127.0.0.1", int(port))
+
+
+def _web_address(url: str) -> str:
+    parts = urlsplit(url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError(f"{url!r} must start with http:// or https:// and name a host")
+    return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
+
+
+WebAddress = Annotated[str, AfterValidator(_web_address)]
+
+
+class Config(Section):
+    connectors: dict[ConnectorName, AnyConnector]
+    """The tools behind the gateway, by name."""
+    listen: Annotated[Address, PlainValidator(_address)] = written("127.0.0.1:8787")
+    """Where to serve. Port 0 takes any free port."""
+    public_url: WebAddress | None = None
+    """The gateway's address as clients see it, when it is behind a proxy."""
+    allowed_origins: tuple[WebAddress, ...] = ()
+    """Web origins that may call the gateway, beside its own."""
+    data_dir: Path = Path(".swarmgate")
+    """The folder for tokens, the vault and the audit chain."""
+    mask: Mask = Mask()
+    """What is hidden from agents and from the record."""
+    budget: Budgets = Budgets()
+    """How many calls are allowed."""
+    auth: Auth = Auth()
+    """Who may call."""
+    audit: Audit = Audit()
+    """What is recorded."""
+    limits: Limits = Limits()
+    """Sizes, counts and times."""
+
+    _file: Path = PrivateAttr(default_factory=lambda: Path("swarmgate.yaml").absolute())
+
+    @model_validator(mode="after")
+    def _anonymous_stays_local(self) -> Self:
+        public = urlsplit(self.public_url).hostname if self.public_url else None
+        if self.auth.anonymous and not all(is_loopback(host) for host in (self.listen.host, public) if host):
+            raise ValueError("auth.anonymous is accepted only when listen and public_url are on loopback")
+        return self
+
+    def read_from(self, file: Path) -> Self:
+        self._file = file.absolute()
+        return self
+
+    @property
+    def file(self) -> Path:
+        return self._file
+
+    def path(self, relative: str | Path) -> Path:
+        """Paths are relative to the file."""
+        return self._file.parent / Path(relative).expanduser()

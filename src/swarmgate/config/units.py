@@ -1,0 +1,65 @@
+"""The base of every section, and the values that are written with a unit."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_BYTES = {"gb": 1024**3, "mb": 1024**2, "kb": 1024, "b": 1}
+_QUANTITY = re.compile(r"\s*(\d{1,15}(?:\.\d+)?)\s*([a-z%]+)\s*")
+
+
+def _quantity(value: Any, units: dict[str, Any], kind: str, examples: str) -> float:
+    match = _QUANTITY.fullmatch(str(value).lower().replace("ib", "b"))
+    if not match or match[2] not in units:
+        raise ValueError(f"{value!r} is not {kind}; write a number and a unit, such as {examples}")
+    if not float(match[1]):
+        raise ValueError("must be more than zero")
+    return float(float(match[1]) * units[match[2]])
+
+
+def parse_duration(value: Any) -> float:
+    return _quantity(value, _SECONDS, "a duration", "30s, 5m, 24h or 7d")
+
+
+def parse_size(value: Any) -> int:
+    return int(_quantity(value, _BYTES, "a size", "256KB or 10MB"))
+
+
+def show_duration(seconds: float) -> str:
+    unit = next((unit for unit, size in _SECONDS.items() if seconds >= size and seconds % size == 0), "s")
+    return f"{seconds / _SECONDS[unit]:g}{unit}"
+
+
+def show_size(size: int) -> str:
+    unit = next((unit for unit, each in _BYTES.items() if size >= each), "b")
+    return f"{size / _BYTES[unit]:.4g}{unit.upper()}"
+
+
+def _fold(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration)]  # seconds
+Size = Annotated[int, BeforeValidator(parse_size)]  # bytes; 1KB is 1,024
+AnyCase = BeforeValidator(_fold)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, validate_default=True, use_attribute_docstrings=True, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty(cls, value: Any) -> Any:
+        """A known key whose lines are all commented out means the same as no key."""
+        if isinstance(value, dict):
+            return {key: item for key, item in value.items() if item is not None or key not in cls.model_fields}
+        return {} if value is None else value
+
+
+def written(text: str) -> Any:
+    """A default, spelled as a user would write it."""
+    return text

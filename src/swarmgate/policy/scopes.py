@@ -1,0 +1,26 @@
+"""What a token may do."""
+
+import re
+from dataclasses import dataclass
+from fnmatch import translate
+from functools import cached_property
+
+from swarmgate.config.policy import Verb
+
+
+@dataclass(frozen=True)
+class Scopes:
+    allow: tuple[str, ...] = ("*",)  # globs over listed names
+    read_only: bool = False
+    reveal: tuple[str, ...] = ()  # kinds of personal data that are not masked for this token
+    admin: bool = False
+
+    @cached_property
+    def _allowed(self) -> re.Pattern[str]:
+        return re.compile("|".join(translate(glob) for glob in self.allow) or "(?!)")
+
+    def allows(self, name: str) -> bool:
+        return self._allowed.match(name) is not None
+
+    def permits(self, name: str, verb: Verb) -> bool:
+        return (verb == "query" or not self.read_only) and self.allows(name)

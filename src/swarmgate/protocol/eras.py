@@ -1,0 +1,51 @@
+"""What differs between protocol revisions: versions, `_meta` keys and capabilities."""
+
+from swarmgate import __version__
+from swarmgate.protocol.jsonrpc import Json
+
+MODERN = "2026-07-28"
+LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26")
+OLD_SSE = "2024-11-05"
+BATCHING = "2025-03-26"  # the one revision with JSON-RPC batches
+
+_MCP = "io.modelcontextprotocol/"
+PROTOCOL_VERSION = _MCP + "protocolVersion"
+CLIENT_CAPABILITIES = _MCP + "clientCapabilities"
+CLIENT_INFO = _MCP + "clientInfo"
+LOG_LEVEL = _MCP + "logLevel"
+SERVER_INFO = _MCP + "serverInfo"
+SUBSCRIPTION_ID = _MCP + "subscriptionId"
+AGENT = "dev.swarmgate/agent"
+ERROR = "dev.swarmgate/error"
+
+# Keys of `_meta` that describe one hop. The gateway reads them and writes its own.
+HOP_KEYS = frozenset(
+    {PROTOCOL_VERSION, CLIENT_CAPABILITIES, CLIENT_INFO, LOG_LEVEL, AGENT, "progressToken", "traceparent", "tracestate"}
+)
+
+IMPLEMENTATION = {"name": "swarmgate", "version": __version__}
+LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+
+# What a server may ask of a client, and the capability that the client must have declared.
+INPUT_METHODS = {"elicitation/create": "elicitation", "sampling/createMessage": "sampling", "roots/list": "roots"}
+
+# A `subscriptions/listen` flag and the notification that it asks for.
+LIST_CHANGES = {
+    "toolsListChanged": "notifications/tools/list_changed",
+    "promptsListChanged": "notifications/prompts/list_changed",
+    "resourcesListChanged": "notifications/resources/list_changed",
+}
+RESOURCE_UPDATED = "notifications/resources/updated"
+PROGRESS = "notifications/progress"
+LOG_MESSAGE = "notifications/message"
+CANCELLED = "notifications/cancelled"
+
+
+def missing_capabilities(requests: dict[str, Json], declared: Json) -> Json:
+    """The capabilities that input requests need and the client did not declare."""
+    needed = {INPUT_METHODS[request["method"]] for request in requests.values()}
+    return {name: {} for name in sorted(needed) if declared.get(name) is None}
+
+
+def passes_level(level: object, threshold: str | None) -> bool:
+    return threshold is not None and level in LOG_LEVELS[LOG_LEVELS.index(threshold) :]

@@ -1,0 +1,90 @@
+"""The HTTP headers that mirror a modern request's body (2026-07-28, Streamable HTTP)."""
+
+import base64
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from swarmgate.protocol.jsonrpc import HEADER_MISMATCH, Json, RpcError
+
+NAME_PARAM = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")  # RFC 9110, section 5.6.2
+
+# Header name -> the path of the argument that it mirrors.
+ParamHeaders = dict[str, tuple[str, ...]]
+
+_PLAIN = re.compile(r"(?:[!-~](?:[ -~]*[!-~])?)?")
+_OPEN, _CLOSE = "=?base64?", "?="
+_MARK = "x-mcp-header"
+
+
+def encode_value(text: str) -> str:
+    if _PLAIN.fullmatch(text) and not (text.startswith(_OPEN) and text.endswith(_CLOSE)):
+        return text
+    return _OPEN + base64.b64encode(text.encode()).decode() + _CLOSE
+
+
+def decode_value(value: str) -> str:
+    if not (value.startswith(_OPEN) and value.endswith(_CLOSE)):
+        return value
+    try:
+        return base64.b64decode(value[len(_OPEN) : -len(_CLOSE)], validate=True).decode()
+    except ValueError:
+        raise RpcError(HEADER_MISMATCH, "A header's =?base64?...?= value is not base64 of UTF-8.") from None
+
+
+def param_headers(schema: Json) -> ParamHeaders:
+    """Read a tool's `x-mcp-header` marks. Raises ValueError if they break the specification's rules."""
+    found: ParamHeaders = {}
+    for path, prop in _marked(schema, ()):
+        name = prop[_MARK]
+        if not path:
+            raise ValueError(f"{_MARK} must be on a property reached through `properties` alone")
+        if not isinstance(name, str) or not TOKEN.fullmatch(name):
+            raise ValueError(f"{_MARK} {name!r} is not a valid header name")
+        if prop.get("type") not in ("string", "integer", "boolean"):
+            raise ValueError(f"{_MARK} {name!r} must be on a string, integer or boolean")
+        header = f"mcp-param-{name.lower()}"
+        if header in found:
+            raise ValueError(f"{_MARK} {name!r} is used twice")
+        found[header] = path
+    return found
+
+
+def _marked(node: Any, path: tuple[str, ...] | None) -> Iterator[tuple[tuple[str, ...] | None, Json]]:
+    if isinstance(node, list):
+        for item in node:
+            yield from _marked(item, None)
+    elif isinstance(node, dict):
+        if _MARK in node:
+            yield path, node
+        for keyword, value in node.items():
+            if keyword == "properties" and isinstance(value, dict):
+                for name, prop in value.items():
+                    yield from _marked(prop, None if path is None else (*path, name))
+            elif keyword not in ("const", "default", "enum", "examples"):
+                yield from _marked(value, None)
+
+
+def param_values(params: ParamHeaders, arguments: Any) -> dict[str, str]:
+    """The text of each header whose argument is present."""
+    values = {}
+    for header, path in params.items():
+        value = arguments
+        for step in path:
+            value = value.get(step) if isinstance(value, dict) else None
+        if isinstance(value, bool):
+            values[header] = str(value).lower()
+        elif isinstance(value, float) and value.is_integer():
+            values[header] = str(int(value))
+        elif value is not None:
+            values[header] = str(value)
+    return values
+
+
+def check_params(params: ParamHeaders, arguments: Any, headers: Mapping[str, str]) -> None:
+    expected = param_values(params, arguments)
+    for header in params:
+        sent = headers.get(header)
+        if expected.get(header) != (None if sent is None else decode_value(sent)):
+            raise RpcError(HEADER_MISMATCH, f"The {header} header does not match the argument that it mirrors.")

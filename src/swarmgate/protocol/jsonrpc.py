@@ -1,0 +1,126 @@
+"""JSON-RPC 2.0 messages as MCP uses them."""
+
+import re
+from typing import Any
+
+import msgspec
+
+Json = dict[str, Any]
+RequestId = str | int
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+RESOURCE_NOT_FOUND = -32002  # legacy only
+URL_ELICITATION_REQUIRED = -32042  # 2025-11-25 only
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
+REFUSED = -31000  # ours, so outside the range that JSON-RPC and MCP reserve
+
+encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
+_ESCAPE = re.compile(rb"(\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|\\u[dD][89a-fA-F]\w\w")
+
+
+class RpcError(Exception):
+    """A JSON-RPC error, ours or an upstream's."""
+
+    def __init__(self, code: int, message: str, data: Any = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.data = data
+
+    @classmethod
+    def from_json(cls, error: Any) -> "RpcError":
+        if not isinstance(error, dict) or type(error.get("code")) is not int:
+            return cls(INTERNAL_ERROR, "The peer sent an error that is not JSON-RPC.")
+        return cls(error["code"], str(error.get("message", "")), error.get("data"))
+
+    def to_json(self) -> Json:
+        error: Json = {"code": self.code, "message": self.message}
+        if self.data is not None:
+            error["data"] = self.data
+        return error
+
+
+def decode(data: bytes | bytearray, max_depth: int) -> Any:
+    """Parse JSON that nests no deeper than `max_depth`."""
+    try:
+        value = _decode(data)
+    except RecursionError:
+        raise _too_deep(max_depth) from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        # JavaScript peers emit half a surrogate pair whenever they cut a string inside an emoji.
+        mended = _ESCAPE.sub(lambda match: match[1] or rb"\ufffd", data)
+        if mended != data:
+            return decode(mended, max_depth)
+        raise RpcError(PARSE_ERROR, f"The message is not valid JSON: {error}") from None
+    if data.count(b"{") + data.count(b"[") > max_depth and nests_deeper(value, max_depth):
+        raise _too_deep(max_depth)
+    return value
+
+
+def nests_deeper(value: Any, max_depth: int) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(max_depth):
+        if not level:
+            return False
+        level = [
+            child
+            for node in level
+            for child in (node.values() if type(node) is dict else node)
+            if type(child) is dict or type(child) is list
+        ]
+    return bool(level)
+
+
+def _too_deep(max_depth: int) -> RpcError:
+    return RpcError(INVALID_REQUEST, f"The JSON nests deeper than {max_depth} levels (limits.json_depth).")
+
+
+def is_id(value: Any) -> bool:
+    return type(value) is str or type(value) is int
+
+
+def check_message(message: Any) -> Json:
+    """Return `message` if it is a request, a notification or a response."""
+    if not isinstance(message, dict) or message.get("jsonrpc") != "2.0":
+        raise RpcError(INVALID_REQUEST, 'A message must be a JSON object with "jsonrpc": "2.0".')
+    if "method" not in message:
+        if "id" not in message or ("result" in message) == ("error" in message):
+            raise RpcError(INVALID_REQUEST, "A message needs a method, or an id with either a result or an error.")
+        if message["id"] is None:
+            return message
+    elif not isinstance(message["method"], str):
+        raise RpcError(INVALID_REQUEST, "method must be a string.")
+    if "id" in message and not is_id(message["id"]):
+        raise RpcError(INVALID_REQUEST, "id must be a string or an integer.")
+    params = message.get("params")
+    if params is not None and not isinstance(params, dict):
+        raise RpcError(INVALID_REQUEST, "params must be an object.")
+    if params and params.get("_meta") is not None and not isinstance(params["_meta"], dict):
+        raise RpcError(INVALID_REQUEST, "params._meta must be an object.")
+    return message
+
+
+def request(id: RequestId, method: str, params: Json) -> Json:
+    return {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
+
+
+def notification(method: str, params: Json) -> Json:
+    return {"jsonrpc": "2.0", "method": method, "params": params}
+
+
+def response(id: RequestId | None, outcome: Json | RpcError) -> Json:
+    if isinstance(outcome, RpcError):
+        return {"jsonrpc": "2.0", "id": id, "error": outcome.to_json()}
+    return {"jsonrpc": "2.0", "id": id, "result": outcome}
+
+
+def meta_of(value: Json) -> Json:
+    meta = value.get("_meta")
+    return meta if isinstance(meta, dict) else {}

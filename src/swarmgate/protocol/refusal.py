@@ -1,0 +1,113 @@
+"""Refusals: what an agent is told when the gateway does not give it a tool's answer."""
+
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from html import escape
+from math import ceil
+
+from swarmgate.protocol import eras
+from swarmgate.protocol.jsonrpc import REFUSED, Json, RpcError
+
+
+class Outcome(StrEnum):
+    """How a call ended: answered, acted on by a rule, or failed through someone's fault."""
+
+    OK = "ok"
+    POLICY = "policy"
+    AGENT = "agent"
+    UPSTREAM = "upstream"
+    GATEWAY = "gateway"
+
+
+class Code(StrEnum):
+    """Each refusal's code, with the outcome that it is recorded under."""
+
+    outcome: Outcome
+
+    def __new__(cls, value: str, outcome: Outcome) -> "Code":
+        code = str.__new__(cls, value)
+        code._value_ = value
+        code.outcome = outcome
+        return code
+
+    VALIDATION_ERROR = "VALIDATION_ERROR", Outcome.AGENT
+    FORBIDDEN = "FORBIDDEN", Outcome.POLICY
+    BUDGET_EXCEEDED = "BUDGET_EXCEEDED", Outcome.POLICY
+    MASKED_VALUE = "MASKED_VALUE", Outcome.POLICY
+    EGRESS_DENIED = "EGRESS_DENIED", Outcome.POLICY
+    UPSTREAM_UNAVAILABLE = "UPSTREAM_UNAVAILABLE", Outcome.UPSTREAM
+    TIMEOUT = "TIMEOUT", Outcome.UPSTREAM
+    OUTCOME_UNKNOWN = "OUTCOME_UNKNOWN", Outcome.UPSTREAM
+    RESPONSE_TOO_LARGE = "RESPONSE_TOO_LARGE", Outcome.UPSTREAM
+    AUDIT_UNAVAILABLE = "AUDIT_UNAVAILABLE", Outcome.GATEWAY
+    SERVER_BUSY = "SERVER_BUSY", Outcome.GATEWAY
+    INTERNAL_ERROR = "INTERNAL_ERROR", Outcome.GATEWAY
+
+
+class Refusal(Exception):
+    """Written for a model: what happened, whether to retry, and what to do instead."""
+
+    def __init__(
+        self,
+        code: Code,
+        message: str,
+        recovery: str,
+        *,
+        actions: Sequence[str] = (),
+        details: Mapping[str, str] | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.recovery = recovery
+        self.actions = actions
+        self.details = details or {}
+        self.retry_after = retry_after
+
+    def with_message(self, message: str) -> "Refusal":
+        return Refusal(
+            self.code, message, self.recovery, actions=self.actions, details=self.details, retry_after=self.retry_after
+        )
+
+    def text(self) -> str:
+        return envelope(self.code, self.message, self.recovery, self.actions, self.details, self.retry_after)
+
+    def to_result(self) -> Json:
+        """Text only: clients check `structuredContent` against the tool's schema even on errors."""
+        return {"content": [text_block(self.text())], "isError": True, "_meta": {eras.ERROR: self.code.value}}
+
+    def to_error(self) -> RpcError:
+        """For resources and prompts, whose results cannot carry an error."""
+        return RpcError(REFUSED, f"{self.message} {self.recovery}", {eras.ERROR: self.code.value})
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def escape_text(text: str) -> str:
+    return text.replace("&", "&amp;").replace("<", "&lt;")
+
+
+def envelope(
+    code: str,
+    message: str,
+    recovery: str | None = None,
+    actions: Sequence[str] = (),
+    details: Mapping[str, str] | None = None,
+    retry_after: float | None = None,
+    severity: str = "error",
+) -> str:
+    lines = [f'<tool_error code="{escape(code)}" severity="{severity}">', f"<message>{escape_text(message)}</message>"]
+    if recovery:
+        lines.append(f"<recovery>{escape_text(recovery)}</recovery>")
+    if actions:
+        items = (f"  <action>{escape_text(action)}</action>" for action in actions)
+        lines += ["<available_actions>", *items, "</available_actions>"]
+    if details:
+        items = (f'  <detail key="{escape(key)}">{escape_text(value)}</detail>' for key, value in details.items())
+        lines += ["<details>", *items, "</details>"]
+    if retry_after is not None:
+        lines.append(f"<retry_after>{max(1, ceil(retry_after))} seconds</retry_after>")
+    return "\n".join([*lines, "</tool_error>"])

@@ -1,0 +1,48 @@
+"""W3C trace context."""
+
+import random
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from swarmgate.protocol.jsonrpc import Json
+
+_PARENT = re.compile(r"(?!ff)([0-9a-f]{2})-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(-.*)?")
+_STATE = re.compile(r"[ -~]{1,512}")
+
+
+def _random_id(bits: int) -> str:
+    return f"{random.getrandbits(bits) or 1:0{bits // 4}x}"
+
+
+@dataclass(slots=True)
+class Trace:
+    """One span, which is one call's passage through the gateway."""
+
+    trace_id: str
+    span_id: str
+    parent_id: str | None = None
+    flags: str = "01"
+    state: str | None = None
+
+    @classmethod
+    def start(cls) -> "Trace":
+        return cls(_random_id(128), _random_id(64))
+
+    @classmethod
+    def received(cls, meta: Json, headers: Mapping[str, str]) -> "Trace":
+        """Continue the trace in `_meta`, else the one in the headers, else start one."""
+        for carrier in (meta, headers):
+            parent = carrier.get("traceparent")
+            if isinstance(parent, str) and (match := _PARENT.fullmatch(parent)) and not (match[1] == "00" and match[5]):
+                state = carrier.get("tracestate")
+                state = state if isinstance(state, str) and _STATE.fullmatch(state) else None
+                return cls(match[2], _random_id(64), match[3], match[4], state)
+        return cls.start()
+
+    def fields(self) -> dict[str, str]:
+        """What to send onward. The names are the same in `_meta` and in headers."""
+        fields = {"traceparent": f"00-{self.trace_id}-{self.span_id}-{self.flags}"}
+        if self.state:
+            fields["tracestate"] = self.state
+        return fields
