@@ -1,0 +1,1 @@
+"""Who may act and with which credentials: the master key, tokens and the vault."""

@@ -1,0 +1,109 @@
+"""Secrets, encrypted at rest with AES-256-GCM under a key that the master key wraps."""
+
+import os
+from dataclasses import dataclass, field
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from sqlalchemy import Connection, delete, insert, select
+
+from swarmgate.access.master_key import MasterKey
+from swarmgate.clock import Clock
+from swarmgate.config.references import SECRET_NAME, fill
+from swarmgate.errors import SwarmgateError
+from swarmgate.stores.records import Records
+from swarmgate.stores.records.tables import secrets, vault_keys
+
+# Every secret is masked wherever it appears, and masking a shorter one would shred ordinary text.
+MIN_LENGTH = 6
+MAX_LENGTH = 64 * 1024
+_NONCE = 12
+
+
+@dataclass(frozen=True)
+class Secret:
+    value: str = field(repr=False)
+    updated: float
+
+
+def seal(key: bytes, plain: bytes, name: str) -> bytes:
+    """The name is authenticated too, so that a value cannot be moved to another row."""
+    nonce = os.urandom(_NONCE)
+    return nonce + AESGCM(key).encrypt(nonce, plain, name.encode())
+
+
+def unseal(key: bytes, sealed: bytes, name: str) -> bytes:
+    try:
+        return AESGCM(key).decrypt(sealed[:_NONCE], sealed[_NONCE:], name.encode())
+    except (InvalidTag, ValueError):
+        raise SwarmgateError(f"The vault entry {name!r} was altered or damaged. Restore the data folder.") from None
+
+
+class Vault:
+    def __init__(self, records: Records, master: MasterKey, clock: Clock) -> None:
+        self._records = records
+        self._wrapping_key = master.derive("vault")
+        self._clock = clock
+        self._keys: dict[str, bytes] = {}  # oldest first
+        self._secrets: dict[str, Secret] = {}
+        self._seen: frozenset[str] = frozenset()
+
+    async def load(self) -> None:
+        await self._records.write(self._load)
+
+    def _load(self, connection: Connection) -> None:
+        if connection.scalar(select(vault_keys.c.id)) is None:
+            key_id = os.urandom(8).hex()
+            wrapped = seal(self._wrapping_key, os.urandom(32), key_id)
+            connection.execute(insert(vault_keys).values(id=key_id, wrapped=wrapped, created=self._clock.now()))
+        for row in connection.execute(select(vault_keys).order_by(vault_keys.c.created)):
+            self._keys[row.id] = unseal(self._wrapping_key, row.wrapped, row.id)
+        for row in connection.execute(select(secrets)):
+            self._remember(
+                row.name, unseal(self._keys.get(row.key_id, b""), row.sealed, row.name).decode(), row.updated
+            )
+
+    def _remember(self, name: str, value: str, updated: float) -> None:
+        self._secrets[name] = Secret(value, updated)
+        self._seen |= {value}
+
+    @property
+    def values(self) -> frozenset[str]:
+        """What must be masked. It includes values since replaced or deleted, which a running child may still hold."""
+        return self._seen
+
+    def updated(self) -> dict[str, float]:
+        return {name: secret.updated for name, secret in sorted(self._secrets.items())}
+
+    def get(self, name: str) -> str:
+        if name not in self._secrets:
+            raise SwarmgateError(f"the secret {name} is not set; run: swarmgate secret set {name}")
+        return self._secrets[name].value
+
+    def fill(self, template: str) -> str:
+        return fill(template, self.get)
+
+    async def set(self, name: str, value: str) -> None:
+        if not SECRET_NAME.fullmatch(name):
+            raise SwarmgateError("A secret's name is up to 128 letters, digits, dots, dashes and underscores.")
+        if not MIN_LENGTH <= len(value) <= MAX_LENGTH:
+            raise SwarmgateError(
+                f"A secret is {MIN_LENGTH} to {MAX_LENGTH:,} characters long; this one has {len(value):,}. "
+                "It is masked wherever it appears, so a very short one would damage ordinary text."
+            )
+        key_id, key = next(reversed(self._keys.items()))
+        now = self._clock.now()
+        row = insert(secrets).values(name=name, key_id=key_id, sealed=seal(key, value.encode(), name), updated=now)
+
+        def replace(connection: Connection) -> None:
+            connection.execute(delete(secrets).where(secrets.c.name == name))
+            connection.execute(row)
+
+        await self._records.write(replace)
+        self._remember(name, value, now)
+
+    async def delete(self, name: str) -> None:
+        if name not in self._secrets:
+            raise SwarmgateError(f"There is no secret named {name!r}. See: swarmgate secret list")
+        await self._records.write(lambda connection: connection.execute(delete(secrets).where(secrets.c.name == name)))
+        self._secrets.pop(name, None)

@@ -1,0 +1,64 @@
+"""The signatures of the export format. Short-lived keys sign records, and the master key certifies those keys."""
+
+import base64
+import hashlib
+import os
+from dataclasses import dataclass
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from swarmgate.protocol.jsonrpc import encode
+
+FIRST_PREV = "0" * 64
+CHECKPOINT_PREFIX = "checkpoint."
+
+
+def b64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def signed_text(payload: str, prev: str, seq: int) -> bytes:
+    """`payload` is the base64 text."""
+    return f"{payload}.{prev}.{seq}".encode()
+
+
+def text_hash(text: bytes) -> str:
+    return hashlib.sha256(text).hexdigest()
+
+
+def commitment(salt: bytes, body: bytes) -> str:
+    """Binds a record to a body without revealing it. Once the salt is erased, the body cannot even be guessed."""
+    return hashlib.sha256(salt + body).hexdigest()
+
+
+@dataclass(frozen=True)
+class SigningKey:
+    """Lives only in memory."""
+
+    id: str
+    not_before: float
+    not_after: float
+    certificate: str
+    sig: str
+    private: Ed25519PrivateKey
+
+    def sign(self, text: bytes) -> str:
+        return b64(self.private.sign(text))
+
+
+class Authority:
+    """The master key's signing side."""
+
+    def __init__(self, seed: bytes) -> None:
+        self._private = Ed25519PrivateKey.from_private_bytes(seed)
+
+    @property
+    def public_key(self) -> str:
+        return b64(self._private.public_key().public_bytes_raw())
+
+    def issue(self, not_before: float, not_after: float) -> SigningKey:
+        private, key_id = Ed25519PrivateKey.generate(), os.urandom(8).hex()
+        public = b64(private.public_key().public_bytes_raw())
+        certificate = b64(encode({"id": key_id, "public": public, "not_before": not_before, "not_after": not_after}))
+        sig = b64(self._private.sign(certificate.encode()))
+        return SigningKey(key_id, not_before, not_after, certificate, sig, private)

@@ -1,0 +1,57 @@
+"""The data folder, which one process owns at a time."""
+
+import fcntl
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from swarmgate.errors import SwarmgateError
+
+
+@dataclass(frozen=True)
+class Owner:
+    pid: int | None
+    url: str | None  # where its admin API is; None for a command, or a gateway that is still starting
+
+
+class FolderTaken(SwarmgateError):
+    def __init__(self, path: Path, owner: Owner) -> None:
+        who = f"the gateway at {owner.url}" if owner.url else "another swarmgate command"
+        super().__init__(
+            f"The data folder {path} is in use by {who} (process {owner.pid}). Stop it, or set another data_dir."
+        )
+        self.owner = owner
+
+
+class DataFolder:
+    """Owned from construction to `release`. The operating system frees the lock if the owner dies."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            if not path.exists():
+                path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                (path / ".gitignore").write_text("*\n")
+            self._lock = os.open(path / "owner", os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise SwarmgateError(f"Cannot use the data folder {path}: {error.strerror}.") from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            owner = self._owner()
+            os.close(self._lock)
+            raise FolderTaken(path, owner) from None
+        self.announce(None)
+
+    def announce(self, url: str | None) -> None:
+        os.ftruncate(self._lock, 0)
+        os.pwrite(self._lock, json.dumps({"pid": os.getpid(), "url": url}).encode(), 0)
+
+    def _owner(self) -> Owner:
+        found = json.loads(os.pread(self._lock, 4096, 0) or b"{}")
+        return Owner(found.get("pid"), found.get("url"))
+
+    def release(self) -> None:
+        os.ftruncate(self._lock, 0)
+        os.close(self._lock)

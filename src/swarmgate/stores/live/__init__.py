@@ -1,0 +1,21 @@
+"""What is true now: budgets in use and open sessions.
+
+Each part offers whole atomic operations and never get and set, so that a shared store can stand in for memory.
+"""
+
+from dataclasses import dataclass
+
+from swarmgate.clock import Clock
+from swarmgate.config.limits import Limits
+from swarmgate.stores.live.budgets import BudgetStore, MemoryBudgets
+from swarmgate.stores.live.sessions import MemorySessions, SessionStore
+
+
+@dataclass(frozen=True)
+class Live:
+    budgets: BudgetStore
+    sessions: SessionStore
+
+    @classmethod
+    def in_memory(cls, clock: Clock, limits: Limits) -> "Live":
+        return cls(MemoryBudgets(clock), MemorySessions(clock, limits))

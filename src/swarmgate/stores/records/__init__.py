@@ -1,0 +1,5 @@
+"""What must survive: tokens, the vault, open breakers and the audit chains."""
+
+from swarmgate.stores.records.database import Records, RecordsError
+
+__all__ = ["Records", "RecordsError"]

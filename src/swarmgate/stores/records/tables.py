@@ -1,0 +1,104 @@
+"""The tables as they are today. A change here needs a migration, and `REVISION` names the latest."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    Double,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+REVISION = "0001"
+
+metadata = MetaData()
+_Serial = BigInteger().with_variant(Integer, "sqlite")  # only INTEGER is SQLite's row id
+
+settings = Table(
+    "settings",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("digest", Text, nullable=False, unique=True),
+    Column("name", Text, nullable=False),
+    Column("owner", Text, nullable=False),
+    Column("scopes", JSON, nullable=False),
+    Column("created", Double, nullable=False),
+    Column("expires", Double),
+    Column("revoked", Double),
+)
+
+vault_keys = Table(
+    "vault_keys",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("wrapped", LargeBinary, nullable=False),
+    Column("created", Double, nullable=False),
+)
+
+secrets = Table(
+    "secrets",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("key_id", Text, nullable=False),
+    Column("sealed", LargeBinary, nullable=False),
+    Column("updated", Double, nullable=False),
+)
+
+breakers = Table(
+    "breakers",
+    metadata,
+    Column("account", Text, primary_key=True),
+    Column("until", Double, nullable=False),
+)
+
+audit_keys = Table(
+    "audit_keys",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("certificate", Text, nullable=False),
+    Column("sig", Text, nullable=False),
+)
+
+# `id` orders records across chains. `payload` is the JSON whose base64 is signed.
+audit_records = Table(
+    "audit_records",
+    metadata,
+    Column("id", _Serial, primary_key=True, autoincrement=False),
+    Column("chain", Text, nullable=False),
+    Column("seq", BigInteger, nullable=False),
+    Column("payload", Text, nullable=False),
+    Column("prev", Text, nullable=False),
+    Column("hash", Text, nullable=False),
+    Column("key", Text, nullable=False),
+    Column("sig", Text, nullable=False),
+    UniqueConstraint("chain", "seq", name="audit_records_chain_seq"),
+)
+
+# What can be erased while the chain still verifies.
+audit_bodies = Table(
+    "audit_bodies",
+    metadata,
+    Column("record_id", _Serial, primary_key=True, autoincrement=False),
+    Column("salt", LargeBinary, nullable=False),
+    Column("arguments", Text),
+    Column("result", Text),
+)
+
+# Intents that have no outcome yet, so that a restart need not read the chains to find them.
+audit_open_intents = Table(
+    "audit_open_intents",
+    metadata,
+    Column("call_id", Text, primary_key=True),
+    Column("record_id", BigInteger, nullable=False),
+)
