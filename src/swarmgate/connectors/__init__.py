@@ -1,0 +1,12 @@
+"""What stands behind the gateway. `base` is the one interface; each kind of connector has its own module."""
+
+from swarmgate.config.connectors import ConnectorConfig, McpConfig
+from swarmgate.connectors.base import Connector, Host
+
+
+def build(name: str, config: ConnectorConfig, host: Host) -> Connector:
+    if isinstance(config, McpConfig):
+        from swarmgate.connectors.mcp.connector import McpConnector
+
+        return McpConnector(name, config, host)
+    raise TypeError(f"no connector is built from {type(config).__name__}")

@@ -1,0 +1,154 @@
+"""The interface that every kind of connector implements. It speaks MCP's shapes, without an era."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from swarmgate.access.vault import Vault
+from swarmgate.clock import Clock
+from swarmgate.config.connectors import ConnectorConfig, Sharing
+from swarmgate.config.models import Config
+from swarmgate.connectors.residents import Residents
+from swarmgate.egress import Egress
+from swarmgate.protocol.headers import ParamHeaders
+from swarmgate.protocol.jsonrpc import Json, RpcError
+from swarmgate.protocol.trace import Trace
+
+STDERR_LINES = 20
+CONNECTION_LOST = "connection_lost"  # a `Notice.method` that is for the gateway alone
+Answers = dict[str, Json | RpcError]
+
+
+class ConnectorError(Exception):
+    """The connector gave no answer. The message is a clause that follows its name, such as "exited with status 1"."""
+
+
+class NotSent(ConnectorError):
+    """The request certainly did not run."""
+
+
+class Lost(ConnectorError):
+    """The request may have run."""
+
+
+class ReplyTooLarge(ConnectorError):
+    """The request ran, and its reply is past a limit."""
+
+
+@dataclass(frozen=True, slots=True)
+class Agent:
+    """A token plus a label. The label separates state and grants nothing."""
+
+    token_id: str
+    label: str = ""
+
+    def share(self, sharing: Sharing) -> str:
+        """The same text for all agents that share an upstream session, child or isolate."""
+        if sharing == "agent":
+            return f"{self.token_id}/{self.label}"
+        return self.token_id if sharing == "token" else ""
+
+    def is_in(self, share: str) -> bool:
+        return share in ("", self.token_id, self.share("agent"))
+
+
+class Caller(Protocol):
+    """The way back to whoever is waiting for a request."""
+
+    def notify(self, method: str, params: Json) -> None: ...
+
+    async def ask(self, requests: dict[str, Json]) -> Answers:
+        """Put input requests (`{method, params}` by key) to the client."""
+
+    def sending(self) -> None:
+        """Called just before the request leaves, after any queueing. Raises if it must no longer be sent."""
+
+
+@dataclass(slots=True)
+class Request:
+    method: str
+    params: Json  # with the connector's own names, and without the caller's hop keys
+    agent: Agent
+    caller: Caller
+    trace: Trace
+    is_query: bool = True  # only a query may be sent twice
+    capabilities: Json = field(default_factory=dict)
+    log_level: str | None = None
+    param_headers: ParamHeaders = field(default_factory=dict)
+    headers: dict[str, str] = field(default_factory=dict)  # for an HTTP upstream, on this request only
+
+
+@dataclass(frozen=True)
+class Surface:
+    """All that a connector offers, under its own names."""
+
+    tools: list[Json] = field(default_factory=list)
+    prompts: list[Json] = field(default_factory=list)
+    resources: list[Json] = field(default_factory=list)
+    templates: list[Json] = field(default_factory=list)
+    capabilities: Json = field(default_factory=dict)
+    instructions: str | None = None
+    protocol: str | None = None
+    problems: list[str] = field(default_factory=list)  # whatever was left out, and why
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """A notification that belongs to no request."""
+
+    connector: str
+    share: str  # who may hear it: see `Agent.share`
+    method: str
+    params: Json
+
+
+@dataclass(frozen=True)
+class Host:
+    """What the gateway lends to its connectors."""
+
+    config: Config
+    clock: Clock
+    vault: Vault
+    egress: Egress
+    children: Residents
+    upstream_sessions: Residents
+    announce: Callable[[Notice], None]
+    scrub: Callable[[str], str]  # hides secrets in text that is about to be cut, logged or kept
+
+
+class Connector(ABC):
+    def __init__(self, name: str, config: ConnectorConfig, host: Host) -> None:
+        self.name = name
+        self.config = config
+        self.host = host
+        self.stderr: deque[str] = deque(maxlen=STDERR_LINES)
+
+    @abstractmethod
+    async def surface(self) -> Surface:
+        """Connect if need be, and list everything. Raises `ConnectorError`."""
+
+    @abstractmethod
+    async def request(self, request: Request) -> Json:
+        """The complete result. Raises `RpcError` for the connector's own errors, else `ConnectorError` or `Refusal`."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """End every child and session. Safe to call twice."""
+
+    async def own_resources(self, agent: Agent) -> list[Json] | None:
+        """The resources of this agent's upstream session, where they differ from the surface's."""
+        return None
+
+    async def watch(self, agent: Agent, uri: str) -> None:  # noqa: B027
+        """Announce changes to a resource until `unwatch`. Calls are counted."""
+
+    def unwatch(self, agent: Agent, uri: str) -> None:  # noqa: B027
+        """Undo one `watch`."""
+
+    def release(self, share: str) -> None:  # noqa: B027
+        """Nobody in this share will call again, so what is held for it can go."""
+
+    def refresh_credentials(self) -> None:  # noqa: B027
+        """A secret that this connector uses has changed."""

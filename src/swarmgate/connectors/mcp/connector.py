@@ -1,0 +1,240 @@
+"""An MCP server as a connector: which caller gets which link, and when a request may be sent again."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+from swarmgate.config.connectors import CommandConfig, McpConfig, Sharing, UrlConfig
+from swarmgate.config.units import show_duration
+from swarmgate.connectors.base import (
+    CONNECTION_LOST,
+    Agent,
+    Connector,
+    ConnectorError,
+    Host,
+    Lost,
+    Notice,
+    NotSent,
+    Request,
+    Surface,
+)
+from swarmgate.connectors.mcp.endpoint import Dropped, Endpoint
+from swarmgate.connectors.mcp.handshake import Handshake
+from swarmgate.connectors.mcp.http import HttpTransport
+from swarmgate.connectors.mcp.link import Link
+from swarmgate.connectors.mcp.listing import read_list, read_surface
+from swarmgate.connectors.mcp.old_sse import OldSseTransport
+from swarmgate.connectors.mcp.slot import Slot
+from swarmgate.connectors.mcp.stdio import StdioTransport
+from swarmgate.connectors.mcp.transport import Gone, Rejected, Transport
+from swarmgate.protocol.jsonrpc import Json
+from swarmgate.protocol.refusal import Refusal
+from swarmgate.tasks import Tasks
+
+_ROOTS_WAIT = 0.5  # seconds for a new child to ask for roots, which it must have before its first call
+
+
+class McpConnector(Connector):
+    config: CommandConfig | UrlConfig
+
+    def __init__(self, name: str, config: McpConfig, host: Host) -> None:
+        super().__init__(name, config, host)
+        self._limits = host.config.limits
+        self._is_child = isinstance(config, CommandConfig)
+        self._handshake = Handshake(config.era, host.clock, self._is_child)
+        self._slots: dict[str | None, Slot] = {}  # by share; None is a link that so far has only been listed
+        self._retiring: set[Slot] = set()
+        self._watched: dict[str, Counter[str]] = {}
+        self._resources: list[Json] = []
+        self._tasks = Tasks()
+        self._closed = False
+        one_at_a_time = isinstance(config, CommandConfig) and not config.concurrent and config.sharing != "agent"
+        self._write_turn = asyncio.Lock() if one_at_a_time else None
+
+    def _share(self, agent: Agent) -> str:
+        dialect = self._handshake.dialect
+        sharing: Sharing
+        if not self._is_child and dialect and dialect.modern:
+            sharing = "shared"  # there is no session to keep apart
+        else:
+            sharing = self.config.sharing or ("token" if self._is_child else "agent")
+        return agent.share(sharing)
+
+    async def surface(self) -> Surface:
+        try:
+            return await self._read_surface()
+        except (Gone, Dropped, Rejected):
+            return await self._read_surface()
+
+    async def _read_surface(self) -> Surface:
+        share = next((share for share in (None, "") if share in self._slots), next(iter(self._slots), None))
+        async with self._using(share) as link:
+            try:
+                async with self.host.clock.timeout(self._limits.stdio_start):
+                    surface = await read_surface(link, self._limits.list_pages)
+            except TimeoutError:
+                raise NotSent("did not finish listing its tools within limits.stdio_start") from None
+            # One caller's own resources are not for the list that everyone sees.
+            if not link.own_resources:
+                self._resources = surface.resources
+            return replace(surface, resources=self._resources)
+
+    async def own_resources(self, agent: Agent) -> list[Json] | None:
+        slot = self._slots.get(self._share(agent))
+        if slot is None or slot.link is None or not slot.link.own_resources:
+            return None
+        return await read_list(slot.link, "resources", self._limits.list_pages, [])
+
+    async def request(self, request: Request) -> Json:
+        if self._write_turn is None or request.is_query:
+            return await self._request(request)
+        async with self._write_turn:
+            return await self._request(request)
+
+    async def _request(self, request: Request) -> Json:
+        try:
+            return await self._attempt(request)
+        except (Gone, Rejected):  # it did not run, and a new link may do better
+            return await self._attempt(request)
+        except Dropped:
+            if not request.is_query:
+                raise
+            return await self._attempt(request)
+
+    async def _attempt(self, request: Request) -> Json:
+        slot = self._slot(self._share(request.agent), request)
+        slot.enter()
+        try:
+            link = slot.link or await slot.opened()
+            request.caller.sending()
+            return await link.call(request)
+        except Rejected:
+            slot.retire()
+            raise
+        finally:
+            slot.leave()
+
+    @asynccontextmanager
+    async def _using(self, share: str | None) -> AsyncIterator[Link]:
+        slot = self._slot(share)
+        slot.enter()
+        try:
+            yield slot.link or await slot.opened()
+        except Rejected:
+            slot.retire()
+            raise
+        finally:
+            slot.leave()
+
+    def _slot(self, share: str | None, request: Request | None = None) -> Slot:
+        if slot := self._slots.get(share):
+            return slot
+        if self._closed:
+            raise NotSent("is being closed")
+        wants_roots = self._is_child and self.config.roots == "caller"
+        # The first caller takes over the link that was opened for listing, so one user costs one child.
+        if None in self._slots and not wants_roots:
+            slot = self._slots[share] = self._slots.pop(None)
+            slot.assign(share)
+            return slot
+        residents = self.host.children if self._is_child else self.host.upstream_sessions
+        slot = Slot(share, self.host.clock, residents, self._retired, self._tasks)
+        self._slots[share] = slot
+        slot.open(self._open(slot, request if wants_roots else None))
+        return slot
+
+    async def _open(self, slot: Slot, roots_from: Request | None) -> Link:
+        setting = "stdio_start" if self._is_child else "connect_timeout"
+        limit = getattr(self._limits, setting)
+
+        def new_link(old_sse: bool) -> Link:
+            link = Link(self.name, self.host, self._transport(old_sse), self.config.roots == "caller")
+            link.share, link.roots_from = slot.share, roots_from
+            return link
+
+        try:
+            async with self.host.clock.timeout(limit):
+                link = await self._handshake.open(new_link)
+        except TimeoutError:
+            said = f"; its last output was: {self.stderr[-1]}" if self.stderr else ""
+            raise NotSent(f"did not shake hands within {show_duration(limit)} (limits.{setting}){said}") from None
+        except ConnectorError as error:
+            raise NotSent(str(error)) from None  # whatever became of the handshake, no call was sent
+        watches = slot.attach(link)
+        if roots_from and not link.modern and "roots" in roots_from.capabilities:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(link.roots_given.wait(), _ROOTS_WAIT)
+        with suppress(ConnectorError, Refusal, TimeoutError):
+            async with self.host.clock.timeout(self._limits.connect_timeout):
+                await watches.set(self._watched.get(slot.share or "", ()))
+        slot.watched = slot.share in self._watched
+        link.roots_from = None
+        return link
+
+    def _transport(self, old_sse: bool) -> Transport:
+        if isinstance(self.config, CommandConfig):
+            return StdioTransport(self.name, self.config, self.host, self.stderr)
+        endpoint = Endpoint(self.name, self.config, self.host)
+        return OldSseTransport(endpoint) if old_sse else HttpTransport(endpoint, self.host.clock)
+
+    def _retired(self, slot: Slot, died: bool) -> None:
+        if self._slots.get(slot.share) is slot:
+            del self._slots[slot.share]
+        self._retiring = {each for each in (*self._retiring, slot) if not each.closed}
+        if died and not self._closed:  # it may come back with other tools, and has forgotten its subscriptions
+            self.host.announce(Notice(self.name, "", CONNECTION_LOST, {}))
+            if slot.share in self._watched:
+                self._in_background(self._rewatch(slot.share, after=self._limits.pause_min))
+
+    async def watch(self, agent: Agent, uri: str) -> None:
+        share = self._share(agent)
+        self._watched.setdefault(share, Counter())[uri] += 1
+        try:
+            await self._rewatch(share)
+        except BaseException:
+            self.unwatch(agent, uri)
+            raise
+
+    def unwatch(self, agent: Agent, uri: str) -> None:
+        share = self._share(agent)
+        if uris := self._watched.pop(share, Counter()) - Counter([uri]):
+            self._watched[share] = uris
+        if share in self._slots:
+            self._in_background(self._rewatch(share))
+
+    async def _rewatch(self, share: str, after: float = 0) -> None:
+        if after:
+            await self.host.clock.sleep(after)
+        async with self._using(share):
+            if (slot := self._slots.get(share)) and slot.watches:
+                slot.watched = share in self._watched
+                try:
+                    async with self.host.clock.timeout(self._limits.connect_timeout):
+                        await slot.watches.set(self._watched.get(share, ()))
+                except TimeoutError:
+                    raise Lost("did not answer a subscription within limits.connect_timeout") from None
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        async def quietly() -> None:
+            with suppress(ConnectorError, Refusal):  # the next call finds out, and says why
+                await work
+
+        self._tasks.spawn(quietly()).add_done_callback(lambda _: work.close())
+
+    def release(self, share: str) -> None:
+        for slot in list(self._slots.values()):
+            if slot.share and (slot.share == share or slot.share.startswith(f"{share}/")):
+                slot.retire()
+
+    def refresh_credentials(self) -> None:
+        for slot in list(self._slots.values()):
+            slot.retire()
+
+    async def close(self) -> None:
+        self._closed = True
+        slots = [*self._slots.values(), *self._retiring]
+        await asyncio.gather(*(slot.close() for slot in slots))
+        await self._tasks.cancel()

@@ -1,0 +1,112 @@
+"""An upstream's URL and credentials, and the sorting of HTTP failures into "not sent" and "may have run"."""
+
+from collections.abc import AsyncIterator, Mapping
+from http import HTTPStatus
+
+import aiohttp
+from yarl import URL
+
+from swarmgate.config.connectors import UrlConfig
+from swarmgate.config.units import show_duration, show_size
+from swarmgate.connectors.base import ConnectorError, Host, Lost, NotSent, ReplyTooLarge
+from swarmgate.connectors.mcp.transport import Rejected
+from swarmgate.egress import EgressDenied, TooLarge, read_capped
+from swarmgate.errors import SwarmgateError
+from swarmgate.protocol import sse
+from swarmgate.protocol.jsonrpc import PARSE_ERROR, Json, RpcError, decode
+from swarmgate.protocol.refusal import Code, Refusal
+
+EVENT_STREAM = "text/event-stream"
+
+
+class Dropped(Lost):
+    """The connection ended early. A pooled one may simply have been stale."""
+
+
+class Endpoint:
+    def __init__(self, name: str, config: UrlConfig, host: Host) -> None:
+        self._name = name
+        self._host = host
+        self._limits = host.config.limits
+        try:
+            self.url = URL(host.vault.fill(config.url))
+            self._headers = {name.lower(): host.vault.fill(value).strip() for name, value in config.headers.items()}
+        except SwarmgateError as error:
+            raise NotSent(f"cannot be called, as {error}") from None
+        except ValueError:
+            raise NotSent("has a url that is not valid") from None
+        if self.url.scheme not in ("http", "https") or not self.url.host:
+            raise NotSent("has a url that does not start with http:// or https:// and a host")
+
+    async def open(
+        self, method: str, headers: Mapping[str, str], body: bytes | None = None, url: URL | None = None
+    ) -> aiohttp.ClientResponse:
+        try:
+            return await self._host.egress.request(method, url or self.url, {**self._headers, **headers}, body)
+        except EgressDenied as denied:
+            raise Refusal(
+                Code.EGRESS_DENIED,
+                f"The gateway will not call {self._name}: {denied}.",
+                f"Do not retry. Ask a person to correct connectors.{self._name}.url.",
+            ) from None
+        except aiohttp.ConnectionTimeoutError:
+            limit = show_duration(self._limits.connect_timeout)
+            raise NotSent(f"accepted no connection within {limit} (limits.connect_timeout)") from None
+        except aiohttp.ClientConnectorCertificateError as error:
+            problem = error.certificate_error
+            raise NotSent(f"has a certificate that is not trusted ({problem}); set SSL_CERT_FILE") from None
+        except aiohttp.ClientConnectorError as error:
+            raise NotSent(f"cannot be reached at {error.host}:{error.port} ({error.os_error})") from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise NotSent(f"cannot be reached, as the proxy answered HTTP {error.status}") from None
+        except ValueError:
+            raise NotSent("has a url or a header that HTTP cannot carry, such as one with a line break") from None
+        except (aiohttp.ClientError, OSError):
+            raise Dropped("ended the connection without a valid HTTP reply") from None
+
+    async def body(self, response: aiohttp.ClientResponse) -> bytes:
+        try:
+            return await read_capped(response, self._limits.response_size)
+        except TooLarge:
+            raise self._too_large() from None
+        except (aiohttp.ClientError, OSError):
+            raise Dropped("ended the connection in the middle of its reply") from None
+
+    async def events(self, response: aiohttp.ClientResponse, parser: sse.Parser) -> AsyncIterator[sse.Event]:
+        """Ends quietly when the stream does, cleanly or not."""
+        try:
+            while chunk := await response.content.readany():
+                for event in parser.feed(chunk):
+                    yield event
+        except sse.EventTooLarge:
+            raise self._too_large() from None
+        except (aiohttp.ClientError, OSError):
+            return
+
+    def parser(self) -> sse.Parser:
+        return sse.Parser(self._limits.response_size)
+
+    def message(self, data: bytes) -> Json | None:
+        """None if it is not a JSON object."""
+        try:
+            message = decode(data, self._limits.json_depth)
+        except RpcError as error:
+            if error.code == PARSE_ERROR:
+                return None
+            depth = self._limits.json_depth
+            raise ReplyTooLarge(f"sent a reply that nests deeper than {depth} levels (limits.json_depth)") from None
+        return message if isinstance(message, dict) else None
+
+    def _too_large(self) -> ReplyTooLarge:
+        return ReplyTooLarge(f"sent a reply larger than {show_size(self._limits.response_size)} (limits.response_size)")
+
+    def failure(self, status: int, detail: str = "") -> ConnectorError:
+        """What an HTTP status without a JSON-RPC answer means."""
+        answered = f"answered HTTP {status}" + (f" ({self._host.scrub(detail)[:200]})" if detail else "")
+        if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+            return NotSent(f"{answered}, refusing the gateway's credentials; check connectors.{self._name}.headers")
+        if status == HTTPStatus.TOO_MANY_REQUESTS:
+            return NotSent(f"{answered}, asking for fewer requests")
+        if 400 <= status < 500:
+            return Rejected(f"{answered}; check that connectors.{self._name}.url is its MCP endpoint")
+        return Lost(f"{answered} without a JSON-RPC reply")

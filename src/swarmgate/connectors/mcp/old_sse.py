@@ -1,0 +1,64 @@
+"""The 2024-11-05 transport: requests are posted, and every reply comes back on one event stream."""
+
+import asyncio
+from collections.abc import Mapping
+
+import aiohttp
+from yarl import URL
+
+from swarmgate.connectors.base import ConnectorError, NotSent, ReplyTooLarge
+from swarmgate.connectors.mcp.endpoint import EVENT_STREAM, Endpoint
+from swarmgate.connectors.mcp.transport import Channel, Gone, Rejected
+from swarmgate.egress import origin_of
+from swarmgate.protocol.jsonrpc import Json, encode
+from swarmgate.tasks import Tasks
+
+
+class OldSseTransport(Channel):
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__()
+        self._endpoint = endpoint
+        self._post_to: URL | None = None
+        self._tasks = Tasks()
+
+    async def start(self) -> None:
+        response = await self._endpoint.open("GET", {"accept": EVENT_STREAM})
+        if response.status != 200 or response.content_type != EVENT_STREAM:
+            response.close()
+            raise Rejected("offers no event stream") if response.ok else self._endpoint.failure(response.status)
+        announced: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        self._tasks.spawn(self._read(response, announced))
+        if (address := await announced) is None:
+            raise Rejected("ended its event stream without naming an endpoint")
+        self._post_to = self._endpoint.url.join(URL(address))
+        if origin_of(self._post_to) != origin_of(self._endpoint.url):
+            raise NotSent("named an endpoint on another origin, where the gateway will not send its credentials")
+
+    async def _read(self, response: aiohttp.ClientResponse, announced: asyncio.Future[str | None]) -> None:
+        try:
+            async for event in self._endpoint.events(response, self._endpoint.parser()):
+                if event.name == b"endpoint" and not announced.done():
+                    announced.set_result(event.data.decode(errors="replace").strip())
+                elif event.name == b"message" and (message := self._endpoint.message(event.data)):
+                    self._deliver(message)
+        except ReplyTooLarge as error:
+            self._fail(error)
+        finally:
+            response.close()
+            if not announced.done():
+                announced.set_result(None)
+            self._end("ended its event stream")
+
+    async def _write(self, message: Json, headers: Mapping[str, str]) -> None:
+        headers = {**headers, "content-type": "application/json"}
+        async with await self._endpoint.open("POST", headers, encode(message), self._post_to) as response:
+            await self._endpoint.body(response)
+        if response.status == 404:
+            self.on_end()
+            raise Gone("no longer knows the gateway's session")
+        if not response.ok:
+            failure: ConnectorError = self._endpoint.failure(response.status)
+            raise failure
+
+    async def close(self) -> None:
+        await self._tasks.cancel()

@@ -1,0 +1,110 @@
+"""The life of one link: opening, in use, retired (it takes no new calls), closed."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from swarmgate.clock import Clock
+from swarmgate.connectors.base import NotSent
+from swarmgate.connectors.mcp.link import Link
+from swarmgate.connectors.mcp.watches import Watches
+from swarmgate.connectors.residents import Residents
+from swarmgate.tasks import Tasks
+
+
+class Slot:
+    def __init__(
+        self,
+        share: str | None,
+        clock: Clock,
+        residents: Residents,
+        on_retired: Callable[["Slot", bool], None],
+        tasks: Tasks,
+    ) -> None:
+        self.share = share
+        self.link: Link | None = None  # once it is ready for calls
+        self.watches: Watches | None = None
+        self.watched = False
+        self.last_used = clock.now()
+        self._clock = clock
+        self._residents = residents
+        self._on_retired = on_retired
+        self._tasks = tasks
+        self._users = 0
+        self._retired = False
+        self._attached: Link | None = None
+        self._opening: asyncio.Task[Link] | None = None
+        self._closing: asyncio.Task[None] | None = None
+        residents.admit(self)
+
+    @property
+    def busy(self) -> bool:
+        return self._users > 0
+
+    @property
+    def closed(self) -> bool:
+        return self._closing is not None and self._closing.done()
+
+    def open(self, opening: Coroutine[Any, Any, Link]) -> None:
+        """In a task of its own, so that a caller who gives up does not fail the others who wait."""
+        self._opening = asyncio.create_task(opening)
+        self._opening.add_done_callback(self._opened)
+
+    def attach(self, link: Link) -> Watches:
+        self._attached, link.share = link, self.share
+        link.transport.on_end = lambda: self.retire(died=True)
+        self.watches = Watches(link, self._clock)
+        return self.watches
+
+    def _opened(self, opening: asyncio.Task[Link]) -> None:
+        if opening.cancelled() or opening.exception():
+            self.retire()
+        else:
+            self.link = opening.result()
+
+    async def opened(self) -> Link:
+        assert self._opening
+        await asyncio.wait([self._opening])
+        if self._opening.cancelled():
+            raise NotSent("was closed while it was starting")
+        return self._opening.result()
+
+    def assign(self, share: str | None) -> None:
+        self.share = share
+        if self._attached:
+            self._attached.share = share
+
+    def enter(self) -> None:
+        self._users += 1
+
+    def leave(self) -> None:
+        self._users -= 1
+        self.last_used = self._clock.now()
+        if self._retired and not self._users:
+            self._start_closing()
+
+    def retire(self, died: bool = False) -> None:
+        """Running calls finish first."""
+        if not self._retired:
+            self._retired = True
+            self._residents.leave(self)
+            self._on_retired(self, died)
+        if not self._users:
+            self._start_closing()
+
+    def evict(self) -> None:
+        self.retire()
+
+    def _start_closing(self) -> asyncio.Task[None]:
+        self._closing = self._closing or self._tasks.spawn(self._close())
+        return self._closing
+
+    async def _close(self) -> None:
+        if self._opening and self._opening.cancel():
+            await asyncio.wait([self._opening])
+        if self._attached:
+            await self._attached.close()
+
+    async def close(self) -> None:
+        self.retire()
+        await self._start_closing()

@@ -1,0 +1,86 @@
+"""What a link needs from a transport, and the part shared by those that carry all messages on one channel."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+
+from swarmgate.connectors.base import ConnectorError, Lost, NotSent
+from swarmgate.protocol.jsonrpc import Json, RequestId, is_id
+
+Receiver = Callable[[Json], None]
+
+
+class Gone(NotSent):
+    """The session or child had ended before this request, so a new one can take it."""
+
+
+class Rejected(NotSent):
+    """An HTTP 4xx that says that the server does not speak what it was sent."""
+
+
+class Transport(ABC):
+    over_http = False  # requests carry MCP's headers, and a modern one is cancelled by hanging up
+
+    def __init__(self) -> None:
+        self.on_message: Receiver = lambda message: None  # for messages that belong to no request
+        self.on_end: Callable[[], None] = lambda: None
+        self.version: str | None = None  # once a legacy handshake has settled it
+
+    @abstractmethod
+    async def start(self) -> None: ...
+
+    @abstractmethod
+    async def exchange(self, request: Json, headers: Mapping[str, str], related: Receiver) -> Json:
+        """Send a request and return its response. Messages known to belong to it go to `related`."""
+
+    @abstractmethod
+    async def send(self, message: Json) -> None:
+        """Send a notification or a response."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    async def listen(self) -> None:  # noqa: B027
+        """Receive a legacy server's unprompted messages, where that takes a stream of its own."""
+
+
+class Channel(Transport):
+    def __init__(self) -> None:
+        super().__init__()
+        self._pending: dict[RequestId, asyncio.Future[Json]] = {}
+        self._ended: str | None = None
+
+    @abstractmethod
+    async def _write(self, message: Json, headers: Mapping[str, str]) -> None: ...
+
+    async def send(self, message: Json) -> None:
+        await self._write(message, {})
+
+    async def exchange(self, request: Json, headers: Mapping[str, str], related: Receiver) -> Json:
+        if self._ended:
+            raise Gone(self._ended)
+        answer = self._pending[request["id"]] = asyncio.Future[Json]()
+        try:
+            await self._write(request, headers)
+            return await answer
+        finally:
+            del self._pending[request["id"]]
+            if not answer.cancel() and not answer.cancelled():
+                answer.exception()  # a failed write has told the caller already
+
+    def _deliver(self, message: Json) -> None:
+        if "method" in message:
+            self.on_message(message)
+        elif is_id(message.get("id")) and (answer := self._pending.get(message["id"])) and not answer.done():
+            answer.set_result(message)
+
+    def _fail(self, error: ConnectorError, only: RequestId | None = None) -> None:
+        for request_id, answer in self._pending.items():
+            if only in (None, request_id) and not answer.done():
+                answer.set_exception(error)
+
+    def _end(self, reason: str) -> None:
+        if self._ended is None:
+            self._ended = reason
+            self._fail(Lost(reason))
+            self.on_end()
