@@ -1,0 +1,61 @@
+"""Setting, listing and deleting secrets. No act returns a value."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from swarmgate.admin.acts import Admin, act
+from swarmgate.config.connectors import OUTBOUND, ConnectorConfig
+from swarmgate.config.references import references
+from swarmgate.gateway.gateway import Gateway
+from swarmgate.protocol.jsonrpc import Json
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
+
+
+def secrets_of(config: ConnectorConfig) -> set[str]:
+    templates = _strings(config.model_dump(include=set(OUTBOUND)))
+    return {name for text in templates for source, name in references(text) if source == "secret"}
+
+
+def _users(gateway: Gateway, secret: str) -> list[str]:
+    return [name for name, config in gateway.config.connectors.items() if secret in secrets_of(config)]
+
+
+def _apply(gateway: Gateway, secret: str) -> None:
+    gateway.catalogue.relist()
+    for name in _users(gateway, secret):
+        backend = gateway.catalogue.backends[name]
+        backend.connector.refresh_credentials()
+        backend.health.succeeded()  # its failures may have been for want of this secret
+        backend.stale = True
+    gateway.catalogue.refresh_due()
+
+
+@act("secrets/set")
+async def set_secret(admin: Admin, name: str, value: str) -> Json:
+    await admin.gateway.vault.set(name, value)
+    _apply(admin.gateway, name)
+    await admin.record("secret.set", subject=name)
+    return {"name": name, "used_by": _users(admin.gateway, name)}
+
+
+@act("secrets/list")
+async def list_secrets(admin: Admin) -> list[Json]:
+    return [
+        {"name": name, "updated": updated, "used_by": _users(admin.gateway, name)}
+        for name, updated in admin.gateway.vault.updated().items()
+    ]
+
+
+@act("secrets/delete")
+async def delete_secret(admin: Admin, name: str) -> Json:
+    await admin.gateway.vault.delete(name)
+    _apply(admin.gateway, name)
+    await admin.record("secret.delete", subject=name)
+    return {"name": name, "used_by": _users(admin.gateway, name)}

@@ -1,0 +1,64 @@
+"""Creating, listing and revoking tokens."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from swarmgate.access.tokens import Token
+from swarmgate.admin.acts import Admin, act
+from swarmgate.config.units import Duration
+from swarmgate.errors import SwarmgateError
+from swarmgate.policy.masking import KINDS
+from swarmgate.policy.scopes import Scopes
+from swarmgate.protocol.jsonrpc import Json
+
+
+def _one_line(text: str) -> str:
+    if not 0 < len(text := text.strip()) <= 128 or not text.isprintable():
+        raise ValueError("must be 1 to 128 printable characters")
+    return text
+
+
+Line = Annotated[str, AfterValidator(_one_line)]
+
+
+def _shown(token: Token, now: float) -> Json:
+    return asdict(token) | {"status": token.fault(now) or "active"}
+
+
+@act("tokens/create")
+async def create_token(
+    admin: Admin,
+    name: Line,
+    owner: Line | None = None,
+    expires: Duration | None = None,
+    allow: tuple[Line, ...] = (),
+    read_only: bool = False,
+    reveal: tuple[str, ...] = (),
+    is_admin: bool = False,
+) -> Json:
+    """The token itself is in `secret`, and is never shown again."""
+    kinds = tuple(sorted({kind.strip().lower().replace("-", "_") for kind in reveal}))
+    if unknown := [kind for kind in kinds if kind not in KINDS]:
+        raise SwarmgateError(f"{unknown[0]!r} is not a kind that can be revealed. The kinds are: {', '.join(KINDS)}.")
+    scopes = Scopes(allow or ("*",), read_only, kinds, is_admin)
+    token, secret = await admin.gateway.tokens.create(name, owner or name, scopes, expires)
+    await admin.record("token.create", subject=token.id, scopes=asdict(scopes), expires=token.expires)
+    return _shown(token, token.created) | {"secret": secret}
+
+
+@act("tokens/list")
+async def list_tokens(admin: Admin) -> list[Json]:
+    return [_shown(token, admin.gateway.clock.now()) for token in admin.gateway.tokens.all()]
+
+
+@act("tokens/revoke")
+async def revoke_token(admin: Admin, name: str) -> Json:
+    gateway = admin.gateway
+    token = gateway.tokens.find(name)
+    await gateway.tokens.revoke(token)
+    await gateway.cut_ended_tokens()
+    gateway.release(token.id)
+    await admin.record("token.revoke", subject=token.id)
+    return _shown(token, gateway.clock.now())

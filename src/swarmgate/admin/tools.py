@@ -1,0 +1,38 @@
+"""Listing and calling tools as an agent would, through the real pipeline."""
+
+from swarmgate.access.tokens import Token
+from swarmgate.admin.acts import Admin, act
+from swarmgate.connectors.base import Agent
+from swarmgate.errors import SwarmgateError
+from swarmgate.gateway.call import TOOL_CALL, Call
+from swarmgate.protocol.jsonrpc import Json, RpcError
+from swarmgate.protocol.trace import Trace
+
+
+def _acting_as(admin: Admin, token: str | None) -> Token:
+    return admin.gateway.tokens.find(token) if token else admin.actor
+
+
+@act("tools/list")
+async def list_tools(admin: Admin, token: str | None = None) -> Json:
+    """The tools that a token sees, and the connectors that could not be listed."""
+    catalogue = admin.gateway.catalogue
+    scopes = _acting_as(admin, token).scopes
+    await catalogue.settle(patiently=True)
+    return {
+        "tools": [
+            {**entry.listed, "connector": entry.connector, "verb": entry.verb}
+            for entry in catalogue.permitted("tools", scopes)
+        ],
+        "unavailable": {name: each.health.last_error for name, each in catalogue.backends.items() if not each.surface},
+    }
+
+
+@act("tools/call")
+async def call_tool(admin: Admin, name: str, arguments: Json | None = None) -> Json:
+    params = {"name": name, "arguments": arguments or {}}
+    call = Call(admin.actor, Agent(admin.actor.id), TOOL_CALL, params, Trace.start())
+    answer = await admin.gateway.pipeline.run(call)
+    if isinstance(answer, RpcError):
+        raise SwarmgateError(answer.message)
+    return answer

@@ -1,0 +1,16 @@
+"""The command line. Each command imports what it needs when it runs, so that the others start quickly."""
+
+import sys
+
+from swarmgate.cli import secrets, serve, tokens, tools
+from swarmgate.cli.app import app
+from swarmgate.errors import SwarmgateError
+
+__all__ = ["app", "main", "secrets", "serve", "tokens", "tools"]
+
+
+def main() -> None:
+    try:
+        app(prog_name="swarmgate")
+    except SwarmgateError as error:
+        sys.exit(f"Error: {error}")

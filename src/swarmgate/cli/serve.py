@@ -1,0 +1,50 @@
+"""`swarmgate serve`."""
+
+from typing import TYPE_CHECKING
+
+import typer
+
+from swarmgate.cli.acting import run
+from swarmgate.cli.app import app, config_of
+
+if TYPE_CHECKING:
+    from swarmgate.config.models import Config
+
+
+@app.command()
+def serve(context: typer.Context) -> None:
+    """Run the gateway. SIGTERM or Ctrl-C lets running calls finish, then ends every child."""
+    config = config_of(context)
+    run(lambda: _serve(config))
+
+
+async def _serve(config: "Config") -> None:
+    import asyncio
+    import gc
+    import logging
+    import signal
+
+    from swarmgate.gateway.gateway import open_gateway
+    from swarmgate.gateway.refusals import busy
+    from swarmgate.serve.logs import log_to_stderr
+    from swarmgate.serve.server import serving
+
+    log = logging.getLogger("swarmgate")
+    stop = asyncio.Event()
+    async with open_gateway(config) as gateway:
+
+        def on_signal() -> None:
+            for call in list(gateway.pipeline.running) if stop.is_set() else ():
+                call.cancel(busy("The gateway was stopped before the call finished."))
+            stop.set()
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, on_signal)
+        log_to_stderr(gateway.maskers.scrub)
+        async with serving(gateway) as url:
+            gc.freeze()  # what start-up made lives for good, and need not be scanned again
+            log.info("Serving MCP at %s/mcp", url)
+            if not gateway.tokens.all() and not config.auth.anonymous:
+                log.info("There is no token yet. To make one: swarmgate token create NAME")
+            await stop.wait()
+            log.info("Stopping. Running calls finish first; signal again to cut them short.")

@@ -1,0 +1,56 @@
+"""`swarmgate token`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from swarmgate.cli.acting import perform
+from swarmgate.cli.app import AsJson, group
+from swarmgate.cli.output import print_json, print_table, remark, when
+
+commands = group("token", "Create, list and revoke the tokens that agents call with.")
+
+
+@commands.command()
+def create(
+    context: typer.Context,
+    name: str,
+    owner: Annotated[str | None, typer.Option(help="The person responsible for it. [default: NAME]")] = None,
+    expires: Annotated[str | None, typer.Option(metavar="DURATION", help="Its lifetime, such as 12h or 30d.")] = None,
+    allow: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Only these listed names, such as 'files__*'. Repeatable.")
+    ] = None,
+    read_only: Annotated[bool, typer.Option("--read-only", help="Only queries.")] = False,
+    reveal: Annotated[
+        list[str] | None, typer.Option(metavar="KIND", help="Do not mask this kind, such as email. Repeatable.")
+    ] = None,
+    admin: Annotated[bool, typer.Option("--admin", help="May use the admin API. Never give this to an agent.")] = False,
+) -> None:
+    """Make a token and print it. It is not shown again."""
+    scopes = {"allow": allow or [], "read_only": read_only, "reveal": reveal or [], "is_admin": admin}
+    print(perform(context, "tokens/create", name=name, owner=owner, expires=expires, **scopes)["secret"])
+
+
+def _scopes(scopes: dict[str, Any]) -> str:
+    flags = [name.replace("_", "-") for name in ("read_only", "admin") if scopes[name]]
+    return " ".join([*scopes["allow"], *flags, *(f"reveal:{kind}" for kind in scopes["reveal"])])
+
+
+@commands.command("list")
+def list_(context: typer.Context, as_json: AsJson = False) -> None:
+    """List the tokens."""
+    tokens = perform(context, "tokens/list")
+    if as_json:
+        return print_json(tokens)
+    return print_table(
+        ("name", "id", "owner", "status", "expires", "scopes"),
+        ((t["name"], t["id"], t["owner"], t["status"], when(t["expires"]), _scopes(t["scopes"])) for t in tokens),
+        "There is no token yet. To make one: swarmgate token create NAME",
+    )
+
+
+@commands.command()
+def revoke(context: typer.Context, name: Annotated[str, typer.Argument(help="The token's name or id.")]) -> None:
+    """End a token now, with its open streams and running calls."""
+    token = perform(context, "tokens/revoke", name=name)
+    remark(f"Revoked {token['name']} ({token['id']}).")

@@ -1,0 +1,69 @@
+"""`swarmgate tools`, `call` and `budget`."""
+
+import json
+import sys
+from typing import Annotated
+
+import typer
+
+from swarmgate.cli.acting import perform
+from swarmgate.cli.app import AsJson, app, group
+from swarmgate.cli.output import plain, print_json, print_table, remark
+from swarmgate.errors import SwarmgateError
+
+budget = group("budget", "Lift a budget's block.")
+
+
+@app.command()
+def tools(
+    context: typer.Context,
+    token: Annotated[str | None, typer.Option(metavar="NAME", help="Show only what this token may use.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the tools as agents see them."""
+    found = perform(context, "tools/list", token=token)
+    for connector, reason in found["unavailable"].items():
+        remark(f"The connector {connector} is left out: it {reason}.")
+    if as_json:
+        return print_json(found["tools"])
+    rows = (
+        (tool["name"], tool["verb"], str(tool.get("description") or "").strip().partition("\n")[0][:100])
+        for tool in found["tools"]
+    )
+    return print_table(("tool", "verb", "description"), rows, "There are no tools.")
+
+
+@app.command()
+def call(
+    context: typer.Context,
+    tool: str,
+    arguments: Annotated[str, typer.Argument(help="A JSON object, or - to read one from standard input.")] = "{}",
+    as_json: AsJson = False,
+) -> None:
+    """Call a tool through the whole pipeline: checked, budgeted, masked and recorded."""
+    try:
+        parsed = json.loads(sys.stdin.buffer.read() if arguments == "-" else arguments)
+    except (ValueError, RecursionError) as error:
+        raise SwarmgateError(
+            f"""The arguments must be a JSON object, such as '{{"path": "a.txt"}}': {error}"""
+        ) from None
+    result = perform(context, "tools/call", name=tool, arguments=parsed)
+    if as_json:
+        print_json(result)
+    else:
+        for block in result.get("content") or [{"type": "text", "text": json.dumps(result.get("structuredContent"))}]:
+            text = str(block["text"]) if "text" in block else f"({block.get('type')}; see it with --json)"
+            print(plain(text) if sys.stdout.isatty() else text)
+    if result.get("isError"):
+        raise typer.Exit(1)
+
+
+@budget.command()
+def reset(
+    context: typer.Context,
+    connector: Annotated[str | None, typer.Option(metavar="NAME", help="Only this connector's budget.")] = None,
+    token: Annotated[str | None, typer.Option(metavar="NAME", help="Only this token's budget.")] = None,
+) -> None:
+    """Close open breakers and empty their windows. Without an option, all of them."""
+    reopened = perform(context, "budgets/reset", connector=connector, token=token)["reopened"]
+    remark(f"Calls are allowed again for: {', '.join(reopened)}." if reopened else "No breaker was open.")

@@ -1,0 +1,86 @@
+"""A connector, with what the gateway last learned of it."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from swarmgate.connectors.base import Connector, ConnectorError, Surface
+from swarmgate.gateway.entries import Entries, entries_of
+from swarmgate.gateway.health import Health
+from swarmgate.gateway.maskers import Maskers
+from swarmgate.protocol.refusal import Refusal
+from swarmgate.tasks import Tasks
+
+log = logging.getLogger(__name__)
+
+_BETWEEN_READS = 0.1  # seconds; a server that announces changes without end cannot keep the gateway busy
+
+
+class Backend:
+    """A connector that dies keeps its last listing: the list depends on configuration and credential alone."""
+
+    def __init__(self, connector: Connector, maskers: Maskers, on_read: Callable[["Backend", bool], None]) -> None:
+        self.name = connector.name
+        self.connector = connector
+        self.health = Health(connector.host.clock, connector.host.config.limits)
+        self.surface: Surface | None = None
+        self.entries = Entries()
+        self.stale = True
+        self.reading: asyncio.Task[None] | None = None
+        self._maskers = maskers
+        self._on_read = on_read
+        self._again = False
+        self._tasks = Tasks()
+
+    def refresh(self) -> None:
+        """Read the surface in the background, once more if a read is under way."""
+        self._again = True
+        self.reading = self.reading or self._tasks.spawn(self._read_until_current())
+
+    def refresh_if_due(self) -> None:
+        if self.stale and not self.reading and not self.health.pause_left():
+            self.refresh()
+
+    async def _read_until_current(self) -> None:
+        try:
+            while True:
+                self._again = False
+                await self._read()
+                if not self._again:
+                    return
+                await asyncio.sleep(_BETWEEN_READS)
+        finally:
+            self.reading = None
+
+    async def _read(self) -> None:
+        ticket = self.health.failures
+        try:
+            surface = await self.connector.surface()
+        except (ConnectorError, Refusal) as error:
+            reason = self._maskers.scrub(str(error))
+            if reason != self.health.last_error or not self.health.failures:
+                log.warning("Connector %s: %s", self.name, reason)
+            self.health.failed(ticket, reason)
+            self.stale = True
+            return
+        if self.surface is None:
+            self.health.succeeded()
+        changed, self.surface, self.stale = surface != self.surface, surface, False
+        if changed:
+            self.relist()
+            for problem in self.entries.problems:
+                log.warning("Connector %s: %s", self.name, problem)
+        self._on_read(self, changed)
+
+    def relist(self) -> None:
+        if self.surface:
+            masks = self._maskers.rules(self.name).mode != "off"
+            masker = self._maskers.get(self.name)
+            self.entries = entries_of(self.name, self.connector.config, self.surface, masker, masks)
+
+    def offers(self, capability: str) -> bool:
+        return self.surface is not None and self.surface.capabilities.get(capability) is not None
+
+    async def close(self) -> None:
+        await self._tasks.cancel()
+        await self.connector.close()

@@ -1,0 +1,96 @@
+"""One call, as a door hands it to the pipeline and as the stages fill it in."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Protocol
+
+from swarmgate.access.tokens import Token
+from swarmgate.connectors.base import Agent, Answers
+from swarmgate.gateway.entries import Entry
+from swarmgate.policy.masking import Tally
+from swarmgate.protocol.jsonrpc import MISSING_CAPABILITY, Json, RpcError
+from swarmgate.protocol.refusal import Code, Outcome, Refusal
+from swarmgate.protocol.trace import Trace
+
+TOOL_CALL = "tools/call"
+METHODS = frozenset({TOOL_CALL, "prompts/get", "resources/read", "completion/complete"})
+
+
+class Client(Protocol):
+    """The door's way back to its client. What passes through it is already masked."""
+
+    def notify(self, method: str, params: Json) -> None: ...
+
+    async def ask(self, requests: dict[str, Json]) -> Answers: ...
+
+
+class Silent:
+    """A client that hears nothing and cannot be asked."""
+
+    def notify(self, method: str, params: Json) -> None:
+        pass
+
+    async def ask(self, requests: dict[str, Json]) -> Answers:
+        raise RpcError(MISSING_CAPABILITY, "This client cannot answer requests for input.")
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    # What the door knows.
+    token: Token
+    agent: Agent
+    method: str
+    params: Json
+    trace: Trace
+    client: Client = field(default_factory=Silent)
+    capabilities: Json = field(default_factory=dict)
+    log_level: str | None = None
+    mirrored: Mapping[str, str] | None = None  # a modern request's headers, which must agree with its arguments
+
+    # What the stages find out.
+    entry: Entry | None = None
+    receipt: float | None = None  # from the budget
+    salt: bytes = b""
+    has_intent: bool = False
+    sent: bool = False
+    masked: Tally = field(default_factory=dict)
+    latency: dict[str, float] = field(default_factory=dict)  # milliseconds by stage
+
+    # How it ended.
+    outcome: Outcome = Outcome.OK
+    code: Code | None = None
+    cancelled: bool = False
+    stopped_by: Refusal | None = None
+    task: asyncio.Task[object] | None = None  # while it can still be cancelled
+    _mark: float = field(default_factory=perf_counter)
+
+    @property
+    def target(self) -> Entry:
+        assert self.entry, "the call has not been resolved"
+        return self.entry
+
+    @property
+    def connector(self) -> str | None:
+        return self.entry.connector if self.entry else None
+
+    @property
+    def arguments(self) -> Json:
+        return self.params.get("arguments") or {}
+
+    @property
+    def may_have_written(self) -> bool:
+        return self.sent and self.target.verb != "query"
+
+    def passed(self, stage: str) -> None:
+        now = perf_counter()
+        self.latency[stage] = round((now - self._mark) * 1000, 3)
+        self._mark = now
+
+    def cancel(self, reason: Refusal | None = None) -> None:
+        """Stop the call, for the client or, with a reason, for the gateway. It is still recorded."""
+        if not self.cancelled:
+            self.cancelled, self.stopped_by = True, reason
+            if self.task:
+                self.task.cancel()

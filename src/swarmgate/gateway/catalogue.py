@@ -1,0 +1,160 @@
+"""Every connector's entries in one table, and the view of it that each token gets."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from swarmgate.clock import Clock
+from swarmgate.config.limits import Limits
+from swarmgate.connectors.base import CONNECTION_LOST, Agent, Connector, ConnectorError, Notice
+from swarmgate.gateway.backend import Backend
+from swarmgate.gateway.entries import Entries, Entry, resource_entry
+from swarmgate.gateway.maskers import Maskers
+from swarmgate.policy.names import SEPARATOR
+from swarmgate.policy.scopes import Scopes
+from swarmgate.protocol import eras
+
+KINDS = ("tools", "prompts", "resources", "templates")
+_BRIEF_WAIT = 0.25  # seconds that a listing gives a connector that is being read again
+
+
+class Catalogue:
+    def __init__(self, clock: Clock, limits: Limits, maskers: Maskers, tell: Callable[[Notice], None]) -> None:
+        self.backends: dict[str, Backend] = {}
+        self.entries = Entries()
+        self._clock = clock
+        self._limits = limits
+        self._maskers = maskers
+        self._tell = tell
+        self._started: float | None = None
+        self._announced: dict[str, set[str]] = {}  # list changes to pass on once the connector has been read again
+
+    def add(self, connector: Connector) -> None:
+        self.backends[connector.name] = Backend(connector, self._maskers, self._was_read)
+
+    def start(self) -> None:
+        if self._started is None:
+            self._started = self._clock.now()
+        self.refresh_due()
+
+    def refresh_due(self) -> None:
+        for backend in self.backends.values() if self._started is not None else ():
+            backend.refresh_if_due()
+
+    def _grace_left(self) -> float:
+        """How much longer listings wait for connectors that have neither answered nor failed."""
+        if all(each.surface or each.health.failures for each in self.backends.values()):
+            return 0
+        return max(0, (self._started or self._clock.now()) + self._limits.list_wait - self._clock.now())
+
+    @property
+    def ready(self) -> bool:
+        return not self._grace_left()
+
+    async def settle(self, patiently: bool = False) -> None:
+        """Give connectors that are being read a moment to finish, or all the time that they need."""
+        self.start()
+        if reading := [each.reading for each in self.backends.values() if each.reading]:
+            with suppress(TimeoutError):
+                wait = self._limits.stdio_start * 2 if patiently else max(self._grace_left(), _BRIEF_WAIT)
+                async with self._clock.timeout(wait):
+                    await asyncio.wait(reading)
+
+    async def await_owner(self, name: str) -> Backend | None:
+        """Wait for the connector that may hold an unknown name. Returns it if it is still unread."""
+        backend = self.backends.get(name.partition(SEPARATOR)[0])
+        if backend is None or not backend.connector.config.prefix:
+            await self.settle()
+            return None
+        backend.refresh_if_due()
+        if backend.reading:
+            await asyncio.wait([backend.reading], timeout=_BRIEF_WAIT * 4 if backend.surface else None)
+        return None if backend.surface else backend
+
+    def hear(self, notice: Notice) -> None:
+        backend = self.backends[notice.connector]
+        if notice.method == CONNECTION_LOST:
+            backend.stale = True
+        elif notice.method in eras.LIST_CHANGES.values() and not notice.share:
+            self._announced.setdefault(backend.name, set()).add(notice.method)
+            backend.refresh()
+        else:
+            self._tell(notice)
+
+    def _was_read(self, backend: Backend, changed: bool) -> None:
+        methods = self._announced.pop(backend.name, set())
+        for method in sorted(methods | self._merge() if changed else methods):
+            self._tell(Notice(backend.name, "", method, {}))
+
+    def relist(self) -> None:
+        for backend in self.backends.values():
+            backend.relist()
+        self._merge()
+
+    def _merge(self) -> set[str]:
+        """Rebuild the table. Returns the notifications that describe what changed."""
+        before, self.entries, changes = self.entries, Entries(), set()
+        for kind in KINDS:
+            table: dict[str, Entry] = getattr(self.entries, kind)
+            for backend in self.backends.values():
+                for name, entry in getattr(backend.entries, kind).items():
+                    if (first := table.setdefault(name, entry)) is not entry:
+                        self.entries.problems.append(f"{name} of {backend.name} is hidden by {first.connector}'s")
+            if _listed(table.values()) != _listed(getattr(before, kind).values()):
+                changes.add(eras.LIST_CHANGES[f"{kind.replace('templates', 'resources')}ListChanged"])
+        return changes
+
+    def permitted(self, kind: str, scopes: Scopes) -> list[Entry]:
+        table: dict[str, Entry] = getattr(self.entries, kind)
+        return [entry for entry in table.values() if scopes.permits(entry.scope_name, entry.verb)]
+
+    async def own_resources(self, agent: Agent, scopes: Scopes) -> list[Entry]:
+        """The permitted resources, with those that exist only in this agent's upstream sessions."""
+        found = dict(self.entries.resources)
+        for name, backend in self.backends.items():
+            with suppress(ConnectorError, TimeoutError):
+                async with self._clock.timeout(self._limits.connect_timeout):
+                    own = await backend.connector.own_resources(agent)
+                if own is not None:
+                    mine = {each["uri"]: resource_entry(name, each["uri"], each) for each in own}
+                    found = mine | {uri: entry for uri, entry in found.items() if entry.connector != name}
+        return [entry for entry in found.values() if scopes.allows(entry.scope_name)]
+
+    def resource(self, uri: str) -> Entry | None:
+        """Route a URI: by listing, else by template, else to the one connector that it can belong to."""
+        if entry := self.entries.resources.get(uri) or self.entries.templates.get(uri):
+            return entry
+        for template in self.entries.templates.values():
+            if template.uri_pattern.fullmatch(uri):
+                return resource_entry(template.connector, uri)
+        offering = [each for each in self.backends.values() if each.offers("resources")]
+        if len(offering) > 1:
+            scheme = uri.partition(":")[0] + ":"
+            offering = [
+                each
+                for each in offering
+                if any(known.startswith(scheme) for known in (*each.entries.resources, *each.entries.templates))
+            ]
+        return resource_entry(offering[0].name, uri) if len(offering) == 1 else None
+
+    def concerns(self, connector: str, scopes: Scopes) -> bool:
+        """Whether a token may use anything of this connector's."""
+        entries = self.backends[connector].entries
+        return scopes.allows(connector + SEPARATOR) or any(
+            scopes.allows(entry.scope_name) for kind in KINDS for entry in getattr(entries, kind).values()
+        )
+
+    def instructions(self, scopes: Scopes) -> str | None:
+        parts = [
+            f"## {name}\n{self._maskers.get(name).definition({'text': backend.surface.instructions}, {})['text']}"
+            for name, backend in self.backends.items()
+            if backend.surface and backend.surface.instructions and self.concerns(name, scopes)
+        ]
+        return "\n\n".join(parts) or None
+
+    async def close(self) -> None:
+        await asyncio.gather(*(backend.close() for backend in self.backends.values()))
+
+
+def _listed(entries: Iterable[Entry]) -> list[object]:
+    return [entry.listed for entry in entries]

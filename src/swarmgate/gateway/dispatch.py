@@ -1,0 +1,151 @@
+"""The stage that sends a call to its connector, keeps its deadlines, and relays what comes back meanwhile."""
+
+from collections.abc import Callable
+
+from swarmgate.clock import Clock
+from swarmgate.config.limits import Limits
+from swarmgate.config.units import show_duration
+from swarmgate.connectors.base import Answers, ConnectorError, NotSent, ReplyTooLarge, Request
+from swarmgate.gateway.backend import Backend
+from swarmgate.gateway.call import Call
+from swarmgate.gateway.refusals import outcome_unknown, unavailable
+from swarmgate.gateway.resolve import refuse_markers, wanted
+from swarmgate.policy.masking import Masker
+from swarmgate.protocol import eras
+from swarmgate.protocol.jsonrpc import INVALID_PARAMS, MISSING_CAPABILITY, Json, RpcError, is_id, meta_of
+from swarmgate.protocol.refusal import Code, Refusal
+
+
+class Dispatch:
+    """One call's time with its connector. It is the `Caller` that the connector talks back to."""
+
+    def __init__(
+        self,
+        call: Call,
+        backend: Backend,
+        masker: Masker,
+        clock: Clock,
+        limits: Limits,
+        recheck: Callable[[Call], None],
+    ) -> None:
+        self._call = call
+        self._backend = backend
+        self._masker = masker
+        self._clock = clock
+        self._limits = limits
+        self._recheck = recheck
+        self._patience = call.target.rule.timeout or limits.call_timeout
+        self._ceiling = max(limits.call_ceiling, self._patience)
+        self._ends = clock.now() + self._ceiling
+        self._deadline = clock.timeout(self._patience)
+        self._questions = 0
+
+    async def run(self) -> Json:
+        call, health = self._call, self._backend.health
+        if pause := health.pause_left():
+            raise unavailable(self._backend.name, f"keeps failing; last time it {health.last_error}", pause)
+        ticket = health.attempt()
+        try:
+            async with self._deadline:
+                result = await self._backend.connector.request(self._request())
+        except RpcError:
+            health.succeeded()
+            raise
+        except ReplyTooLarge as error:
+            health.succeeded()
+            raise self._too_large(error) from None
+        except ConnectorError as error:
+            call.sent = call.sent and not isinstance(error, NotSent)
+            health.failed(ticket, self._backend.connector.host.scrub(str(error)))
+            if call.may_have_written:
+                raise outcome_unknown(f"The connector {self._backend.name} {error}.") from None
+            raise unavailable(self._backend.name, str(error)) from None
+        except TimeoutError:
+            if call.sent and not self._questions:
+                health.failed(ticket, "did not answer in time")
+            raise self._timed_out() from None
+        health.succeeded()
+        return result
+
+    def _request(self) -> Request:
+        call, entry = self._call, self._call.target
+        params = dict(call.params)
+        params.pop("task", None)  # a task's result would be fetched outside the pipeline
+        params["_meta"] = {key: value for key, value in meta_of(params).items() if key not in eras.HOP_KEYS}
+        if call.method == "completion/complete" and wanted(call)[0] == "prompt":
+            params["ref"] = {**params["ref"], "name": entry.own_name}
+        elif wanted(call)[0] != "resource":
+            params["name"] = entry.own_name
+        is_query = entry.verb == "query"
+        return Request(
+            call.method,
+            params,
+            call.agent,
+            self,
+            call.trace,
+            is_query,
+            call.capabilities,
+            call.log_level,
+            entry.param_headers,
+        )
+
+    def sending(self) -> None:
+        self._recheck(self._call)
+        self._call.sent = True
+
+    def _keep_alive(self) -> None:
+        patience = self._limits.input_wait if self._questions else self._patience
+        self._deadline.restart(min(patience, self._ends - self._clock.now()))
+
+    def notify(self, method: str, params: Json) -> None:
+        call = self._call
+        if method == eras.PROGRESS:
+            if not self._questions:
+                self._keep_alive()
+            if not is_id(token := meta_of(call.params).get("progressToken")):
+                return
+            masked = {**self._masker.message(method, params, call.masked), "progressToken": token}
+        elif method == eras.LOG_MESSAGE and not eras.passes_level(params.get("level"), call.log_level):
+            return
+        else:
+            masked = self._masker.message(method, params, call.masked)
+        call.client.notify(method, masked)
+
+    async def ask(self, requests: dict[str, Json]) -> Answers:
+        call = self._call
+        if missing := eras.missing_capabilities(requests, call.capabilities):
+            message = f"This call needs a client that supports {' and '.join(missing)}."
+            raise RpcError(MISSING_CAPABILITY, message, {"requiredCapabilities": missing})
+        masked = {key: self._masked(request) for key, request in requests.items()}
+        self._questions += 1
+        self._keep_alive()
+        answers = await call.client.ask(masked)  # if this is cut short, `_questions` tells what was being waited for
+        self._questions -= 1
+        self._keep_alive()
+        try:
+            refuse_markers([answer for answer in answers.values() if isinstance(answer, dict)])
+        except Refusal:
+            raise RpcError(INVALID_PARAMS, "The client's answer holds a masking marker, so it was withheld.") from None
+        return answers
+
+    def _masked(self, request: Json) -> Json:
+        if not isinstance(params := request.get("params"), dict):
+            return {"method": request["method"]}
+        return {**request, "params": self._masker.message(request["method"], params, self._call.masked)}
+
+    def _timed_out(self) -> Refusal:
+        if self._clock.now() >= self._ends:
+            what = f"The call was still running after {show_duration(self._ceiling)} (limits.call_ceiling)."
+        elif self._questions:
+            what = f"The client did not answer a request for input within {show_duration(self._limits.input_wait)}."
+        else:
+            what = f"{self._call.target.name} gave no answer and no progress for {show_duration(self._patience)}."
+        if self._call.may_have_written:
+            return outcome_unknown(what)
+        return Refusal(Code.TIMEOUT, what, "Nothing was changed. Try once more, asking for less if you can.")
+
+    def _too_large(self, error: ReplyTooLarge) -> Refusal:
+        recovery = "Ask for less: use a filter, a limit or a page."
+        if self._call.may_have_written:
+            recovery = "The call itself ran, so do not repeat it. Read the current state instead."
+        return Refusal(Code.RESPONSE_TOO_LARGE, f"The connector {self._backend.name} {error}.", recovery)

@@ -1,0 +1,107 @@
+"""A connector's surface, turned into what is listed. No I/O."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import re2
+
+from swarmgate.config.connectors import ConnectorConfig
+from swarmgate.config.policy import ToolRule, Verb
+from swarmgate.connectors.base import Surface
+from swarmgate.policy.arguments import ArgumentCheck
+from swarmgate.policy.masking import Masker, widen
+from swarmgate.policy.names import RESERVED_PREFIX, SEPARATOR, listed_names
+from swarmgate.policy.verbs import annotations_for, verb_of
+from swarmgate.protocol.headers import ParamHeaders, param_headers
+from swarmgate.protocol.jsonrpc import Json
+
+_NO_RULE = ToolRule()
+
+
+@dataclass
+class Entry:
+    connector: str
+    name: str  # as listed; a resource's is its URI
+    own_name: str
+    scope_name: str  # what a token's globs are matched against
+    listed: Json
+    verb: Verb = "query"
+    rule: ToolRule = _NO_RULE
+    input_schema: Json = field(default_factory=dict)
+    param_headers: ParamHeaders = field(default_factory=dict)
+
+    @cached_property
+    def arguments(self) -> ArgumentCheck | None:
+        """Compiled on first use. None if the schema is not valid, which leaves the checking to the connector."""
+        try:
+            return ArgumentCheck(self.input_schema)
+        except ValueError:
+            return None
+
+    @cached_property
+    def uri_pattern(self) -> "re2._Regexp":
+        """What a resource template (RFC 6570) expands to, loosely."""
+        return re2.compile("(?s)" + ".*".join(re2.escape(part) for part in re.split(r"\{[^}]*\}", self.own_name)))
+
+
+@dataclass
+class Entries:
+    tools: dict[str, Entry] = field(default_factory=dict)
+    prompts: dict[str, Entry] = field(default_factory=dict)
+    resources: dict[str, Entry] = field(default_factory=dict)
+    templates: dict[str, Entry] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+
+def resource_entry(connector: str, uri: str, listed: Json | None = None) -> Entry:
+    """URIs are not prefixed, so that links inside results keep working. Scopes see them as `connector__uri`."""
+    return Entry(connector, uri, uri, connector + SEPARATOR + uri, listed or {})
+
+
+def entries_of(name: str, config: ConnectorConfig, surface: Surface, masker: Masker, masks: bool) -> Entries:
+    entries = Entries(problems=list(surface.problems))
+    prefix = name if config.prefix else None
+    names = listed_names(prefix, [tool["name"] for tool in surface.tools])
+    for tool in surface.tools:
+        rule = config.rule_for(tool["name"])
+        if rule.hidden:
+            continue
+        try:
+            entry = _tool_entry(name, names[tool["name"]], tool, rule, masker, masks)
+        except ValueError as error:
+            entries.problems.append(f"the tool {tool['name']} is left out: {error}")
+        else:
+            entries.tools[entry.name] = entry
+    names = listed_names(prefix, [prompt["name"] for prompt in surface.prompts])
+    for prompt in surface.prompts:
+        listed = names[prompt["name"]]
+        shown = {**masker.definition(prompt, {}), "name": listed}
+        entries.prompts[listed] = Entry(name, listed, prompt["name"], listed, shown)
+    for resource in surface.resources:
+        entries.resources[resource["uri"]] = resource_entry(name, resource["uri"], masker.definition(resource, {}))
+    for template in surface.templates:
+        uri = template["uriTemplate"]
+        entries.templates[uri] = resource_entry(name, uri, masker.definition(template, {}))
+    return entries
+
+
+def _tool_entry(connector: str, name: str, tool: Json, rule: ToolRule, masker: Masker, masks: bool) -> Entry:
+    """Raises ValueError, saying why, if the tool cannot be listed."""
+    if name.startswith(RESERVED_PREFIX):
+        raise ValueError(f"only the gateway may use the prefix {RESERVED_PREFIX}; remove prefix: false")
+    execution = tool.get("execution")
+    if isinstance(execution, dict) and execution.get("taskSupport") == "required":
+        raise ValueError("it runs only as a task, and a task's result would skip masking and the record")
+    schema = tool.get("inputSchema") or {}
+    if not isinstance(schema, dict) or schema.get("type", "object") != "object":
+        raise ValueError("its inputSchema does not describe an object, which would make clients reject the whole list")
+    listed = {**masker.definition({**tool, "inputSchema": {"type": "object", **schema}}, {}), "name": name}
+    listed.pop("execution", None)
+    if rule.verb:
+        hints = listed.get("annotations")
+        listed["annotations"] = (hints if isinstance(hints, dict) else {}) | annotations_for(rule.verb)
+    if masks and isinstance(listed.get("outputSchema"), dict):
+        listed["outputSchema"] = widen(listed["outputSchema"])
+    verb = rule.verb or verb_of(tool)
+    return Entry(connector, name, tool["name"], name, listed, verb, rule, schema, param_headers(schema))

@@ -1,0 +1,144 @@
+"""The parts put together, and their life from start to shutdown."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+
+from swarmgate import connectors
+from swarmgate.access.master_key import MasterKey
+from swarmgate.access.tokens import OPERATOR, Token
+from swarmgate.audit.entry import Entry
+from swarmgate.audit.ledger import AuditUnavailable
+from swarmgate.clock import Clock
+from swarmgate.config.connectors import GATEWAY
+from swarmgate.config.models import Config
+from swarmgate.connectors.base import Host
+from swarmgate.connectors.residents import Residents
+from swarmgate.egress import Egress
+from swarmgate.gateway.budgets import Budgets
+from swarmgate.gateway.catalogue import Catalogue
+from swarmgate.gateway.installation import Installation, open_installation
+from swarmgate.gateway.listeners import Listeners
+from swarmgate.gateway.maskers import Maskers
+from swarmgate.gateway.pipeline import Pipeline
+from swarmgate.gateway.recorder import Recorder
+from swarmgate.gateway.refusals import busy, token_ended
+from swarmgate.stores.live import Live
+from swarmgate.tasks import Tasks
+
+log = logging.getLogger(__name__)
+
+_TOKEN_CHECK = 0.25  # seconds between looks at the tokens of open streams and running calls
+
+
+class Gateway:
+    def __init__(self, installation: Installation, egress: Egress) -> None:
+        config, clock, limits = installation.config, installation.clock, installation.config.limits
+        self.installation = installation
+        self.config, self.clock, self.limits = config, clock, limits
+        self.tokens, self.vault, self.ledger = installation.tokens, installation.vault, installation.ledger
+        self.live = Live.in_memory(clock, limits)
+        self.maskers = Maskers(config, self.vault)
+        self.catalogue = Catalogue(clock, limits, self.maskers, lambda notice: self.listeners.tell(notice))
+        self.listeners: Listeners = Listeners(self.catalogue, self.maskers, limits)
+        self.budgets = Budgets(config, self.live.budgets, installation.records, self.ledger, clock)
+        recorder = Recorder(self.ledger, self.maskers, config.audit)
+        self.pipeline = Pipeline(self.catalogue, self.budgets, self.maskers, recorder, clock, limits)
+        self.host = Host(
+            config,
+            clock,
+            self.vault,
+            egress,
+            children=Residents(clock, "children", limits.children),
+            upstream_sessions=Residents(clock, "upstream_sessions", limits.upstream_sessions),
+            announce=self.catalogue.hear,
+            scrub=self.maskers.scrub,
+        )
+        self.tasks = Tasks()
+        for name, connector in config.connectors.items():
+            self.catalogue.add(connectors.build(name, connector, self.host))
+
+    def start(self) -> None:
+        """Connect to every connector, and begin the upkeep. A command that only reads or writes records does not."""
+        self.catalogue.start()
+        self.tasks.spawn(self._every(self.limits.sweep_interval, self.sweep))
+        self.tasks.spawn(self._every(_TOKEN_CHECK, self.cut_ended_tokens))
+
+    async def _every(self, interval: float, work: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            await self.clock.sleep(interval)
+            try:
+                await work()
+            except Exception:
+                log.exception("Upkeep failed, and will run again")
+
+    async def sweep(self) -> None:
+        await self.live.budgets.sweep()
+        await self.live.sessions.sweep()
+        self.host.children.sweep(self.limits.connection_idle)
+        self.host.upstream_sessions.sweep(self.limits.connection_idle)
+        self.catalogue.refresh_due()
+
+    async def cut_ended_tokens(self) -> None:
+        now = self.clock.now()
+        for call in list(self.pipeline.running):
+            if fault := call.token.fault(now):
+                call.cancel(token_ended(fault))
+        for listener in list(self.listeners.open):
+            if listener.token.fault(now):
+                listener.end()
+
+    def release(self, share: str) -> None:
+        for backend in self.catalogue.backends.values():
+            backend.connector.release(share)
+
+    async def record(self, event: str, actor: Token, **fields: object) -> None:
+        """Write to the gateway's own chain. Raises `AuditUnavailable`."""
+        await self.ledger.append(Entry(GATEWAY, event, {"token": actor.id, **fields}))
+
+    async def audit_works(self) -> bool:
+        """Tries again after a failure, since an unready gateway is sent no call that would."""
+        if self.ledger.failure:
+            with suppress(AuditUnavailable):
+                await self.record("audit.resume", OPERATOR)
+        return self.ledger.failure is None
+
+    async def drain(self) -> None:
+        """Take no new calls, and give the running ones `shutdown_wait` to finish."""
+        self.pipeline.draining = True
+        for listener in list(self.listeners.open):
+            listener.end()
+        with suppress(TimeoutError):
+            async with self.clock.timeout(self.limits.shutdown_wait):
+                await self._idle()
+        for call in list(self.pipeline.running):
+            call.cancel(busy("The gateway shut down before the call finished."))
+        await self._idle()
+
+    async def _idle(self) -> None:
+        while self.pipeline.running:
+            await asyncio.sleep(0.01)
+
+
+@asynccontextmanager
+async def open_gateway(
+    config: Config,
+    master: MasterKey | None = None,
+    clock: Clock | None = None,
+    egress: Egress | None = None,
+    own: bool = True,
+) -> AsyncIterator[Gateway]:
+    async with open_installation(config, master or MasterKey.load(), clock or Clock(), own) as installation:
+        egress = egress or Egress(config.limits)
+        try:
+            gateway = Gateway(installation, egress)
+            await gateway.budgets.load()
+            try:
+                yield gateway
+            finally:
+                await gateway.drain()
+                await gateway.tasks.cancel()
+                await gateway.catalogue.close()
+        finally:
+            await egress.close()

@@ -1,0 +1,35 @@
+"""Skipping an upstream that keeps failing, for a growing pause, so that callers fail fast."""
+
+from swarmgate.clock import Clock
+from swarmgate.config.limits import Limits
+
+
+class Health:
+    def __init__(self, clock: Clock, limits: Limits) -> None:
+        self._clock = clock
+        self._limits = limits
+        self._pause = 0.0
+        self._until = 0.0
+        self.failures = 0  # in a row
+        self.last_error: str | None = None
+
+    def pause_left(self) -> float:
+        return max(0.0, self._until - self._clock.now()) if self._pause else 0.0
+
+    def attempt(self) -> int:
+        """Returns a ticket for `failed`. After a pause, one attempt goes ahead of the rest."""
+        if self._pause:
+            self._until = self._clock.now() + self._pause
+        return self.failures
+
+    def succeeded(self) -> None:
+        self.failures, self._pause = 0, 0.0
+
+    def failed(self, ticket: int, reason: str) -> None:
+        self.last_error = reason
+        if ticket != self.failures:  # one crash fails every running call, and counts once
+            return
+        self.failures += 1
+        if self.failures >= self._limits.failures_before_pause:
+            self._pause = min(self._pause * 2 or self._limits.pause_min, self._limits.pause_max)
+            self._until = self._clock.now() + self._pause

@@ -1,0 +1,102 @@
+"""Open notification streams, and which of them hears a connector's notice."""
+
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+
+from swarmgate.access.tokens import Token
+from swarmgate.config.limits import Limits
+from swarmgate.connectors.base import Agent, ConnectorError, Notice
+from swarmgate.gateway.catalogue import Catalogue
+from swarmgate.gateway.entries import Entry
+from swarmgate.gateway.maskers import Maskers
+from swarmgate.gateway.refusals import unavailable
+from swarmgate.gateway.resolve import MAX_NAME
+from swarmgate.protocol import eras
+from swarmgate.protocol.jsonrpc import INVALID_PARAMS, REFUSED, RESOURCE_NOT_FOUND, Json, RpcError, meta_of
+from swarmgate.protocol.refusal import Refusal
+
+
+@dataclass(eq=False)
+class Listener:
+    token: Token
+    agent: Agent
+    push: Callable[[str, Json], None]
+    end: Callable[[], None]
+    lists: Collection[str] = ()  # the list-change notifications that it wants
+    log_level: str | None = None
+    watching: dict[str, str] = field(default_factory=dict)  # URI -> connector
+
+
+class Listeners:
+    def __init__(self, catalogue: Catalogue, maskers: Maskers, limits: Limits) -> None:
+        self.open: set[Listener] = set()
+        self._catalogue = catalogue
+        self._maskers = maskers
+        self._limits = limits
+        self._per_token: Counter[str] = Counter()
+
+    def add(self, listener: Listener) -> None:
+        if self._per_token[listener.token.id] >= self._limits.streams_per_token:
+            count = self._limits.streams_per_token
+            raise RpcError(REFUSED, f"This token has {count} streams open (limits.streams_per_token). Close some.")
+        self._per_token[listener.token.id] += 1
+        self.open.add(listener)
+
+    def remove(self, listener: Listener) -> None:
+        if listener in self.open:
+            self.open.remove(listener)
+            self._per_token -= Counter([listener.token.id])
+            for uri in list(listener.watching):
+                self.unwatch(listener, uri)
+
+    async def watchable(self, token: Token, uri: object, already: int) -> Entry:
+        if not isinstance(uri, str) or len(uri) > MAX_NAME:
+            raise RpcError(INVALID_PARAMS, f"A subscription needs a uri of at most {MAX_NAME} characters.")
+        if already >= self._limits.subscriptions:
+            raise RpcError(REFUSED, f"At most {already} resources can be watched at once (limits.subscriptions).")
+        if self._catalogue.resource(uri) is None:
+            await self._catalogue.settle()
+        entry = self._catalogue.resource(uri)
+        if entry is None or not token.scopes.allows(entry.scope_name):
+            raise RpcError(RESOURCE_NOT_FOUND, f"Unknown resource: {uri[:200]}", {"uri": uri})
+        return entry
+
+    async def watch(self, listener: Listener, uri: object) -> None:
+        entry = await self.watchable(listener.token, uri, len(listener.watching))
+        connector = self._catalogue.backends[entry.connector].connector
+        try:
+            await connector.watch(listener.agent, entry.own_name)
+        except ConnectorError as error:
+            raise unavailable(
+                entry.connector, self._maskers.get(entry.connector).text(str(error), {})
+            ).to_error() from None
+        except Refusal as refusal:
+            raise refusal.to_error() from None
+        if listener not in self.open or entry.own_name in listener.watching:
+            connector.unwatch(listener.agent, entry.own_name)
+        else:
+            listener.watching[entry.own_name] = entry.connector
+
+    def unwatch(self, listener: Listener, uri: str) -> None:
+        if connector := listener.watching.pop(uri, None):
+            self._catalogue.backends[connector].connector.unwatch(listener.agent, uri)
+
+    def tell(self, notice: Notice) -> None:
+        for listener in list(self.open):
+            if listener.agent.is_in(notice.share) and self._wants(listener, notice):
+                masker = self._maskers.get(notice.connector, listener.token.scopes.reveal)
+                meta = {key: value for key, value in meta_of(notice.params).items() if key != eras.SUBSCRIPTION_ID}
+                params = {key: value for key, value in notice.params.items() if key != "_meta"}
+                listener.push(
+                    notice.method, masker.message(notice.method, params | ({"_meta": meta} if meta else {}), {})
+                )
+
+    def _wants(self, listener: Listener, notice: Notice) -> bool:
+        if notice.method == eras.RESOURCE_UPDATED:
+            return listener.watching.get(str(notice.params.get("uri"))) == notice.connector
+        if notice.method == eras.LOG_MESSAGE:
+            return eras.passes_level(notice.params.get("level"), listener.log_level)
+        if notice.method in eras.LIST_CHANGES.values():
+            return notice.method in listener.lists and self._catalogue.concerns(notice.connector, listener.token.scopes)
+        return listener.log_level is not None  # only a legacy stream takes what it did not ask for

@@ -1,0 +1,85 @@
+"""The stages that write a call's intent and its outcome to the ledger."""
+
+import os
+
+from swarmgate.audit.entry import CALL, INTENT, Body, Entry
+from swarmgate.audit.ledger import AuditUnavailable, Ledger
+from swarmgate.audit.signing import commitment
+from swarmgate.config.connectors import GATEWAY
+from swarmgate.config.policy import Audit
+from swarmgate.gateway.call import Call
+from swarmgate.gateway.maskers import Maskers
+from swarmgate.gateway.refusals import outcome_unknown
+from swarmgate.gateway.resolve import MAX_NAME, wanted
+from swarmgate.protocol.jsonrpc import Json, RpcError, encode
+from swarmgate.protocol.refusal import Code, Refusal
+
+_NAME_LENGTH = 256
+
+
+class Recorder:
+    def __init__(self, ledger: Ledger, maskers: Maskers, audit: Audit) -> None:
+        self._ledger = ledger
+        self._maskers = maskers
+        self._bodies = audit.bodies
+
+    async def intent(self, call: Call) -> None:
+        if call.target.verb != "query":
+            entry = self._entry(call, INTENT)
+            call.has_intent = True
+            await self._append(call, entry)
+
+    async def outcome(self, call: Call, answer: Json | RpcError) -> None:
+        entry = self._entry(call, CALL)
+        shown = answer.to_json() if isinstance(answer, RpcError) else answer
+        result, fields = encode(shown), entry.fields
+        fields["outcome"] = call.outcome
+        if call.code:
+            fields["code"] = call.code
+        if call.cancelled:
+            fields["cancelled"] = True
+        fields |= {"sent": call.sent, "latency_ms": call.latency, "masked": call.masked}
+        fields["sizes"]["result"] = len(result)
+        fields["commitments"]["result"] = commitment(call.salt, result)
+        if self._bodies == "all" and entry.body:
+            if call.token.scopes.reveal:  # what one token may see is still kept out of the record
+                result = encode(self._maskers.get(call.connector).message(call.method, shown, {}))
+            entry.body.result = result.decode()
+        entry.closes_intent = call.has_intent
+        await self._append(call, entry)
+
+    def _entry(self, call: Call, event: str) -> Entry:
+        masker = self._maskers.get(call.connector)
+        call.salt = call.salt or os.urandom(16)
+        arguments = encode(call.arguments)
+        kind, name = wanted(call)
+        if call.entry is None or kind == "resource":  # the caller's own text
+            name = masker.text(name[:MAX_NAME], {})[:_NAME_LENGTH] if isinstance(name, str) else None
+        fields: Json = {
+            "call_id": call.trace.span_id,
+            "token": call.token.id,
+            "agent": masker.text(call.agent.label, {}),
+            "method": call.method,
+            "tool": name,
+            "verb": call.entry.verb if call.entry else None,
+            "trace_id": call.trace.trace_id,
+            "parent_id": call.trace.parent_id,
+            "sizes": {"arguments": len(arguments)},
+            "commitments": {"arguments": commitment(call.salt, arguments)},
+        }
+        body = Body(call.salt)
+        if self._bodies != "none":
+            body.arguments = encode(masker.data(call.arguments, {})).decode()
+        return Entry(call.connector or GATEWAY, event, fields, body)
+
+    async def _append(self, call: Call, entry: Entry) -> None:
+        try:
+            await self._ledger.append(entry)
+        except AuditUnavailable:
+            if call.may_have_written:
+                raise outcome_unknown("The gateway could not record the answer, and so withholds it.") from None
+            raise Refusal(
+                Code.AUDIT_UNAVAILABLE,
+                "The gateway cannot write its audit record, and answers no call without one. Nothing was changed.",
+                "Try again later, and tell a person if it keeps failing.",
+            ) from None

@@ -1,0 +1,28 @@
+"""The refusals that more than one stage gives, worded for a model."""
+
+from swarmgate.protocol.refusal import Code, Refusal
+
+
+def token_ended(fault: str) -> Refusal:
+    return Refusal(Code.FORBIDDEN, f"Your token is {fault}.", "Do not retry. Ask a person for a new token.")
+
+
+def unavailable(connector: str, reason: str, retry_after: float | None = None) -> Refusal:
+    return Refusal(
+        Code.UPSTREAM_UNAVAILABLE,
+        f"The connector {connector} is unavailable: it {reason}.",
+        "Nothing was changed. Try again later, and tell a person if it keeps failing. Other connectors still work.",
+        retry_after=retry_after,
+    )
+
+
+def outcome_unknown(what_happened: str) -> Refusal:
+    return Refusal(
+        Code.OUTCOME_UNKNOWN,
+        f"{what_happened} The call had been sent, so it may or may not have taken effect.",
+        "Do not repeat it blindly. Read the current state first, and repeat it only if it did not take effect.",
+    )
+
+
+def busy(why: str) -> Refusal:
+    return Refusal(Code.SERVER_BUSY, f"{why} Nothing was changed.", "Try again in a few seconds.", retry_after=2)

@@ -1,0 +1,53 @@
+"""The ASGI application."""
+
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from swarmgate.gateway.gateway import Gateway
+from swarmgate.protocol import jsonrpc
+from swarmgate.serve.api import api_routes
+from swarmgate.serve.inbound import HttpError, Origins, headers_of, send_json
+from swarmgate.serve.mcp.endpoint import McpEndpoint
+
+_HEALTH = ("/healthz", "/readyz")  # an orchestrator asks by address, whatever the gateway's name is
+
+
+class App:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._origins = Origins(gateway.config)
+        self._mcp = McpEndpoint(gateway)
+        health = [Route("/healthz", self._alive), Route("/readyz", self._ready)]
+        self._rest = Starlette(routes=[*health, *api_routes(gateway)])
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = headers_of(scope)
+        try:
+            if scope["path"] not in _HEALTH:
+                self._origins.check(headers)
+            if scope["path"] in ("/mcp", "/mcp/"):
+                await self._mcp(scope, headers, receive, send)
+            else:
+                await self._rest(scope, receive, send)
+        except HttpError as error:
+            code = jsonrpc.INVALID_REQUEST if error.status in (400, 405, 406, 413, 415) else jsonrpc.REFUSED
+            await send_json(
+                send, error.status, jsonrpc.response(None, jsonrpc.RpcError(code, str(error))), error.headers
+            )
+
+    async def _alive(self, request: Request) -> JSONResponse:
+        return JSONResponse({"status": "ok"})
+
+    async def _ready(self, request: Request) -> JSONResponse:
+        """A dead connector costs only its own tools, so it does not make the gateway unready."""
+        gateway, status = self._gateway, "ok"
+        if gateway.pipeline.draining:
+            status = "stopping"
+        elif not await gateway.audit_works():
+            status = "audit_unavailable"
+        elif not gateway.catalogue.ready:
+            status = "starting"
+        return JSONResponse({"status": status}, 200 if status == "ok" else 503)

@@ -1,0 +1,32 @@
+"""One authenticated HTTP request, as both eras see it."""
+
+from dataclasses import dataclass
+
+from swarmgate.access.tokens import Token
+from swarmgate.connectors.base import Agent
+from swarmgate.protocol import eras
+from swarmgate.protocol.headers import decode_value
+from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError
+from swarmgate.serve.inbound import Headers
+from swarmgate.serve.mcp.reply import Reply
+
+_MAX_LABEL = 128
+
+
+@dataclass(slots=True)
+class Exchange:
+    token: Token
+    headers: Headers
+    reply: Reply
+
+    def agent(self, meta: Json, default_label: str = "") -> Agent:
+        label = decode_value(self.headers.get("swarmgate-agent", "")) or meta.get(eras.AGENT) or default_label
+        if not isinstance(label, str) or len(label) > _MAX_LABEL or not label.isprintable():
+            raise RpcError(INVALID_PARAMS, f"An agent's label is at most {_MAX_LABEL} printable characters.")
+        return Agent(self.token.id, label)
+
+
+def log_level(level: object) -> str:
+    if level not in eras.LOG_LEVELS:
+        raise RpcError(INVALID_PARAMS, f"The log level must be one of: {', '.join(eras.LOG_LEVELS)}.")
+    return str(level)

@@ -1,0 +1,97 @@
+"""The reply to one HTTP request: plain JSON if the answer comes first, else an event stream."""
+
+import asyncio
+from collections.abc import Callable
+
+from starlette.types import Receive, Send
+
+from swarmgate.protocol import sse
+from swarmgate.protocol.jsonrpc import Json, encode
+from swarmgate.serve.inbound import send_json
+
+_WATCH_AFTER = 0.05  # seconds; most calls end sooner, and are spared a task that watches the connection
+_KEEP_ALIVE = 15.0  # seconds; proxies end a connection that stays silent
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-cache, no-transform"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+class Reply:
+    def __init__(self, receive: Receive, send: Send, can_stream: bool, backlog: int, max_queued: int) -> None:
+        self.can_stream = can_stream
+        self.on_disconnect: Callable[[], None] | None = None
+        self.ended = False
+        self._receive = receive
+        self._send = send
+        self._backlog = backlog
+        self._max_queued = max_queued
+        self._queue: list[bytes] = []
+        self._queued = 0
+        self._last: tuple[int, object] = (202, None)
+        self._wake = asyncio.Event()
+        self._watcher: asyncio.Task[None] | None = None
+
+    def push(self, message: Json, must_arrive: bool = False) -> None:
+        """Send a message ahead of the answer. A client that is not reading loses notifications, and nothing else."""
+        if must_arrive or (len(self._queue) < self._backlog and self._queued < self._max_queued):
+            self._enqueue(sse.frame(encode(message)))
+
+    def begin_stream(self) -> None:
+        self._enqueue(sse.KEEP_ALIVE)
+
+    def _enqueue(self, data: bytes) -> None:
+        if self.can_stream and not self.ended:
+            self._queue.append(data)
+            self._queued += len(data)
+            self._wake.set()
+
+    def end(self, answer: object = None, status: int = 200) -> None:
+        if not self.ended:
+            self.ended, self._last = True, (202 if answer is None else status, answer)
+            self._wake.set()
+
+    async def deliver(self) -> None:
+        """Write until the reply has ended or the client has gone."""
+        timer = None if self.ended else asyncio.get_running_loop().call_later(_WATCH_AFTER, self._start_watching)
+        streaming = False
+        try:
+            while self._queue or not self.ended:
+                if not self._queue:
+                    await self._wake.wait()
+                    self._wake.clear()
+                    continue
+                if not streaming:
+                    await self._send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+                    streaming = True
+                data, self._queue, self._queued = b"".join(self._queue), [], 0
+                await self._send({"type": "http.response.body", "body": data, "more_body": True})
+        finally:
+            if timer:
+                timer.cancel()
+            if self._watcher:
+                self._watcher.cancel()
+        status, answer = self._last
+        if not streaming:
+            return await send_json(self._send, status, answer)
+        answers = answer if isinstance(answer, list) else [answer] if answer else []
+        await self._send({"type": "http.response.body", "body": b"".join(sse.frame(encode(each)) for each in answers)})
+        return None
+
+    def _start_watching(self) -> None:
+        self._watcher = asyncio.create_task(self._watch())
+
+    async def _watch(self) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(_KEEP_ALIVE):
+                    if (await self._receive())["type"] == "http.disconnect":
+                        break
+            except TimeoutError:
+                if not self._queue:
+                    self.begin_stream()
+        if not self.ended:
+            self.end()
+            if self.on_disconnect:
+                self.on_disconnect()

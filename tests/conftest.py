@@ -1,0 +1,68 @@
+from contextlib import AsyncExitStack
+
+import pytest
+import uvloop
+from hypothesis import settings
+
+from tests.support.gateway import ERAS, MASTER_KEY, Project, write_config
+from tests.support.outside import sdk_fixture
+from tests.support.servers import asgi_server, free_port, listening
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_asyncio_loop_factories(config, item):
+    return {"uvloop": uvloop.new_event_loop}
+
+
+@pytest.fixture(autouse=True)
+def _own_master_key(monkeypatch):
+    monkeypatch.setenv("SWARMGATE_MASTER_KEY", MASTER_KEY)
+    monkeypatch.delenv("SWARMGATE_CONFIG", raising=False)
+
+
+@pytest.fixture(params=ERAS)
+def era(request):
+    return request.param
+
+
+@pytest.fixture
+async def stack():
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def project(tmp_path):
+    """`project(connectors, **settings)` writes a swarmgate.yaml."""
+
+    def write(connectors, **settings):
+        write_config(tmp_path, connectors, **settings)
+        return Project(tmp_path)
+
+    return write
+
+
+@pytest.fixture
+def start(project, stack):
+    """`await start(connectors, **settings)` runs a gateway in this process until the test ends."""
+    return lambda connectors, **settings: stack.enter_async_context(project(connectors, **settings).run())
+
+
+@pytest.fixture
+def sdk_server(stack):
+    """`await sdk_server(MCPServer)` serves it in both eras, and gives its connector settings."""
+
+    async def serve(server):
+        return {"url": await stack.enter_async_context(asgi_server(server.streamable_http_app())) + "/mcp"}
+
+    return serve
+
+
+@pytest.fixture(scope="session")
+def fixture_url():
+    """The Python SDK's own conformance fixture."""
+    port = free_port()
+    with listening(sdk_fixture(port), port):
+        yield f"http://127.0.0.1:{port}/mcp"
