@@ -1,0 +1,32 @@
+import argparse
+import importlib
+import platform
+import tempfile
+from pathlib import Path
+
+import psutil
+import uvloop
+
+from bench.rig import LOAD_CORE, Rig, pin
+
+SUITES = ("calls",)
+
+parser = argparse.ArgumentParser(prog="make bench ARGS=...")
+parser.add_argument("suites", nargs="*", help=f"any of: {', '.join(SUITES)} (default: all)")
+parser.add_argument("--seconds", type=float, default=1.0, help="the length of one turn")
+parser.add_argument("--rounds", type=int, default=3, help="turns for each contender; the median is reported")
+parser.add_argument("--only", default="", help="measure only the rows whose name contains this")
+options = parser.parse_args()
+if unknown := set(options.suites) - set(SUITES):
+    parser.error(f"no such suite: {', '.join(unknown)}")
+
+pin(LOAD_CORE)
+print(f"{platform.system()} {platform.machine()}, {psutil.cpu_count()} cores, Python {platform.python_version()}")
+for suite in options.suites or SUITES:
+    # Beside the checkout: the system's temporary folder may be in memory, where a durable write costs nothing.
+    with tempfile.TemporaryDirectory(prefix=".bench-", dir=Path(__file__).parent) as folder:
+        rig = Rig(Path(folder), options.seconds, options.rounds, options.only)
+        try:
+            uvloop.run(importlib.import_module(f"bench.{suite}").run(rig))
+        finally:
+            rig.close()

@@ -1,0 +1,51 @@
+"""The gateway with every protection on, beside an ungoverned proxy on the official SDK, on one upstream."""
+
+from bench.load import Caller, interleave
+from bench.payloads import customers, masked_customers
+from bench.rig import MEASURED_CORE, free_port, print_table
+
+ROWS = [("read", kb, connections) for kb in (1, 100) for connections in (1, 16, 100)] + [("write", 1, 16)]
+FIGURES = (("rate", ",.0f"), ("p50", ".1f"), ("p99", ".1f"), ("cpu", ",.0f"))
+
+
+def checked(tool, kb, expected):
+    async def step(caller):
+        key = f"k{id(caller):x}n{caller.next_id}"
+        content = (await caller.call(tool, {"kb": kb, "key": key}))["content"]
+        if content[0]["text"] != expected or content[1]["text"] != key:
+            raise RuntimeError(f"{tool} gave a wrong reply: {str(content)[:500]}")
+
+    return step
+
+
+async def run(rig):
+    url = f"http://127.0.0.1:{rig.upstream().port}/mcp"
+    rows, processes = [], []
+    for era in ("modern", "legacy"):
+        headers = {"authorization": "Bearer ${secret:upstream}"}
+        gateway = rig.gateway({"up": {"url": url, "era": era, "headers": headers}})
+        port = free_port()
+        proxy = rig.start(["-m", "bench.sdk_proxy", port, url, era], port, MEASURED_CORE)
+        idle = [server.megabytes() for server in (gateway, proxy)]
+        peak = idle
+        for tool, kb, connections in ROWS:
+            name = f"{era}, {kb} KB {'query' if tool == 'read' else 'mutation'}, {connections}"
+            if rig.only not in name:
+                continue
+            steps = checked(f"up__{tool}", kb, masked_customers(kb)), checked(tool, kb, customers(kb))
+            contenders = [
+                (server, [await Caller.connect(server, era) for _ in range(connections)], step)
+                for server, step in zip((gateway, proxy), steps, strict=True)
+            ]
+            ours, theirs = await interleave(rig, contenders)
+            peak = [max(most, server.megabytes()) for most, server in zip(peak, (gateway, proxy), strict=True)]
+            for caller in (caller for _, callers, _ in contenders for caller in callers):
+                await caller.close()
+            pairs = [f"{getattr(ours, key):{form}} / {getattr(theirs, key):{form}}" for key, form in FIGURES]
+            rows.append([name, f"{ours.rate / theirs.rate:.2f}", *pairs])
+        for name, server, before, most in zip(("gateway", "SDK proxy"), (gateway, proxy), idle, peak, strict=True):
+            processes.append([f"{name}, {era}", f"{server.ready_after:.2f}", f"{before:.0f}", f"{most:.0f}"])
+            server.stop()
+    columns = ["Era, result, connections", "Ratio", "Calls a second", "p50 ms", "p99 ms", "CPU µs a call"]
+    print_table("Calls: gateway / SDK proxy", columns, rows)
+    print_table("Start and memory", ["Process", "Ready after s", "Idle MB", "Most MB after a row"], processes)
