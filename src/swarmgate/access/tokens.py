@@ -34,6 +34,7 @@ class Token:
 
 ANONYMOUS = Token("anonymous", "anonymous", "anonymous", Scopes())
 OPERATOR = Token("cli", "cli", "cli", Scopes(admin=True))  # whoever holds the master key
+BUILT_IN = (ANONYMOUS.id, OPERATOR.id)
 
 
 def _digest(secret: str) -> str:
@@ -64,14 +65,14 @@ class Tokens:
 
     def find(self, name_or_id: str) -> Token:
         """A name means the newest token of that name."""
-        for token in reversed(self.all()):
-            if name_or_id in (token.id, token.name):
-                return token
+        named = [token for token in self.all() if token.name == name_or_id]
+        if found := [token for token in self.all() if token.id == name_or_id] or named:
+            return found[-1]
         raise SwarmgateError(f"There is no token named {name_or_id!r}. See: swarmgate token list")
 
     async def create(self, name: str, owner: str, scopes: Scopes, lifetime: float | None) -> tuple[Token, str]:
         now = self._clock.now()
-        if name in (ANONYMOUS.name, OPERATOR.name):
+        if name in BUILT_IN:
             raise SwarmgateError(f"The token name {name!r} is reserved. Choose another.")
         if any(token.name == name and not token.fault(now) for token in self.all()):
             raise SwarmgateError(f"A token named {name!r} exists. Choose another name, or revoke that one first.")

@@ -1,5 +1,6 @@
 """Secrets, encrypted at rest with AES-256-GCM under a key that the master key wraps."""
 
+import logging
 import os
 from dataclasses import dataclass, field
 
@@ -7,6 +8,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from sqlalchemy import Connection, delete, insert, select
 
+from swarmgate.access.credentials import MIN_LENGTH
 from swarmgate.access.master_key import MasterKey
 from swarmgate.clock import Clock
 from swarmgate.config.references import SECRET_NAME, fill
@@ -14,15 +16,15 @@ from swarmgate.errors import SwarmgateError
 from swarmgate.stores.records import Records
 from swarmgate.stores.records.tables import secrets, vault_keys
 
-# Every secret is masked wherever it appears, and masking a shorter one would shred ordinary text.
-MIN_LENGTH = 6
+log = logging.getLogger(__name__)
+
 MAX_LENGTH = 64 * 1024
 _NONCE = 12
 
 
 @dataclass(frozen=True)
 class Secret:
-    value: str = field(repr=False)
+    value: str | None = field(repr=False)  # None if it is damaged
     updated: float
 
 
@@ -35,7 +37,7 @@ def seal(key: bytes, plain: bytes, name: str) -> bytes:
 def unseal(key: bytes, sealed: bytes, name: str) -> bytes:
     try:
         return AESGCM(key).decrypt(sealed[:_NONCE], sealed[_NONCE:], name.encode())
-    except (InvalidTag, ValueError):
+    except (InvalidTag, ValueError, TypeError):
         raise SwarmgateError(f"The vault entry {name!r} was altered or damaged. Restore the data folder.") from None
 
 
@@ -59,9 +61,13 @@ class Vault:
         for row in connection.execute(select(vault_keys).order_by(vault_keys.c.created)):
             self._keys[row.id] = unseal(self._wrapping_key, row.wrapped, row.id)
         for row in connection.execute(select(secrets)):
-            self._remember(
-                row.name, unseal(self._keys.get(row.key_id, b""), row.sealed, row.name).decode(), row.updated
-            )
+            try:
+                value = unseal(self._keys.get(row.key_id, b""), row.sealed, row.name).decode()
+            except SwarmgateError:  # it costs only the connectors that use it, and can be set again
+                log.warning("The secret %s was altered or damaged, and will not be used.", row.name)
+                self._secrets[row.name] = Secret(None, row.updated)
+            else:
+                self._remember(row.name, value, row.updated)
 
     def _remember(self, name: str, value: str, updated: float) -> None:
         self._secrets[name] = Secret(value, updated)
@@ -78,7 +84,9 @@ class Vault:
     def get(self, name: str) -> str:
         if name not in self._secrets:
             raise SwarmgateError(f"the secret {name} is not set; run: swarmgate secret set {name}")
-        return self._secrets[name].value
+        if (value := self._secrets[name].value) is None:
+            raise SwarmgateError(f"the secret {name} was altered or damaged; run: swarmgate secret set {name}")
+        return value
 
     def fill(self, template: str) -> str:
         return fill(template, self.get)

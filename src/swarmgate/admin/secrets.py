@@ -1,26 +1,9 @@
 """Setting, listing and deleting secrets. No act returns a value."""
 
-from collections.abc import Iterator
-from typing import Any
-
+from swarmgate.access.credentials import secrets_of
 from swarmgate.admin.acts import Admin, act
-from swarmgate.config.connectors import OUTBOUND, ConnectorConfig
-from swarmgate.config.references import references
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.protocol.jsonrpc import Json
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
-
-
-def secrets_of(config: ConnectorConfig) -> set[str]:
-    templates = _strings(config.model_dump(include=set(OUTBOUND)))
-    return {name for text in templates for source, name in references(text) if source == "secret"}
 
 
 def _users(gateway: Gateway, secret: str) -> list[str]:

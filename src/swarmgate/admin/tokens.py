@@ -13,6 +13,8 @@ from swarmgate.policy.masking import KINDS
 from swarmgate.policy.scopes import Scopes
 from swarmgate.protocol.jsonrpc import Json
 
+_LONGEST_LIFE = 36500 * 86400  # seconds; keeps an expiry within the dates that can be shown
+
 
 def _one_line(text: str) -> str:
     if not 0 < len(text := text.strip()) <= 128 or not text.isprintable():
@@ -42,6 +44,11 @@ async def create_token(
     kinds = tuple(sorted({kind.strip().lower().replace("-", "_") for kind in reveal}))
     if unknown := [kind for kind in kinds if kind not in KINDS]:
         raise SwarmgateError(f"{unknown[0]!r} is not a kind that can be revealed. The kinds are: {', '.join(KINDS)}.")
+    if expires and expires > _LONGEST_LIFE:
+        raise SwarmgateError("expires: at most 36500d. Leave it out for a token that never expires.")
+    for glob in allow:
+        if (connector := admin.gateway.config.connectors.get(glob)) and connector.prefix:
+            raise SwarmgateError(f"allow: {glob!r} would match no tool. For the whole connector, write '{glob}__*'.")
     scopes = Scopes(allow or ("*",), read_only, kinds, is_admin)
     token, secret = await admin.gateway.tokens.create(name, owner or name, scopes, expires)
     await admin.record("token.create", subject=token.id, scopes=asdict(scopes), expires=token.expires)

@@ -10,7 +10,10 @@ from swarmgate.protocol.trace import Trace
 
 
 def _acting_as(admin: Admin, token: str | None) -> Token:
-    return admin.gateway.tokens.find(token) if token else admin.actor
+    found = admin.gateway.tokens.find(token) if token else admin.actor
+    if fault := found.fault(admin.gateway.clock.now()):
+        raise SwarmgateError(f"The token {found.name} is {fault}, so it may use nothing.")
+    return found
 
 
 @act("tools/list")

@@ -1,8 +1,10 @@
 """Performing an act: through the running gateway, or on the data folder itself when none runs."""
 
+import json
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
@@ -15,7 +17,8 @@ if TYPE_CHECKING:
     from swarmgate.config.models import Config
 
 T = TypeVar("T")
-_FOLDER_WAIT = 30.0  # seconds to wait for another command, or for a gateway that is starting
+_FOLDER_WAIT = 30.0  # seconds to wait for another command, or for a gateway that starts or stops
+_BETWEEN_TRIES = 0.05
 
 
 def run(work: Callable[[], Awaitable[T]]) -> T:
@@ -32,34 +35,42 @@ def run(work: Callable[[], Awaitable[T]]) -> T:
         except FolderTaken as taken:
             if taken.owner.url or time.monotonic() > gives_up:
                 raise
-            time.sleep(0.05)
+            time.sleep(_BETWEEN_TRIES)
 
 
 def perform(context: typer.Context, act: str, **arguments: object) -> Any:
-    config = config_of(context)
-    try:
-        return run(lambda: _on_the_folder(config, act, arguments))
-    except FolderTaken as taken:
-        if taken.owner.url is None:
-            raise
-        return _through(taken.owner.url, act, arguments)
+    config, body = config_of(context), json.dumps(arguments).encode()
+    gives_up = time.monotonic() + _FOLDER_WAIT
+    while True:
+        try:
+            return run(lambda: _on_the_folder(config, act, body))
+        except FolderTaken as taken:
+            if taken.owner.url is None or time.monotonic() > gives_up:
+                raise
+            with suppress(ConnectionRefusedError):  # it has stopped listening, and will soon let go of the folder
+                return _through(taken.owner.url, act, body)
+            time.sleep(_BETWEEN_TRIES)
 
 
-async def _on_the_folder(config: "Config", act: str, arguments: dict[str, object]) -> Any:
+async def _on_the_folder(config: "Config", act: str, body: bytes) -> Any:
     DataFolder(config.path(config.data_dir)).release()  # finds a running gateway before the slow imports
 
     from swarmgate import admin
     from swarmgate.access.tokens import OPERATOR
     from swarmgate.gateway.gateway import open_gateway
+    from swarmgate.protocol.jsonrpc import RpcError, decode
     from swarmgate.serve.logs import log_to_stderr
 
+    try:
+        arguments = decode(body, config.limits.json_depth)  # as the API would
+    except RpcError as error:
+        raise SwarmgateError(error.message) from None
     async with open_gateway(config) as gateway:
         log_to_stderr(gateway.maskers.scrub, logging.ERROR)
         return await admin.perform(admin.Admin(gateway, OPERATOR), act, arguments)
 
 
-def _through(url: str, act: str, arguments: dict[str, object]) -> Any:
-    import json
+def _through(url: str, act: str, body: bytes) -> Any:
     from http.client import HTTPConnection, HTTPException
 
     from swarmgate.access.master_key import VARIABLE, MasterKey
@@ -68,9 +79,11 @@ def _through(url: str, act: str, arguments: dict[str, object]) -> Any:
     connection = HTTPConnection(url.removeprefix("http://"))
     headers = {"authorization": f"Bearer {master.cli_token}", "content-type": "application/json"}
     try:
-        connection.request("POST", f"/api/{act}", json.dumps(arguments), headers)
+        connection.request("POST", f"/api/{act}", body, headers)
         response = connection.getresponse()
-        body = json.load(response)
+        answer = json.load(response)
+    except ConnectionRefusedError:
+        raise
     except (OSError, HTTPException, ValueError) as error:
         raise SwarmgateError(f"The gateway at {url} gave no answer: {error}") from None
     finally:
@@ -78,5 +91,5 @@ def _through(url: str, act: str, arguments: dict[str, object]) -> Any:
     if response.status == 401:
         raise SwarmgateError(f"The running gateway has another master key than {master.source}. Set {VARIABLE} to it.")
     if response.status != 200:
-        raise SwarmgateError(body["error"])
-    return body
+        raise SwarmgateError(answer["error"])
+    return answer

@@ -25,7 +25,6 @@ async def _serve(config: "Config") -> None:
     import signal
 
     from swarmgate.gateway.gateway import open_gateway
-    from swarmgate.gateway.refusals import busy
     from swarmgate.serve.logs import log_to_stderr
     from swarmgate.serve.server import serving
 
@@ -34,8 +33,8 @@ async def _serve(config: "Config") -> None:
     async with open_gateway(config) as gateway:
 
         def on_signal() -> None:
-            for call in list(gateway.pipeline.running) if stop.is_set() else ():
-                call.cancel(busy("The gateway was stopped before the call finished."))
+            if stop.is_set():
+                gateway.cut_running_calls()
             stop.set()
 
         for number in (signal.SIGTERM, signal.SIGINT):

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -51,11 +51,17 @@ def call(
     if as_json:
         print_json(result)
     else:
-        for block in result.get("content") or [{"type": "text", "text": json.dumps(result.get("structuredContent"))}]:
-            text = str(block["text"]) if "text" in block else f"({block.get('type')}; see it with --json)"
+        for text in _texts(result):
             print(plain(text) if sys.stdout.isatty() else text)
     if result.get("isError"):
         raise typer.Exit(1)
+
+
+def _texts(result: dict[str, Any]) -> list[str]:
+    blocks = result.get("content")
+    if not blocks or not isinstance(blocks, list) or not all(isinstance(block, dict) for block in blocks):
+        return [json.dumps(result.get("structuredContent", blocks), ensure_ascii=False)]
+    return [str(block.get("text", f"({block.get('type')}; see it with --json)")) for block in blocks]
 
 
 @budget.command()

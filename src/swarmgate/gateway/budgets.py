@@ -1,5 +1,6 @@
 """The budget stage: which accounts a call is charged to, and breakers that outlast a restart."""
 
+import asyncio
 import logging
 from contextlib import suppress
 
@@ -58,8 +59,7 @@ class Budgets:
         if not isinstance(spent, Breaker):
             return spent
         if spent.just_opened:
-            with suppress(SwarmgateError):  # the breaker holds in memory, and the call's own record reports the fault
-                await self._remember(spent)
+            await asyncio.shield(self._remember(spent))  # a looping agent may well hang up
         raise self._refusal(spent)
 
     async def _remember(self, breaker: Breaker) -> None:
@@ -70,8 +70,9 @@ class Budgets:
             connection.execute(delete(breakers).where(breakers.c.account == name))
             connection.execute(insert(breakers).values(account=name, until=breaker.until))
 
-        await self._records.write(replace)
-        await self._ledger.append(Entry(GATEWAY, "breaker.open", {"account": name, "until": breaker.until}))
+        with suppress(SwarmgateError):  # the breaker holds in memory, and the call's own record reports the fault
+            await self._records.write(replace)
+            await self._ledger.append(Entry(GATEWAY, "breaker.open", {"account": name, "until": breaker.until}))
 
     def _refusal(self, breaker: Breaker) -> Refusal:
         kind, _, name = breaker.account.name.partition(":")
@@ -86,6 +87,7 @@ class Budgets:
         )
 
     async def reset(self, account: str | None) -> list[str]:
+        reopened = await self._store.reset(account)
         forget = delete(breakers).where(breakers.c.account == account) if account else delete(breakers)
         await self._records.write(lambda connection: connection.execute(forget))
-        return await self._store.reset(account)
+        return reopened

@@ -12,8 +12,21 @@ from swarmgate.gateway.refusals import outcome_unknown, unavailable
 from swarmgate.gateway.resolve import refuse_markers, wanted
 from swarmgate.policy.masking import Masker
 from swarmgate.protocol import eras
-from swarmgate.protocol.jsonrpc import INVALID_PARAMS, MISSING_CAPABILITY, Json, RpcError, is_id, meta_of
+from swarmgate.protocol.jsonrpc import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    MISSING_CAPABILITY,
+    Json,
+    RpcError,
+    is_id,
+    meta_of,
+)
 from swarmgate.protocol.refusal import Code, Refusal
+
+
+def refuse_if_paused(backend: Backend) -> None:
+    if pause := backend.health.pause_left():
+        raise unavailable(backend.name, f"keeps failing; last time it {backend.health.last_error}", pause)
 
 
 class Dispatch:
@@ -23,7 +36,7 @@ class Dispatch:
         self,
         call: Call,
         backend: Backend,
-        masker: Masker,
+        masker: Callable[[Call], Masker],
         clock: Clock,
         limits: Limits,
         recheck: Callable[[Call], None],
@@ -35,15 +48,23 @@ class Dispatch:
         self._limits = limits
         self._recheck = recheck
         self._patience = call.target.rule.timeout or limits.call_timeout
-        self._ceiling = max(limits.call_ceiling, self._patience)
+        self._ceiling = max(limits.call_ceiling, call.target.rule.timeout or 0)
         self._ends = clock.now() + self._ceiling
-        self._deadline = clock.timeout(self._patience)
+        self._at_ceiling = self._ceiling < self._patience  # which of the two the deadline stands for
+        self._deadline = clock.timeout(min(self._patience, self._ceiling))
         self._questions = 0
+        self._fault: Exception | None = None
 
     async def run(self) -> Json:
+        try:
+            return await self._send()
+        finally:
+            if self._fault:
+                raise self._fault
+
+    async def _send(self) -> Json:
         call, health = self._call, self._backend.health
-        if pause := health.pause_left():
-            raise unavailable(self._backend.name, f"keeps failing; last time it {health.last_error}", pause)
+        refuse_if_paused(self._backend)
         ticket = health.attempt()
         try:
             async with self._deadline:
@@ -61,7 +82,7 @@ class Dispatch:
                 raise outcome_unknown(f"The connector {self._backend.name} {error}.") from None
             raise unavailable(self._backend.name, str(error)) from None
         except TimeoutError:
-            if call.sent and not self._questions:
+            if call.sent and not (self._questions or self._at_ceiling or self._fault):
                 health.failed(ticket, "did not answer in time")
             raise self._timed_out() from None
         health.succeeded()
@@ -95,20 +116,33 @@ class Dispatch:
 
     def _keep_alive(self) -> None:
         patience = self._limits.input_wait if self._questions else self._patience
-        self._deadline.restart(min(patience, self._ends - self._clock.now()))
+        left = self._ends - self._clock.now()
+        self._at_ceiling = left < patience
+        self._deadline.restart(0 if self._fault else max(0, min(patience, left)))
+
+    def _fail(self, fault: Exception) -> None:
+        """End this call alone: `notify` and `ask` run in the connector's tasks, which other calls depend on."""
+        self._fault = fault
+        self._keep_alive()
 
     def notify(self, method: str, params: Json) -> None:
+        try:
+            self._relay(method, params)
+        except Exception as fault:
+            self._fail(fault)
+
+    def _relay(self, method: str, params: Json) -> None:
         call = self._call
         if method == eras.PROGRESS:
             if not self._questions:
                 self._keep_alive()
             if not is_id(token := meta_of(call.params).get("progressToken")):
                 return
-            masked = {**self._masker.message(method, params, call.masked), "progressToken": token}
+            masked = {**self._masker(call).message(method, params, call.masked), "progressToken": token}
         elif method == eras.LOG_MESSAGE and not eras.passes_level(params.get("level"), call.log_level):
             return
         else:
-            masked = self._masker.message(method, params, call.masked)
+            masked = self._masker(call).message(method, params, call.masked)
         call.client.notify(method, masked)
 
     async def ask(self, requests: dict[str, Json]) -> Answers:
@@ -116,12 +150,19 @@ class Dispatch:
         if missing := eras.missing_capabilities(requests, call.capabilities):
             message = f"This call needs a client that supports {' and '.join(missing)}."
             raise RpcError(MISSING_CAPABILITY, message, {"requiredCapabilities": missing})
-        masked = {key: self._masked(request) for key, request in requests.items()}
+        try:
+            masked = {key: self._masked(request) for key, request in requests.items()}
+        except Exception as fault:
+            self._fail(fault)
+            raise RpcError(INTERNAL_ERROR, "The gateway could not pass this request on.") from None
         self._questions += 1
         self._keep_alive()
-        answers = await call.client.ask(masked)  # if this is cut short, `_questions` tells what was being waited for
-        self._questions -= 1
-        self._keep_alive()
+        try:
+            answers = await call.client.ask(masked)
+        finally:
+            if call.task and not call.task.cancelling():  # else `_questions` tells what the call died waiting for
+                self._questions -= 1
+                self._keep_alive()
         try:
             refuse_markers([answer for answer in answers.values() if isinstance(answer, dict)])
         except Refusal:
@@ -131,10 +172,10 @@ class Dispatch:
     def _masked(self, request: Json) -> Json:
         if not isinstance(params := request.get("params"), dict):
             return {"method": request["method"]}
-        return {**request, "params": self._masker.message(request["method"], params, self._call.masked)}
+        return {**request, "params": self._masker(self._call).message(request["method"], params, self._call.masked)}
 
     def _timed_out(self) -> Refusal:
-        if self._clock.now() >= self._ends:
+        if self._at_ceiling:
             what = f"The call was still running after {show_duration(self._ceiling)} (limits.call_ceiling)."
         elif self._questions:
             what = f"The client did not answer a request for input within {show_duration(self._limits.input_wait)}."

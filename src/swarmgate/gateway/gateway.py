@@ -44,7 +44,7 @@ class Gateway:
         self.listeners: Listeners = Listeners(self.catalogue, self.maskers, limits)
         self.budgets = Budgets(config, self.live.budgets, installation.records, self.ledger, clock)
         recorder = Recorder(self.ledger, self.maskers, config.audit)
-        self.pipeline = Pipeline(self.catalogue, self.budgets, self.maskers, recorder, clock, limits)
+        self.pipeline = Pipeline(self.catalogue, self.budgets, self.maskers, recorder, self.ledger, clock, limits)
         self.host = Host(
             config,
             clock,
@@ -112,9 +112,12 @@ class Gateway:
         with suppress(TimeoutError):
             async with self.clock.timeout(self.limits.shutdown_wait):
                 await self._idle()
+        self.cut_running_calls()
+        await self._idle()
+
+    def cut_running_calls(self) -> None:
         for call in list(self.pipeline.running):
             call.cancel(busy("The gateway shut down before the call finished."))
-        await self._idle()
 
     async def _idle(self) -> None:
         while self.pipeline.running:

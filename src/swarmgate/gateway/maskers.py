@@ -1,45 +1,51 @@
 """The masker for a connector and a token, rebuilt whenever the vault changes."""
 
+from swarmgate.access.credentials import as_echoed, outside_vault
 from swarmgate.access.vault import Vault
 from swarmgate.config.models import Config
 from swarmgate.config.policy import Mask
 from swarmgate.errors import SwarmgateError
 from swarmgate.policy.masking import Masker
 
+_TELLING_LINE = 16  # characters; a shorter line of a secret is a brace or a label
+
 
 class Maskers:
     def __init__(self, config: Config, vault: Vault) -> None:
         self._vault = vault
-        self._secrets = vault.values
+        self._outside = {value for each in config.connectors.values() for value in outside_vault(each)}
         self._rules = {name: each.mask.over(config.mask) for name, each in config.connectors.items()}
         self._default = config.mask
-        self._built: dict[tuple[Mask, tuple[str, ...]], Masker] = {}
-        self._chosen: dict[tuple[str | None, tuple[str, ...]], Masker] = {}
+        self._renew()
         for name in (None, *self._rules):
             try:
                 self.get(name)
             except ValueError as error:
                 raise SwarmgateError(f"{config.file}: {f'connectors.{name}.' if name else ''}mask: {error}") from None
 
+    def _renew(self) -> None:
+        secrets = as_echoed(self._vault.values | self._outside)
+        # A child's output is read line by line, so a secret of several lines never shows there whole.
+        lines = {line.strip() for secret in secrets for line in secret.splitlines()}
+        self._for_logs = Masker(Mask(mode="secrets"), secrets | {each for each in lines if len(each) >= _TELLING_LINE})
+        self._built: dict[tuple[Mask, tuple[str, ...]], Masker] = {}
+        self._chosen: dict[tuple[str | None, tuple[str, ...]], Masker] = {}  # spares each call the hashing of rules
+        self._secrets, self._made_from = secrets, self._vault.values
+
     def rules(self, connector: str | None) -> Mask:
         return self._rules.get(connector or "", self._default)
 
     def get(self, connector: str | None, reveal: tuple[str, ...] = ()) -> Masker:
-        if self._secrets is not self._vault.values or (masker := self._chosen.get((connector, reveal))) is None:
-            masker = self._for(self.rules(connector), reveal)
-            self._chosen[connector, reveal] = masker
+        if self._made_from is not self._vault.values:
+            self._renew()
+        if (masker := self._chosen.get((connector, reveal))) is None:
+            rules = self.rules(connector)
+            masker = self._built.get((rules, reveal)) or Masker(rules, self._secrets, reveal)
+            self._chosen[connector, reveal] = self._built[rules, reveal] = masker
         return masker
-
-    def _for(self, rules: Mask, reveal: tuple[str, ...]) -> Masker:
-        if self._secrets is not self._vault.values:
-            self._secrets, self._built, self._chosen = self._vault.values, {}, {}
-        if (rules, reveal) not in self._built:
-            self._built[rules, reveal] = Masker(rules, self._secrets, reveal)
-        return self._built[rules, reveal]
 
     def scrub(self, text: str) -> str:
         """For logs and for errors that an operator reads."""
-        return self._for(_SECRETS_ONLY, ()).text(text, {})
-
-
-_SECRETS_ONLY = Mask(mode="secrets")
+        if self._made_from is not self._vault.values:
+            self._renew()
+        return self._for_logs.text(text, {})

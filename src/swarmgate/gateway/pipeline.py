@@ -7,38 +7,43 @@ identify > resolve > validate > budget > record intent > call > mask --+--> reco
 """
 
 import asyncio
-import logging
 
+from swarmgate.audit.ledger import Ledger
 from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
 from swarmgate.gateway.budgets import Budgets
 from swarmgate.gateway.call import TOOL_CALL, Call
 from swarmgate.gateway.catalogue import Catalogue
-from swarmgate.gateway.dispatch import Dispatch
+from swarmgate.gateway.dispatch import Dispatch, refuse_if_paused
+from swarmgate.gateway.ending import Ending
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.recorder import Recorder
-from swarmgate.gateway.refusals import busy, outcome_unknown, token_ended
+from swarmgate.gateway.refusals import busy, token_ended
 from swarmgate.gateway.resolve import resolve, validate
 from swarmgate.policy.masking import Masker, closing_note
-from swarmgate.protocol import jsonrpc
 from swarmgate.protocol.jsonrpc import Json, RpcError
-from swarmgate.protocol.refusal import Code, Outcome, Refusal, text_block
-
-log = logging.getLogger(__name__)
-
-_AGENT_ERRORS = (jsonrpc.INVALID_PARAMS, jsonrpc.RESOURCE_NOT_FOUND, jsonrpc.MISSING_CAPABILITY)
+from swarmgate.protocol.refusal import Outcome, text_block
 
 
 class Pipeline:
     def __init__(
-        self, catalogue: Catalogue, budgets: Budgets, maskers: Maskers, recorder: Recorder, clock: Clock, limits: Limits
+        self,
+        catalogue: Catalogue,
+        budgets: Budgets,
+        maskers: Maskers,
+        recorder: Recorder,
+        ledger: Ledger,
+        clock: Clock,
+        limits: Limits,
     ) -> None:
         self._catalogue = catalogue
         self._budgets = budgets
         self._maskers = maskers
         self._recorder = recorder
+        self._ending = Ending(budgets, maskers, recorder, ledger)
         self._clock = clock
         self._limits = limits
+        self._admitted: set[Call] = set()  # a call that is only being refused takes nobody's place
         self.running: set[Call] = set()
         self.draining = False
 
@@ -51,7 +56,7 @@ class Pipeline:
             self._identify(call)
             await resolve(call, self._catalogue)
             validate(call)
-            await self._budgets.spend(call)
+            await self._spend(call)
             call.passed("check")
             await self._recorder.intent(call)
             call.passed("intent")
@@ -64,16 +69,18 @@ class Pipeline:
             answer = failure
         call.task = None  # from here on it cannot be cancelled
         try:
-            return await self._exit(call, answer)
+            return await self._ending.answer(call, answer)
         finally:
             self.running.discard(call)
+            self._admitted.discard(call)
 
     def _identify(self, call: Call) -> None:
         self._recheck(call)
         if self.draining:
             raise busy("The gateway is shutting down.")
-        if len(self.running) > self._limits.calls_in_flight:
+        if len(self._admitted) >= self._limits.calls_in_flight:
             raise busy(f"The gateway is running {self._limits.calls_in_flight} calls (limits.calls_in_flight).")
+        self._admitted.add(call)
 
     def _recheck(self, call: Call) -> None:
         """Also run just before sending, as a call may have waited."""
@@ -82,9 +89,13 @@ class Pipeline:
         if fault := call.token.fault(self._clock.now()):
             raise token_ended(fault)
 
+    async def _spend(self, call: Call) -> None:
+        refuse_if_paused(self._catalogue.backends[call.target.connector])  # retries on a dead one open no breaker
+        await self._budgets.spend(call)
+
     async def _call(self, call: Call) -> Json:
         backend = self._catalogue.backends[call.target.connector]
-        return await Dispatch(call, backend, self._masker(call), self._clock, self._limits, self._recheck).run()
+        return await Dispatch(call, backend, self._masker, self._clock, self._limits, self._recheck).run()
 
     def _masker(self, call: Call) -> Masker:
         return self._maskers.get(call.connector, call.token.scopes.reveal)
@@ -98,50 +109,3 @@ class Pipeline:
         if call.masked and call.method == TOOL_CALL and isinstance(result.get("content"), list):
             return {**result, "content": [*result["content"], text_block(closing_note(call.masked))]}
         return result
-
-    async def _exit(self, call: Call, answer: Json | BaseException) -> Json | RpcError:
-        """The one way out. An answer that cannot be recorded is withheld."""
-        try:
-            if not call.sent:
-                await self._budgets.settle_unsent(call)
-        except Exception as failure:
-            answer = failure
-        try:
-            shown = self._explain(call, answer) if isinstance(answer, BaseException) else answer
-            await self._recorder.outcome(call, shown)
-        except Exception as failure:
-            refusal = failure if isinstance(failure, Refusal) else _crashed(call, failure)
-            return refusal.to_result() if call.method == TOOL_CALL else refusal.to_error()
-        return shown
-
-    def _explain(self, call: Call, failure: BaseException) -> Json | RpcError:
-        """What the agent is told. It is masked too, as it may quote the connector."""
-        if isinstance(failure, asyncio.CancelledError):
-            call.cancelled = True
-            if call.stopped_by is None:
-                call.outcome = Outcome.AGENT
-                return RpcError(jsonrpc.REFUSED, "The call was cancelled.")
-            failure = call.stopped_by
-        masker = self._masker(call)
-        if isinstance(failure, RpcError):
-            call.outcome = Outcome.UPSTREAM if call.sent and failure.code not in _AGENT_ERRORS else Outcome.AGENT
-            return RpcError(
-                failure.code, masker.text(failure.message, call.masked), masker.data(failure.data, call.masked)
-            )
-        refusal = failure if isinstance(failure, Refusal) else _crashed(call, failure)
-        call.outcome = refusal.code.outcome
-        if call.cancelled and call.may_have_written:
-            refusal = outcome_unknown(refusal.message.removesuffix(" Nothing was changed."))
-        call.code = refusal.code
-        refusal = refusal.with_message(masker.text(refusal.message, call.masked))
-        return refusal.to_result() if call.method == TOOL_CALL else refusal.to_error()
-
-
-def _crashed(call: Call, error: BaseException) -> Refusal:
-    log.error("Call %s failed inside the gateway", call.trace.span_id, exc_info=error)
-    done = "The call may have taken effect, so do not repeat it." if call.may_have_written else "Nothing was changed."
-    return Refusal(
-        Code.INTERNAL_ERROR,
-        f"The gateway failed while handling this call, and so withholds any answer. {done}",
-        f"Tell a person, and give them the call id {call.trace.span_id}.",
-    )

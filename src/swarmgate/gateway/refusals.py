@@ -25,4 +25,4 @@ def outcome_unknown(what_happened: str) -> Refusal:
 
 
 def busy(why: str) -> Refusal:
-    return Refusal(Code.SERVER_BUSY, f"{why} Nothing was changed.", "Try again in a few seconds.", retry_after=2)
+    return Refusal(Code.SERVER_BUSY, why, "Nothing was changed. Try again in a few seconds.", retry_after=2)

@@ -4,8 +4,13 @@ import re
 from dataclasses import dataclass
 from fnmatch import translate
 from functools import cached_property
+from urllib.parse import unquote
 
 from swarmgate.config.policy import Verb
+from swarmgate.policy.names import SEPARATOR
+
+_STEP_UP = re.compile(r"[/\\:]\.\.(?:[/\\?#]|$)")
+_IGNORED_IN_URLS = str.maketrans("", "", "\t\r\n")
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,9 @@ class Scopes:
         return re.compile("|".join(translate(glob) for glob in self.allow) or "(?!)")
 
     def allows(self, name: str) -> bool:
+        # `docs/../private` matches `docs/*` and names something else, so it needs a scope over the whole connector.
+        if ("." in name or "%" in name) and _STEP_UP.search(unquote(name).translate(_IGNORED_IN_URLS).rstrip()):
+            name = name.partition(SEPARATOR)[0] + SEPARATOR
         return self._allowed.match(name) is not None
 
     def permits(self, name: str, verb: Verb) -> bool:

@@ -72,7 +72,8 @@ class MemoryBudgets:
             window = self._windows.get(account.name) or self._windows.setdefault(account.name, _Window())
             window.length = account.budget.window
             if window.used(now) >= account.budget.requests:
-                until = self._open[account.name] = now + account.budget.cooldown
+                has_room = window.times[-account.budget.requests] + window.length  # may outlast a short cooldown
+                until = self._open[account.name] = max(now + account.budget.cooldown, has_room)
                 return Breaker(account, until, just_opened=True)
             windows.append(window)
         self._latest = max(now, self._latest)  # windows stay sorted if the clock is set back

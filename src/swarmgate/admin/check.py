@@ -1,0 +1,61 @@
+"""Connecting to every connector, and reporting on each.
+
+It is not an act: it is about the file as it is now, which a running gateway may not have read.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from swarmgate.admin.findings import FINDINGS, credentials
+from swarmgate.errors import SwarmgateError
+from swarmgate.gateway.backend import Backend
+from swarmgate.gateway.catalogue import KINDS
+from swarmgate.gateway.gateway import Gateway
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    kind: str
+    protocol: str | None
+    counts: dict[str, int]
+    error: str | None
+    stderr: list[str]  # a child's last lines, if it failed
+    warnings: list[str]
+
+
+async def check(gateway: Gateway) -> list[Report]:
+    await gateway.catalogue.settle(patiently=True)
+    return [_report(gateway, backend) for backend in gateway.catalogue.backends.values()]
+
+
+def _report(gateway: Gateway, backend: Backend) -> Report:
+    hidden = _credential_values(gateway, backend)
+
+    def scrub(text: str) -> str:
+        """A report gets pasted into chats, so it also hides the credentials that the vault does not know."""
+        text = gateway.maskers.scrub(text)
+        for value in hidden:
+            text = text.replace(value, "[REDACTED:secret]")
+        return text
+
+    surface = backend.surface
+    stderr = [] if surface else list(backend.connector.stderr)
+    reason = (backend.health.last_error or "did not answer").partition("; its last output was:")[0]
+    return Report(
+        name=backend.name,
+        kind=backend.connector.config.kind,
+        protocol=surface.protocol if surface else None,
+        counts={kind: len(getattr(backend.entries, kind)) for kind in KINDS},
+        error=None if surface else scrub(reason),
+        stderr=[scrub(line) for line in dict.fromkeys(stderr)],  # a child is started once for each era
+        warnings=[scrub(warning) for finding in FINDINGS for warning in finding(gateway, backend)],
+    )
+
+
+def _credential_values(gateway: Gateway, backend: Backend) -> list[str]:
+    values = []
+    for _, text in credentials(backend.connector.config):
+        with suppress(SwarmgateError, ValueError):
+            values.append(gateway.vault.fill(text))
+    return sorted(filter(None, values), key=len, reverse=True)

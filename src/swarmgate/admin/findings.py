@@ -1,0 +1,149 @@
+"""What `check` warns about. Each finding is a function that yields sentences about one connector."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from swarmgate.access.master_key import key_file
+from swarmgate.config.connectors import OUTBOUND, ConnectorConfig
+from swarmgate.config.mistakes import Place, show_place
+from swarmgate.config.references import references
+from swarmgate.errors import SwarmgateError
+from swarmgate.gateway.backend import Backend
+from swarmgate.gateway.gateway import Gateway
+from swarmgate.policy.names import COMFORTABLE_LENGTH, SEPARATOR
+
+Finding = Callable[[Gateway, Backend], Iterator[str]]
+
+_CREDENTIAL = r"(?:authorization|cookie|token|secret|passw(?:or)?d|(?:api|access|secret|private)[_-]?key)"
+_CREDENTIAL_NAME = re.compile(rf"(?i)[\w-]*{_CREDENTIAL}")
+_CREDENTIAL_WITHIN = re.compile(rf"(?i){_CREDENTIAL}(?:=|: *)(?:bearer |basic )?([^&\s]+)|://[^/:@\s]*:([^/@\s]+)@")
+_SHORTEST_CREDENTIAL = 6
+
+
+def _strings(value: Any, place: Place) -> Iterator[tuple[Place, str]]:
+    if isinstance(value, str):
+        yield place, value
+    elif isinstance(value, dict | list | tuple):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _strings(item, (*place, step))
+
+
+def _templates(config: ConnectorConfig) -> Iterator[tuple[Place, str]]:
+    return _strings(config.model_dump(include=set(OUTBOUND)), ())
+
+
+def credentials(config: ConnectorConfig) -> Iterator[tuple[Place, str]]:
+    """Values that stand where a credential would, as they are written."""
+    before = ""
+    for place, text in _templates(config):
+        name = (before if before.startswith("-") else "") if isinstance(place[-1], int) else place[-1]
+        if _CREDENTIAL_NAME.fullmatch(name) and not text.startswith("-"):
+            found = [re.sub(r"(?i)^(bearer|basic|token) +", "", text)]
+        else:
+            found = [match[1] or match[2] for match in _CREDENTIAL_WITHIN.finditer(text)]
+        yield from ((place, each) for each in found if len(each) >= _SHORTEST_CREDENTIAL)
+        before = text
+
+
+def plain_credentials(gateway: Gateway, backend: Backend) -> Iterator[str]:
+    config = backend.connector.config
+    by_place = [place for place, text in credentials(config) if "${" not in text]
+    by_shape = [place for place, text in _templates(config) if "${" not in text and gateway.maskers.scrub(text) != text]
+    for place in dict.fromkeys(by_place + by_shape):
+        yield (
+            f"{show_place(place)} seems to hold a credential in plain text, which is not hidden if the connector "
+            "echoes it; store it with `swarmgate secret set NAME` and write ${secret:NAME}"
+        )
+
+
+def missing_references(gateway: Gateway, backend: Backend) -> Iterator[str]:
+    for place, text in _templates(backend.connector.config):
+        for source, name in references(text):
+            if source == "secret" and name not in gateway.vault.updated():
+                yield f"{show_place(place)} needs the secret {name}; run: swarmgate secret set {name}"
+            elif source == "env" and name not in os.environ:
+                yield f"{show_place(place)} needs the environment variable {name}, which is not set"
+
+
+def covered_paths(gateway: Gateway, backend: Backend) -> Iterator[str]:
+    config = gateway.config
+    guarded = {"the configuration": config.file, "the data folder": config.path(config.data_dir)}
+    guarded |= {"the master key": key_file()} if key_file().exists() else {}
+    for index, argument in enumerate(getattr(backend.connector.config, "args", ())):
+        given = _paths_in(gateway, argument)
+        covered = [
+            name
+            for name, path in guarded.items()
+            if any(path.resolve().is_relative_to(each) or each.is_relative_to(path.resolve()) for each in given)
+        ]
+        if covered:
+            yield (
+                f"args[{index}] covers {' and '.join(covered)}, which an agent could then read or change; "
+                "give the connector a folder of its own"
+            )
+
+
+def _paths_in(gateway: Gateway, argument: str) -> list[Path]:
+    """What an argument may name: itself, the value of `--root=PATH`, or a side of a `HOST:CONTAINER` mount."""
+    with suppress(SwarmgateError, OSError, RuntimeError, ValueError):  # a missing secret, or text that is no path
+        text = gateway.vault.fill(argument)
+        return [gateway.config.path(part).resolve() for part in {text, *re.split("[=:,]", text)} if part]
+    return []
+
+
+def left_out(gateway: Gateway, backend: Backend) -> Iterator[str]:
+    yield from backend.entries.problems
+
+
+def name_collisions(gateway: Gateway, backend: Backend) -> Iterator[str]:
+    for kind in ("tools", "prompts", "resources", "templates"):
+        listed = getattr(gateway.catalogue.entries, kind)
+        advice = "; remove prefix: false from one of them" if kind in ("tools", "prompts") else ""
+        for name in getattr(backend.entries, kind):
+            if name in listed and listed[name].connector != backend.name:
+                yield f"the {kind[:-1]} {name} is left out, as {listed[name].connector} has one of that name{advice}"
+
+
+def long_names(gateway: Gateway, backend: Backend) -> Iterator[str]:
+    for name in backend.entries.tools:
+        if len(name) > COMFORTABLE_LENGTH:
+            yield (
+                f"the name {name} is over {COMFORTABLE_LENGTH} characters, and a client that adds its own prefix may "
+                "drop it; shorten the connector's name, or set prefix: false"
+            )
+
+
+def idle_rules(gateway: Gateway, backend: Backend) -> Iterator[str]:
+    if backend.surface is None:
+        return
+    names = [tool["name"] for tool in backend.surface.tools]
+    for rule in backend.connector.config.tools:
+        if not any(name == rule or fnmatchcase(name, rule) for name in names):
+            close = get_close_matches(rule.removeprefix(backend.name + SEPARATOR), names, n=1)
+            yield f"the rule tools.{rule} matches no tool" + (f"; did you mean {close[0]!r}?" if close else "")
+
+
+def unchecked_schemas(gateway: Gateway, backend: Backend) -> Iterator[str]:
+    for entry in backend.entries.tools.values():
+        if entry.arguments is None:
+            yield f"the tool {entry.own_name} has a schema that is not valid, so the gateway cannot check its arguments"
+        elif entry.arguments.caveat:
+            yield f"the tool {entry.own_name} is only partly checked: {entry.arguments.caveat}"
+
+
+FINDINGS: tuple[Finding, ...] = (
+    plain_credentials,
+    missing_references,
+    covered_paths,
+    left_out,
+    name_collisions,
+    long_names,
+    idle_rules,
+    unchecked_schemas,
+)

@@ -1,0 +1,100 @@
+"""The one way out of the pipeline: settle the budget, word the failure, write the record."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from swarmgate.audit.entry import CALL, Entry
+from swarmgate.audit.ledger import AuditUnavailable, Ledger
+from swarmgate.config.connectors import GATEWAY
+from swarmgate.gateway.budgets import Budgets
+from swarmgate.gateway.call import TOOL_CALL, Call
+from swarmgate.gateway.maskers import Maskers
+from swarmgate.gateway.recorder import Recorder
+from swarmgate.gateway.refusals import outcome_unknown
+from swarmgate.protocol import jsonrpc
+from swarmgate.protocol.jsonrpc import Json, RpcError
+from swarmgate.protocol.refusal import Code, Outcome, Refusal
+
+log = logging.getLogger(__name__)
+
+_AGENT_ERRORS = (jsonrpc.INVALID_PARAMS, jsonrpc.RESOURCE_NOT_FOUND, jsonrpc.MISSING_CAPABILITY)
+
+
+class Ending:
+    def __init__(self, budgets: Budgets, maskers: Maskers, recorder: Recorder, ledger: Ledger) -> None:
+        self._budgets = budgets
+        self._maskers = maskers
+        self._recorder = recorder
+        self._ledger = ledger
+
+    async def answer(self, call: Call, result: Json | BaseException) -> Json | RpcError:
+        """An answer that cannot be masked or recorded is withheld."""
+        try:
+            if not call.sent:
+                await self._budgets.settle_unsent(call)
+        except Exception as failure:
+            result = failure
+        try:
+            shown = self._explain(call, result) if isinstance(result, BaseException) else result
+            await self._recorder.outcome(call, shown)
+        except Refusal as unrecorded:
+            return _worded(call, unrecorded)
+        except Exception as failure:
+            with suppress(AuditUnavailable):
+                await self._ledger.append(_bare_record(call))
+            return _worded(call, _crashed(call, failure))
+        return shown
+
+    def _explain(self, call: Call, failure: BaseException) -> Json | RpcError:
+        """What the agent is told. It is masked too, as it may quote the connector."""
+        if isinstance(failure, asyncio.CancelledError):
+            call.cancelled = True
+            if call.stopped_by is None:
+                call.outcome = Outcome.AGENT
+                return RpcError(jsonrpc.REFUSED, "The call was cancelled.")
+            failure = call.stopped_by
+        masker = self._maskers.get(call.connector, call.token.scopes.reveal)
+        if isinstance(failure, RpcError):
+            call.outcome = Outcome.UPSTREAM if call.sent and failure.code not in _AGENT_ERRORS else Outcome.AGENT
+            return RpcError(
+                failure.code, masker.text(failure.message, call.masked), masker.data(failure.data, call.masked)
+            )
+        refusal = failure if isinstance(failure, Refusal) else _crashed(call, failure)
+        call.outcome = refusal.code.outcome
+        if refusal is call.stopped_by and call.may_have_written:
+            refusal = outcome_unknown(refusal.message)
+        call.code = refusal.code
+        return _worded(call, refusal.with_message(masker.text(refusal.message, call.masked)))
+
+
+def _worded(call: Call, refusal: Refusal) -> Json | RpcError:
+    return refusal.to_result() if call.method == TOOL_CALL else refusal.to_error()
+
+
+def _crashed(call: Call, error: BaseException) -> Refusal:
+    log.error("Call %s failed inside the gateway", call.trace.span_id, exc_info=error)
+    done = "The call may have taken effect, so do not repeat it." if call.may_have_written else "Nothing was changed."
+    return Refusal(
+        Code.INTERNAL_ERROR,
+        f"The gateway failed while handling this call, and so withholds any answer. {done}",
+        f"Tell a person, and give them the call id {call.trace.span_id}.",
+    )
+
+
+def _bare_record(call: Call) -> Entry:
+    """For when masking itself fails: it holds no text from the caller or from the reply."""
+    fields: Json = {
+        "call_id": call.trace.span_id,
+        "token": call.token.id,
+        "agent": "",
+        "method": call.method,
+        "tool": call.entry.name if call.entry and call.method == TOOL_CALL else None,
+        "verb": call.entry.verb if call.entry else None,
+        "trace_id": call.trace.trace_id,
+        "outcome": Outcome.GATEWAY,
+        "code": Code.INTERNAL_ERROR,
+        "sent": call.sent,
+        "latency_ms": call.latency,
+    }
+    return Entry(call.connector or GATEWAY, CALL, fields, closes_intent=call.has_intent)
