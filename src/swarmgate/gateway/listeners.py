@@ -46,15 +46,19 @@ class Listeners:
     def remove(self, listener: Listener) -> None:
         if listener in self.open:
             self.open.remove(listener)
-            self._per_token -= Counter([listener.token.id])
+            self._per_token[listener.token.id] -= 1
+            if not self._per_token[listener.token.id]:
+                del self._per_token[listener.token.id]
             for uri in list(listener.watching):
                 self.unwatch(listener, uri)
 
-    async def watchable(self, token: Token, uri: object, already: int) -> Entry:
+    def check_count(self, resources: int) -> None:
+        if resources > (most := self._limits.subscriptions):
+            raise RpcError(REFUSED, f"At most {most} resources can be watched at once (limits.subscriptions).")
+
+    async def watchable(self, token: Token, uri: object) -> Entry:
         if not isinstance(uri, str) or len(uri) > MAX_NAME:
             raise RpcError(INVALID_PARAMS, f"A subscription needs a uri of at most {MAX_NAME} characters.")
-        if already >= self._limits.subscriptions:
-            raise RpcError(REFUSED, f"At most {already} resources can be watched at once (limits.subscriptions).")
         if self._catalogue.resource(uri) is None:
             await self._catalogue.settle()
         entry = self._catalogue.resource(uri)
@@ -63,7 +67,7 @@ class Listeners:
         return entry
 
     async def watch(self, listener: Listener, uri: object) -> None:
-        entry = await self.watchable(listener.token, uri, len(listener.watching))
+        entry = await self.watchable(listener.token, uri)
         connector = self._catalogue.backends[entry.connector].connector
         try:
             await connector.watch(listener.agent, entry.own_name)

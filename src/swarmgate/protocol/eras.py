@@ -1,7 +1,7 @@
 """What differs between protocol revisions: versions, `_meta` keys and capabilities."""
 
 from swarmgate import __version__
-from swarmgate.protocol.jsonrpc import Json
+from swarmgate.protocol.jsonrpc import Json, encode
 
 MODERN = "2026-07-28"
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26")
@@ -49,3 +49,21 @@ def missing_capabilities(requests: dict[str, Json], declared: Json) -> Json:
 
 def passes_level(level: object, threshold: str | None) -> bool:
     return threshold is not None and level in LOG_LEVELS[LOG_LEVELS.index(threshold) :]
+
+
+def legacy_tool(tool: Json) -> Json:
+    """Modern servers may give structured output of any JSON type. One such schema fails a legacy client's list."""
+    schema = tool.get("outputSchema")
+    if isinstance(schema, dict) and schema.get("type") == "object":
+        return tool
+    return {key: value for key, value in tool.items() if key != "outputSchema"}
+
+
+def legacy_result(result: Json) -> Json:
+    """Structured output that is not an object reaches a legacy client as text only."""
+    if isinstance(structured := result.get("structuredContent", {}), dict):
+        return result
+    result = {key: value for key, value in result.items() if key != "structuredContent"}
+    if structured is not None and not result.get("content"):
+        result["content"] = [{"type": "text", "text": encode(structured).decode()}]
+    return result

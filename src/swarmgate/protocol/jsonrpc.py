@@ -93,11 +93,10 @@ def check_message(message: Any) -> Json:
     if "method" not in message:
         if "id" not in message or ("result" in message) == ("error" in message):
             raise RpcError(INVALID_REQUEST, "A message needs a method, or an id with either a result or an error.")
-        if message["id"] is None:
-            return message
     elif not isinstance(message["method"], str):
         raise RpcError(INVALID_REQUEST, "method must be a string.")
-    if "id" in message and not is_id(message["id"]):
+    answers_nothing = "method" not in message and message["id"] is None  # as after a parse error
+    if "id" in message and not is_id(message["id"]) and not answers_nothing:
         raise RpcError(INVALID_REQUEST, "id must be a string or an integer.")
     params = message.get("params")
     if params is not None and not isinstance(params, dict):

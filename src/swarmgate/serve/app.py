@@ -1,6 +1,7 @@
 """The ASGI application."""
 
 from starlette.applications import Starlette
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
@@ -9,9 +10,11 @@ from starlette.types import Receive, Scope, Send
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.protocol import jsonrpc
 from swarmgate.serve.api import api_routes
-from swarmgate.serve.inbound import HttpError, Origins, headers_of, send_json
+from swarmgate.serve.inbound import Headers, HttpError, headers_of, send_json
 from swarmgate.serve.mcp.endpoint import McpEndpoint
+from swarmgate.serve.origins import Origins
 
+_MCP = ("/mcp", "/mcp/")
 _HEALTH = ("/healthz", "/readyz")  # an orchestrator asks by address, whatever the gateway's name is
 
 
@@ -22,13 +25,27 @@ class App:
         self._mcp = McpEndpoint(gateway)
         health = [Route("/healthz", self._alive), Route("/readyz", self._ready)]
         self._rest = Starlette(routes=[*health, *api_routes(gateway)])
+        self._cors = CORSMiddleware(
+            lambda scope, receive, send: self._route(scope, headers_of(scope), receive, send),
+            allow_origins=sorted(self._origins.allowed),
+            allow_methods=("POST", "GET", "DELETE"),
+            allow_headers=("*",),  # Mcp-Param-* headers are named by the tools
+            expose_headers=("mcp-session-id", "www-authenticate"),
+            allow_private_network=True,
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = headers_of(scope)
+        if headers.get("origin") in self._origins.allowed and scope["path"] in _MCP:
+            await self._cors(scope, receive, send)
+        else:
+            await self._route(scope, headers, receive, send)
+
+    async def _route(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
         try:
             if scope["path"] not in _HEALTH:
                 self._origins.check(headers)
-            if scope["path"] in ("/mcp", "/mcp/"):
+            if scope["path"] in _MCP:
                 await self._mcp(scope, headers, receive, send)
             else:
                 await self._rest(scope, receive, send)

@@ -1,12 +1,11 @@
-"""What every request goes through before any door: where it comes from, whose it is, and how large."""
+"""What every request goes through before any door: whose it is, and how large."""
 
+from codecs import BOM_UTF8
 from collections.abc import Mapping
-from urllib.parse import urlsplit
 
 from starlette.types import Receive, Scope, Send
 
 from swarmgate.access.tokens import ANONYMOUS, Token
-from swarmgate.config.models import Config, is_loopback
 from swarmgate.config.units import show_size
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.protocol.jsonrpc import encode
@@ -34,34 +33,6 @@ def headers_of(scope: Scope) -> Headers:
     return headers
 
 
-def _host_name(authority: str) -> str:
-    if authority.startswith("["):
-        return authority[1:].partition("]")[0].lower()
-    return authority.partition(":")[0].lower()
-
-
-class Origins:
-    """Keeps web pages away from a gateway that they can reach but were not meant to (DNS rebinding)."""
-
-    def __init__(self, config: Config) -> None:
-        public = [config.public_url] if config.public_url else []
-        self._allowed = {"://".join(urlsplit(url)[:2]) for url in (*public, *config.allowed_origins)}
-        # On another address the gateway may have any name, and every request needs a token.
-        self._checks_host = is_loopback(config.listen.host)
-        self._hosts = {"127.0.0.1", "localhost", config.listen.host, *(urlsplit(url).hostname for url in public)}
-
-    def check(self, headers: Headers) -> None:
-        host = headers.get("host", "")
-        if self._checks_host and (name := _host_name(host)) not in self._hosts and not is_loopback(name):
-            raise HttpError(403, "The Host header does not name this gateway. Behind a proxy, set public_url.")
-        origin = headers.get("origin")
-        if origin is None or origin.lower() in self._allowed:
-            return
-        authority = origin.partition("://")[2]
-        if not (self._checks_host and is_loopback(_host_name(authority)) and authority.count("/") == 0):
-            raise HttpError(403, "Requests from this Origin are not allowed. To allow it, list it in allowed_origins.")
-
-
 def authenticate(gateway: Gateway, headers: Headers) -> Token:
     scheme, _, secret = headers.get("authorization", "").partition(" ")
     if not scheme and gateway.config.auth.anonymous:
@@ -80,8 +51,11 @@ def authenticate(gateway: Gateway, headers: Headers) -> Token:
 async def read_body(receive: Receive, headers: Headers, limit: int) -> bytes:
     if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise HttpError(415, "Send the body as 'Content-Type: application/json'.")
+    if "upgrade" in headers and "upgrade" in headers.get("connection", "").lower():  # the parser skips such a body
+        message = "The gateway speaks HTTP/1.1 only. Set the client to that version, so that it asks for no Upgrade."
+        raise HttpError(400, message, {"connection": "close"})
     chunks, size = [], 0
-    declared = int(headers.get("content-length", 0))
+    declared = int(headers.get("content-length", "").lstrip("0") or 0)
     while max(size, declared) <= limit:
         event = await receive()
         if event["type"] == "http.disconnect":
@@ -89,7 +63,7 @@ async def read_body(receive: Receive, headers: Headers, limit: int) -> bytes:
         chunks.append(event["body"])
         size += len(event["body"])
         if not event.get("more_body") and size <= limit:
-            return b"".join(chunks)
+            return b"".join(chunks).removeprefix(BOM_UTF8)
     raise HttpError(413, f"The request is larger than {show_size(limit)} (limits.request_size).")
 
 

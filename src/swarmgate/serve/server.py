@@ -5,6 +5,7 @@ import os
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from math import ceil
 
 import uvicorn
 
@@ -13,6 +14,7 @@ from swarmgate.config.models import Address
 from swarmgate.errors import SwarmgateError
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.serve.app import App
+from swarmgate.serve.connection import Connection
 
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _LAST_REPLIES = 2  # seconds for finished replies to reach slow clients
@@ -44,7 +46,7 @@ async def serving(gateway: Gateway) -> AsyncIterator[str]:
             uvicorn.Config(
                 App(gateway),
                 interface="asgi3",
-                http="httptools",
+                http=Connection,
                 ws="none",
                 lifespan="off",
                 log_config=None,
@@ -52,7 +54,7 @@ async def serving(gateway: Gateway) -> AsyncIterator[str]:
                 access_log=False,
                 proxy_headers=False,
                 server_header=False,
-                timeout_keep_alive=round(gateway.limits.keep_alive),
+                timeout_keep_alive=ceil(gateway.limits.keep_alive),
                 timeout_graceful_shutdown=_LAST_REPLIES,
             )
         )

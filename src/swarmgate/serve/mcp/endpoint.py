@@ -37,7 +37,7 @@ class McpEndpoint:
         try:
             if scope["method"] == "POST":
                 data = await read_body(receive, headers, self._limits.request_size)
-                body = jsonrpc.decode(data.removeprefix(b"\xef\xbb\xbf"), self._limits.json_depth)
+                body = jsonrpc.decode(data, self._limits.json_depth)
                 await self._post(exchange, body, send)
             elif scope["method"] not in ("GET", "DELETE") or _is_modern(headers, {}):
                 raise HttpError(405, "Send MCP messages with POST.", {"allow": "POST"})

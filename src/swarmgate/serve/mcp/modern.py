@@ -1,11 +1,9 @@
 """Requests in revision 2026-07-28, each of which stands alone."""
 
-from contextlib import suppress
 from functools import partial
 
 from swarmgate.gateway.call import METHODS, Call, Silent
 from swarmgate.gateway.gateway import Gateway
-from swarmgate.gateway.listeners import Listener
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.headers import NAME_PARAM, decode_value
 from swarmgate.protocol.jsonrpc import HEADER_MISMATCH, INVALID_PARAMS, Json, RpcError, meta_of
@@ -13,7 +11,8 @@ from swarmgate.protocol.trace import Trace
 from swarmgate.serve.inbound import Headers
 from swarmgate.serve.mcp.exchange import Exchange, log_level
 from swarmgate.serve.mcp.listing import LISTINGS, introduction, listing
-from swarmgate.serve.mcp.rounds import Rounds
+from swarmgate.serve.mcp.rounds import Rounds, Waiting
+from swarmgate.serve.mcp.streams import listen
 
 # What a token sees is its own, and a cached read would never reach the gateway's budget or record.
 _NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
@@ -57,7 +56,7 @@ def _respond(exchange: Exchange, message: Json, answer: Json | RpcError) -> None
 class ModernDoor:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._waiting: dict[str, Rounds] = {}
+        self._waiting = Waiting(gateway.clock, gateway.limits)
 
     async def post(self, exchange: Exchange, message: Json) -> None:
         """Raises `RpcError` for a request that is malformed."""
@@ -69,7 +68,7 @@ class ModernDoor:
             if method in METHODS:
                 self._call(exchange, message, params)
             elif method == "subscriptions/listen":
-                return await self._listen(exchange, message, params)
+                return await listen(self._gateway, exchange, message, partial(_respond, exchange, message))
             else:
                 _respond(exchange, message, await self._describe(exchange, method, params))
         except RpcError as error:
@@ -106,7 +105,7 @@ class ModernDoor:
             raise RpcError(INVALID_PARAMS, "inputResponses must map each key to a result object.")
         respond = partial(_respond, exchange, message)
         if params.get("requestState") is not None:
-            Rounds.resume(self._waiting, call, exchange.reply, respond)
+            self._waiting.claim(call).resume(call, exchange.reply, respond)
         else:
             rounds = call.client = Rounds(call, self._waiting, exchange.reply, respond)
             self._gateway.tasks.spawn(self._run(call, rounds))
@@ -114,45 +113,3 @@ class ModernDoor:
     async def _run(self, call: Call, rounds: Rounds) -> None:
         rounds.finish(await self._gateway.pipeline.run(call))
         call.client = Silent()  # leaves no cycle for the garbage collector
-        if rounds.awaits_client:
-            self._gateway.clock.call_later(self._gateway.limits.input_wait, rounds.forget)
-
-    async def _listen(self, exchange: Exchange, message: Json, params: Json) -> None:
-        wanted, reply, listeners = params.get("notifications"), exchange.reply, self._gateway.listeners
-        uris = (wanted.get("resourceSubscriptions") or []) if isinstance(wanted, dict) else None
-        if not isinstance(wanted, dict) or not isinstance(uris, list) or not reply.can_stream:
-            raise RpcError(INVALID_PARAMS, "subscriptions/listen needs params.notifications, and an event stream.")
-        if len(uris) > (most := self._gateway.limits.subscriptions):
-            raise RpcError(jsonrpc.REFUSED, f"At most {most} resources can be watched at once (limits.subscriptions).")
-        tag = {eras.SUBSCRIPTION_ID: message["id"]}
-        accepted: Json = {flag: True for flag in eras.LIST_CHANGES if wanted.get(flag) is True}
-        early: list[Json] | None = []  # nothing may come before the acknowledgement
-
-        def push(method: str, params: Json) -> None:
-            notification = jsonrpc.notification(method, {**params, "_meta": meta_of(params) | tag})
-            if early is None:
-                reply.push(notification)
-            else:
-                early.append(notification)
-
-        listener = Listener(
-            exchange.token,
-            exchange.agent(params["_meta"]),
-            push,
-            end=partial(_respond, exchange, message, {"_meta": tag}),
-            lists=[eras.LIST_CHANGES[flag] for flag in accepted],
-        )
-        listeners.add(listener)
-        try:
-            for uri in uris:
-                with suppress(RpcError):  # the acknowledgement says which were taken
-                    await listeners.watch(listener, uri)
-            if listener.watching:
-                accepted["resourceSubscriptions"] = list(listener.watching)
-            held, early = early or [], None
-            push("notifications/subscriptions/acknowledged", {"notifications": accepted})
-            for notification in held:
-                reply.push(notification)
-            await reply.deliver()
-        finally:
-            listeners.remove(listener)

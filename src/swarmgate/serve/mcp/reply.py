@@ -38,6 +38,10 @@ class Reply:
         if must_arrive or (len(self._queue) < self._backlog and self._queued < self._max_queued):
             self._enqueue(sse.frame(encode(message)))
 
+    def lead_with(self, message: Json) -> None:
+        """Put a message ahead of all that were pushed. For use before `deliver`."""
+        self._queue.insert(0, sse.frame(encode(message)))
+
     def begin_stream(self) -> None:
         self._enqueue(sse.KEEP_ALIVE)
 

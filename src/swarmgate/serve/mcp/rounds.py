@@ -8,41 +8,86 @@ import asyncio
 import secrets
 from collections.abc import Callable
 
+from swarmgate.clock import Clock, Timer
+from swarmgate.config.limits import Limits
 from swarmgate.connectors.base import Answers
-from swarmgate.gateway.call import Call
+from swarmgate.gateway.call import Call, Silent
 from swarmgate.protocol import jsonrpc
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError
+from swarmgate.protocol.refusal import Code, Refusal
 from swarmgate.serve.mcp.reply import Reply
 
 Respond = Callable[[Json | RpcError], None]
 
 
 def _identity(call: Call) -> tuple[object, ...]:
-    return call.token.id, call.method, call.params.get("name"), call.params.get("uri"), call.arguments
+    return call.method, call.params.get("name"), call.params.get("uri"), call.arguments
+
+
+class Waiting:
+    """The calls whose client is away. It may never return, so a token may park only a share of `calls_in_flight`."""
+
+    def __init__(self, clock: Clock, limits: Limits) -> None:
+        self._clock = clock
+        self._input_wait = limits.input_wait
+        self._per_token = max(1, limits.calls_in_flight // 4)
+        self._by_token: dict[str, dict[str, Rounds]] = {}  # by requestState, oldest first
+        self._expiry: dict[str, Timer] = {}
+
+    def park(self, rounds: "Rounds") -> str:
+        token_id, state = rounds.call.token.id, secrets.token_urlsafe(24)
+        parked = self._by_token.setdefault(token_id, {})
+        parked[state] = rounds
+        # The call itself gives up after `input_wait`. For as long again, a late client is told how it ended.
+        self._expiry[state] = self._clock.call_later(2 * self._input_wait, lambda: self._take(token_id, state))
+        if len(parked) > self._per_token:
+            message = f"This token left {self._per_token} newer calls waiting for input (limits.calls_in_flight)."
+            refusal = Refusal(Code.SERVER_BUSY, message, "Answer each request for input before making more calls.")
+            self._take(token_id, next(iter(parked))).call.cancel(refusal)
+        return state
+
+    def claim(self, retry: Call) -> "Rounds":
+        state = retry.params["requestState"]
+        rounds = self._by_token.get(retry.token.id, {}).get(state) if isinstance(state, str) else None
+        if rounds is None or _identity(rounds.call) != _identity(retry):
+            raise RpcError(
+                INVALID_PARAMS,
+                "The requestState is not valid for this request: it was altered, was used already, or has expired. "
+                "Start the call again without it.",
+            )
+        return self._take(retry.token.id, state)
+
+    def _take(self, token_id: str, state: str) -> "Rounds":
+        self._expiry.pop(state).cancel()
+        rounds = self._by_token[token_id].pop(state)
+        if not self._by_token[token_id]:
+            del self._by_token[token_id]
+        return rounds
 
 
 class Rounds:
     """The `Client` of a modern call."""
 
-    def __init__(self, call: Call, waiting: dict[str, "Rounds"], reply: Reply, respond: Respond) -> None:
-        self._call = call
+    def __init__(self, call: Call, waiting: Waiting, reply: Reply, respond: Respond) -> None:
+        self.call = call
         self._waiting = waiting
         self._reply: Reply | None = None
         self._respond = respond
-        self._state: str | None = None
         self._questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
         self._answer: Json | RpcError | None = None
         self._attach(reply, respond)
 
     def _attach(self, reply: Reply, respond: Respond) -> None:
         self._reply, self._respond = reply, respond
-        reply.on_disconnect = self._call.cancel  # in this era, hanging up is the cancellation
+        reply.on_disconnect = self.call.cancel  # in this era, hanging up is the cancellation
 
     def notify(self, method: str, params: Json) -> None:
         if self._reply:
             self._reply.push(jsonrpc.notification(method, params))
 
     async def ask(self, requests: dict[str, Json]) -> Answers:
+        if self.call.method == "completion/complete":  # its result cannot ask for input
+            return await Silent().ask(requests)
         asked = {}
         for key, request in requests.items():
             shown = key if key not in self._questions else f"{key}-{secrets.token_hex(4)}"
@@ -58,9 +103,8 @@ class Rounds:
     def _put_questions(self) -> None:
         unanswered = {key: request for key, (request, answer) in self._questions.items() if not answer.done()}
         if self._reply and unanswered:
-            self._reply, self._state = None, secrets.token_urlsafe(24)
-            self._waiting[self._state] = self
-            self._respond({"resultType": "input_required", "inputRequests": unanswered, "requestState": self._state})
+            self._reply, state = None, self._waiting.park(self)
+            self._respond({"resultType": "input_required", "inputRequests": unanswered, "requestState": state})
 
     def finish(self, answer: Json | RpcError) -> None:
         if self._reply:
@@ -68,29 +112,12 @@ class Rounds:
         else:  # it ended while the client was away, which finds out if it comes back
             self._answer = answer
 
-    @property
-    def awaits_client(self) -> bool:
-        return self._answer is not None
-
-    def forget(self) -> None:
-        self._waiting.pop(self._state or "", None)
-
-    @staticmethod
-    def resume(waiting: dict[str, "Rounds"], retry: Call, reply: Reply, respond: Respond) -> None:
-        state = retry.params["requestState"]
-        self = waiting.get(state) if isinstance(state, str) else None
-        if self is None or _identity(self._call) != _identity(retry):
-            raise RpcError(
-                INVALID_PARAMS,
-                "The requestState is not valid for this request: it was altered, was used already, or has expired. "
-                "Start the call again without it.",
-            )
-        self.forget()
+    def resume(self, retry: Call, reply: Reply, respond: Respond) -> None:
         self._attach(reply, respond)
         if self._answer is not None:
             return respond(self._answer)
-        if "progressToken" in (meta := jsonrpc.meta_of(retry.params)):
-            self._call.params = {**self._call.params, "_meta": meta}
+        self.call.params = {**self.call.params, "_meta": retry.params["_meta"]}  # for this request's progress token
+        self.call.log_level = retry.log_level
         for key, value in (retry.params.get("inputResponses") or {}).items():
             if key in self._questions and not (answer := self._questions[key][1]).done():
                 answer.set_result(value)

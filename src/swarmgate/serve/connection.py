@@ -1,0 +1,75 @@
+"""One inbound connection. uvicorn alone would wait for ever for a request, and take headers without end."""
+
+import asyncio
+from http import HTTPStatus
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from swarmgate.protocol import jsonrpc
+
+_MAX_HEAD = 64 * 1024  # bytes; the longest resource URI still fits, encoded as a header
+
+
+class Connection(HttpToolsProtocol):
+    """A request that arrives in one piece, as nearly all do, costs no timer."""
+
+    _receiving = False
+    _head_size: int | None = None  # while the headers are arriving
+    _patience: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._start_waiting()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_waiting()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self._head_size is not None:
+            self._head_size += len(data)
+            if self._head_size > _MAX_HEAD:
+                return self._refuse_head()
+        if self._receiving or self.cycle is None or self.cycle.response_complete:
+            self._start_waiting()
+        return None
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._receiving, self._head_size = True, 0
+        self._stop_waiting()
+
+    def on_headers_complete(self) -> None:
+        self._head_size = None
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        self._receiving = False
+        self._stop_waiting()
+
+    def _start_waiting(self) -> None:
+        self._patience = self._patience or self.loop.call_later(self.timeout_keep_alive, self._give_up)
+
+    def _stop_waiting(self) -> None:
+        if self._patience:
+            self._patience.cancel()
+            self._patience = None
+
+    def _refuse_head(self) -> None:
+        self._refuse(HTTPStatus(431), f"The request's headers are larger than {_MAX_HEAD // 1024}KB.")
+
+    def _give_up(self) -> None:
+        if self._receiving and (self._head_size is not None or not self.cycle.response_started):
+            message = f"The request did not arrive whole within {self.timeout_keep_alive}s (limits.keep_alive)."
+            self._refuse(HTTPStatus(408), message)
+        self.transport.close()
+
+    def _refuse(self, status: HTTPStatus, message: str) -> None:
+        if self.transport.is_closing():
+            return
+        body = jsonrpc.encode(jsonrpc.response(None, jsonrpc.RpcError(jsonrpc.INVALID_REQUEST, message)))
+        head = f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: application/json\r\nconnection: close\r\n"
+        self.transport.write(f"{head}content-length: {len(body)}\r\n\r\n".encode() + body)
+        self.transport.close()
