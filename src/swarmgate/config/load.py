@@ -4,12 +4,27 @@ import os
 from pathlib import Path
 
 from swarmgate.config.connectors import OUTBOUND
+from swarmgate.config.mistakes import Place
 from swarmgate.config.models import Config
 from swarmgate.config.references import fill
-from swarmgate.config.yaml_file import Place, YamlFile
+from swarmgate.config.yaml_file import YamlFile
 from swarmgate.errors import SwarmgateError
 
 FILE_NAME = "swarmgate.yaml"
+
+_EXAMPLE = "connectors: {NAME: {command: PROGRAM, args: [...]}}"
+_RENAME = "rename it to connectors, which takes the same command, args, env, url and headers"
+_DETECTED = "remove it, as the transport is detected"
+# Keys that come along when servers are pasted from an MCP client's own file.
+_ADVICE = {
+    "mcpServers": _RENAME,
+    "mcp_servers": _RENAME,
+    "servers": _RENAME,
+    "type": _DETECTED,
+    "transport": _DETECTED,
+    "disabled": "remove it, or comment the connector out",
+    "cwd": "remove it; a child starts in this file's folder",
+}
 
 
 def config_path(given: Path | None = None) -> Path:
@@ -20,7 +35,11 @@ def load_config(given: Path | None = None) -> Config:
     path = config_path(given)
     if not path.exists():
         raise SwarmgateError(f"There is no {path}. Write one, or name another with -c FILE or SWARMGATE_CONFIG.")
-    return YamlFile(path, _fill_early).parse(Config).read_from(path)
+    file = YamlFile(path, _fill_early)
+    if not isinstance(file.data, dict):
+        problem = "is empty" if file.data is None else "is not a mapping of keys to values"
+        raise SwarmgateError(f"{path}: {problem}. The least that it needs is {_EXAMPLE}")
+    return file.parse(Config, _ADVICE).read_from(path)
 
 
 def _fill_early(place: Place, text: str) -> str:

@@ -1,6 +1,8 @@
 """The top of the file."""
 
 import ipaddress
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 from urllib.parse import urlsplit
@@ -11,6 +13,8 @@ from swarmgate.config.connectors import AnyConnector, ConnectorName
 from swarmgate.config.limits import Limits
 from swarmgate.config.policy import Audit, Auth, Budgets, Mask
 from swarmgate.config.units import Section, written
+
+_HOST = re.compile(r"[\w.-]*|\[[\w:.%]+\]")
 
 
 def is_loopback(host: str) -> bool:
@@ -30,16 +34,17 @@ class Address(NamedTuple):
 
 def _address(value: Any) -> Address:
     host, _, port = str(value).strip().rpartition(":")
-    if not port.isdecimal() or int(port) > 65535 or "/" in host:
-        raise ValueError(f"{value!r} is not an address; write host:port, such as 127.0.0.1:8787")
+    if not _HOST.fullmatch(host) or not port.isdecimal() or int(port) > 65535:
+        raise ValueError('is not an address; write host:port, such as 127.0.0.1:8787 or "[::1]:8787"')
     return Address(host.strip("[]").lower() or "127.0.0.1", int(port))
 
 
 def _web_address(url: str) -> str:
-    parts = urlsplit(url.strip())
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError(f"{url!r} must start with http:// or https:// and name a host")
-    return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
+    with suppress(ValueError):  # its message quotes the URL
+        parts = urlsplit(url.strip())
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "@" not in parts.netloc:
+            return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
+    raise ValueError("must be http:// or https:// and a host, such as https://gateway.example")
 
 
 WebAddress = Annotated[str, AfterValidator(_web_address)]

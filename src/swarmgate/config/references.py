@@ -15,6 +15,7 @@ from swarmgate.errors import SwarmgateError
 
 SECRET_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^}]*)(\}?)")
+_VARIABLE = re.compile(r"[A-Z_]{1,64}")
 
 Lookup = Callable[[str], str]
 
@@ -22,8 +23,8 @@ Lookup = Callable[[str], str]
 def _parse(match: re.Match[str]) -> tuple[str, str]:
     source, _, name = (part.strip() for part in match[1].partition(":"))
     if not match[2] or source.lower() not in ("env", "secret") or not SECRET_NAME.fullmatch(name):
-        guess = name or source
-        guess = guess if SECRET_NAME.fullmatch(guess) else "NAME"
+        # What follows a stray ${ may be part of a password, so only what looks like a variable is quoted.
+        guess = source if match[2] and _VARIABLE.fullmatch(source) and source not in ("ENV", "SECRET") else "NAME"
         raise ValueError(
             f"a reference is written ${{env:{guess}}} or ${{secret:{guess}}}; write $${{ for a literal ${{"
         )

@@ -1,5 +1,6 @@
 """The base of every section, and the values that are written with a unit."""
 
+import math
 import re
 from typing import Annotated, Any
 
@@ -13,7 +14,7 @@ _QUANTITY = re.compile(r"\s*(\d{1,15}(?:\.\d+)?)\s*([a-z%]+)\s*")
 def _quantity(value: Any, units: dict[str, Any], kind: str, examples: str) -> float:
     match = _QUANTITY.fullmatch(str(value).lower().replace("ib", "b"))
     if not match or match[2] not in units:
-        raise ValueError(f"{value!r} is not {kind}; write a number and a unit, such as {examples}")
+        raise ValueError(f"is not {kind}; write a number and a unit, such as {examples}")
     if not float(match[1]):
         raise ValueError("must be more than zero")
     return float(float(match[1]) * units[match[2]])
@@ -24,7 +25,7 @@ def parse_duration(value: Any) -> float:
 
 
 def parse_size(value: Any) -> int:
-    return int(_quantity(value, _BYTES, "a size", "256KB or 10MB"))
+    return math.ceil(_quantity(value, _BYTES, "a size", "256KB or 10MB"))
 
 
 def show_duration(seconds: float) -> str:
