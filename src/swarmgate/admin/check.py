@@ -3,11 +3,9 @@
 It is not an act: it is about the file as it is now, which a running gateway may not have read.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 from swarmgate.admin.findings import FINDINGS, credentials
-from swarmgate.errors import SwarmgateError
 from swarmgate.gateway.backend import Backend
 from swarmgate.gateway.catalogue import KINDS
 from swarmgate.gateway.gateway import Gateway
@@ -30,10 +28,10 @@ async def check(gateway: Gateway) -> list[Report]:
 
 
 def _report(gateway: Gateway, backend: Backend) -> Report:
-    hidden = _credential_values(gateway, backend)
+    hidden = sorted((text for _, text in credentials(backend.connector.config)), key=len, reverse=True)
 
     def scrub(text: str) -> str:
-        """A report gets pasted into chats, so it also hides the credentials that the vault does not know."""
+        """A report gets pasted into chats, so it also hides the credentials that stand in the file."""
         text = gateway.maskers.scrub(text)
         for value in hidden:
             text = text.replace(value, "[REDACTED:secret]")
@@ -51,11 +49,3 @@ def _report(gateway: Gateway, backend: Backend) -> Report:
         stderr=[scrub(line) for line in dict.fromkeys(stderr)],  # a child is started once for each era
         warnings=[scrub(warning) for finding in FINDINGS for warning in finding(gateway, backend)],
     )
-
-
-def _credential_values(gateway: Gateway, backend: Backend) -> list[str]:
-    values = []
-    for _, text in credentials(backend.connector.config):
-        with suppress(SwarmgateError, ValueError):
-            values.append(gateway.vault.fill(text))
-    return sorted(filter(None, values), key=len, reverse=True)

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from swarmgate.access.credentials import as_echoed
 from swarmgate.access.master_key import key_file
 from swarmgate.config.connectors import OUTBOUND, ConnectorConfig
 from swarmgate.config.mistakes import Place, show_place
@@ -23,7 +24,7 @@ Finding = Callable[[Gateway, Backend], Iterator[str]]
 _CREDENTIAL = r"(?:authorization|cookie|token|secret|passw(?:or)?d|(?:api|access|secret|private)[_-]?key)"
 _CREDENTIAL_NAME = re.compile(rf"(?i)[\w-]*{_CREDENTIAL}")
 _CREDENTIAL_WITHIN = re.compile(rf"(?i){_CREDENTIAL}(?:=|: *)(?:bearer |basic )?([^&\s]+)|://[^/:@\s]*:([^/@\s]+)@")
-_SHORTEST_CREDENTIAL = 6
+_REFERENCE = re.compile(r"\$\{[^}]*\}")
 
 
 def _strings(value: Any, place: Place) -> Iterator[tuple[Place, str]]:
@@ -39,26 +40,27 @@ def _templates(config: ConnectorConfig) -> Iterator[tuple[Place, str]]:
 
 
 def credentials(config: ConnectorConfig) -> Iterator[tuple[Place, str]]:
-    """Values that stand where a credential would, as they are written."""
+    """Plain text that stands where a credential would."""
     before = ""
-    for place, text in _templates(config):
+    for place, written in _templates(config):
+        text = _REFERENCE.sub("${}", written)
         name = (before if before.startswith("-") else "") if isinstance(place[-1], int) else place[-1]
         if _CREDENTIAL_NAME.fullmatch(name) and not text.startswith("-"):
-            found = [re.sub(r"(?i)^(bearer|basic|token) +", "", text)]
+            found = [text]
         else:
             found = [match[1] or match[2] for match in _CREDENTIAL_WITHIN.finditer(text)]
-        yield from ((place, each) for each in found if len(each) >= _SHORTEST_CREDENTIAL)
+        yield from ((place, each) for each in as_echoed(found) if "${" not in each)
         before = text
 
 
 def plain_credentials(gateway: Gateway, backend: Backend) -> Iterator[str]:
     config = backend.connector.config
-    by_place = [place for place, text in credentials(config) if "${" not in text]
+    by_place = [place for place, _ in credentials(config)]
     by_shape = [place for place, text in _templates(config) if "${" not in text and gateway.maskers.scrub(text) != text]
     for place in dict.fromkeys(by_place + by_shape):
         yield (
-            f"{show_place(place)} seems to hold a credential in plain text, which is not hidden if the connector "
-            "echoes it; store it with `swarmgate secret set NAME` and write ${secret:NAME}"
+            f"{show_place(place)} seems to hold a credential in plain text; "
+            "store it with `swarmgate secret set NAME` and write ${secret:NAME}"
         )
 
 

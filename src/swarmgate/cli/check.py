@@ -1,0 +1,68 @@
+"""`swarmgate check`."""
+
+import logging
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import typer
+
+from swarmgate.cli.acting import run
+from swarmgate.cli.app import AsJson, app, config_of
+from swarmgate.cli.output import plain, print_json
+from swarmgate.errors import SwarmgateError
+from swarmgate.stores.folder import FolderTaken
+
+if TYPE_CHECKING:
+    from swarmgate.admin.check import Report
+    from swarmgate.config.models import Config
+
+
+@app.command()
+def check(context: typer.Context, as_json: AsJson = False) -> None:
+    """Validate the file, connect to each connector, and say what is wrong. Warnings alone do not fail it."""
+    try:
+        reports = _check(config_of(context))
+    except SwarmgateError as error:
+        if not as_json:
+            raise
+        print_json({"ok": False, "errors": str(error).splitlines(), "connectors": []})
+        raise typer.Exit(1) from None
+    errors = [f"{report.name} {report.error}" for report in reports if report.error]
+    if as_json:
+        print_json({"ok": not errors, "errors": errors, "connectors": [asdict(report) for report in reports]})
+    else:
+        for report in reports:
+            print(plain("\n".join(_lines(report))))
+        warnings = sum(len(report.warnings) for report in reports)
+        print(f"{_some(len(reports), 'connectors')}, {_some(len(errors), 'errors')}, {_some(warnings, 'warnings')}.")
+    if errors:
+        raise typer.Exit(1)
+
+
+def _check(config: "Config") -> "list[Report]":
+    from swarmgate.admin.check import check
+    from swarmgate.gateway.gateway import open_gateway
+    from swarmgate.serve.logs import log_to_stderr
+
+    async def reports(own: bool) -> "list[Report]":
+        async with open_gateway(config, own=own) as gateway:
+            log_to_stderr(gateway.maskers.scrub, logging.ERROR)
+            return await check(gateway)
+
+    try:
+        return run(lambda: reports(own=True))
+    except FolderTaken:
+        return run(lambda: reports(own=False))
+
+
+def _lines(report: "Report") -> list[str]:
+    if report.error:
+        lines = [f"{report.name}: error: it {report.error}", *(f"  | {line}" for line in report.stderr)]
+    else:
+        counts = [_some(count, kind) for kind, count in report.counts.items() if count or kind == "tools"]
+        lines = [f"{report.name}: ok, " + ", ".join([f"MCP {report.protocol}"] * bool(report.protocol) + counts)]
+    return lines + [f"  warning: {warning}" for warning in report.warnings]
+
+
+def _some(count: int, plural: str) -> str:
+    return f"{count} {plural.removesuffix('s') if count == 1 else plural}"
