@@ -1,0 +1,104 @@
+"""The scenes, in order. A scene's docstring is its heading."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+from swarmgate.demo.examples.customers import CUSTOMERS
+from swarmgate.demo.stage import SETTINGS, Stage, open_stage
+from swarmgate.protocol.jsonrpc import Json
+from swarmgate.protocol.refusal import Code
+from swarmgate.stores.records.sqlite import FILE_NAME
+
+_LOOP = 200  # calls that the runaway agent would make
+
+
+async def masking(stage: Stage) -> None:
+    """Personal data is masked before an agent sees it"""
+    record = CUSTOMERS["C-17"]
+    stage.say(f"The customer system holds {json.dumps(record)}", "dim")
+    answer = await stage.call(await stage.agent("support"), "customers__get_customer", id="C-17")
+    shown = [key for key, value in record.items() if value in answer.text]
+    stage.expect(shown == ["company"], "the email, the phone and the card to be masked")
+
+
+async def marker(stage: Stage) -> None:
+    """A mask is never written over the real data"""
+    agent = await stage.agent("editor")
+    note = json.loads((await agent.call("customers__get_customer", {"id": "C-17"})).text.partition("\n")[0])["note"]
+    answer = await stage.call(agent, "customers__set_note", id="C-17", note=f"{note}. Ships on Fridays")
+    stage.expect(answer.code == Code.MASKED_VALUE, "the marker to be refused")
+
+
+async def scopes(stage: Stage) -> None:
+    """A token sees and calls only what its scopes allow"""
+    agent = await stage.agent("analyst", allow=["inventory__*"], read_only=True)
+    tools = await agent.tools()
+    stage.say(f"The analyst's token is read-only and for inventory__*. It lists: {', '.join(tools)}", "dim")
+    answer = await stage.call(agent, "inventory__set_price", sku="CHAIN-9", price_cents=1)
+    stage.expect(tools == ["inventory__get_item"] and answer.code == Code.FORBIDDEN, "the write to be forbidden")
+
+
+async def validation(stage: Stage) -> None:
+    """Bad arguments stop at the gateway"""
+    agent = await stage.agent("billing")
+    answer = await stage.call(agent, "finance__create_invoice", customer="C-17", sku="CHAIN-9", quantity=-40)
+    stage.expect(answer.code == Code.VALIDATION_ERROR, "the negative quantity to be refused")
+
+
+async def vault(stage: Stage) -> None:
+    """A credential stays secret, even when a tool echoes it"""
+    stage.say("The finance system gets its bank key from the vault, as ${secret:bank}.", "dim")
+    answer = await stage.call(await stage.agent("treasury"), "finance__bank_status")
+    hidden = "with [REDACTED:" in answer.text and stage.gateway.vault.get("bank") not in answer.text
+    stage.expect(hidden, "the bank key to be hidden")
+
+
+async def budget(stage: Stage) -> None:
+    """The budget stops a runaway loop"""
+    agent = await stage.agent("buyer")
+    stage.say(f'buyer> inventory__get_item {{"sku": "TYRE-28"}}, up to {_LOOP} times, waiting for stock', "cyan")
+    answered = 0
+    while not (answer := await agent.call("inventory__get_item", {"sku": "TYRE-28"})).code and answered < _LOOP:
+        answered += 1
+    stage.say(f"{answered} calls were answered, and then:", "dim", indent=5)
+    stage.show(answer)
+    stage.expect(answer.code == Code.BUDGET_EXCEEDED, "the budget to stop the loop")
+
+
+async def revocation(stage: Stage) -> None:
+    """A revoked token ends at once"""
+    agent = await stage.agent("contractor")
+    order = {"customer": "C-17", "sku": "CHAIN-9", "quantity": 2}
+    before = await stage.call(agent, "finance__create_invoice", **order)
+    await stage.act("tokens/revoke", name=agent.name)
+    stage.say("The operator revokes the contractor's token.", "dim")
+    after = await stage.call(agent, "finance__create_invoice", **order)
+    stage.expect("INV-" in before.text and after.status == 401, "the token to work until it was revoked")
+
+
+async def audit(stage: Stage) -> None:
+    """The signed record proves all this, and shows an edit"""
+    stage.expect(await stage.command("audit", "verify") == 0, "the record to verify")
+    stage.say("Someone opens the database, and makes the analyst's forbidden call look allowed.", "dim")
+    config = stage.gateway.config
+    with closing(sqlite3.connect(config.path(config.data_dir) / FILE_NAME)) as database, database:
+        database.execute(
+            "UPDATE audit_records SET payload = json_set(json_remove(payload, '$.code'), '$.outcome', 'ok') "
+            "WHERE json_extract(payload, '$.code') = 'FORBIDDEN'"
+        )
+    stage.expect(await stage.command("audit", "verify") == 1, "the edit to be caught")
+
+
+SCENES = (masking, marker, scopes, validation, vault, budget, revocation, audit)
+
+
+async def play(settings: Json = SETTINGS) -> None:
+    async with open_stage(settings) as stage:
+        stage.say(f"A gateway is serving {', '.join(settings['connectors'])} at {stage.url}", indent=0)
+        for number, scene in enumerate(SCENES, 1):
+            stage.say(f"\n{number}. {scene.__doc__}", "bold", indent=0)
+            await scene(stage)
+    stage.say(
+        "\nEvery protection acted. For your own servers, write a swarmgate.yaml and run: swarmgate check", indent=0
+    )

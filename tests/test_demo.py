@@ -1,0 +1,29 @@
+import copy
+
+import pytest
+
+from swarmgate.demo import scenes
+from swarmgate.demo.stage import SETTINGS, open_stage
+from swarmgate.errors import SwarmgateError
+from tests.support.gateway import Project
+
+
+def test_the_demo_shows_every_protection_and_leaves_nothing_behind(tmp_path):
+    own = {name: str(tmp_path) for name in ("HOME", "XDG_CONFIG_HOME", "TMPDIR")}
+    unusable = {"SWARMGATE_MASTER_KEY": "not a key", "SWARMGATE_CONFIG": "absent.yaml"}
+    shown = Project(tmp_path).cli("demo", "--exit", env=own | unusable | {"COLUMNS": "300"}).stdout
+    for said in ("[REDACTED:email]", "MASKED_VALUE", "FORBIDDEN", "VALIDATION_ERROR", "BUDGET_EXCEEDED", "HTTP 401"):
+        assert said in shown
+    assert "25 calls were answered" in shown
+    assert shown.count("$ swarmgate audit verify") == 2
+    assert list(tmp_path.iterdir()) == []
+
+
+async def test_a_scene_fails_when_its_protection_is_off(monkeypatch):
+    monkeypatch.setattr("swarmgate.demo.stage.log_to_stderr", lambda *_: None)  # it would replace pytest's handlers
+    settings = copy.deepcopy(SETTINGS) | {"mask": False}
+    del settings["connectors"]["inventory"]["budget"]
+    async with open_stage(settings) as stage:
+        for scene, said in ((scenes.masking, "masked"), (scenes.marker, "marker"), (scenes.budget, "budget")):
+            with pytest.raises(SwarmgateError, match=said):
+                await scene(stage)
