@@ -1,0 +1,166 @@
+"""Writes docs/reference from the code: `python docs/generate.py`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+from typer.main import get_command
+
+from swarmgate.cli import app
+from swarmgate.config.limits import Limits
+from swarmgate.config.mistakes import alternatives
+from swarmgate.config.models import Address, Config
+from swarmgate.config.units import parse_duration, parse_size
+from swarmgate.protocol.refusal import Code
+
+FOLDER = Path(__file__).parent / "reference"
+NOTICE = "<!-- Written by `python docs/generate.py`. Change the code, not this page. -->"
+
+TYPES = {str: "text", bool: "`true`, `false`", int: "whole number", float: "number", Path: "path", Address: "host:port"}
+UNITS = {parse_duration: "duration", parse_size: "size"}
+MEANINGS = {
+    "VALIDATION_ERROR": "The arguments do not fit the tool's input schema. The call was not sent.",
+    "FORBIDDEN": "The token's scopes do not allow the call, or the token expired or was revoked.",
+    "BUDGET_EXCEEDED": "A budget is spent. Calls resume after its cooldown, or after `swarmgate budget reset`.",
+    "MASKED_VALUE": "The arguments hold a `[REDACTED:kind]` marker, which would overwrite real data.",
+    "EGRESS_DENIED": "The connector's address, or a redirect, leads where the gateway does not connect.",
+    "UPSTREAM_UNAVAILABLE": "The connector cannot be reached, or is paused after failing. Nothing was changed.",
+    "TIMEOUT": "The connector did not answer in time.",
+    "OUTCOME_UNKNOWN": "A call that is not a query was sent, and may have taken effect. Read before repeating it.",
+    "RESPONSE_TOO_LARGE": "The reply is past `limits.response_size` or `limits.json_depth`.",
+    "AUDIT_UNAVAILABLE": "The call's record cannot be written.",
+    "SERVER_BUSY": "The gateway is at a limit, or is shutting down. Try again shortly.",
+    "INTERNAL_ERROR": "The gateway failed, and withheld any answer. Its log has the call's id.",
+}
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [columns, ["---"] * len(columns), *rows]
+    return "\n".join("| " + " | ".join(" ".join(c.split()).replace("|", "\\|") for c in line) + " |" for line in lines)
+
+
+def is_model(annotation: Any) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, BaseModel)
+
+
+def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    for each in alternatives(annotation):
+        if is_model(each):
+            yield each
+        for argument in get_args(each):
+            yield from models_in(argument)
+
+
+def title(model: type[BaseModel]) -> str:
+    return f"Connector with {model.kind}" if hasattr(model, "kind") else model.__name__
+
+
+def type_of(annotation: Any) -> str:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        units = [UNITS[each.func] for each in arguments[1:] if getattr(each, "func", None) in UNITS]
+        return units[0] if units else type_of(arguments[0])
+    if origin is Literal:
+        return ", ".join(f"`{each}`" for each in arguments)
+    if origin is dict:
+        return f"names, each with {type_of(arguments[1])}"
+    if origin in (tuple, list):
+        return f"list of {type_of(arguments[0])}"
+    if arguments:
+        return " or ".join(type_of(each) for each in arguments if each is not type(None))
+    if is_model(annotation):
+        target = "limits.md" if annotation is Limits else "#" + title(annotation).lower().replace(" ", "-")
+        return f"[{title(annotation)}]({target})"
+    return TYPES.get(annotation, annotation.__name__)
+
+
+def default_of(field: FieldInfo) -> str:
+    if field.is_required():
+        return "required"
+    value = field.get_default(call_default_factory=True)
+    if value in (None, (), {}) or isinstance(value, BaseModel):
+        return ""
+    return f"`{str(value).lower() if isinstance(value, bool) else value}`"
+
+
+def fields_of(model: type[BaseModel]) -> str:
+    rows = [
+        (f"`{field.alias or name}`", type_of(field.rebuild_annotation()), default_of(field), field.description or "")
+        for name, field in model.model_fields.items()
+    ]
+    return table(("Key", "Value", "Default", "Meaning"), sorted(rows, key=lambda row: row[2] != "required"))
+
+
+def settings() -> Iterator[str]:
+    yield "# Settings"
+    yield "Every key of `swarmgate.yaml`. [Configuration](../configuration.md) explains how the file is written."
+    models = [Config]
+    for model in models:
+        yield f"## {'Top level' if model is Config else title(model)}"
+        yield from [model.__doc__] if model.__doc__ else []
+        yield fields_of(model)
+        for field in model.model_fields.values():
+            models += [each for each in models_in(field.annotation) if each not in (*models, Limits)]
+
+
+def limits() -> Iterator[str]:
+    yield "# Limits"
+    yield "Each is set under `limits` in `swarmgate.yaml`."
+    yield fields_of(Limits)
+
+
+def parameters_of(command: Any) -> Iterator[str]:
+    rows = []
+    for each in command.params:
+        if each.param_type_name == "argument":
+            written = each.name.upper()
+        else:
+            written = ", ".join(each.opts) + ("" if each.is_flag else f" {each.metavar or each.name.upper()}")
+        if each.help:
+            rows.append((f"`{written}`", each.help))
+    yield from [table(("Argument or option", "Meaning"), rows)] if rows else []
+
+
+def commands_in(group: Any, path: str) -> Iterator[str]:
+    for name, command in sorted(group.commands.items()):
+        if command.hidden:
+            continue
+        if hasattr(command, "commands"):
+            yield from commands_in(command, f"{path} {name}")
+            continue
+        arguments = [each for each in command.params if each.param_type_name == "argument"]
+        usage = [each.name.upper() if each.required else f"[{each.name.upper()}]" for each in arguments]
+        yield f"## `{' '.join([path, name, *usage])}`"
+        yield command.help or ""
+        yield from parameters_of(command)
+
+
+def commands() -> Iterator[str]:
+    root = get_command(app)
+    yield "# Commands"
+    yield "These options come before the command, as in `swarmgate -c other.yaml check`."
+    yield from parameters_of(root)
+    yield from commands_in(root, "swarmgate")
+
+
+def refusals() -> Iterator[str]:
+    yield "# Refusal codes"
+    yield (
+        "A refused tool call is an `isError` result whose text says what happened and what to do next. Its code is "
+        'also in `_meta["dev.swarmgate/error"]`. The outcome is what the audit record says: `policy` when a rule '
+        "acted, else whose fault it was."
+    )
+    rows = ((f"`{code}`", f"`{code.outcome}`", MEANINGS.get(code, "")) for code in Code)
+    yield table(("Code", "Outcome", "Meaning"), rows)
+
+
+def pages() -> dict[Path, str]:
+    writers = (settings, limits, commands, refusals)
+    return {FOLDER / f"{page.__name__}.md": "\n\n".join([NOTICE, *page()]) + "\n" for page in writers}
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8")
