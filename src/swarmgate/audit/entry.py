@@ -7,6 +7,7 @@ from swarmgate.protocol.jsonrpc import Json
 FORMAT = 1
 INTENT = "intent"
 CALL = "call"
+HEADER = frozenset({"v", "chain", "key", "time", "event"})  # the fields that the sealer puts first in every payload
 
 
 @dataclass(slots=True)

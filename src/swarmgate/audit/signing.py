@@ -1,6 +1,6 @@
 """The signatures of the export format. Short-lived keys sign records, and the master key certifies those keys."""
 
-import base64
+import binascii
 import hashlib
 import os
 from dataclasses import dataclass
@@ -10,16 +10,19 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from swarmgate.protocol.jsonrpc import encode
 
 FIRST_PREV = "0" * 64
-CHECKPOINT_PREFIX = "checkpoint."
 
 
 def b64(data: bytes) -> str:
-    return base64.b64encode(data).decode()
+    return binascii.b2a_base64(data, newline=False).decode()
 
 
 def signed_text(payload: str, prev: str, seq: int) -> bytes:
     """`payload` is the base64 text."""
     return f"{payload}.{prev}.{seq}".encode()
+
+
+def checkpoint_text(payload: str) -> bytes:
+    return f"checkpoint.{payload}".encode()
 
 
 def text_hash(text: bytes) -> str:

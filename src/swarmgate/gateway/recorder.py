@@ -43,7 +43,9 @@ class Recorder:
         fields["commitments"]["result"] = commitment(call.salt, result)
         if self._bodies == "all" and entry.body:
             if call.token.scopes.reveal:  # what one token may see is still kept out of the record
-                result = encode(self._maskers.get(call.connector).message(call.method, shown, {}))
+                masked = encode(self._maskers.get(call.connector).message(call.method, shown, {}))
+                if masked != result:
+                    result, fields["commitments"]["masked_result"] = masked, commitment(call.salt, masked)
             entry.body.result = result.decode()
         entry.closes_intent = call.has_intent
         await self._append(call, entry)
@@ -58,7 +60,7 @@ class Recorder:
         fields: Json = {
             "call_id": call.trace.span_id,
             "token": call.token.id,
-            "agent": masker.text(call.agent.label, {}),
+            "agent": call.agent.label and masker.text(call.agent.label, {}),
             "method": call.method,
             "tool": name,
             "verb": call.entry.verb if call.entry else None,
@@ -69,7 +71,10 @@ class Recorder:
         }
         body = Body(call.salt)
         if self._bodies != "none":
-            body.arguments = encode(masker.data(call.arguments, {})).decode()
+            masked = encode(masker.data(call.arguments, {}))
+            if masked != arguments:  # so that an edit of the stored body shows too
+                fields["commitments"]["masked_arguments"] = commitment(call.salt, masked)
+            body.arguments = masked.decode()
         return Entry(call.connector or GATEWAY, event, fields, body)
 
     async def _append(self, call: Call, entry: Entry) -> None:

@@ -1,5 +1,5 @@
 """What must survive: tokens, the vault, open breakers and the audit chains."""
 
-from swarmgate.stores.records.database import Records, RecordsError
+from swarmgate.stores.records.database import Records, RecordsError, snapshot
 
-__all__ = ["Records", "RecordsError"]
+__all__ = ["Records", "RecordsError", "snapshot"]

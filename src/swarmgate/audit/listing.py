@@ -1,0 +1,55 @@
+"""Records as a person reads them: with the names and bodies that are stored apart from the chain."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import msgspec
+from sqlalchemy import Connection, select
+
+from swarmgate.audit import stored
+from swarmgate.errors import SwarmgateError
+from swarmgate.protocol.jsonrpc import Json
+from swarmgate.stores.records.tables import audit_bodies, audit_records, tokens
+
+
+@dataclass(frozen=True)
+class Filter:
+    chain: str | None
+    token: str | None  # a name or an id
+    fields: Mapping[str, str]  # what a payload's fields must be
+
+
+def newest_first(connection: Connection, wanted: Filter, built_in: Mapping[str, str]) -> Iterator[Json]:
+    """`built_in` names the tokens that are not stored, by id."""
+    names = {**built_in, **{row.id: row.name for row in connection.execute(select(tokens.c.id, tokens.c.name))}}
+    ids = {id for id, name in names.items() if wanted.token in (id, name)}  # a name is free again once revoked
+    if wanted.token is not None and not ids:
+        raise SwarmgateError(f"There is no token {wanted.token!r}. To see them: swarmgate token list")
+    record, body = audit_records.c, audit_bodies.c
+    query = select(record.chain, record.seq, record.payload, body.salt, body.arguments, body.result)
+    query = query.select_from(stored.WITH_BODIES)
+    if wanted.chain is None:
+        query = query.order_by(record.id.desc())
+    else:
+        stored.require_chain(connection, wanted.chain)
+        query = query.where(record.chain == wanted.chain).order_by(record.seq.desc())
+    for row in connection.execute(query, execution_options=stored.STREAMED):
+        payload = stored.payload_of(row.payload, row.chain, row.seq)
+        if (ids and payload.get("token") not in ids) or not wanted.fields.items() <= payload.items():
+            continue
+        shown = {"seq": row.seq, **payload, "token_name": names.get(payload.get("token", ""))}
+        if payload.get("event", "").startswith("token."):
+            shown["subject_name"] = names.get(payload.get("subject", ""))
+        if row.salt is not None:
+            shown["salt"] = row.salt.hex()
+        for part, text in (("arguments", row.arguments), ("result", row.result)):
+            if text is not None:
+                shown[part] = _body(text)
+        yield shown
+
+
+def _body(text: str) -> object:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:  # it was edited, which `audit verify` reports
+        return text

@@ -1,0 +1,79 @@
+"""Reading the stored chains. What yields rows holds only a few at a time."""
+
+from collections.abc import Iterator
+
+import msgspec
+from sqlalchemy import Connection, func, select
+
+from swarmgate.audit.entry import CALL, HEADER, Body, Entry
+from swarmgate.audit.lines import Head, KeyLine, RecordLine
+from swarmgate.audit.signing import b64
+from swarmgate.errors import SwarmgateError
+from swarmgate.protocol.jsonrpc import Json
+from swarmgate.protocol.refusal import Code, Outcome
+from swarmgate.stores.records.tables import audit_bodies, audit_keys, audit_open_intents, audit_records
+
+_record, _body = audit_records.c, audit_bodies.c
+WITH_BODIES = audit_records.outerjoin(audit_bodies, _body.record_id == _record.id)
+STREAMED = {"yield_per": 16}  # few, as a body can be megabytes
+
+
+def heads(connection: Connection) -> dict[str, Head]:
+    """Hops down the index from chain to chain, so that starting up takes no longer as the chains grow."""
+    found: dict[str, Head] = {}
+    newest = select(_record.chain, _record.seq, _record.hash).order_by(_record.chain.desc(), _record.seq.desc())
+    row = connection.execute(newest.limit(1)).first()
+    while row:
+        found[row.chain] = Head(row.seq, row.hash)
+        row = connection.execute(newest.where(_record.chain < row.chain).limit(1)).first()
+    return dict(reversed(found.items()))
+
+
+def last_id(connection: Connection) -> int:
+    """Counts bodies too: one whose record was cut off would otherwise block every later write."""
+    return max(connection.scalar(select(func.max(column))) or 0 for column in (_record.id, _body.record_id))
+
+
+def payload_of(text: str, chain: str, seq: int) -> Json:
+    try:
+        return msgspec.json.decode(text, type=Json)
+    except (msgspec.DecodeError, TypeError):
+        raise SwarmgateError(f"Record {seq} of the chain {chain} is damaged. Run: swarmgate audit verify") from None
+
+
+def as_unknown(connection: Connection) -> list[Entry]:
+    """For each intent that has no outcome, the entry that would close it as unknown."""
+    joined = audit_open_intents.join(audit_records, _record.id == audit_open_intents.c.record_id)
+    rows = connection.execute(select(_record.payload, _record.chain, _record.seq).select_from(joined)).all()
+    entries = []
+    for text, chain, seq in sorted(rows, key=lambda row: row.seq):
+        fields = {name: value for name, value in payload_of(text, chain, seq).items() if name not in HEADER}
+        fields.pop("commitments", None)  # their salt stays with the intent
+        fields |= {"outcome": Outcome.GATEWAY, "code": Code.OUTCOME_UNKNOWN}
+        entries.append(Entry(chain, CALL, fields, closes_intent=True))
+    return entries
+
+
+def keys(connection: Connection) -> Iterator[KeyLine]:
+    for row in connection.execute(select(audit_keys), execution_options=STREAMED):
+        yield KeyLine(str(row.certificate), str(row.sig))
+
+
+def records(
+    connection: Connection, only: str | None = None, bodies: bool = False
+) -> Iterator[tuple[RecordLine, Body | None]]:
+    """In the order written, and as they stand, sound or not."""
+    columns = (_record.seq, _record.chain, _record.payload, _record.prev, _record.hash, _record.key, _record.sig)
+    query = select(*columns)
+    if bodies:
+        query = query.add_columns(_body.salt, _body.arguments, _body.result).select_from(WITH_BODIES)
+    query = query.order_by(_record.id) if only is None else query.where(_record.chain == only).order_by(_record.seq)
+    for row in connection.execute(query, execution_options=STREAMED):
+        chain, payload, *link = map(str, row[1:7])  # SQLite lets an edit put any type in any column
+        body = Body(row.salt, row.arguments, row.result) if bodies and row.salt is not None else None
+        yield RecordLine(chain, row.seq, b64(payload.encode()), *link), body
+
+
+def require_chain(connection: Connection, chain: str) -> None:
+    if chain not in (known := heads(connection)):
+        raise SwarmgateError(f"There is no record of {chain!r}. The chains are: {', '.join(known) or 'none yet'}.")

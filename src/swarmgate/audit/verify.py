@@ -1,0 +1,225 @@
+"""Checking chains against the master public key, in memory that does not grow with the number of records."""
+
+import base64
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import msgspec
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from swarmgate.audit.entry import Body
+from swarmgate.audit.lines import Checkpoint, CheckpointLine, Head, KeyLine, Line, RecordLine
+from swarmgate.audit.signing import FIRST_PREV, checkpoint_text, commitment, signed_text, text_hash
+from swarmgate.errors import SwarmgateError
+
+T = TypeVar("T")
+
+
+class Unsound(SwarmgateError):
+    """The first thing found that does not verify."""
+
+
+class _Certificate(msgspec.Struct):
+    id: str
+    public: str
+    not_before: float
+    not_after: float
+
+
+class _Payload(msgspec.Struct):
+    chain: str
+    key: str
+    time: float
+    commitments: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class Verified:
+    heads: dict[str, Head]
+    only: str | None = None  # set for an export of one chain
+
+
+def public_key(text: str) -> Ed25519PublicKey:
+    try:
+        return Ed25519PublicKey.from_public_bytes(base64.b64decode(text.strip(), validate=True))
+    except ValueError:
+        raise SwarmgateError("A public key is 32 bytes in base64, as `swarmgate audit key` prints it.") from None
+
+
+def _signed(key: Ed25519PublicKey, sig: str, text: bytes) -> bool:
+    try:
+        key.verify(base64.b64decode(sig, validate=True), text)
+    except (InvalidSignature, ValueError):
+        return False
+    return True
+
+
+def _opened(text: str, kind: type[T], name: str) -> T:
+    try:
+        return msgspec.json.decode(base64.b64decode(text, validate=True), type=kind)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise Unsound(f"{name} has a payload that cannot be read: {error}") from None
+
+
+class _Keys:
+    def __init__(self, master: Ed25519PublicKey) -> None:
+        self._master = master
+        self._known: dict[str, tuple[_Certificate, Ed25519PublicKey]] = {}
+        self.false_certificate: Unsound | None = None  # raised last, so that a record signed with it is named first
+
+    def add(self, line: KeyLine, place: str) -> None:
+        if _signed(self._master, line.sig, line.certificate.encode()):
+            certificate = _opened(line.certificate, _Certificate, "A key")
+            self._known[certificate.id] = certificate, public_key(certificate.public)
+        elif self.false_certificate is None:
+            self.false_certificate = Unsound(f"{place}: A key's certificate is not signed by this master key.")
+
+    def check(self, name: str, line: RecordLine | CheckpointLine, text: bytes) -> None:
+        if line.key not in self._known:
+            hint = "" if self._known else " It certifies no key here: is it the master key of this gateway?"
+            raise Unsound(f"{name} is signed by the key {line.key!r}, which the master key did not certify.{hint}")
+        if not _signed(self._known[line.key][1], line.sig, text):
+            raise Unsound(f"{name} does not match its signature: it was changed, or signed with another key.")
+
+    def check_time(self, name: str, key: str, time: float) -> None:
+        certificate = self._known[key][0]
+        if not certificate.not_before <= time < certificate.not_after:
+            raise Unsound(f"{name} is dated outside the time for which its key {key} was certified.")
+
+    def checkpoint(self, line: CheckpointLine) -> Checkpoint:
+        self.check("The checkpoint", line, checkpoint_text(line.payload))
+        checkpoint = _opened(line.payload, Checkpoint, "The checkpoint")
+        self.check_time("The checkpoint", line.key, checkpoint.time)
+        return checkpoint
+
+    def finish(self) -> None:
+        if self.false_certificate:
+            raise self.false_certificate
+
+
+class _Chains:
+    def __init__(self, master: Ed25519PublicKey, earlier: Sequence[Checkpoint]) -> None:
+        self.keys = _Keys(master)
+        self.heads: dict[str, Head] = {}
+        self._earlier = earlier
+        self._vouched: dict[tuple[str, int], set[str]] = {}
+        for checkpoint in earlier:
+            for chain, head in checkpoint.heads.items():
+                self._vouched.setdefault((chain, head.seq), set()).add(head.hash)
+
+    def add(self, record: RecordLine, body: Body | None = None) -> None:
+        head = self.heads.get(record.chain, Head(0, FIRST_PREV))
+        name = f"Record {head.seq + 1} of the chain {record.chain!r}"
+        if record.seq != head.seq + 1:
+            raise Unsound(f"{name} is missing or out of order: record {record.seq!r} stands in its place.")
+        text = signed_text(record.payload, record.prev, record.seq)
+        if text_hash(text) != record.hash:
+            raise Unsound(f"{name} does not match its hash: it was changed.")
+        self.keys.check(name, record, text)
+        payload = _opened(record.payload, _Payload, name)
+        if payload.chain != record.chain:
+            raise Unsound(f"{name} was moved there from the chain {payload.chain!r}.")
+        if payload.key != record.key:
+            raise Unsound(f"{name} is signed by the key {record.key}, but its payload names {payload.key!r}.")
+        self.keys.check_time(name, record.key, payload.time)
+        if record.prev != head.hash:
+            raise Unsound(f"{name} does not follow from the record before it.")
+        if self._vouched.get((record.chain, record.seq), {record.hash}) != {record.hash}:
+            raise Unsound(f"{name} is not the one in the given checkpoint: the chain was cut and written on.")
+        if body and (part := _changed_part(body, payload.commitments)):
+            raise Unsound(f"{name} does not match its stored {part}: the body was changed.")
+        self.heads[record.chain] = Head(record.seq, record.hash)
+
+    def reach(self, chain: str, head: Head, source: str, hint: str = "") -> None:
+        found = self.heads[chain].seq if chain in self.heads else 0
+        if found < head.seq:
+            what = f"The tail of the chain {chain!r} is missing: it ends at record {found}"
+            what = what if found else f"The chain {chain!r} is missing"
+            raise Unsound(f"{what}, but {source} has it up to record {head.seq}.{hint}")
+
+    def end_at(self, checkpoint: Checkpoint) -> None:
+        for chain, head in checkpoint.heads.items():
+            self.reach(chain, head, "the export's checkpoint")
+        for chain, head in self.heads.items():
+            if checkpoint.heads.get(chain) != head:
+                raise Unsound(f"Record {head.seq} of the chain {chain!r} is not where the export's checkpoint ends it.")
+
+    def finish(self, own: Checkpoint | None = None) -> Verified:
+        self.keys.finish()
+        only = own.only if own else None
+        if only and self._earlier and not any(only in checkpoint.heads for checkpoint in self._earlier):
+            raise Unsound(f"The given checkpoint says nothing about {only!r}, the one chain in this export.")
+        for checkpoint in self._earlier:
+            later = own is not None and checkpoint.time > own.time
+            hint = " That checkpoint is later than the export: check a newer export." if later else ""
+            for chain, head in checkpoint.heads.items():
+                if only in (None, chain):
+                    self.reach(chain, head, "the given checkpoint", hint)
+        return Verified(self.heads, only)
+
+
+def _changed_part(body: Body, commitments: dict[str, str]) -> str | None:
+    for part, text in (("arguments", body.arguments), ("result", body.result)):
+        signed = commitments.get(f"masked_{part}", commitments.get(part))
+        if text is not None and commitment(body.salt, str(text).encode()) != signed:
+            return part
+    return None
+
+
+@contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except Unsound as fault:
+        raise Unsound(f"{place}: {fault}") from None
+
+
+def checkpoints_in(lines: Iterable[tuple[str, Line]], master: Ed25519PublicKey, name: str) -> list[Checkpoint]:
+    """Every checkpoint in a checkpoint file, in several joined together, or in an export."""
+    keys, found = _Keys(master), []
+    for place, line in lines:
+        with _at(place):
+            if isinstance(line, KeyLine):
+                keys.add(line, place)
+            elif isinstance(line, CheckpointLine):
+                found.append(keys.checkpoint(line))
+    if not found:
+        raise SwarmgateError(f"There is no checkpoint in {name}. To make one: swarmgate audit checkpoint -o FILE")
+    return found
+
+
+def verify_export(
+    lines: Iterable[tuple[str, Line]], master: Ed25519PublicKey, earlier: Sequence[Checkpoint] = ()
+) -> Verified:
+    chains, own = _Chains(master, earlier), None
+    for place, line in lines:
+        with _at(place):
+            own = None
+            if isinstance(line, KeyLine):
+                chains.keys.add(line, place)
+            elif isinstance(line, RecordLine):
+                chains.add(line)
+            else:
+                chains.end_at(own := chains.keys.checkpoint(line))
+    if own is None:
+        ends = ", ".join(f"record {head.seq} of {chain!r}" for chain, head in chains.heads.items())
+        ends = f"It stops at {ends}." if ends else "It holds no record."
+        raise Unsound(f"The export does not end with a checkpoint, so its tail is missing. {ends}")
+    return chains.finish(own)
+
+
+def verify_stored(
+    keys: Iterable[KeyLine],
+    records: Iterable[tuple[RecordLine, Body | None]],
+    master: Ed25519PublicKey,
+    earlier: Sequence[Checkpoint] = (),
+) -> Verified:
+    chains = _Chains(master, earlier)
+    for key in keys:
+        chains.keys.add(key, "The database")
+    for record, body in records:
+        chains.add(record, body)
+    return chains.finish()
