@@ -1,63 +1,50 @@
 """One set of masking rules, applied to text, JSON and MCP messages."""
 
-import re
 from collections.abc import Collection
 from typing import Any
 
 from swarmgate.config.policy import Mask
-from swarmgate.protocol.jsonrpc import Json, encode
-
-Tally = dict[str, int]  # kind -> values hidden
-
-KINDS = ("email",)
-_EMAIL = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+")
-_MARKER = re.compile(rb"\[REDACTED:[a-z_]+[\]:]")
+from swarmgate.policy.masking import messages
+from swarmgate.policy.masking.keys import Keys
+from swarmgate.policy.masking.markers import Tally
+from swarmgate.policy.masking.scanner import Scanner
+from swarmgate.policy.masking.shapes import SHAPES
+from swarmgate.policy.masking.syntax import dumps, loads
+from swarmgate.policy.masking.vaulted import Vaulted
+from swarmgate.protocol.jsonrpc import Json
 
 
 class Masker:
     """No method changes its argument. Each returns the same object if there is nothing to hide."""
 
     def __init__(self, rules: Mask, secrets: Collection[str] = (), reveal: Collection[str] = ()) -> None:
-        self._secrets = sorted(secrets, key=len, reverse=True)
-        self._emails = rules.mode == "all" and "email" not in reveal
+        keys, vaulted = Keys(rules, reveal), Vaulted(secrets)
+        shapes = [shape for shape in SHAPES if shape.kind not in reveal and rules.mode != "off"]
+        self._credentials = Scanner(vaulted, [shape for shape in shapes if shape.is_credential], None, None)
+        self._all = Scanner(vaulted, shapes, keys, self._credentials) if rules.mode == "all" else self._credentials
 
     def text(self, text: str, tally: Tally) -> str:
-        for secret in self._secrets:
-            if count := text.count(secret):
-                text = text.replace(secret, "[REDACTED:secret]")
-                tally["secret"] = tally.get("secret", 0) + count
-        if self._emails:
-            text, count = _EMAIL.subn("[REDACTED:email]", text)
-            if count:
-                tally["email"] = tally.get("email", 0) + count
-        return text
+        return self._all.mask(text, tally)
 
     def data(self, value: Any, tally: Tally) -> Any:
         """Any JSON value, such as a call's arguments."""
-        if isinstance(value, str):
-            return self.text(value, tally)
-        if isinstance(value, list):
-            return [self.data(item, tally) for item in value]
-        if isinstance(value, dict):
-            return {key: self.data(item, tally) for key, item in value.items()}
-        return value
+        return _as_text(self._all, value, tally)
 
     def message(self, method: str, body: Json, tally: Tally) -> Json:
         """The result of the request `method`, or the params of the notification or input request `method`."""
-        masked: Json = self.data(body, tally)
+        masked: Json = messages.BY_METHOD.get(method, messages.other)(self, body, tally)
         return masked
 
     def definition(self, entry: Json, tally: Tally) -> Json:
         """A tool, prompt or template in a listing. Only secrets are hidden, and keys mean nothing."""
-        masked: Json = Masker(Mask(mode="secrets"), self._secrets).data(entry, tally)
+        masked: Json = _as_text(self._credentials, entry, tally)
         return masked
 
 
-def find_marker(arguments: Any) -> str | None:
-    """A masking marker that stands somewhere in a call's arguments."""
-    match = _MARKER.search(encode(arguments))
-    return match[0].decode() if match else None
-
-
-def closing_note(tally: Tally) -> str:
-    return f"[The gateway hid these kinds of data: {', '.join(sorted(tally))}. Do not write a marker back.]"
+def _as_text(scanner: Scanner, value: Any, tally: Tally) -> Any:
+    """Data is masked as its JSON text: that is faster than walking it, and the two cannot disagree."""
+    if isinstance(value, str):
+        return scanner.mask(value, tally)
+    text = dumps([value])
+    masked = scanner.mask(text, tally)
+    return value if masked is text else loads(masked)[0]

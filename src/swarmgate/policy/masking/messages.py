@@ -1,0 +1,173 @@
+"""Which fields of an MCP message are protocol, which are prose and which are data. A field not named here is data."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from swarmgate.policy.masking.markers import Tally
+from swarmgate.policy.masking.syntax import dumps, loads
+from swarmgate.protocol.jsonrpc import Json
+
+
+class Masks(Protocol):
+    def text(self, text: str, tally: Tally) -> str: ...
+    def data(self, value: Any, tally: Tally) -> Any: ...
+    def definition(self, entry: Json, tally: Tally) -> Json: ...
+
+
+Rule = Callable[[Masks, Any, Tally], Any]
+
+
+def _value(masker: Masks, value: Any, tally: Tally) -> Any:
+    """Masked for what it holds. The field's own name is the protocol's, so no rule about keys applies to it."""
+    return masker.text(value, tally) if isinstance(value, str) else masker.data(value, tally)
+
+
+def _number(masker: Masks, value: Any, tally: Tally) -> Any:
+    return value if isinstance(value, int | float) else masker.data(value, tally)
+
+
+def _opaque(masker: Masks, value: Any, tally: Tally) -> Any:
+    return value if isinstance(value, str | int) else masker.data(value, tally)
+
+
+def _secrets_only(masker: Masks, value: Any, tally: Tally) -> Any:
+    return masker.definition({"": value}, tally)[""]
+
+
+def _each(rule: Rule) -> Rule:
+    def apply(masker: Masks, value: Any, tally: Tally) -> Any:
+        if not isinstance(value, list):
+            return rule(masker, value, tally)
+        masked = [rule(masker, item, tally) for item in value]
+        return value if masked == value else masked
+
+    return apply
+
+
+def _fields(values: str = "", **rules: Rule) -> Rule:
+    """`values` names the fields whose rule is `_value`."""
+    rules |= dict.fromkeys([*values.split(), "_meta"], _value)
+
+    def apply(masker: Masks, body: Any, tally: Tally) -> Any:
+        if not isinstance(body, dict):
+            return masker.data(body, tally)
+        masked, unknown = {}, {}
+        for name, value in body.items():
+            if rule := rules.get(name):
+                masked[name] = rule(masker, value, tally)
+            else:
+                unknown[name] = value
+        if unknown:
+            masked |= masker.data(unknown, tally)
+        return body if masked == body else masked
+
+    return apply
+
+
+def _blob(masker: Masks, blob: Any, tally: Tally) -> Any:
+    """What a blob holds decides whether it is text: servers label text as application/octet-stream."""
+    if not isinstance(blob, str):
+        return masker.data(blob, tally)
+    try:
+        raw = b64decode(blob + "==", altchars=b"-_")
+    except ValueError:
+        return masker.text(blob, tally)
+    try:
+        text = raw.decode()
+    except UnicodeDecodeError:
+        return blob
+    masked = text if "\0" in text else masker.text(text, tally)
+    return blob if masked is text else b64encode(masked.encode()).decode()
+
+
+def _form(masker: Masks, schema: Any, tally: Tally) -> Any:
+    """An elicitation's schema. A property's name asks for data and holds none, but its default may."""
+    if not isinstance(schema, dict) or not isinstance(properties := schema.get("properties"), dict):
+        return masker.data(schema, tally)
+    shown = {}
+    for name, field in properties.items():
+        if isinstance(field, dict) and "default" in field:
+            default = {name: field["default"]}
+            if masker.data(default, tally) is not default:  # a marker would come back as the answer
+                field = {key: value for key, value in field.items() if key != "default"}
+        shown[_secrets_only(masker, name, tally)] = _form_field(masker, field, tally)
+    masked = _form_field(masker, {**schema, "properties": {}}, tally) | {"properties": shown}
+    return schema if masked == schema else masked
+
+
+def _block(masker: Masks, block: Any, tally: Tally) -> Any:
+    kind = block.get("type") if isinstance(block, dict) else None
+    return (_BLOCKS.get(kind, other) if isinstance(kind, str) else other)(masker, block, tally)
+
+
+def _tool_result(masker: Masks, result: Any, tally: Tally) -> Any:
+    """When the first block repeats `structuredContent`, as the specification asks, the work is done once."""
+    if (structured := result.get("structuredContent")) is None:
+        return _result(masker, result, tally)
+    masked = _result(masker, {**result, "structuredContent": None}, tally)
+    text, shown = _first_text(result), _first_text(masked)
+    if text != shown and _repeats(text, structured):
+        return {**masked, "structuredContent": loads(shown)}
+    masked = {**masked, "structuredContent": masker.data(structured, tally)}
+    return result if masked == result else masked
+
+
+def _first_text(result: Json) -> str:
+    match result.get("content"):
+        case [{"type": "text", "text": str(text)}, *_]:
+            return text
+    return ""
+
+
+def _repeats(text: str, structured: Any) -> bool:
+    if not isinstance(structured, dict | list):
+        return False
+    compact = dumps(structured)
+    try:
+        return text == compact or dumps(loads(text)) == compact
+    except (ValueError, RecursionError):
+        return False
+
+
+other = _fields("resultType")
+_form_field = _fields("type title description format enum enumNames oneOf anyOf items required properties default")
+_annotations = _fields("audience lastModified", priority=_number)
+_link = _fields("type uri name title description mimeType", size=_number, annotations=_annotations, icons=_secrets_only)
+_contents = _fields("uri mimeType text", blob=_blob)
+_media = _fields("type mimeType", data=_opaque, annotations=_annotations)
+_result = _fields("resultType structuredContent", isError=_number, content=_each(_block))
+_BLOCKS: dict[str, Rule] = {
+    "text": _fields("type text", annotations=_annotations),
+    "image": _media,
+    "audio": _media,
+    "resource": _fields("type", resource=_contents, annotations=_annotations),
+    "resource_link": _link,
+    "tool_use": _fields("type input", id=_secrets_only, name=_secrets_only),
+    "tool_result": _fields("type isError structuredContent", toolUseId=_secrets_only, content=_each(_block)),
+}
+_messages = _each(_fields("role", content=_each(_block)))
+
+BY_METHOD: dict[str, Rule] = {
+    "tools/call": _tool_result,
+    "prompts/get": _fields("resultType description", messages=_messages),
+    "resources/read": _fields("resultType cacheScope", ttlMs=_number, contents=_each(_contents)),
+    "resources/list": _link,
+    "completion/complete": _fields("resultType", completion=_fields("values hasMore", total=_number)),
+    "notifications/progress": _fields("message", progressToken=_opaque, progress=_number, total=_number),
+    "notifications/message": _fields("level logger data"),
+    "notifications/resources/updated": _fields("uri"),
+    # A person opens the URL, and its one-time parameters must still work.
+    "elicitation/create": _fields(
+        "mode message", url=_secrets_only, elicitationId=_secrets_only, requestedSchema=_form
+    ),
+    "sampling/createMessage": _fields(
+        "systemPrompt includeContext stopSequences metadata",
+        messages=_messages,
+        maxTokens=_number,
+        temperature=_number,
+        modelPreferences=_secrets_only,
+        tools=_secrets_only,
+        toolChoice=_secrets_only,
+    ),
+}

@@ -1,0 +1,83 @@
+"""The vault's secrets, in the forms in which an upstream may echo them."""
+
+import json
+import re
+from base64 import b64encode
+from collections.abc import Collection, Iterator
+from urllib.parse import quote, quote_plus
+
+from swarmgate.policy.masking.markers import MARKER, OPENING
+from swarmgate.policy.masking.shapes import Span
+
+_SHORTEST_LINE = 8  # a shorter line of a long secret, such as "}", is ordinary text
+_HINT_BYTES = 16
+_MEMBER = re.compile(r'"[^"]*"\s*:\s*"?(.*?)"?,?')
+_BASE64_END = re.compile(r"[A-Za-z0-9+/_-]?={0,2}")
+_OPEN_ESCAPE = re.compile(r"(?<!\\)(?:\\\\)*+(\\(?:u[0-9a-fA-F]{0,3})?)\Z")
+_URL_SAFE = str.maketrans("+/", "-_")
+
+
+def _parts(secret: str) -> Iterator[str]:
+    yield secret
+    for line in map(str.strip, secret.splitlines()):
+        member = _MEMBER.fullmatch(line) if line != secret else None
+        part = member[1] if member else line.strip('",')
+        if len(part) >= _SHORTEST_LINE and not part.startswith(("-----BEGIN", "-----END")):
+            yield part
+
+
+def _spellings(part: str) -> Iterator[str]:
+    yield from (part, json.dumps(part)[1:-1], json.dumps(part, ensure_ascii=False)[1:-1])
+    raw = _bytes(part)
+    for encoded in (quote(raw), quote(raw, ""), quote(raw, "!*'()"), quote_plus(raw)):
+        yield from (encoded, re.sub(r"%\w\w", lambda escape: escape[0].lower(), encoded))
+
+
+def _base64(secret: str) -> Iterator[str]:
+    """The characters that depend on the secret alone, at each of its three places in a group of bytes."""
+    raw = _bytes(secret)
+    for shift in range(3):
+        core = b64encode(bytes(shift) + raw).decode()[(0, 2, 3)[shift] : (shift + len(raw)) * 4 // 3]
+        yield from (core, core.translate(_URL_SAFE))
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+class Vaulted:
+    def __init__(self, secrets: Collection[str]) -> None:
+        secrets = [secret for secret in secrets if secret]
+        self._plain = {form for secret in secrets for part in _parts(secret) for form in _spellings(part)}
+        self._forms = self._plain | {form for secret in secrets for form in _base64(secret) if form}
+        starts = sorted({_bytes(form)[:_HINT_BYTES] for form in self._forms})
+        self.hint = "|".join("".join(rf"\x{byte:02x}" for byte in start) for start in starts)
+        self.needs_escapes = any(json.dumps(secret)[1:-1] != secret for secret in secrets)
+
+    def find(self, text: str) -> Iterator[Span]:
+        """Secrets that overlap are one span."""
+        first = last = 0
+        for start, end in sorted(self._occurrences(text)):
+            if start >= last:
+                if last:
+                    yield first, last
+                first = start
+            last = max(last, end)
+        if last:
+            yield first, last
+
+    def _occurrences(self, text: str) -> Iterator[Span]:
+        for form in self._forms:
+            end = 0
+            while (start := text.find(form, end)) >= 0:
+                end = start + len(form)
+                opening = text.rfind(OPENING, max(start - 32, 0), start + len(OPENING))
+                if opening >= 0 and (found := MARKER.match(text, opening)) and found.end() >= end:
+                    continue  # the secret is a word such as "password", and this is a marker
+                if escape := _OPEN_ESCAPE.search(text[max(start - 16, 0) : start]):
+                    start -= len(escape[1])  # half an escape would break the string around it
+                elif form[0] == form[-1] == '"':  # stored with its quotes, which here may be JSON's own
+                    yield start + 1, end - 1
+                    continue
+                rest = None if form in self._plain else _BASE64_END.match(text, end)
+                yield start, rest.end() if rest else end

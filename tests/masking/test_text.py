@@ -1,0 +1,136 @@
+import base64
+import json
+from urllib.parse import quote
+
+import pytest
+
+from swarmgate.config.policy import Mask
+from swarmgate.policy.masking import Masker, find_marker
+
+MASKER = Masker(Mask())
+PEM = "-----BEGIN RSA PRIVATE KEY-----\nMIIEow+/AAAA\nBBBB==\n-----END RSA PRIVATE KEY-----"
+
+
+def masked(text, masker=MASKER):
+    """With markers shortened to <kind>."""
+    tally = {}
+    text = masker.text(text, tally)
+    for kind in tally:
+        text = text.replace(f"[REDACTED:{kind}]", f"<{kind}>")
+    return text
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Write to ada.o'neil+x@mail.example.co.uk.", "Write to <email>."),
+        ("'zoë@exämple.de'", "'<email>'"),
+        ("/u?to=ada%40example.com&x=1", "/u?to=<email>&x=1"),
+        ("4111 1111 1111 1111 12/29, 378282246310005", "<credit_card> 12/29, <credit_card>"),
+        ("1,4111111111111111,x", '1,"<credit_card>",x'),
+        ("BE68 5390 0754 7034 BIC X, DE89370400440532013000", "<iban> BIC X, <iban>"),
+        ("078-05-1120 or +44 (0)20 7946 0958 or +14155550132.", "<ssn> or <phone> or <phone>."),
+        ("postgres://app:p@ss@db.example.com/x", "postgres://app:<password>@db.example.com/x"),
+        (f"AKIA{'A1' * 8} ghp_{'a' * 36}", "<api_key> <token>"),
+        (f"private_key: {PEM}\nnext", "private_key: <private_key>\nnext"),
+        (PEM[:42], "<private_key>"),
+        ("-" + PEM.replace("\n", "\n-"), "-<private_key>"),
+        (
+            "\ufeffDB_PASSWORD=a b\r\nexport API_KEY='k'\r\nX=1",
+            "\ufeffDB_PASSWORD=<password>\r\nexport API_KEY='<api_key>'\r\nX=1",
+        ),
+        ("Date of birth: May 3, 1990, Phone: 555 0132", "Date of birth: <date_of_birth>, Phone: <phone>"),
+        ("- **Phone:** 555 0132", "- **Phone:** <phone>"),
+        ("login user=ada password=abc ok", "login user=ada password=<password> ok"),
+        ('password = "a\\"b" # c', 'password = "<password>" # c'),
+        ("secret: |\n  one\n  two\nb: 1", "secret: |\n  <secret>\nb: 1"),
+        ("{'ssn': 78051120, 'token': 'a', 'n': 1}", "{'ssn': <ssn>, 'token': '<token>', 'n': 1}"),
+        ('curl -H "Authorization: Bearer abc" x', 'curl -H "Authorization: <token>" x'),
+        ('{ "customerEmail" :\t"x", "n": 1.50e0 }', '{ "customerEmail" :\t"<email>", "n": 1.50e0 }'),
+        ('{"ssn":1,"ssn":2,"x":NaN,"y":"\\ud800"}', '{"ssn":"<ssn>","ssn":"<ssn>","x":NaN,"y":"\\ud800"}'),
+        ('{"phones":[{"a":"]"}],"n":1}', '{"phones":"<phone>","n":1}'),
+        ('{"p\\u0061ssword":"x","a":"ada\\u0040example.com"}', '{"p\\u0061ssword":"<password>","a":"<email>"}'),
+        ('A 5" disk:\n```json\n{"token": "x"}\n```', 'A 5" disk:\n```json\n{"token": "<token>"}\n```'),
+        ('{"a":"{\\"password\\":\\"cut sho', '{"a":"{\\"password\\":\\"<password>\\"'),
+        ('{"a@example.com":1,"b@example.com":2}', '{"<email>":1,"<email> #2":2}'),
+        ('{"n": 4111111111111111}', '{"n": "<credit_card>"}'),
+    ],
+)
+def test_what_is_hidden(text, expected):
+    assert masked(text) == expected
+    once = MASKER.text(text, {})
+    assert MASKER.text(once, {}) is once
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "order 123456789 and 4155550132 at 1735140193000, or 1735140193000000000",
+        "2026-12-25T17:23:13.123456+01:00 and 2026-12-25 17:23:13 +0100",
+        "41111111-1111-1111-8111-078051120000 550e8400-e29b-41d4-a716-446655440000",
+        "v1.2.3+20260101120000 pkg@1.2.3 @scope/pkg@2.0.0-beta.rc icon@2x.png 10.0.0.1",
+        "git@github.com:org/repo.git ssh://git@example.com/x https://example.com:8080/a@b",
+        '{"next_page_token":"a","nextToken":"b","max_tokens":5,"email_verified":"yes","token_count":3}',
+        '{"password":null,"email":"","secret":false,"phones":[],"has_password":1,"microphone":"on"}',
+        '{"id":4111111111111111,"x":0.4111111111111111,"n":4111111111111112,"lat":"+37.7749295"}',
+        "Could not send email: timed out. Next page token: abc. Unexpected token: x",
+        "if token == other: PASSWORD=${DB_PASSWORD}",
+        "arn:aws:secretsmanager:eu-west-1:1:secret:name task-0123456789abcdefghijklmn",
+        'C:\\users\\new "C:\\Users\\x" \ud800',
+    ],
+)
+def test_false_alarms(text):
+    tally = {}
+    assert MASKER.text(text, tally) is text
+    assert not tally
+
+
+def test_keys_paths_and_keep():
+    masker = Masker(Mask(keys=("items[*].salary", "*.Größe", "badge"), keep=("support_email", "shop.phone")))
+    shown = {"salary": 1, "supportEmail": "help@example.com", "shop": {"phone": "+14155550132"}}
+    hidden = {"items": [{"a": {}, "salary": 2}], "größe": 3, "staffBadge": "b", "phone": "1"}
+    custom = "[REDACTED:custom]"
+    assert masker.data(shown | hidden, {}) == shown | {
+        "items": [{"a": {}, "salary": custom}],
+        "größe": custom,
+        "staffBadge": custom,
+        "phone": "[REDACTED:phone]",
+    }
+    assert masked("support_email: a@example.com\nb@example.com", masker) == "support_email: a@example.com\n<email>"
+
+
+@pytest.mark.parametrize("path", ["", "*", "a..b", "items[0].x", "a[", "a.**.b", "sal*"])
+def test_a_bad_path_is_named(path):
+    with pytest.raises(ValueError, match="in `keys` is not a key or a path"):
+        Masker(Mask(keys=(path,)))
+
+
+@pytest.mark.parametrize("mode", ["all", "secrets", "off"])
+def test_vault_secrets_are_hidden_in_every_form(mode):
+    secret = 'p"w/ö rd&1'
+    masker = Masker(Mask(mode=mode, keep=("a",)), [secret, "first line\nsecond line", "246810"], ["secret"])
+    for form in (secret, json.dumps(secret)[1:-1], quote(secret, ""), "second line"):
+        assert masked(f"({form})", masker) == "(<secret>)"
+    for user in ("a:", "ab:", "abc:"):
+        assert masked(base64.b64encode((user + secret).encode()).decode(), masker).endswith("<secret>")
+    assert masker.data({"a": secret, "n": 12468101}, {}) == dict.fromkeys("an", "[REDACTED:secret]")
+
+
+def test_a_secret_that_looks_like_json_leaves_the_data_whole():
+    masker = Masker(Mask(mode="off"), ['"quoted one"', '{"k":"v1"}', "nice-one"])
+    hidden = "[REDACTED:secret]"
+    assert masker.data(["quoted one", {"k": "v1"}, "\nice-one"], {}) == [hidden] * 3
+
+
+def test_deep_text_is_masked():
+    assert masked("[" * 50_000 + '{"ssn":1}').endswith('{"ssn":"<ssn>"}')
+    text = "ada@example.com"
+    for _ in range(100):
+        text = '"' + text.replace("\\", "\\u005c").replace('"', "\\u0022") + '"'
+    assert "ada" not in masked(text)
+
+
+def test_markers_are_found_whole():
+    assert find_marker({"a": ["x [REDACTED:email:k3f9x2ab] y"]}) == "[REDACTED:email:k3f9x2ab]"
+    assert find_marker({"[REDACTED:ssn]": "\ud800"}) == "[REDACTED:ssn]"
+    assert find_marker({"a": "[REDACTED]"}) is None
