@@ -4,7 +4,6 @@ Such an origin is trusted wherever it resolves, except link-local addresses, whe
 honours the proxy variables. Only redirects within the origin are followed.
 """
 
-import ipaddress
 import socket
 import ssl
 from collections.abc import Callable, Mapping
@@ -18,6 +17,7 @@ from yarl import URL
 from swarmgate import __version__
 from swarmgate.config.limits import Limits
 from swarmgate.config.models import is_loopback
+from swarmgate.egress.addresses import is_link_local
 
 _MAX_REDIRECTS = 5
 
@@ -37,12 +37,21 @@ def origin_of(url: URL) -> tuple[str, str | None, int | None]:
 
 
 def _refuse_link_local(host: str, address: str) -> None:
-    try:
-        ip = ipaddress.ip_address(address)
-    except ValueError:
-        return
-    if (getattr(ip, "ipv4_mapped", None) or ip).is_link_local:
+    if is_link_local(address):
         raise EgressDenied(f"{host} is a link-local address, which the gateway never calls")
+
+
+def _redirected(url: URL, response: aiohttp.ClientResponse) -> URL:
+    try:
+        target = url.join(URL(response.headers["Location"]))
+        origin = target.origin()
+    except ValueError:
+        raise EgressDenied("it redirects to something that is not a URL") from None
+    if origin_of(target) != origin_of(url):
+        raise EgressDenied(f"it redirects to another origin, {origin}; if you trust that one, make it the url")
+    if response.status in (301, 302) and response.method != "GET":  # these do not promise that nothing ran
+        raise EgressDenied(f"it redirects to {target.path} with HTTP {response.status}; put that path in the url")
+    return target
 
 
 class _CheckedResolver(AbstractResolver):
@@ -89,13 +98,10 @@ class Egress:
             response = await self._session.request(
                 method, url, headers=headers, data=body, allow_redirects=False, proxy=proxy, ssl=tls
             )
-            if response.status not in (307, 308) or "Location" not in response.headers:
+            if response.status not in (301, 302, 307, 308) or "Location" not in response.headers:
                 return response
             response.release()
-            target = url.join(URL(response.headers["Location"]))
-            if origin_of(target) != origin_of(url):
-                raise EgressDenied(f"it redirects to another origin, {target.origin()}; set its url to that address")
-            url = target
+            url = _redirected(url, response)
         raise EgressDenied(f"it redirects more than {_MAX_REDIRECTS} times")
 
     def _admit(self, url: URL) -> str | None:
@@ -107,14 +113,18 @@ class Egress:
             proxies = getproxies_environment()
             direct = is_loopback(host) or proxy_bypass_environment(f"{host}:{url.port}", proxies)
             proxy = None if direct else proxies.get(url.scheme) or proxies.get("all")
-            self._proxies[origin] = proxy if not proxy or "://" in proxy else f"http://{proxy}"
+            if proxy and "://" not in proxy:
+                proxy = f"http://{proxy}"
+            if proxy and not proxy.lower().startswith(("http://", "https://")):
+                raise EgressDenied(f"the proxy variables name no HTTP proxy; name one, or add {host} to NO_PROXY")
+            self._proxies[origin] = proxy or None
         return self._proxies[origin]
 
     def _trust(self) -> ssl.SSLContext:
         """The system's authorities, plus any that other tools on this machine were told to trust."""
         if self._tls is None:
             tls = ssl.create_default_context()
-            for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"):
+            for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"):
                 if path := environ.get(name):
                     try:
                         tls.load_verify_locations(path)

@@ -26,6 +26,7 @@ class Backend:
         self.surface: Surface | None = None
         self.entries = Entries()
         self.stale = True
+        self.refusal: Refusal | None = None  # if it was the gateway itself that stopped the last read
         self.reading: asyncio.Task[None] | None = None
         self._maskers = maskers
         self._on_read = on_read
@@ -61,7 +62,7 @@ class Backend:
             if reason != self.health.last_error or not self.health.failures:
                 log.warning("Connector %s: %s", self.name, reason)
             self.health.failed(ticket, reason)
-            self.stale = True
+            self.stale, self.refusal = True, error if isinstance(error, Refusal) else None
             return
         if self.surface is None:
             self.health.succeeded()
@@ -77,6 +78,7 @@ class Backend:
             masks = self._maskers.rules(self.name).mode != "off"
             masker = self._maskers.get(self.name)
             self.entries = entries_of(self.name, self.connector.config, self.surface, masker, masks)
+            self.entries.problems = [self._maskers.scrub(problem) for problem in self.entries.problems]
 
     def offers(self, capability: str) -> bool:
         return self.surface is not None and self.surface.capabilities.get(capability) is not None

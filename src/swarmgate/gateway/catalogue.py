@@ -13,6 +13,7 @@ from swarmgate.gateway.maskers import Maskers
 from swarmgate.policy.names import SEPARATOR
 from swarmgate.policy.scopes import Scopes
 from swarmgate.protocol import eras
+from swarmgate.protocol.refusal import Refusal
 
 KINDS = ("tools", "prompts", "resources", "templates")
 _BRIEF_WAIT = 0.25  # seconds that a listing gives a connector that is being read again
@@ -69,6 +70,8 @@ class Catalogue:
         backend.refresh_if_due()
         if backend.reading:
             await asyncio.wait([backend.reading], timeout=_BRIEF_WAIT * 4 if backend.surface else None)
+        if backend.surface is None and (refusal := backend.refusal):
+            raise refusal.with_message(refusal.message)  # a copy, as one that is raised again keeps every traceback
         return None if backend.surface else backend
 
     def hear(self, notice: Notice) -> None:
@@ -112,7 +115,7 @@ class Catalogue:
         """The permitted resources, with those that exist only in this agent's upstream sessions."""
         found = dict(self.entries.resources)
         for name, backend in self.backends.items():
-            with suppress(ConnectorError, TimeoutError):
+            with suppress(ConnectorError, Refusal, TimeoutError):
                 async with self._clock.timeout(self._limits.connect_timeout):
                     own = await backend.connector.own_resources(agent)
                 if own is not None:

@@ -17,6 +17,12 @@ from swarmgate.protocol.headers import ParamHeaders, param_headers
 from swarmgate.protocol.jsonrpc import Json
 
 _NO_RULE = ToolRule()
+# Optional fields, with their types. Clients reject a whole list for one entry in which such a field is null or wrong.
+_OPTIONAL = {
+    **dict.fromkeys(("title", "description", "mimeType"), str),
+    **dict.fromkeys(("annotations", "outputSchema", "_meta", "properties"), dict),
+    **dict.fromkeys(("arguments", "icons", "required"), list),
+}
 
 
 @dataclass
@@ -59,6 +65,14 @@ def resource_entry(connector: str, uri: str, listed: Json | None = None) -> Entr
     return Entry(connector, uri, uri, connector + SEPARATOR + uri, listed or {})
 
 
+def _mended(definition: Json, what: str, problems: list[str]) -> Json:
+    wrong = {key for key, kind in _OPTIONAL.items() if key in definition and not isinstance(definition[key], kind)}
+    problems += (
+        f"{what} is listed without its malformed {key}" for key in sorted(wrong) if definition[key] is not None
+    )
+    return {key: value for key, value in definition.items() if key not in wrong}
+
+
 def entries_of(name: str, config: ConnectorConfig, surface: Surface, masker: Masker, masks: bool) -> Entries:
     entries = Entries(problems=list(surface.problems))
     prefix = name if config.prefix else None
@@ -67,6 +81,9 @@ def entries_of(name: str, config: ConnectorConfig, surface: Surface, masker: Mas
         rule = config.rule_for(tool["name"])
         if rule.hidden:
             continue
+        tool = _mended(tool, f"the tool {tool['name']}", entries.problems)
+        if isinstance(tool.get("inputSchema"), dict):
+            tool["inputSchema"] = _mended(tool["inputSchema"], f"the schema of {tool['name']}", entries.problems)
         try:
             entry = _tool_entry(name, names[tool["name"]], tool, rule, masker, masks)
         except ValueError as error:
@@ -76,13 +93,17 @@ def entries_of(name: str, config: ConnectorConfig, surface: Surface, masker: Mas
     names = listed_names(prefix, [prompt["name"] for prompt in surface.prompts])
     for prompt in surface.prompts:
         listed = names[prompt["name"]]
+        prompt = _mended(prompt, f"the prompt {prompt['name']}", entries.problems)
         shown = {**masker.definition(prompt, {}), "name": listed}
         entries.prompts[listed] = Entry(name, listed, prompt["name"], listed, shown)
-    for resource in surface.resources:
-        entries.resources[resource["uri"]] = resource_entry(name, resource["uri"], masker.definition(resource, {}))
-    for template in surface.templates:
-        uri = template["uriTemplate"]
-        entries.templates[uri] = resource_entry(name, uri, masker.definition(template, {}))
+    for table, identity, found in (
+        (entries.resources, "uri", surface.resources),
+        (entries.templates, "uriTemplate", surface.templates),
+    ):
+        for resource in found:
+            uri = resource[identity]
+            resource = {"name": uri} | _mended(resource, f"the resource {uri}", entries.problems)
+            table[uri] = resource_entry(name, uri, masker.definition(resource, {}))
     return entries
 
 

@@ -34,6 +34,7 @@ from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Refusal
 from swarmgate.tasks import Tasks
 
+_ATTEMPTS = 3  # one finds the link dead, one finds the new era, one goes through
 _ROOTS_WAIT = 0.5  # seconds for a new child to ask for roots, which it must have before its first call
 
 
@@ -74,7 +75,7 @@ class McpConnector(Connector):
         async with self._using(share) as link:
             try:
                 async with self.host.clock.timeout(self._limits.stdio_start):
-                    surface = await read_surface(link, self._limits.list_pages)
+                    surface = await read_surface(link, self._limits)
             except TimeoutError:
                 raise NotSent("did not finish listing its tools within limits.stdio_start") from None
             # One caller's own resources are not for the list that everyone sees.
@@ -86,7 +87,7 @@ class McpConnector(Connector):
         slot = self._slots.get(self._share(agent))
         if slot is None or slot.link is None or not slot.link.own_resources:
             return None
-        return await read_list(slot.link, "resources", self._limits.list_pages, [])
+        return await read_list(slot.link, "resources", self._limits, [])
 
     async def request(self, request: Request) -> Json:
         if self._write_turn is None or request.is_query:
@@ -95,23 +96,28 @@ class McpConnector(Connector):
             return await self._request(request)
 
     async def _request(self, request: Request) -> Json:
-        try:
-            return await self._attempt(request)
-        except (Gone, Rejected):  # it did not run, and a new link may do better
-            return await self._attempt(request)
-        except Dropped:
-            if not request.is_query:
-                raise
-            return await self._attempt(request)
+        for _ in range(_ATTEMPTS - 1):
+            try:
+                return await self._attempt(request)
+            except (Gone, Rejected):
+                pass  # it did not run, and a new link may do better
+            except Dropped:
+                if not request.is_query:
+                    raise
+                break
+        return await self._attempt(request)
 
     async def _attempt(self, request: Request) -> Json:
         slot = self._slot(self._share(request.agent), request)
         slot.enter()
         try:
-            link = slot.link or await slot.opened()
+            if (link := slot.link) is None:
+                link = await slot.opened()
+                if slot.share != self._share(request.agent):  # a legacy session must not serve a modern link's share
+                    raise Gone("has changed its era")
             request.caller.sending()
             return await link.call(request)
-        except Rejected:
+        except (Gone, Rejected):
             slot.retire()
             raise
         finally:
@@ -123,7 +129,7 @@ class McpConnector(Connector):
         slot.enter()
         try:
             yield slot.link or await slot.opened()
-        except Rejected:
+        except (Gone, Rejected):
             slot.retire()
             raise
         finally:
@@ -187,7 +193,7 @@ class McpConnector(Connector):
         if died and not self._closed:  # it may come back with other tools, and has forgotten its subscriptions
             self.host.announce(Notice(self.name, "", CONNECTION_LOST, {}))
             if slot.share in self._watched:
-                self._in_background(self._rewatch(slot.share, after=self._limits.pause_min))
+                self._in_background(self._restore_watches(slot.share))
 
     async def watch(self, agent: Agent, uri: str) -> None:
         share = self._share(agent)
@@ -200,14 +206,26 @@ class McpConnector(Connector):
 
     def unwatch(self, agent: Agent, uri: str) -> None:
         share = self._share(agent)
+        if uri not in self._watched.get(share, ()):  # the server's era, and so the share, changed since `watch`
+            share = next((each for each, uris in self._watched.items() if uri in uris and agent.is_in(each)), share)
         if uris := self._watched.pop(share, Counter()) - Counter([uri]):
             self._watched[share] = uris
         if share in self._slots:
             self._in_background(self._rewatch(share))
 
-    async def _rewatch(self, share: str, after: float = 0) -> None:
-        if after:
-            await self.host.clock.sleep(after)
+    async def _restore_watches(self, share: str) -> None:
+        """A watcher makes no call that would open a new link, so this does, until the server is back."""
+        pause = self._limits.pause_min
+        while share in self._watched:
+            await self.host.clock.sleep(pause)
+            with suppress(ConnectorError, Refusal):
+                await self._rewatch(share)
+                return
+            pause = min(pause * 2, self._limits.pause_max)
+
+    async def _rewatch(self, share: str) -> None:
+        if share not in self._watched and share not in self._slots:
+            return
         async with self._using(share):
             if (slot := self._slots.get(share)) and slot.watches:
                 slot.watched = share in self._watched
@@ -226,12 +244,12 @@ class McpConnector(Connector):
 
     def release(self, share: str) -> None:
         for slot in list(self._slots.values()):
-            if slot.share and (slot.share == share or slot.share.startswith(f"{share}/")):
+            if slot.share and share in (slot.share, slot.share.partition("/")[0]):
                 slot.retire()
 
     def refresh_credentials(self) -> None:
         for slot in list(self._slots.values()):
-            slot.retire()
+            slot.retire(died=True)
 
     async def close(self) -> None:
         self._closed = True

@@ -7,16 +7,21 @@ import aiohttp
 from yarl import URL
 
 from swarmgate.config.connectors import UrlConfig
-from swarmgate.config.units import show_duration, show_size
-from swarmgate.connectors.base import ConnectorError, Host, Lost, NotSent, ReplyTooLarge
+from swarmgate.config.units import show_duration
+from swarmgate.connectors.base import ConnectorError, Host, Lost, NotSent
+from swarmgate.connectors.mcp.messages import read_message, too_large
 from swarmgate.connectors.mcp.transport import Rejected
 from swarmgate.egress import EgressDenied, TooLarge, read_capped
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol import sse
-from swarmgate.protocol.jsonrpc import PARSE_ERROR, Json, RpcError, decode
+from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Refusal
 
 EVENT_STREAM = "text/event-stream"
+
+# Statuses given before a request is acted on. Others, such as 408 and 409, do not promise that.
+_NOT_UNDERSTOOD = frozenset({400, 404, 405, 406, 410, 415, 422})
+_NOT_TAKEN = frozenset({402, 407, 411, 413, 414, 431})
 
 
 class Dropped(Lost):
@@ -68,7 +73,7 @@ class Endpoint:
         try:
             return await read_capped(response, self._limits.response_size)
         except TooLarge:
-            raise self._too_large() from None
+            raise too_large(self._limits) from None
         except (aiohttp.ClientError, OSError):
             raise Dropped("ended the connection in the middle of its reply") from None
 
@@ -79,7 +84,7 @@ class Endpoint:
                 for event in parser.feed(chunk):
                     yield event
         except sse.EventTooLarge:
-            raise self._too_large() from None
+            raise too_large(self._limits) from None
         except (aiohttp.ClientError, OSError):
             return
 
@@ -87,18 +92,7 @@ class Endpoint:
         return sse.Parser(self._limits.response_size)
 
     def message(self, data: bytes) -> Json | None:
-        """None if it is not a JSON object."""
-        try:
-            message = decode(data, self._limits.json_depth)
-        except RpcError as error:
-            if error.code == PARSE_ERROR:
-                return None
-            depth = self._limits.json_depth
-            raise ReplyTooLarge(f"sent a reply that nests deeper than {depth} levels (limits.json_depth)") from None
-        return message if isinstance(message, dict) else None
-
-    def _too_large(self) -> ReplyTooLarge:
-        return ReplyTooLarge(f"sent a reply larger than {show_size(self._limits.response_size)} (limits.response_size)")
+        return read_message(data, self._limits)
 
     def failure(self, status: int, detail: str = "") -> ConnectorError:
         """What an HTTP status without a JSON-RPC answer means."""
@@ -107,6 +101,8 @@ class Endpoint:
             return NotSent(f"{answered}, refusing the gateway's credentials; check connectors.{self._name}.headers")
         if status == HTTPStatus.TOO_MANY_REQUESTS:
             return NotSent(f"{answered}, asking for fewer requests")
-        if 400 <= status < 500:
+        if status in _NOT_TAKEN:
+            return NotSent(answered)
+        if status in _NOT_UNDERSTOOD:
             return Rejected(f"{answered}; check that connectors.{self._name}.url is its MCP endpoint")
         return Lost(f"{answered} without a JSON-RPC reply")

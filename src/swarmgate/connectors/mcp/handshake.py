@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from swarmgate.clock import Clock
 from swarmgate.connectors.base import ConnectorError, Lost, NotSent
 from swarmgate.connectors.mcp.link import Link
-from swarmgate.connectors.mcp.transport import Rejected, Transport
+from swarmgate.connectors.mcp.transport import Gone, Rejected
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION, Json, RpcError
 
@@ -44,28 +44,26 @@ class Handshake:
         failures: list[Rejected] = []
         for dialect in candidates:
             try:
-                link = await self._open_as(dialect, new_link, may_fall_back=len(candidates) > 1)
+                return await self._open_as(dialect, new_link)
             except Rejected as rejected:
                 failures.append(rejected)
-            else:
-                self.dialect = Dialect(link.modern, dialect.old_sse)
-                return link
         self.dialect = None
-        raise failures[min(1, len(failures) - 1)] if self._era is None else failures[0]
+        raise failures[1 if self._era is None else 0]  # what it said to `initialize` tells most
 
-    async def _open_as(self, dialect: Dialect, new_link: Callable[[bool], Link], may_fall_back: bool = False) -> Link:
+    async def _open_as(self, dialect: Dialect, new_link: Callable[[bool], Link]) -> Link:
         link = new_link(dialect.old_sse)
         try:
             await link.transport.start()
             if not dialect.modern:
                 await _initialize(link)
-            elif self._is_child and may_fall_back:
+            elif self._is_child and self._era is None:
                 await self._probe_child(link)
             else:
                 await _discover(link)
         except BaseException:
             await link.close()
             raise
+        self.dialect = Dialect(link.modern, dialect.old_sse)
         return link
 
     async def _probe_child(self, link: Link) -> None:
@@ -76,7 +74,8 @@ class Handshake:
                 async with self._clock.timeout(_PROBE_WAIT):
                     await asyncio.wait([probe])
             if probe.done() and not isinstance(probe.exception(), Rejected):
-                return probe.result()
+                probe.result()
+                return
             try:
                 await _initialize(link)
             except Rejected:
@@ -85,12 +84,11 @@ class Handshake:
             else:
                 if probe.done() and not probe.exception():  # it speaks both, and chose by the first request
                     await _discover(link)
-        except Lost as died:  # some legacy servers exit on anything before `initialize`
+        except (Lost, Gone) as died:  # some legacy servers exit on anything before `initialize`
             raise Rejected(str(died)) from None
         finally:
             if not probe.cancel() and not probe.cancelled():
                 probe.exception()
-        return None
 
 
 async def _discover(link: Link) -> None:
@@ -122,7 +120,7 @@ async def _initialize(link: Link) -> None:
     version = hello.get("protocolVersion")
     if version not in (*eras.LEGACY, eras.OLD_SSE):
         raise NotSent(f"speaks MCP {version!r}, which the gateway does not know")
-    transport: Transport = link.transport
+    transport = link.transport
     link.hello, transport.version = hello, version
     await transport.send(jsonrpc.notification("notifications/initialized", {}))
     await transport.listen()

@@ -7,18 +7,22 @@ from contextlib import suppress
 import aiohttp
 
 from swarmgate.clock import Clock
-from swarmgate.connectors.base import ConnectorError, Lost
+from swarmgate.connectors.base import ConnectorError, Lost, ReplyTooLarge
 from swarmgate.connectors.mcp.endpoint import EVENT_STREAM, Dropped, Endpoint
-from swarmgate.connectors.mcp.transport import Gone, Receiver, Transport
-from swarmgate.protocol import sse
+from swarmgate.connectors.mcp.messages import Unreadable
+from swarmgate.connectors.mcp.transport import HANDSHAKES, Gone, Receiver, Transport
+from swarmgate.protocol import jsonrpc, sse
 from swarmgate.protocol.jsonrpc import Json, RequestId, RpcError, encode
 from swarmgate.protocol.refusal import Refusal
 from swarmgate.tasks import Tasks
 
 _POST = {"content-type": "application/json", "accept": f"application/json, {EVENT_STREAM}"}
 _RETRY = 1.0  # seconds before reconnecting, unless the server names its own delay
-_MAX_RETRY = 30.0
+_MIN_RETRY, _MAX_RETRY = 0.05, 30.0
 _FRUITLESS_RESUMPTIONS = 3
+# What a server of one era says, with HTTP 400, to a request of the other. It says so before it runs anything.
+_TO_MODERN = (jsonrpc.UNSUPPORTED_VERSION, jsonrpc.INVALID_REQUEST)
+_TO_LEGACY = (*_TO_MODERN, jsonrpc.HEADER_MISMATCH, jsonrpc.INVALID_PARAMS)
 
 
 class HttpTransport(Transport):
@@ -43,27 +47,38 @@ class HttpTransport(Transport):
         return headers
 
     async def exchange(self, request: Json, headers: Mapping[str, str], related: Receiver) -> Json:
-        parser = None
         async with await self._endpoint.open("POST", self._headers(_POST, headers), encode(request)) as response:
             if request["method"] == "initialize":
                 self._session = response.headers.get("mcp-session-id")
             if response.status != 200 or not _is_stream(response):
-                return self._answer(response.status, await self._endpoint.body(response), request["id"])
+                return self._answer(response.status, await self._endpoint.body(response), request)
             parser = self._endpoint.parser()
             answer = await self._follow(response, parser, request["id"], related)
         return answer or await self._resume(parser, request["id"], related)
 
-    def _answer(self, status: int, body: bytes, request_id: RequestId) -> Json:
-        message = self._endpoint.message(body) or {}
-        if status == 200 and message.get("id") == request_id and "method" not in message:
+    def _answer(self, status: int, body: bytes, request: Json) -> Json:
+        try:
+            message = self._endpoint.message(body) or {}
+        except Unreadable as reply:
+            raise reply.error if status == 200 else self._endpoint.failure(status) from None
+        is_ours = message.get("id") == request["id"] and "method" not in message
+        if status == 200 and (is_ours or (message.get("id") is None and "error" in message)):
             return message
-        detail = RpcError.from_json(message["error"]).message if isinstance(message.get("error"), dict) else ""
+        error = RpcError.from_json(message["error"]) if isinstance(message.get("error"), dict) else None
+        code, detail = (error.code, error.message) if error else (None, "")
         # The specification says 404 for a lost session. Servers on the TypeScript SDK often say 400.
-        if self._session and (status == 404 or (status == 400 and "session" in detail.lower())):
+        if self._session and (
+            (status == 404 and not (is_ours and code == jsonrpc.METHOD_NOT_FOUND))
+            or (status == 400 and not is_ours and "session" in detail.lower())
+        ):
             self._session = None
             self.on_end()
             raise Gone("no longer knows the gateway's session")
-        if detail and status not in (401, 403, 429) and (message.get("id") == request_id or status == 400):
+        if request["method"] in HANDSHAKES:  # a server in trouble says nothing of its era
+            is_answer = status == 400 or (is_ours and status < 500)
+        else:
+            is_answer = is_ours and not (status == 400 and code in (_TO_LEGACY if self.version else _TO_MODERN))
+        if error and is_answer and status not in (401, 403, 429):
             return message
         raise self._endpoint.failure(status, detail)
 
@@ -72,10 +87,13 @@ class HttpTransport(Transport):
     ) -> Json | None:
         """Pass on a stream's messages one by one, up to the response if one is awaited."""
         async for event in self._endpoint.events(response, parser):
-            message = self._endpoint.message(event.data) if event.name == b"message" else None
+            try:
+                message = self._endpoint.message(event.data) if event.name == b"message" else None
+            except Unreadable as reply:
+                raise reply.error from None
             if message and "method" in message:
                 related(message)
-            elif message and request_id is not None and message.get("id") == request_id:
+            elif message and request_id is not None and message.get("id") in (request_id, None):
                 await _let_finish(response)
                 return message
         return None
@@ -84,7 +102,7 @@ class HttpTransport(Transport):
         """A 2025-11-25 server may close a request's stream and go on when it is asked with `Last-Event-ID`."""
         last_id, delay, fruitless = parser.last_id, parser.retry, 0
         while last_id and self.version and fruitless < _FRUITLESS_RESUMPTIONS:
-            await self._clock.sleep(min(_RETRY if delay is None else delay, _MAX_RETRY))
+            await self._clock.sleep(min(max(_RETRY if delay is None else delay, _MIN_RETRY), _MAX_RETRY))
             parser = self._endpoint.parser()
             try:
                 async with await self._open_stream(last_id) as response:
@@ -92,6 +110,8 @@ class HttpTransport(Transport):
                         break
                     if answer := await self._follow(response, parser, request_id, related):
                         return answer
+            except ReplyTooLarge:
+                raise
             except (Refusal, ConnectorError) as error:
                 raise Lost(f"ended its stream before answering, and then {error}") from None
             fruitless = 0 if parser.last_id or parser.retry else fruitless + 1

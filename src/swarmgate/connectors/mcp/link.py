@@ -6,15 +6,13 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from swarmgate.connectors.base import Caller, ConnectorError, Host, Lost, Notice, Request
-from swarmgate.connectors.mcp.transport import Transport
+from swarmgate.connectors.base import Caller, ConnectorError, Host, Lost, Notice, NotSent, Request
+from swarmgate.connectors.mcp.transport import HANDSHAKES, Transport
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.headers import NAME_PARAM, encode_value, param_values
 from swarmgate.protocol.jsonrpc import INVALID_REQUEST, METHOD_NOT_FOUND, Json, RpcError, is_id, meta_of
 from swarmgate.protocol.refusal import Refusal
 from swarmgate.tasks import Tasks
-
-_MAX_QUESTIONS = 100  # a server's own requests that await an answer
 
 
 @dataclass(slots=True)
@@ -40,6 +38,7 @@ class Link:
         self._host = host
         self._ids = count(1)
         self._sent: dict[int, _Sent] = {}
+        self._answering: set[asyncio.Task[None]] = set()
         transport.on_message = self._receive
 
     @property
@@ -55,8 +54,13 @@ class Link:
     async def call(self, request: Request) -> Json:
         """A caller's request, through as many rounds of input as a modern server asks for."""
         params = request.params
-        for _ in range(self._host.config.limits.input_rounds + 1):
-            result = await self.send(request.method, params, request)
+        for rounds in range(self._host.config.limits.input_rounds + 1):
+            try:
+                result = await self.send(request.method, params, request)
+            except NotSent as error:
+                if rounds and not request.is_query:  # an earlier round did run
+                    raise Lost(str(error)) from None
+                raise
             kind = result.pop("resultType", "complete")
             if kind == "complete":
                 return result
@@ -80,7 +84,7 @@ class Link:
         try:
             reply = await self.transport.exchange(message, headers, lambda related: self._receive(related, sent))
         except asyncio.CancelledError:
-            if method not in ("initialize", "server/discover") and not (self.modern and self.transport.over_http):
+            if method not in HANDSHAKES and not (self.modern and self.transport.over_http):
                 self.tasks.spawn(self._tell(jsonrpc.notification(eras.CANCELLED, {"requestId": request_id})))
             raise
         finally:
@@ -140,13 +144,20 @@ class Link:
                 self.missed_changes = False
                 self._announce(eras.LIST_CHANGES["toolsListChanged"], {})
         elif method == eras.CANCELLED:
-            for each in self._sent.values():
-                if is_id(params.get("requestId")) and (question := each.questions.get(params["requestId"])):
-                    question.cancel()
+            self._cancelled(params.get("requestId"))
         elif (sent := sent or self._concerned(method)) and sent.request and not _is_change(method):
             sent.request.caller.notify(method, params)
         else:
             self._announce(method, params)
+
+    def _cancelled(self, request_id: Any) -> None:
+        if not is_id(request_id):
+            return
+        if self.modern:  # it has no requests of its own, so this ends one of ours, such as `subscriptions/listen`
+            self.transport.abandon(request_id)
+        for each in self._sent.values():
+            if question := each.questions.get(request_id):
+                question.cancel()
 
     def _announce(self, method: str, params: Json) -> None:
         share = self.share
@@ -169,12 +180,14 @@ class Link:
 
     def _question(self, question_id: Any, method: str, params: Json, sent: _Sent | None) -> None:
         """A legacy server's own request."""
-        if sum(len(each.questions) for each in self._sent.values()) >= _MAX_QUESTIONS:
+        if len(self._answering) >= self._host.config.limits.calls_in_flight:
             return
         sent = sent or self._concerned(method)
         request = sent.request if sent else None
         request = request or (self.roots_from if method == "roots/list" else None)
         task = self.tasks.spawn(self._answer(question_id, method, params, request))
+        self._answering.add(task)
+        task.add_done_callback(self._answering.discard)
         if sent and sent.request:
             questions = sent.questions
             questions[question_id] = task

@@ -1,9 +1,10 @@
 """Reading all that a server lists."""
 
-from swarmgate.connectors.base import Surface
+from swarmgate.config.limits import Limits
+from swarmgate.connectors.base import NotSent, Surface
 from swarmgate.connectors.mcp.link import Link
 from swarmgate.protocol import eras
-from swarmgate.protocol.jsonrpc import METHOD_NOT_FOUND, Json, RpcError
+from swarmgate.protocol.jsonrpc import METHOD_NOT_FOUND, Json, RpcError, encode
 
 # The field of a listing -> its capability, its method, and the field that identifies an entry.
 LISTS = {
@@ -14,35 +15,44 @@ LISTS = {
 }
 
 
-async def read_list(link: Link, field: str, max_pages: int, problems: list[str]) -> list[Json]:
+async def read_list(link: Link, field: str, limits: Limits, problems: list[str]) -> list[Json]:
     capability, method, identity = LISTS[field]
     entries: dict[str, Json] = {}
     cursors: list[object] = []
+    size = 0
     while link.capabilities.get(capability) is not None:
         try:
             page = await link.send(method, {"cursor": cursors[-1]} if cursors else {})
         except RpcError as error:
+            if error.code != METHOD_NOT_FOUND and field == "tools":  # so the last listing stays, and it is read again
+                raise NotSent(f"failed to list its tools: {error.message}") from None
             if error.code != METHOD_NOT_FOUND:
                 problems.append(f"{method} failed: {error.message}")
             break
+        if (size := size + len(encode(page))) > limits.response_size:
+            problems.append(f"{method} passes limits.response_size in all, so its later pages are left out")
+            break
         listed = page.get(field)
-        for entry in listed if isinstance(listed, list) else []:
+        if not isinstance(listed, list):
+            problems.append(f"{method} answered without a list of {field}")
+            break
+        for entry in listed:
             if isinstance(entry, dict) and isinstance(entry.get(identity), str) and entry[identity]:
                 entries.setdefault(entry[identity], entry)
             else:
                 problems.append(f"{method} has an entry with no {identity}, which is left out")
         if (cursor := page.get("nextCursor")) is None:  # an empty string is a cursor like any other
             break
-        if cursor in cursors or len(cursors) + 1 >= max_pages:
+        if cursor in cursors or len(cursors) + 1 >= limits.list_pages:
             problems.append(f"{method} never ends: it repeats a cursor or passes limits.list_pages")
             break
         cursors.append(cursor)
     return list(entries.values())
 
 
-async def read_surface(link: Link, max_pages: int) -> Surface:
+async def read_surface(link: Link, limits: Limits) -> Surface:
     problems: list[str] = []
-    tools, prompts, resources, templates = [await read_list(link, field, max_pages, problems) for field in LISTS]
+    tools, prompts, resources, templates = [await read_list(link, field, limits, problems) for field in LISTS]
     instructions = link.hello.get("instructions")
     return Surface(
         tools,
@@ -52,5 +62,5 @@ async def read_surface(link: Link, max_pages: int) -> Surface:
         link.capabilities,
         instructions if isinstance(instructions, str) else None,
         eras.MODERN if link.modern else link.transport.version,
-        problems,
+        list(dict.fromkeys(problems)),
     )

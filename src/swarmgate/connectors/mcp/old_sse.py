@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import aiohttp
 from yarl import URL
 
-from swarmgate.connectors.base import ConnectorError, NotSent, ReplyTooLarge
+from swarmgate.connectors.base import NotSent, ReplyTooLarge
 from swarmgate.connectors.mcp.endpoint import EVENT_STREAM, Endpoint
+from swarmgate.connectors.mcp.messages import Unreadable
 from swarmgate.connectors.mcp.transport import Channel, Gone, Rejected
 from swarmgate.egress import origin_of
 from swarmgate.protocol.jsonrpc import Json, encode
@@ -30,7 +31,10 @@ class OldSseTransport(Channel):
         self._tasks.spawn(self._read(response, announced))
         if (address := await announced) is None:
             raise Rejected("ended its event stream without naming an endpoint")
-        self._post_to = self._endpoint.url.join(URL(address))
+        try:
+            self._post_to = self._endpoint.url.join(URL(address))
+        except ValueError:
+            raise NotSent("named an endpoint that is not a URL") from None
         if origin_of(self._post_to) != origin_of(self._endpoint.url):
             raise NotSent("named an endpoint on another origin, where the gateway will not send its credentials")
 
@@ -39,15 +43,22 @@ class OldSseTransport(Channel):
             async for event in self._endpoint.events(response, self._endpoint.parser()):
                 if event.name == b"endpoint" and not announced.done():
                     announced.set_result(event.data.decode(errors="replace").strip())
-                elif event.name == b"message" and (message := self._endpoint.message(event.data)):
-                    self._deliver(message)
+                elif event.name == b"message":
+                    self._take(event.data)
         except ReplyTooLarge as error:
-            self._fail(error)
+            self._discard(Unreadable(error, None))
         finally:
             response.close()
             if not announced.done():
                 announced.set_result(None)
             self._end("ended its event stream")
+
+    def _take(self, data: bytes) -> None:
+        try:
+            if message := self._endpoint.message(data):
+                self._deliver(message)
+        except Unreadable as reply:
+            self._discard(reply)
 
     async def _write(self, message: Json, headers: Mapping[str, str]) -> None:
         headers = {**headers, "content-type": "application/json"}
@@ -57,8 +68,7 @@ class OldSseTransport(Channel):
             self.on_end()
             raise Gone("no longer knows the gateway's session")
         if not response.ok:
-            failure: ConnectorError = self._endpoint.failure(response.status)
-            raise failure
+            raise self._endpoint.failure(response.status)
 
     async def close(self) -> None:
         await self._tasks.cancel()

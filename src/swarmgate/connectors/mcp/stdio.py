@@ -2,28 +2,23 @@
 
 import asyncio
 import logging
-import re
 from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 
 from swarmgate.config.connectors import CommandConfig
-from swarmgate.config.units import show_size
-from swarmgate.connectors.base import Host, NotSent, ReplyTooLarge
+from swarmgate.connectors.base import Host, NotSent
 from swarmgate.connectors.children import Child, inherited_environment
+from swarmgate.connectors.mcp.messages import EDGE, Unreadable, raise_if_reply, read_message, too_large
 from swarmgate.connectors.mcp.transport import Channel
 from swarmgate.errors import SwarmgateError
-from swarmgate.protocol.jsonrpc import PARSE_ERROR, Json, RpcError, decode, encode
+from swarmgate.protocol.jsonrpc import Json, encode
 from swarmgate.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
 _LOG_LINE = 64 * 1024
 _SHOWN = 500  # characters of a stray line
-_EDGE = 200  # bytes kept from each end of a line that is too long: SDKs put a reply's id first or last
-_ID = re.compile(
-    rb'^\s*\{(?:\s*"jsonrpc":\s*"2.0",)?\s*"id":\s*(\d+)|"id":\s*(\d+)(?:,\s*"jsonrpc":\s*"2.0")?\s*\}\s*$'
-)
 
 
 async def _lines(stream: asyncio.StreamReader, limit: int) -> AsyncIterator[tuple[bytearray, bool]]:
@@ -34,7 +29,7 @@ async def _lines(stream: asyncio.StreamReader, limit: int) -> AsyncIterator[tupl
         for left, piece in zip(range(len(pieces) - 1, -1, -1), pieces, strict=True):
             line += piece
             if len(line) > limit or not whole:
-                del line[_EDGE:-_EDGE]
+                del line[EDGE:-EDGE]
                 whole = False
             if left:
                 yield line, whole
@@ -69,36 +64,31 @@ class StdioTransport(Channel):
     async def _write(self, message: Json, headers: Mapping[str, str]) -> None:
         assert self._child
         with suppress(ConnectionError, RuntimeError):  # `_supervise` fails the call, and knows why the pipe broke
+            await self._child.stdin.drain()  # first, so that nothing piles up for a child that has stopped reading
             self._child.stdin.write(encode(message) + b"\n")
-            await self._child.stdin.drain()
 
     async def _read(self, child: Child) -> None:
         async for line, whole in _lines(child.stdout, self._limits.response_size):
-            if not whole:
-                self._drop(line, f"is larger than {show_size(self._limits.response_size)} (limits.response_size)")
-                continue
             try:
-                message = decode(line.removeprefix(b"\xef\xbb\xbf"), self._limits.json_depth)
-            except RpcError as error:
-                if error.code != PARSE_ERROR:
-                    self._drop(line, f"nests deeper than {self._limits.json_depth} levels (limits.json_depth)")
-                    continue
-                message = None
-            if isinstance(message, dict) and message.get("jsonrpc") == "2.0":
+                if not whole:
+                    raise_if_reply(line, too_large(self._limits))
+                message = read_message(line, self._limits) if whole else None
+            except Unreadable as reply:
+                self._discard(reply)
+                continue
+            if message:
                 self._deliver(message)
-            elif line.strip():
-                log.info("%s printed: %s", self._name, self._shown(line))
+            elif text := self._shown(line, whole):
+                log.info("%s printed: %s", self._name, text)
 
-    def _drop(self, line: bytearray, reason: str) -> None:
-        match = _ID.search(line[:_EDGE] + line[-_EDGE:])
-        self._fail(ReplyTooLarge(f"sent a reply that {reason}"), only=int(match[1] or match[2]) if match else None)
-
-    def _shown(self, line: bytearray) -> str:
-        return self._host.scrub(line[:_LOG_LINE].decode(errors="replace").rstrip())[:_SHOWN]
+    def _shown(self, line: bytearray, whole: bool) -> str:
+        if not whole or len(line) > _LOG_LINE:  # a cut could leave part of a secret, which would not be recognised
+            return "(a line too long to show)"
+        return self._host.scrub(line.decode(errors="replace").rstrip())[:_SHOWN]
 
     async def _read_stderr(self, child: Child) -> None:
         async for line, whole in _lines(child.stderr, _LOG_LINE):
-            if text := self._shown(line) if whole else "(a line too long to show)":
+            if text := self._shown(line, whole):
                 self._stderr.append(text)
                 self._all_stderr.append(text)
                 log.info("%s: %s", self._name, text)

@@ -5,9 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 
 from swarmgate.connectors.base import ConnectorError, Lost, NotSent
-from swarmgate.protocol.jsonrpc import Json, RequestId, is_id
+from swarmgate.connectors.mcp.messages import Unreadable
+from swarmgate.protocol.jsonrpc import PARSE_ERROR, Json, RequestId, RpcError, is_id
 
 Receiver = Callable[[Json], None]
+HANDSHAKES = ("initialize", "server/discover")
 
 
 class Gone(NotSent):
@@ -15,7 +17,7 @@ class Gone(NotSent):
 
 
 class Rejected(NotSent):
-    """An HTTP 4xx that says that the server does not speak what it was sent."""
+    """The server does not speak what it was sent, and did not run it."""
 
 
 class Transport(ABC):
@@ -42,6 +44,9 @@ class Transport(ABC):
 
     async def listen(self) -> None:  # noqa: B027
         """Receive a legacy server's unprompted messages, where that takes a stream of its own."""
+
+    def abandon(self, request_id: RequestId) -> None:  # noqa: B027
+        """The server says that it will not answer. Over HTTP, the end of the stream says so too."""
 
 
 class Channel(Transport):
@@ -73,6 +78,17 @@ class Channel(Transport):
             self.on_message(message)
         elif is_id(message.get("id")) and (answer := self._pending.get(message["id"])) and not answer.done():
             answer.set_result(message)
+        elif message.get("id") is None and RpcError.from_json(message.get("error")).code == PARSE_ERROR:
+            self._fail(Lost("could not parse a request, and did not say which"))
+
+    def _discard(self, reply: Unreadable) -> None:
+        if reply.request_id is None and len(self._pending) > 1:
+            self._fail(Lost(f"{reply.error}, and did not say for which call"))
+        else:
+            self._fail(reply.error, only=reply.request_id)
+
+    def abandon(self, request_id: RequestId) -> None:
+        self._fail(Lost("cancelled the request"), only=request_id)
 
     def _fail(self, error: ConnectorError, only: RequestId | None = None) -> None:
         for request_id, answer in self._pending.items():

@@ -1,0 +1,55 @@
+"""Reading one message from an upstream, and telling whose reply it was when it cannot be read."""
+
+import re
+
+from swarmgate.config.limits import Limits
+from swarmgate.config.units import show_size
+from swarmgate.connectors.base import ConnectorError, Lost, ReplyTooLarge
+from swarmgate.protocol.jsonrpc import PARSE_ERROR, Json, RpcError, decode
+
+EDGE = 200  # bytes at each end of a message in which its id is looked for: SDKs put it first or last
+
+_BOM = b"\xef\xbb\xbf"
+_REPLY = re.compile(
+    rb'\s*\{\s*(?:"jsonrpc":\s*"2\.0",\s*)?(?:"id":\s*(\d+),\s*)?(?:"jsonrpc":\s*"2\.0",\s*)?"(?:result|error)"'
+)
+_LAST_ID = re.compile(rb'"id":\s*(\d+)(?:,\s*"jsonrpc":\s*"2\.0")?\s*\}\s*$')
+
+
+class Unreadable(Exception):
+    """A reply that cannot be used. Its call fails at once, instead of waiting for another."""
+
+    def __init__(self, error: ConnectorError, request_id: int | None) -> None:
+        self.error = error
+        self.request_id = request_id
+
+
+def too_large(limits: Limits) -> ReplyTooLarge:
+    return ReplyTooLarge(f"sent a reply larger than {show_size(limits.response_size)} (limits.response_size)")
+
+
+def read_message(data: bytes | bytearray, limits: Limits) -> Json | None:
+    """None for what is no message at all, such as a banner. Raises `Unreadable`."""
+    if data.startswith(_BOM):
+        data = data[len(_BOM) :]
+    try:
+        message = decode(data, limits.json_depth)
+    except RpcError as error:
+        if error.code == PARSE_ERROR:
+            raise_if_reply(data, Lost("sent a reply that is not valid JSON"))
+        else:
+            too_deep = f"sent a reply that nests deeper than {limits.json_depth} levels (limits.json_depth)"
+            raise_if_reply(data, ReplyTooLarge(too_deep))
+        return None
+    if not isinstance(message, dict):
+        return None
+    is_reply = "id" in message and ("result" in message or "error" in message)
+    if is_reply and type(sent := message["id"]) is str and sent.isdecimal() and len(sent) < 20:
+        message["id"] = int(sent)  # our ids are integers, which some servers hand back as text
+    return message if is_reply or "jsonrpc" in message else None
+
+
+def raise_if_reply(data: bytes | bytearray, error: ConnectorError) -> None:
+    if start := _REPLY.match(data[:EDGE]):
+        found = start if start[1] else _LAST_ID.search(data[-EDGE:])
+        raise Unreadable(error, int(found[1]) if found else None)

@@ -1,0 +1,174 @@
+"""Outbound HTTP. Names go to a fake resolver, and the dialer records every address and opens only loopback."""
+
+import asyncio
+import os
+import socket
+import ssl
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+import pytest
+from aiohttp import web
+from aiohttp.abc import AbstractResolver
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from swarmgate.config.limits import Limits
+from swarmgate.egress import Egress
+from tests.support.gateway import code_of, text_of
+from tests.support.misbehaving import told
+
+NAMES = {"inside.test": ["127.0.0.1"], "sneaky.test": ["127.0.0.1", "169.254.7.7"]}
+LINK_LOCAL = [
+    *("169.254.7.7", "169.254.7.7.", "2851997447", "0xa9fe0707", "0251.0376.7.7", "169.254.1799", "0xA9.0xFE.7.7"),
+    *("[fe80::7]", "[::ffff:169.254.7.7]", "[::ffff:a9fe:707]", "[64:ff9b::a9fe:707]"),
+]
+
+
+class Network(AbstractResolver):
+    def __init__(self):
+        self.dialled = []
+
+    async def resolve(self, host, port=0, family=socket.AF_INET):
+        if host not in NAMES:
+            raise OSError("no such name")
+        common = {"hostname": host, "port": port, "family": socket.AF_INET, "proto": 0, "flags": 0}
+        return [common | {"host": address} for address in NAMES[host]]
+
+    async def close(self):
+        pass
+
+    def dial(self, target):
+        self.dialled.append(target[4][:2])
+        if target[4][0] != "127.0.0.1":
+            raise OSError("the test dials only loopback")
+        return socket.socket(*target[:3])
+
+
+@pytest.fixture
+def network(monkeypatch):
+    for name in list(os.environ):
+        if name.lower().endswith(("_proxy", "_ca_bundle", "_ca_certs", "_cert_file")):
+            monkeypatch.delenv(name)
+    return Network()
+
+
+@pytest.fixture
+def reach(project, stack, network):
+    """`await reach(*urls)` calls a tool on each, and gives the results."""
+    runs = count()
+
+    async def call(*urls):
+        egress = Egress(Limits(), network, network.dial)
+        folder = project({f"c{n}": {"url": url} for n, url in enumerate(urls)}, mask=False)
+        async with folder.run(egress=egress) as gateway:
+            wire = await gateway.wire(token=await gateway.token(f"run-{next(runs)}"))
+            return [await wire.call(f"c{n}__read") for n in range(len(urls))]
+
+    return call
+
+
+@pytest.fixture
+def private_tls(tmp_path):
+    """A server's context for inside.test. Its authority's certificate is in ca.pem."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "inside.test")])
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
+    builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName("inside.test")]), False)
+    pem = serialization.Encoding.PEM
+    (tmp_path / "ca.pem").write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem))
+    (tmp_path / "key.pem").write_bytes(
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "ca.pem", tmp_path / "key.pem")
+    return context
+
+
+async def tunnel_to(port, asked):
+    """A proxy that sends every CONNECT to one loopback port."""
+
+    async def pipe(reader, writer):
+        with suppress(ConnectionError):
+            while data := await reader.read(65536):
+                writer.write(data)
+        writer.close()
+
+    async def serve(reader, writer):
+        asked.append((await reader.readuntil(b"\r\n\r\n")).decode())
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
+
+    return await asyncio.start_server(serve, "127.0.0.1", 0)
+
+
+async def test_a_configured_origin_is_trusted_on_a_private_address(reach, upstream):
+    [result] = await reach(f"http://inside.test:{(await upstream()).port}/mcp")
+    assert told(result)
+
+
+@pytest.mark.parametrize("proxied", [False, True])
+async def test_link_local_is_refused_however_it_is_spelled(reach, network, upstream, monkeypatch, proxied):
+    if proxied:
+        monkeypatch.setenv("HTTP_PROXY", f"127.0.0.1:{(await upstream()).port}")
+    hosts = LINK_LOCAL + ([] if proxied else ["sneaky.test"])
+    for host, result in zip(hosts, await reach(*(f"http://{host}/mcp" for host in hosts)), strict=True):
+        assert code_of(result) == "EGRESS_DENIED", host
+        assert "link-local" in text_of(result) and ".url" in text_of(result)
+    assert network.dialled == []
+
+
+@pytest.mark.parametrize(
+    ("status", "target", "said"),
+    [
+        (307, "http://169.254.7.7/", "another origin"),
+        (302, "http://inside.test/", "another origin"),
+        (308, "/mcp", "more than 5 times"),
+        (301, "/new", "put that path in the url"),
+        (307, "mailto:x", "not a URL"),
+    ],
+)
+async def test_a_redirect_does_not_lead_elsewhere(reach, network, upstream, status, target, said):
+    server = await upstream()
+    server.intercept = lambda sent: web.Response(status=status, headers={"location": target})
+    [result] = await reach(server.url)
+    assert code_of(result) == "EGRESS_DENIED" and said in text_of(result)
+    assert set(network.dialled) == {("127.0.0.1", server.port)}
+
+
+async def test_a_redirect_within_the_origin_is_followed(reach, upstream):
+    server = await upstream("modern")
+    server.intercept = lambda sent: (
+        web.Response(status=307, headers={"location": "/mcp/"}) if len(server.heard) % 2 else None
+    )
+    assert told((await reach(server.url))[0]) and len(server.ran) == 1
+
+
+async def test_proxy_variables_are_honoured(reach, network, upstream, monkeypatch):
+    proxy, direct = await upstream(), await upstream()
+    monkeypatch.setenv("http_proxy", f"http://user:word@127.0.0.1:{proxy.port}")
+    monkeypatch.setenv("NO_PROXY", "other.test, inside.test")
+    for result in await reach("http://far.test/mcp", f"http://inside.test:{direct.port}/mcp", direct.url):
+        assert told(result)
+    assert {(headers["host"], "proxy-authorization" in headers) for headers, _ in proxy.heard} == {("far.test", True)}
+    assert len(direct.ran) == 2
+
+
+async def test_a_socks_proxy_is_named_as_the_cause(reach, network, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "socks5://inside.test")
+    assert "no HTTP proxy" in text_of((await reach("http://far.test/mcp"))[0]) and not network.dialled
+
+
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"])
+async def test_a_private_authority_is_trusted_once_named(reach, upstream, private_tls, monkeypatch, tmp_path, variable):
+    server, asked = await upstream(tls=private_tls), []
+    async with await tunnel_to(server.port, asked) as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        assert "SSL_CERT_FILE" in text_of((await reach("https://inside.test/mcp"))[0]) and not server.heard
+        monkeypatch.setenv(variable, str(tmp_path / "ca.pem"))
+        named, misnamed = await reach("https://inside.test/mcp", server.url)
+    assert told(named) and "not trusted" in text_of(misnamed)
+    assert asked[0].startswith("CONNECT inside.test:443 ")
