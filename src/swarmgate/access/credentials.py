@@ -3,6 +3,9 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from urllib.parse import quote
+
+from yarl import URL
 
 from swarmgate.config.connectors import OUTBOUND, ConnectorConfig
 from swarmgate.config.references import references
@@ -48,6 +51,12 @@ def outside_vault(config: ConnectorConfig) -> Iterator[str]:
 
 
 def as_echoed(values: Iterable[str]) -> frozenset[str]:
-    """An upstream quotes a credential as it parsed it: trimmed, and without the `Bearer`."""
-    forms = (form for value in values for form in (value, _SCHEME.sub("", value.strip())))
-    return frozenset(form for form in forms if len(form) >= MIN_LENGTH)
+    """An upstream quotes a credential as it got it: trimmed, without the `Bearer`, or by way of a URL's query."""
+    plain = {form for value in values for form in (value, _SCHEME.sub("", value.strip())) if len(form) >= MIN_LENGTH}
+    return frozenset(form for value in plain for form in (value, *_in_a_query(value)) if len(form) >= MIN_LENGTH)
+
+
+def _in_a_query(value: str) -> Iterator[str]:
+    yield value.replace("+", " ")
+    for written in (value.replace("#", "%23"), quote(os.fsencode(value), safe="")):
+        yield URL(f"?{written}").raw_query_string

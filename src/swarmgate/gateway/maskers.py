@@ -7,8 +7,6 @@ from swarmgate.config.policy import Mask
 from swarmgate.errors import SwarmgateError
 from swarmgate.policy.masking import Masker
 
-_TELLING_LINE = 16  # characters; a shorter line of a secret is a brace or a label
-
 
 class Maskers:
     def __init__(self, config: Config, vault: Vault) -> None:
@@ -25,9 +23,7 @@ class Maskers:
 
     def _renew(self) -> None:
         secrets = as_echoed(self._vault.values | self._outside)
-        # A child's output is read line by line, so a secret of several lines never shows there whole.
-        lines = {line.strip() for secret in secrets for line in secret.splitlines()}
-        self._for_logs = Masker(Mask(mode="secrets"), secrets | {each for each in lines if len(each) >= _TELLING_LINE})
+        self._for_logs = Masker(Mask(mode="secrets"), secrets)
         self._built: dict[tuple[Mask, tuple[str, ...]], Masker] = {}
         self._chosen: dict[tuple[str | None, tuple[str, ...]], Masker] = {}  # spares each call the hashing of rules
         self._secrets, self._made_from = secrets, self._vault.values

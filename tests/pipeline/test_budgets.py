@@ -1,0 +1,99 @@
+import asyncio
+from collections import Counter
+
+from aiohttp import web
+
+from tests.support.gateway import code_of, text_of
+
+OVER = "BUDGET_EXCEEDED"
+
+
+async def codes(wire, calls, name="up__read"):
+    return [code_of(await wire.call(name)) for _ in range(calls)]
+
+
+async def test_exactly_the_budget_passes_under_concurrency(start, up, era):
+    running = await start({"up": up.config}, budget={"requests": 25})
+    wires = [await running.wire(era) for _ in range(3)]
+    results = await asyncio.gather(*(wire.call(name) for wire in wires for name in ["up__read", "up__write"] * 10))
+    assert Counter(map(code_of, results)) == {None: 25, OVER: 35} and len(up.calls) == 25
+    assert len(running.records("gateway", "breaker.open")) == 1
+    told = text_of(await wires[0].call("up__read"))
+    assert "25 calls in 5m" in told and "15 more minute" in told and "Do not retry" in told
+
+
+async def test_the_window_slides(start, up):
+    running = await start({"up": up.config}, budget={"requests": 4, "window": "10m"})
+    wire = await running.wire()
+    assert await codes(wire, 1) == [None]
+    await running.clock.skip(400)
+    assert await codes(wire, 3) == [None] * 3
+    await running.clock.skip(201)  # a fixed window would now allow four
+    assert await codes(wire, 2) == [None, OVER]
+
+
+async def test_the_breaker_outlasts_the_window_and_retries_do_not_prolong_it(start, up):
+    running = await start({"up": up.config}, budget={"requests": 2, "window": "1m", "cooldown": "10m"})
+    wire = await running.wire()
+    assert await codes(wire, 3) == [None, None, OVER]
+    await running.clock.skip(540)
+    assert await codes(wire, 3) == [OVER] * 3
+    await running.clock.skip(61)
+    assert await codes(wire, 3) == [None, None, OVER]
+
+
+async def test_a_short_cooldown_does_not_refill_a_long_window(start, up):
+    running = await start({"up": up.config}, budget={"requests": 1, "window": "1h", "cooldown": "1m"})
+    wire = await running.wire()
+    await wire.call("up__read")
+    assert "60 more minute" in text_of(await wire.call("up__read"))
+    await running.clock.skip(3500)
+    assert await codes(wire, 1) == [OVER]
+    await running.clock.skip(101)
+    assert await codes(wire, 2) == [None, OVER]
+
+
+async def test_connector_token_and_total_budgets_are_apart(start, up):
+    connectors = {"up": up.config, "small": up.config | {"budget": {"requests": 1}}}
+    running = await start(connectors, budget={"per_token": {"requests": 4}, "total": {"requests": 5}})
+    alice, bob = await running.wire(token=await running.token("alice")), await running.wire()
+    assert await codes(alice, 2, "small__read") == [None, OVER]
+    assert await codes(alice, 2) == [None, None]
+    assert "Your token has used" in text_of(await alice.call("up__read"))
+    assert await codes(bob, 2) == [None, None]
+    assert "The gateway has used" in text_of(await bob.call("up__read"))
+    assert await running.act("budgets/reset", connector="small") == {"reopened": ["connector:small"]}
+    assert len((await running.act("budgets/reset", token="alice"))["reopened"]) == 1
+    assert await running.act("budgets/reset", token="anonymous") == {"reopened": []}
+    assert await running.act("budgets/reset") == {"reopened": ["total"]}
+    assert await codes(alice, 1, "small__read") == [None]
+
+
+async def test_refused_calls_count_against_the_token_alone(start, up):
+    running = await start({"up": up.config}, budget={"requests": 2, "per_token": {"requests": 3}})
+    looping = await running.wire(token=await running.token(read_only=True))
+    assert await codes(looping, 5, "up__write") == ["FORBIDDEN"] * 3 + [OVER] * 2
+    assert await codes(await running.wire(), 2) == [None, None]
+
+
+async def test_a_call_that_the_upstream_turned_away_is_given_back(start, up):
+    wire = await (await start({"up": up.config}, budget={"requests": 1})).wire()
+    up.answer = lambda request: web.Response(status=401)
+    assert await codes(wire, 2) == ["UPSTREAM_UNAVAILABLE"] * 2
+    up.answer = None
+    assert await codes(wire, 2) == [None, OVER]
+
+
+async def test_the_breaker_and_its_reset_survive_a_restart(project, up):
+    folder = project({"up": up.config}, budget={"requests": 1})
+    async with folder.run() as running:
+        token = await running.token()
+        assert await codes(await running.wire(token=token), 2) == [None, OVER]
+    async with folder.run() as running:
+        assert await codes(await running.wire(token=token), 1) == [OVER]
+    assert "connector:up" in (await asyncio.to_thread(folder.cli, "budget", "reset")).stderr
+    async with folder.run() as running:
+        wire = await running.wire(token=token)
+        assert await codes(wire, 2) == [None, OVER]
+        await asyncio.to_thread(folder.cli, "budget", "reset", "--connector", "up")
+        assert await codes(wire, 1) == [None]
