@@ -53,6 +53,7 @@ def masked(text, masker=MASKER):
         ('A 5" disk:\n```json\n{"token": "x"}\n```', 'A 5" disk:\n```json\n{"token": "<token>"}\n```'),
         ('{"a":"{\\"password\\":\\"cut sho', '{"a":"{\\"password\\":\\"<password>\\"'),
         ('{"a@example.com":1,"b@example.com":2}', '{"<email>":1,"<email> #2":2}'),
+        ('{"\\n": 4111111111111111}', '{"\\n": "<credit_card>"}'),
         ('{"n": 4111111111111111}', '{"n": "<credit_card>"}'),
     ],
 )
@@ -96,6 +97,7 @@ def test_keys_paths_and_keep():
         "staffBadge": custom,
         "phone": "[REDACTED:phone]",
     }
+    assert masker.data({"support_email: x, to: y": 4111111111111111}, {}).popitem()[1] == "[REDACTED:credit_card]"
     assert masked("support_email: a@example.com\nb@example.com", masker) == "support_email: a@example.com\n<email>"
 
 

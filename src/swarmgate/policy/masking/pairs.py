@@ -10,7 +10,7 @@ from swarmgate.policy.masking.markers import MARKER, OPENING, Tally, marker
 from swarmgate.policy.masking.syntax import STRING_BODY, Ancestors, Quotes, container_end
 
 _BARE = r'(?!true\b|false\b|null\b)[^\s,"\[\]{}](?:[^\s,"\]}]|[ ](?=\d))*+'  # a number, or what is not quite JSON
-_VALUE = rf'\s*+(?=("{STRING_BODY}"?|[\[{{](?!\s*+[\]}}])|{_BARE}))'
+_VALUE = rf'\s*+(?=("[^"\\\n]*+"|"{STRING_BODY}"?|[\[{{](?!\s*+[\]}}])|{_BARE}))'
 _ANY_MEMBER = re.compile(rf'"(?<!\\")\s*+:{_VALUE}')
 
 _SEPARATOR = re.compile(r"[:=](?<![:=!<>].)(?![=:]|//)>?[ \t]*+")
@@ -32,8 +32,11 @@ class Pairs:
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
         # Most keys are passed over, by their last two letters, without leaving the regex engine.
-        tails = "|".join(sorted({name[-2:].rjust(2, ".") for name in keys.names}))
-        self._likely_member = re.compile(rf'":(?<=(?:{tails}|[^a-z].|.[^a-z])":)(?<!\\":){_VALUE}')
+        lasts: dict[str, str] = {}
+        for tail in sorted({name[-2:].rjust(2, ".") for name in keys.names}):
+            lasts[tail[0]] = lasts.get(tail[0], "") + tail[1]
+        tails = "|".join(f"{first}[{last}]" for first, last in lasts.items())
+        self._likely_member = re.compile(rf'":(?<=(?:{tails}|[^a-z][^\\]|[a-z][^a-z\\])":){_VALUE}')
 
     def members(self, text: str, tally: Tally, spaced: bool) -> list[str]:
         """`spaced` says that some key has an escape in it, or space before its colon."""

@@ -106,7 +106,12 @@ class Scanner:
         text = _by_shape(text, [shape for shape in shapes if shape.is_credential], tally)
         personal = [shape for shape in shapes if not shape.is_credential]
         pieces = self._pairs.lines(text, tally)
-        pieces[::2] = [_by_shape(piece, personal, tally) for piece in pieces[::2]]
+        quotes, at = Quotes("".join(pieces)), 0
+        for place, piece in enumerate(pieces):
+            if place % 2 == 0:
+                opening = '"' if quotes.inside(at) else ""  # a kept value may end in the middle of a string
+                pieces[place] = _by_shape(opening + piece, personal, tally)[len(opening) :]
+            at += len(piece)
         return "".join(pieces)
 
 
@@ -135,7 +140,8 @@ def _hide(text: str, spans: Iterable[Span], kind: str, tally: Tally) -> str:
         start, replacement = max(start, done), marker(kind, tally)
         if text[start] in _DIGITS + "{[" and not inside(start):
             lead = text[done:start].rstrip(_DIGITS)
-            follows = lead.rstrip().endswith(('":', "[", ","))
+            before = lead.rstrip()
+            follows = before.endswith(('":', "[", ",")) or before.lstrip() == ":"  # the key was an escaped string
             if follows and (number := _NUMBER_END.match(text, end, end + 1024)):
                 start, end, replacement = done + len(lead), number.end(), f'"{replacement}"'
         edits.append((start, end, replacement))

@@ -85,12 +85,11 @@ def _ibans(text: str) -> Iterator[Span]:
             written = written.rpartition(" ")[0]  # the last group may be the next word, such as BIC
 
 
-_NOT_A_PHONE = re.compile(r"\+\d+\.\d+|\+\d{4}-\d\d-\d\d.*|\+0.*")
+_NOT_A_PHONE = re.compile(r"\+\d+\.\d+|\+\d{4}-\d\d-\d\d.*|\+0.*|\+1(?:\D*+\d){8,9}+")
 
 
 def _is_phone(match: re.Match[str]) -> bool:
-    digits = sum(map(str.isdigit, match[0]))
-    return digits >= (11 if match[0][1] == "1" else 9) and not _NOT_A_PHONE.fullmatch(match[0])
+    return not _NOT_A_PHONE.fullmatch(match[0])
 
 
 _PEM = r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"

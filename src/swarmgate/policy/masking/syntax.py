@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-STRING_BODY = r'(?:[^"\\\n]++|\\.)*+'
+STRING_BODY = r'[^"\\\n]*+(?:\\.[^"\\\n]*+)*+'
 _TOKEN = re.compile(rf'"({STRING_BODY})"?(\s*+:)?|[][{{}}]')
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
