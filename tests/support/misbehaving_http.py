@@ -28,6 +28,7 @@ class HttpServer:
         self.options = options
         self.sessions = {}  # clearing it is a restart
         self.heard = []  # (headers, message)
+        self.query = None  # of the latest request
         self.ran = []  # the calls that it acted on
         self.hanging = []  # (stream, message)
         self.intercept = None  # a function from a message to a response, or to None to carry on
@@ -38,6 +39,7 @@ class HttpServer:
 
     async def handle(self, request):
         message = await request.json() if request.method == "POST" else {}
+        self.query = request.query
         self.heard.append((request.headers, message))
         if self.intercept and (response := self.intercept(message)) is not None:
             return response

@@ -1,6 +1,7 @@
 """Whose upstream state is whose, and when a call may be sent again."""
 
 import asyncio
+import base64
 
 import pytest
 from aiohttp import web
@@ -92,6 +93,16 @@ async def test_an_upstreams_401_is_not_ours_and_our_token_is_not_its(start, upst
     assert code_of(result) == "UPSTREAM_UNAVAILABLE" and "connectors.bad.headers" in text_of(result)
     assert {headers["authorization"] for headers, _ in server.heard} == {"Bearer its-own"}
     assert wire.token not in repr(server.heard)
+
+
+async def test_a_key_in_the_url_arrives_whole(front, upstream, monkeypatch):
+    server, key = await upstream(), "a+b/c&d=e#f@g%41 h"
+    monkeypatch.setenv("KEY", key)
+    monkeypatch.setenv("PLACE", f"127.0.0.1:{server.port}/mcp")
+    _, wire = await front({"url": "http://me:${env:KEY}@${env:PLACE}?key=${env:KEY}&mode=plain"})
+    assert told(await wire.call("bad__read"))
+    assert dict(server.query) == {"key": key, "mode": "plain"}
+    assert base64.b64decode(server.heard[-1][0]["authorization"].split()[1]).decode() == f"me:{key}"
 
 
 async def test_progress_arrives_at_once_and_extends_a_tools_own_timeout(front, upstream):

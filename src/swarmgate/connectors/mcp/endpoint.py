@@ -1,11 +1,14 @@
 """An upstream's URL and credentials, and the sorting of HTTP failures into "not sent" and "may have run"."""
 
+import re
 from collections.abc import AsyncIterator, Mapping
 from http import HTTPStatus
+from urllib.parse import quote
 
 import aiohttp
 from yarl import URL
 
+from swarmgate.access.vault import Vault
 from swarmgate.config.connectors import UrlConfig
 from swarmgate.config.units import show_duration
 from swarmgate.connectors.base import ConnectorError, Host, Lost, NotSent
@@ -23,6 +26,19 @@ EVENT_STREAM = "text/event-stream"
 _NOT_UNDERSTOOD = frozenset({400, 404, 405, 406, 410, 415, 422})
 _NOT_TAKEN = frozenset({402, 407, 411, 413, 414, 431})
 
+# The parts of a url in which a reference is one value: the user and password, and each value in the query.
+_VALUES = re.compile(r"(?<=://)[^/?@]*(?=@)|(?<==)[^&#]*")
+_REFERENCE = re.compile(r"(?<!\$)\$\{[^}]*\}")
+
+
+def _filled(template: str, vault: Vault) -> URL:
+    """A value is percent-encoded, or a `+`, `&` or `/` in a key would change or cut it."""
+
+    def encoded(part: re.Match[str]) -> str:
+        return _REFERENCE.sub(lambda reference: quote(vault.fill(reference[0]), safe=""), part[0])
+
+    return URL(vault.fill(_VALUES.sub(encoded, template)))
+
 
 class Dropped(Lost):
     """The connection ended early. A pooled one may simply have been stale."""
@@ -34,7 +50,7 @@ class Endpoint:
         self._host = host
         self._limits = host.config.limits
         try:
-            self.url = URL(host.vault.fill(config.url))
+            self.url = _filled(config.url, host.vault)
             self._headers = {name.lower(): host.vault.fill(value).strip() for name, value in config.headers.items()}
         except SwarmgateError as error:
             raise NotSent(f"cannot be called, as {error}") from None
