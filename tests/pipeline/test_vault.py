@@ -54,6 +54,7 @@ async def test_a_secret_that_an_http_upstream_echoes_reaches_nobody(start, up, m
     for up.answer in ECHOES:
         answer = await wire.request("tools/call", {"name": "up__read"})
         assert CORE not in json.dumps(answer)
+    assert {request.query["key"] for request, _ in up.requests} == {SECRET}
     assert len(up.calls) == len(ECHOES) and not files_holding(running.folder, CORE)
 
 

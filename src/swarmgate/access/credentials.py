@@ -51,12 +51,6 @@ def outside_vault(config: ConnectorConfig) -> Iterator[str]:
 
 
 def as_echoed(values: Iterable[str]) -> frozenset[str]:
-    """An upstream quotes a credential as it got it: trimmed, without the `Bearer`, or by way of a URL's query."""
+    """An upstream quotes a credential as it got it: trimmed, without the `Bearer`, or as our client spells it in a URL."""
     plain = {form for value in values for form in (value, _SCHEME.sub("", value.strip())) if len(form) >= MIN_LENGTH}
-    return frozenset(form for value in plain for form in (value, *_in_a_query(value)) if len(form) >= MIN_LENGTH)
-
-
-def _in_a_query(value: str) -> Iterator[str]:
-    yield value.replace("+", " ")
-    for written in (value.replace("#", "%23"), quote(os.fsencode(value), safe="")):
-        yield URL(f"?{written}").raw_query_string
+    return frozenset(plain | {URL(f"?{quote(os.fsencode(form), safe='')}").raw_query_string for form in plain})
