@@ -51,6 +51,6 @@ def outside_vault(config: ConnectorConfig) -> Iterator[str]:
 
 
 def as_echoed(values: Iterable[str]) -> frozenset[str]:
-    """An upstream quotes a credential as it got it: trimmed, without the `Bearer`, or as our client spells it in a URL."""
+    """An upstream quotes a credential as it got it: trimmed, without the `Bearer`, or as a URL spells it."""
     plain = {form for value in values for form in (value, _SCHEME.sub("", value.strip())) if len(form) >= MIN_LENGTH}
     return frozenset(plain | {URL(f"?{quote(os.fsencode(form), safe='')}").raw_query_string for form in plain})
