@@ -41,6 +41,8 @@ async def test_bodies_are_masked_and_kept_apart_from_the_chain(start, shop, audi
     for part in ("result", "arguments"):
         sql(f"UPDATE audit_bodies SET {part} = '{{}}'")
         assert f"Record 1 of the chain 'shop' does not match its stored {part}" in audit.error("verify")
+    sql("UPDATE audit_bodies SET salt = 'text'")
+    assert "the body was changed" in audit.error("verify")
     sql("DELETE FROM audit_bodies")
     assert "shop 1" in audit("verify")
 

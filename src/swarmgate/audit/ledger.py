@@ -14,7 +14,6 @@ log = logging.getLogger(__name__)
 
 # A commit costs as much as several records, so a batch waits while turns of the loop still add to it. A turn of an
 # idle loop takes microseconds, so a lone call is not held up.
-_QUIET_TURNS = 3
 _FULL_BATCH = 32
 
 
@@ -70,10 +69,10 @@ class Ledger:
         self._writing = None
 
     async def _fill(self) -> None:
-        quiet = 0
-        while quiet < _QUIET_TURNS and (size := len(self._entries)) < _FULL_BATCH:
+        size = 0
+        while size < len(self._entries) < _FULL_BATCH:
+            size = len(self._entries)
             await asyncio.sleep(0)
-            quiet = quiet + 1 if len(self._entries) == size else 0
 
     async def _commit(self, entries: list[tuple[Entry, bytes]]) -> None:
         try:

@@ -26,7 +26,7 @@ def newest_first(connection: Connection, wanted: Filter, built_in: Mapping[str, 
     if wanted.token is not None and not ids:
         raise SwarmgateError(f"There is no token {wanted.token!r}. To see them: swarmgate token list")
     record, body = audit_records.c, audit_bodies.c
-    query = select(record.chain, record.seq, record.payload, body.salt, body.arguments, body.result)
+    query = select(record.chain, record.seq, record.payload, stored.SALT, body.arguments, body.result)
     query = query.select_from(stored.WITH_BODIES)
     if wanted.chain is None:
         query = query.order_by(record.id.desc())

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import msgspec
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, LargeBinary, cast, func, select
 
 from swarmgate.audit.entry import CALL, HEADER, Body, Entry
 from swarmgate.audit.lines import Head, KeyLine, RecordLine
@@ -15,6 +15,7 @@ from swarmgate.stores.records.tables import audit_bodies, audit_keys, audit_open
 
 _record, _body = audit_records.c, audit_bodies.c
 WITH_BODIES = audit_records.outerjoin(audit_bodies, _body.record_id == _record.id)
+SALT = cast(_body.salt, LargeBinary).label("salt")  # bytes, whatever an edit put there
 STREAMED = {"yield_per": 16}  # few, as a body can be megabytes
 
 
@@ -66,7 +67,7 @@ def records(
     columns = (_record.seq, _record.chain, _record.payload, _record.prev, _record.hash, _record.key, _record.sig)
     query = select(*columns)
     if bodies:
-        query = query.add_columns(_body.salt, _body.arguments, _body.result).select_from(WITH_BODIES)
+        query = query.add_columns(SALT, _body.arguments, _body.result).select_from(WITH_BODIES)
     query = query.order_by(_record.id) if only is None else query.where(_record.chain == only).order_by(_record.seq)
     for row in connection.execute(query, execution_options=STREAMED):
         chain, payload, *link = map(str, row[1:7])  # SQLite lets an edit put any type in any column
