@@ -34,11 +34,21 @@ async def test_a_shared_child_shakes_hands_once_and_equal_ids_do_not_cross(start
     assert len(journal(tmp_path, "initialize")) == 1
 
 
+async def test_an_agents_own_session_declares_what_that_agent_can_do(front, upstream):
+    server = await upstream()
+    _, wire = await front(server)
+    for capabilities in ({}, {"sampling": {}}, {}, {"elicitation": {}}, {"sampling": {}}):
+        wire.capabilities = capabilities
+        assert told(await wire.call("bad__read"))
+    declared = [set(each["params"]["capabilities"]) for each in server.got("initialize")[1:]]
+    assert declared == [set(), {"sampling"}, {"sampling", "elicitation"}]
+
+
 async def test_an_idle_session_is_ended_upstream(front, upstream):
     server = await upstream()
     gateway, wire = await front(server)
     await wire.call("bad__read")
-    assert len(server.sessions) == 1
+    assert len(server.sessions) == 2  # the agent's, and the one that was listed
     await gateway.clock.skip(31 * 60)
     await eventually(lambda: not server.sessions)
 

@@ -30,6 +30,7 @@ from swarmgate.connectors.mcp.old_sse import OldSseTransport
 from swarmgate.connectors.mcp.slot import Slot
 from swarmgate.connectors.mcp.stdio import StdioTransport
 from swarmgate.connectors.mcp.transport import Gone, Rejected, Transport
+from swarmgate.protocol.eras import INPUT_METHODS
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Refusal
 from swarmgate.tasks import Tasks
@@ -71,7 +72,8 @@ class McpConnector(Connector):
             return await self._read_surface()
 
     async def _read_surface(self) -> Surface:
-        share = next((share for share in (None, "") if share in self._slots), next(iter(self._slots), None))
+        complete = (share for share, slot in self._slots.items() if slot.declares is None)
+        share = next((share for share in (None, "") if share in self._slots), next(complete, None))
         async with self._using(share) as link:
             try:
                 async with self.host.clock.timeout(self._limits.stdio_start):
@@ -136,21 +138,32 @@ class McpConnector(Connector):
             slot.leave()
 
     def _slot(self, share: str | None, request: Request | None = None) -> Slot:
-        if slot := self._slots.get(share):
+        slot, declares = self._slots.get(share), self._declared_by(request, share)
+        if slot and slot.declares is not None and declares and declares.keys() - slot.declares.keys():
+            declares |= slot.declares
+            slot.retire()  # a session learns capabilities once, and this agent now has more
+        elif slot:
             return slot
         if self._closed:
             raise NotSent("is being closed")
         wants_roots = self._is_child and self.config.roots == "caller"
         # The first caller takes over the link that was opened for listing, so one user costs one child.
-        if None in self._slots and not wants_roots:
+        if None in self._slots and not wants_roots and declares is None:
             slot = self._slots[share] = self._slots.pop(None)
             slot.assign(share)
             return slot
         residents = self.host.children if self._is_child else self.host.upstream_sessions
         slot = Slot(share, self.host.clock, residents, self._retired, self._tasks)
-        self._slots[share] = slot
+        self._slots[share], slot.declares = slot, declares
         slot.open(self._open(slot, request if wants_roots else None))
         return slot
+
+    def _declared_by(self, request: Request | None, share: str | None) -> Json | None:
+        """An agent's own HTTP session declares what that agent can do, so that the server can do without the rest."""
+        dialect = self._handshake.dialect
+        if request is None or self._is_child or not dialect or dialect.old_sse or share != request.agent.share("agent"):
+            return None
+        return {name: request.capabilities[name] for name in INPUT_METHODS.values() if name in request.capabilities}
 
     async def _open(self, slot: Slot, roots_from: Request | None) -> Link:
         setting = "stdio_start" if self._is_child else "connect_timeout"
@@ -158,7 +171,7 @@ class McpConnector(Connector):
 
         def new_link(old_sse: bool) -> Link:
             link = Link(self.name, self.host, self._transport(old_sse), self.config.roots == "caller")
-            link.share, link.roots_from = slot.share, roots_from
+            link.share, link.roots_from, link.declares = slot.share, roots_from, slot.declares
             return link
 
         try:

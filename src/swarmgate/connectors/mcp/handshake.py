@@ -12,8 +12,8 @@ from swarmgate.connectors.mcp.transport import Gone, Rejected
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION, Json, RpcError
 
-# A legacy server learns these once per session, and may list tools by them. So all are declared, whoever calls, and a
-# request that the actual caller cannot serve is answered with an error.
+# A legacy server learns these once per session, and may list tools by them. A session that is listed or shared
+# declares all, and a request that the actual caller cannot serve is answered with an error.
 _CAPABILITIES: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
 _PROBE_WAIT = 2.0  # seconds; some legacy stdio servers never answer a method that they do not know
 
@@ -110,7 +110,7 @@ async def _initialize(link: Link) -> None:
     link.modern = False
     offer = {
         "protocolVersion": eras.LEGACY[0],
-        "capabilities": link.bridged(_CAPABILITIES),
+        "capabilities": link.bridged(_CAPABILITIES if link.declares is None else link.declares),
         "clientInfo": eras.IMPLEMENTATION,
     }
     try:

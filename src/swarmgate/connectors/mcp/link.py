@@ -28,6 +28,7 @@ class Link:
         self.passes_roots = passes_roots
         self.share: str | None = None  # None until a caller has used it
         self.modern = False
+        self.declares: Json | None = None  # to a legacy server; None for all that can be bridged
         self.hello: Json = {}  # the result of `server/discover` or `initialize`
         self.roots_from: Request | None = None  # whose roots to give when they are asked for outside a call
         self.roots_given = asyncio.Event()

@@ -9,6 +9,7 @@ from swarmgate.connectors.base import NotSent
 from swarmgate.connectors.mcp.link import Link
 from swarmgate.connectors.mcp.watches import Watches
 from swarmgate.connectors.residents import Residents
+from swarmgate.protocol.jsonrpc import Json
 from swarmgate.tasks import Tasks
 
 
@@ -22,6 +23,7 @@ class Slot:
         tasks: Tasks,
     ) -> None:
         self.share = share
+        self.declares: Json | None = None  # see `Link.declares`
         self.link: Link | None = None  # once it is ready for calls
         self.watches: Watches | None = None
         self.watched = False
