@@ -1,4 +1,5 @@
 import argparse
+import compileall
 import importlib
 import platform
 import tempfile
@@ -7,19 +8,21 @@ from pathlib import Path
 import psutil
 import uvloop
 
+import swarmgate
 from bench.rig import LOAD_CORE, Rig, pin
 
 SUITES = ("calls",)
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=...")
 parser.add_argument("suites", nargs="*", help=f"any of: {', '.join(SUITES)} (default: all)")
-parser.add_argument("--seconds", type=float, default=1.0, help="the length of one turn")
-parser.add_argument("--rounds", type=int, default=3, help="turns for each contender; the median is reported")
+parser.add_argument("--seconds", type=float, default=0.4, help="the length of one turn")
+parser.add_argument("--rounds", type=int, default=7, help="turns for each contender; the median is reported")
 parser.add_argument("--only", default="", help="measure only the rows whose name contains this")
 options = parser.parse_args()
 if unknown := set(options.suites) - set(SUITES):
     parser.error(f"no such suite: {', '.join(unknown)}")
 
+compileall.compile_dir(Path(swarmgate.__file__).parent, quiet=1)  # as an installed copy is
 pin(LOAD_CORE)
 print(f"{platform.system()} {platform.machine()}, {psutil.cpu_count()} cores, Python {platform.python_version()}")
 for suite in options.suites or SUITES:

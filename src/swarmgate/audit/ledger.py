@@ -42,7 +42,7 @@ class Ledger:
 
     def append(self, entry: Entry) -> asyncio.Future[None]:
         """Resolves once the entry is durable, or raises `AuditUnavailable`. Cancelling does not withdraw it."""
-        if not HEADER.isdisjoint(entry.fields):
+        if not entry.fields.keys().isdisjoint(HEADER):
             raise ValueError(f"The fields {sorted(HEADER)} are the sealer's.")
         self._entries.append((entry, encode(entry.fields)))  # here, so that a bad entry fails alone
         self._waiters.append(durable := asyncio.get_running_loop().create_future())

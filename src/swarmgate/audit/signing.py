@@ -3,9 +3,10 @@
 import binascii
 import hashlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from nacl.bindings import crypto_sign, crypto_sign_BYTES, crypto_sign_keypair
 
 from swarmgate.protocol.jsonrpc import encode
 
@@ -43,10 +44,11 @@ class SigningKey:
     not_after: float
     certificate: str
     sig: str
-    private: Ed25519PrivateKey
+    private: bytes = field(repr=False)
 
     def sign(self, text: bytes) -> str:
-        return b64(self.private.sign(text))
+        """With libsodium, which takes two thirds of OpenSSL's time. Every call pays for a signature."""
+        return b64(crypto_sign(text, self.private)[:crypto_sign_BYTES])
 
 
 class Authority:
@@ -60,8 +62,8 @@ class Authority:
         return b64(self._private.public_key().public_bytes_raw())
 
     def issue(self, not_before: float, not_after: float) -> SigningKey:
-        private, key_id = Ed25519PrivateKey.generate(), os.urandom(8).hex()
-        public = b64(private.public_key().public_bytes_raw())
+        (raw_public, private), key_id = crypto_sign_keypair(), os.urandom(8).hex()
+        public = b64(raw_public)
         certificate = b64(encode({"id": key_id, "public": public, "not_before": not_before, "not_after": not_after}))
         sig = b64(self._private.sign(certificate.encode()))
         return SigningKey(key_id, not_before, not_after, certificate, sig, private)

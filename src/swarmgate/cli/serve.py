@@ -1,5 +1,6 @@
 """`swarmgate serve`."""
 
+import gc
 from typing import TYPE_CHECKING
 
 import typer
@@ -10,17 +11,20 @@ from swarmgate.cli.app import app, config_of
 if TYPE_CHECKING:
     from swarmgate.config.models import Config
 
+# Python looks for garbage after every 700 new objects, which is every few calls. A call leaves next to none.
+_OBJECTS_BETWEEN_COLLECTIONS = 30_000
+
 
 @app.command()
 def serve(context: typer.Context) -> None:
     """Run the gateway. SIGTERM or Ctrl-C lets running calls finish, then ends every child."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     config = config_of(context)
     run(lambda: _serve(config))
 
 
 async def _serve(config: "Config") -> None:
     import asyncio
-    import gc
     import logging
     import signal
 

@@ -9,11 +9,13 @@ class Limits(Section):
     request_size: Size = written("4MB")
     """The largest request body. It is held in memory whole while it is checked."""
     response_size: Size = written("10MB")
-    """The largest upstream message after decompression. It is held in memory whole while it is masked."""
+    """The largest upstream message after decompression. It is held in memory whole while it is masked.
+    It also bounds all pages of one listing together."""
     json_depth: PositiveInt = 200
     """The deepest nesting in a request or a reply, which keeps validation and masking within the stack."""
     calls_in_flight: PositiveInt = 1000
-    """Calls running at once. Past it, new calls get `SERVER_BUSY` and do not queue."""
+    """Calls running at once. Past it, new calls get `SERVER_BUSY` and do not queue.
+    One token may leave a quarter of them waiting for input."""
     call_timeout: Duration = written("5m")
     """How long a call may go without an answer or progress. A tool's `timeout` overrides it."""
     call_ceiling: Duration = written("1h")
@@ -57,7 +59,8 @@ class Limits(Section):
     sweep_interval: Duration = written("15s")
     """How often idle sessions, children and connections are looked for."""
     keep_alive: Duration = written("65s")
-    """How long an idle inbound connection stays open. It outlasts a load balancer's usual 60 s."""
+    """How long an idle inbound connection stays open. It outlasts a load balancer's usual 60 s.
+    A request also has this long to arrive whole."""
     keep_alive_outbound: Duration = written("55s")
     """How long an idle outbound connection stays open. It ends before a load balancer's usual 60 s."""
     shutdown_wait: Duration = written("25s")

@@ -85,7 +85,7 @@ class Call:
 
     def passed(self, stage: str) -> None:
         now = perf_counter()
-        self.latency[stage] = round((now - self._mark) * 1000, 3)
+        self.latency[stage] = (now - self._mark) * 1e6 // 1 / 1000  # to the microsecond
         self._mark = now
 
     def cancel(self, reason: Refusal | None = None) -> None:

@@ -10,6 +10,24 @@ from swarmgate.protocol import jsonrpc
 _MAX_HEAD = 64 * 1024  # bytes; the longest resource URI still fits, encoded as a header
 
 
+class _WholeReplies:
+    """Sends a reply's head with its body. Apart, they cost two system calls and wake the client twice."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head = b""
+        self._started = False
+        self.close, self.is_closing = transport.close, transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if not self._started and b"\r\ncontent-length: " in data:  # its body follows without a wait
+            self._head = data
+        else:
+            self._transport.write(self._head + data)
+            self._head = b""
+        self._started = True
+
+
 class Connection(HttpToolsProtocol):
     """A request that arrives in one piece, as nearly all do, costs no timer."""
 
@@ -43,6 +61,8 @@ class Connection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._head_size = None
         super().on_headers_complete()
+        if self.cycle and self.cycle.scope is self.scope and self.scope["method"] == "POST":
+            self.cycle.transport = _WholeReplies(self.transport)  # type: ignore[assignment]
 
     def on_message_complete(self) -> None:
         super().on_message_complete()

@@ -14,7 +14,7 @@ from swarmgate.config.units import show_duration
 from swarmgate.connectors.base import ConnectorError, Host, Lost, NotSent
 from swarmgate.connectors.mcp.messages import read_message, too_large
 from swarmgate.connectors.mcp.transport import Rejected
-from swarmgate.egress import EgressDenied, TooLarge, read_capped
+from swarmgate.egress import EgressDenied, Response, TooLarge, read_capped
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol import sse
 from swarmgate.protocol.jsonrpc import Json
@@ -61,7 +61,7 @@ class Endpoint:
 
     async def open(
         self, method: str, headers: Mapping[str, str], body: bytes | None = None, url: URL | None = None
-    ) -> aiohttp.ClientResponse:
+    ) -> Response:
         try:
             return await self._host.egress.request(method, url or self.url, {**self._headers, **headers}, body)
         except EgressDenied as denied:
@@ -85,7 +85,7 @@ class Endpoint:
         except (aiohttp.ClientError, OSError):
             raise Dropped("ended the connection without a valid HTTP reply") from None
 
-    async def body(self, response: aiohttp.ClientResponse) -> bytes:
+    async def body(self, response: Response) -> bytes:
         try:
             return await read_capped(response, self._limits.response_size)
         except TooLarge:
@@ -93,7 +93,7 @@ class Endpoint:
         except (aiohttp.ClientError, OSError):
             raise Dropped("ended the connection in the middle of its reply") from None
 
-    async def events(self, response: aiohttp.ClientResponse, parser: sse.Parser) -> AsyncIterator[sse.Event]:
+    async def events(self, response: Response, parser: sse.Parser) -> AsyncIterator[sse.Event]:
         """Ends quietly when the stream does, cleanly or not."""
         try:
             while chunk := await response.content.readany():

@@ -11,6 +11,7 @@ from swarmgate.connectors.base import ConnectorError, Lost, ReplyTooLarge
 from swarmgate.connectors.mcp.endpoint import EVENT_STREAM, Dropped, Endpoint
 from swarmgate.connectors.mcp.messages import Unreadable
 from swarmgate.connectors.mcp.transport import HANDSHAKES, Gone, Receiver, Transport
+from swarmgate.egress import Response
 from swarmgate.protocol import jsonrpc, sse
 from swarmgate.protocol.jsonrpc import Json, RequestId, RpcError, encode
 from swarmgate.protocol.refusal import Refusal
@@ -83,7 +84,7 @@ class HttpTransport(Transport):
         raise self._endpoint.failure(status, detail)
 
     async def _follow(
-        self, response: aiohttp.ClientResponse, parser: sse.Parser, request_id: RequestId | None, related: Receiver
+        self, response: Response, parser: sse.Parser, request_id: RequestId | None, related: Receiver
     ) -> Json | None:
         """Pass on a stream's messages one by one, up to the response if one is awaited."""
         async for event in self._endpoint.events(response, parser):
@@ -118,7 +119,7 @@ class HttpTransport(Transport):
             last_id, delay = parser.last_id or last_id, delay if parser.retry is None else parser.retry
         raise Dropped("ended its stream before answering")
 
-    async def _open_stream(self, last_id: str | None) -> aiohttp.ClientResponse:
+    async def _open_stream(self, last_id: str | None) -> Response:
         resume = {"last-event-id": last_id} if last_id else {}
         return await self._endpoint.open("GET", self._headers({"accept": EVENT_STREAM}, resume))
 
@@ -161,11 +162,11 @@ class HttpTransport(Transport):
                     (await self._endpoint.open("DELETE", headers)).release()
 
 
-def _is_stream(response: aiohttp.ClientResponse) -> bool:
+def _is_stream(response: Response) -> bool:
     return response.headers.get("content-type", "").lower().startswith(EVENT_STREAM)
 
 
-async def _let_finish(response: aiohttp.ClientResponse) -> None:
+async def _let_finish(response: Response) -> None:
     """The end of a stream follows its response closely. Reading it keeps the connection for the next call."""
     if not response.content.is_eof():
         with suppress(TimeoutError, aiohttp.ClientError):

@@ -31,12 +31,10 @@ _CREDENTIALS = frozenset({"password", "secret", "api_key", "token", "private_key
 class Pairs:
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
-        # Most keys are passed over, by their last two letters, without leaving the regex engine.
-        lasts: dict[str, str] = {}
-        for tail in sorted({name[-2:].rjust(2, ".") for name in keys.names}):
-            lasts[tail[0]] = lasts.get(tail[0], "") + tail[1]
-        tails = "|".join(f"{first}[{last}]" for first, last in lasts.items())
-        self._likely_member = re.compile(rf'":(?<=(?:{tails}|[^a-z][^\\]|[a-z][^a-z\\])":){_VALUE}')
+        # Most keys are passed over, by their last three letters, without leaving the regex engine.
+        tails = "|".join(sorted({name[-3:].rjust(3, ".") for name in keys.names}))
+        not_three_letters = r'[^a-z"][a-z]{2}|[\s\S][^a-z][^\\]|[\s\S][a-z][^a-z\\]'
+        self._likely_member = re.compile(rf'":(?:(?<=(?:{tails}|{not_three_letters})":)|(?<=\A"\w":)){_VALUE}')
 
     def members(self, text: str, tally: Tally, spaced: bool) -> list[str]:
         """`spaced` says that some key has an escape in it, or space before its colon."""

@@ -10,7 +10,7 @@ from swarmgate.serve.inbound import ClientLeft, Headers, HttpError, authenticate
 from swarmgate.serve.mcp.exchange import Exchange
 from swarmgate.serve.mcp.legacy import LegacyDoor
 from swarmgate.serve.mcp.modern import ModernDoor
-from swarmgate.serve.mcp.reply import Reply
+from swarmgate.serve.mcp.reply import Lingering, Reply
 
 
 def _is_modern(headers: Headers, message: Json) -> bool:
@@ -24,6 +24,7 @@ class McpEndpoint:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._limits = gateway.limits
+        self._lingering = Lingering()
         self._modern = ModernDoor(gateway)
         self._legacy = LegacyDoor(gateway)
 
@@ -32,7 +33,7 @@ class McpEndpoint:
         token = authenticate(self._gateway, headers)
         accept = headers.get("accept", "*/*")
         can_stream = "text/event-stream" in accept or "*/*" in accept
-        reply = Reply(receive, send, can_stream, self._limits.stream_backlog, self._limits.response_size)
+        reply = Reply(receive, send, can_stream, self._limits, self._lingering)
         exchange, body = Exchange(token, headers, reply), None
         try:
             if scope["method"] == "POST":

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from starlette.types import Receive, Send
 
+from swarmgate.config.limits import Limits
 from swarmgate.protocol import sse
 from swarmgate.protocol.jsonrpc import Json, encode
 from swarmgate.serve.inbound import send_json
@@ -18,15 +19,41 @@ _STREAM_HEADERS = [
 ]
 
 
+class Lingering:
+    """Starts watching the connections of replies that take a while. One timer serves them all."""
+
+    def __init__(self) -> None:
+        self.replies: set[Reply] = set()
+        self._older: set[Reply] = set()
+        self._armed = False
+
+    def add(self, reply: "Reply") -> None:
+        self.replies.add(reply)
+        if not self._armed:
+            self._arm()
+
+    def _arm(self) -> None:
+        self._armed, self._older = True, set(self.replies)
+        asyncio.get_running_loop().call_later(_WATCH_AFTER / 2, self._look)
+
+    def _look(self) -> None:
+        for reply in self._older & self.replies:
+            self.replies.remove(reply)
+            reply.start_watching()
+        self._armed, self._older = False, set()
+        if self.replies:
+            self._arm()
+
+
 class Reply:
-    def __init__(self, receive: Receive, send: Send, can_stream: bool, backlog: int, max_queued: int) -> None:
+    def __init__(self, receive: Receive, send: Send, can_stream: bool, limits: Limits, lingering: Lingering) -> None:
         self.can_stream = can_stream
         self.on_disconnect: Callable[[], None] | None = None
         self.ended = False
         self._receive = receive
         self._send = send
-        self._backlog = backlog
-        self._max_queued = max_queued
+        self._limits = limits
+        self._lingering = lingering
         self._queue: list[bytes] = []
         self._queued = 0
         self._last: tuple[int, object] = (202, None)
@@ -35,7 +62,9 @@ class Reply:
 
     def push(self, message: Json, must_arrive: bool = False) -> None:
         """Send a message ahead of the answer. A client that is not reading loses notifications, and nothing else."""
-        if must_arrive or (len(self._queue) < self._backlog and self._queued < self._max_queued):
+        if must_arrive or (
+            len(self._queue) < self._limits.stream_backlog and self._queued < self._limits.response_size
+        ):
             self._enqueue(sse.frame(encode(message)))
 
     def lead_with(self, message: Json) -> None:
@@ -58,7 +87,7 @@ class Reply:
 
     async def deliver(self) -> None:
         """Write until the reply has ended or the client has gone."""
-        timer = None if self.ended else asyncio.get_running_loop().call_later(_WATCH_AFTER, self._start_watching)
+        self._lingering.add(self)
         streaming = False
         try:
             while self._queue or not self.ended:
@@ -72,8 +101,7 @@ class Reply:
                 data, self._queue, self._queued = b"".join(self._queue), [], 0
                 await self._send({"type": "http.response.body", "body": data, "more_body": True})
         finally:
-            if timer:
-                timer.cancel()
+            self._lingering.replies.discard(self)
             if self._watcher:
                 self._watcher.cancel()
         status, answer = self._last
@@ -83,7 +111,7 @@ class Reply:
         await self._send({"type": "http.response.body", "body": b"".join(sse.frame(encode(each)) for each in answers)})
         return None
 
-    def _start_watching(self) -> None:
+    def start_watching(self) -> None:
         self._watcher = asyncio.create_task(self._watch())
 
     async def _watch(self) -> None:
