@@ -14,7 +14,7 @@ def test_protocol_fields_and_media_stay_whatever_the_keys():
         "notifications/progress": {"progressToken": "t", "progress": 1, "total": 4111111111111111},
         "sampling/createMessage": {"messages": [{"role": "user", "content": image}], "maxTokens": 5},
         "resources/list": {"uri": "a://b", "name": "b"},
-        "resources/read": {"contents": [{"uri": "a://b", "blob": b64encode(b"\xff" + EMAIL.encode()).decode()}]},
+        "resources/read": {"contents": [{"uri": "a://b", "blob": b64encode(b"\xff\x00" + EMAIL.encode()).decode()}]},
     }.items():
         assert MASKER.message(method, body, {}) is body
 

@@ -49,7 +49,7 @@ def credentials(config: ConnectorConfig) -> Iterator[tuple[Place, str]]:
             found = [text]
         else:
             found = [match[1] or match[2] for match in _CREDENTIAL_WITHIN.finditer(text)]
-        yield from ((place, each) for each in as_echoed(found) if "${" not in each)
+        yield from ((place, each) for each in as_echoed([each for each in found if "${" not in each]))
         before = text
 
 

@@ -11,6 +11,10 @@ class Limits(Section):
     response_size: Size = written("10MB")
     """The largest upstream message after decompression. It is held in memory whole while it is masked.
     It also bounds all pages of one listing together."""
+    recorded_body: Size = written("256KB")
+    """The largest arguments or result stored beside the chain. Of a larger one, only the commitment is kept."""
+    recorded_refusal: Size = written("4KB")
+    """The same for a call that was never sent. No connector's budget bounds those, so they must not fill the disk."""
     json_depth: PositiveInt = 200
     """The deepest nesting in a request or a reply, which keeps validation and masking within the stack."""
     calls_in_flight: PositiveInt = 1000

@@ -23,6 +23,7 @@ class Backend:
         self.name = connector.name
         self.connector = connector
         self.health = Health(connector.host.clock, connector.host.config.limits)
+        self.slow: dict[str | None, Health] = {}  # timeouts by listed name: one slow tool pauses no other
         self.surface: Surface | None = None
         self.entries = Entries()
         self.stale = True

@@ -56,6 +56,7 @@ class Call:
     has_intent: bool = False
     sent: bool = False
     masked: Tally = field(default_factory=dict)
+    inputs: list[tuple[Json, Json | None]] = field(default_factory=list)  # what the client was asked, and its answer
     latency: dict[str, float] = field(default_factory=dict)  # milliseconds by stage
 
     # How it ended.

@@ -8,7 +8,9 @@ from swarmgate.config.units import show_duration
 from swarmgate.connectors.base import Answers, ConnectorError, NotSent, ReplyTooLarge, Request
 from swarmgate.gateway.backend import Backend
 from swarmgate.gateway.call import Call
-from swarmgate.gateway.refusals import outcome_unknown, unavailable
+from swarmgate.gateway.entries import Entry
+from swarmgate.gateway.health import Health
+from swarmgate.gateway.refusals import busy, outcome_unknown, unavailable
 from swarmgate.gateway.resolve import refuse_markers, wanted
 from swarmgate.policy.masking import Masker
 from swarmgate.protocol import eras
@@ -23,10 +25,13 @@ from swarmgate.protocol.jsonrpc import (
 )
 from swarmgate.protocol.refusal import Code, Refusal
 
+_MAX_INPUTS = 1000  # each is kept until the call is recorded
 
-def refuse_if_paused(backend: Backend) -> None:
-    if pause := backend.health.pause_left():
-        raise unavailable(backend.name, f"keeps failing; last time it {backend.health.last_error}", pause)
+
+def refuse_if_paused(backend: Backend, entry: Entry) -> None:
+    for health in (backend.health, backend.slow.get(entry.listed.get("name"))):
+        if health and (pause := health.pause_left()):
+            raise unavailable(backend.name, f"keeps failing; last time it {health.last_error}", pause)
 
 
 class Dispatch:
@@ -64,8 +69,9 @@ class Dispatch:
 
     async def _send(self) -> Json:
         call, health = self._call, self._backend.health
-        refuse_if_paused(self._backend)
-        ticket = health.attempt()
+        refuse_if_paused(self._backend, call.target)
+        name, slow = call.target.listed.get("name"), self._backend.slow
+        ticket, slow_ticket = health.attempt(), slow[name].attempt() if name in slow else 0
         try:
             async with self._deadline:
                 result = await self._backend.connector.request(self._request())
@@ -83,9 +89,11 @@ class Dispatch:
             raise unavailable(self._backend.name, str(error)) from None
         except TimeoutError:
             if call.sent and not (self._questions or self._at_ceiling or self._fault):
-                health.failed(ticket, "did not answer in time")
+                own = slow.setdefault(name, Health(self._clock, self._limits))
+                own.failed(slow_ticket, "did not answer in time")
             raise self._timed_out() from None
         health.succeeded()
+        slow.pop(name, None)
         return result
 
     def _request(self) -> Request:
@@ -155,6 +163,10 @@ class Dispatch:
         except Exception as fault:
             self._fail(fault)
             raise RpcError(INTERNAL_ERROR, "The gateway could not pass this request on.") from None
+        if len(call.inputs) + len(masked) > _MAX_INPUTS:
+            raise RpcError(INVALID_PARAMS, f"One call may ask the client for input {_MAX_INPUTS} times.")
+        first = len(call.inputs)
+        call.inputs += [(request, None) for request in masked.values()]
         self._questions += 1
         self._keep_alive()
         try:
@@ -163,6 +175,9 @@ class Dispatch:
             if call.task and not call.task.cancelling():  # else `_questions` tells what the call died waiting for
                 self._questions -= 1
                 self._keep_alive()
+        for place, (key, request) in enumerate(masked.items(), first):
+            if isinstance(answer := answers.get(key), dict):
+                call.inputs[place] = request, answer
         try:
             refuse_markers([answer for answer in answers.values() if isinstance(answer, dict)])
         except Refusal:
@@ -175,6 +190,8 @@ class Dispatch:
         return {**request, "params": self._masker(self._call).message(request["method"], params, self._call.masked)}
 
     def _timed_out(self) -> Refusal:
+        if not self._call.sent:
+            return busy(f"The connector {self._backend.name} was busy with other calls, so this one was not sent.")
         if self._at_ceiling:
             what = f"The call was still running after {show_duration(self._ceiling)} (limits.call_ceiling)."
         elif self._questions:

@@ -43,7 +43,7 @@ class Gateway:
         self.catalogue = Catalogue(clock, limits, self.maskers, lambda notice: self.listeners.tell(notice))
         self.listeners: Listeners = Listeners(self.catalogue, self.maskers, limits)
         self.budgets = Budgets(config, self.live.budgets, installation.records, self.ledger, clock)
-        recorder = Recorder(self.ledger, self.maskers, config.audit)
+        recorder = Recorder(self.ledger, self.maskers, config.audit, limits)
         self.pipeline = Pipeline(self.catalogue, self.budgets, self.maskers, recorder, self.ledger, clock, limits)
         self.host = Host(
             config,

@@ -90,7 +90,8 @@ class Pipeline:
             raise token_ended(fault)
 
     async def _spend(self, call: Call) -> None:
-        refuse_if_paused(self._catalogue.backends[call.target.connector])  # retries on a dead one open no breaker
+        backend = self._catalogue.backends[call.target.connector]
+        refuse_if_paused(backend, call.target)  # first, so that retries on a dead one open no breaker
         await self._budgets.spend(call)
 
     async def _call(self, call: Call) -> Json:

@@ -6,6 +6,7 @@ from swarmgate.audit.entry import CALL, INTENT, Body, Entry
 from swarmgate.audit.ledger import AuditUnavailable, Ledger
 from swarmgate.audit.signing import commitment
 from swarmgate.config.connectors import GATEWAY
+from swarmgate.config.limits import Limits
 from swarmgate.config.policy import Audit
 from swarmgate.gateway.call import Call
 from swarmgate.gateway.maskers import Maskers
@@ -18,10 +19,11 @@ _NAME_LENGTH = 256
 
 
 class Recorder:
-    def __init__(self, ledger: Ledger, maskers: Maskers, audit: Audit) -> None:
+    def __init__(self, ledger: Ledger, maskers: Maskers, audit: Audit, limits: Limits) -> None:
         self._ledger = ledger
         self._maskers = maskers
         self._bodies = audit.bodies
+        self._limits = limits
 
     async def intent(self, call: Call) -> None:
         if call.target.verb != "query":
@@ -30,6 +32,8 @@ class Recorder:
             await self._append(call, entry)
 
     async def outcome(self, call: Call, answer: Json | RpcError) -> None:
+        for request, reply in call.inputs:
+            await self._append(call, self._input(call, request, reply))
         entry = self._entry(call, CALL)
         shown = answer.to_json() if isinstance(answer, RpcError) else answer
         result, fields = encode(shown), entry.fields
@@ -41,7 +45,7 @@ class Recorder:
         fields |= {"sent": call.sent, "latency_ms": call.latency, "masked": call.masked}
         fields["sizes"]["result"] = len(result)
         fields["commitments"]["result"] = commitment(call.salt, result)
-        if self._bodies == "all" and entry.body:
+        if self._bodies == "all" and entry.body and len(result) <= self._limits.recorded_body:
             if call.token.scopes.reveal:  # what one token may see is still kept out of the record
                 masked = encode(self._maskers.get(call.connector).message(call.method, shown, {}))
                 if masked != result:
@@ -49,6 +53,24 @@ class Recorder:
             entry.body.result = result.decode()
         entry.closes_intent = call.has_intent
         await self._append(call, entry)
+
+    def _input(self, call: Call, request: Json, reply: Json | None) -> Entry:
+        """What the connector asked of the client is stored as the arguments, and the answer as the result."""
+        masker, body = self._maskers.get(call.connector), Body(os.urandom(16))
+        commitments = {}
+        for part, value, kept in (
+            ("arguments", request, self._bodies != "none"),
+            ("result", reply, self._bodies == "all"),
+        ):
+            commitments[part] = commitment(body.salt, data := encode(value))
+            if kept and len(data) <= self._limits.recorded_body:
+                masked = encode(masker.data(value, {}))
+                setattr(body, part, masked.decode())
+                if masked != data:
+                    commitments[f"masked_{part}"] = commitment(body.salt, masked)
+        fields = {"call_id": call.trace.span_id, "token": call.token.id, "trace_id": call.trace.trace_id}
+        fields_of_input = {"method": request["method"], "answered": reply is not None, "commitments": commitments}
+        return Entry(call.target.connector, "input", {**fields, **fields_of_input}, body)
 
     def _entry(self, call: Call, event: str) -> Entry:
         masker = self._maskers.get(call.connector)
@@ -70,7 +92,8 @@ class Recorder:
             "commitments": {"arguments": commitment(call.salt, arguments)},
         }
         body = Body(call.salt)
-        if self._bodies != "none":
+        most = self._limits.recorded_body if call.sent or event == INTENT else self._limits.recorded_refusal
+        if self._bodies != "none" and len(arguments) <= most:
             masked = encode(masker.data(call.arguments, {}))
             if masked != arguments:  # so that an edit of the stored body shows too
                 fields["commitments"]["masked_arguments"] = commitment(call.salt, masked)

@@ -10,6 +10,8 @@ from swarmgate.config.policy import Verb
 from swarmgate.policy.names import SEPARATOR
 
 _STEP_UP = re.compile(r"[/\\:]\.\.(?:[/\\?#]|$)")
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]*")
+_FOR_URIS = re.compile(r"[:/]|__\*$|^[^*?\[]*\*?$")
 _IGNORED_IN_URLS = str.maketrans("", "", "\t\r\n")
 
 
@@ -24,11 +26,17 @@ class Scopes:
     def _allowed(self) -> re.Pattern[str]:
         return re.compile("|".join(translate(glob) for glob in self.allow) or "(?!)")
 
+    @cached_property
+    def _allowed_uris(self) -> re.Pattern[str]:
+        """The caller writes a URI, and could make any one match a glob that is meant for tools, such as `*read*`."""
+        globs = (glob for glob in self.allow if _FOR_URIS.search(glob))
+        return re.compile("|".join(translate(glob) for glob in globs) or "(?!)")
+
     def allows(self, name: str) -> bool:
         # `docs/../private` matches `docs/*` and names something else, so it needs a scope over the whole connector.
         if ("." in name or "%" in name) and _STEP_UP.search(unquote(name).translate(_IGNORED_IN_URLS).rstrip()):
             name = name.partition(SEPARATOR)[0] + SEPARATOR
-        return self._allowed.match(name) is not None
+        return (self._allowed if _PLAIN_NAME.fullmatch(name) else self._allowed_uris).match(name) is not None
 
     def permits(self, name: str, verb: Verb) -> bool:
         return (verb == "query" or not self.read_only) and self.allows(name)

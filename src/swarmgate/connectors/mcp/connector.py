@@ -30,6 +30,7 @@ from swarmgate.connectors.mcp.old_sse import OldSseTransport
 from swarmgate.connectors.mcp.slot import Slot
 from swarmgate.connectors.mcp.stdio import StdioTransport
 from swarmgate.connectors.mcp.transport import Gone, Rejected, Transport
+from swarmgate.connectors.mcp.write_turn import WriteTurn
 from swarmgate.protocol.eras import INPUT_METHODS
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Refusal
@@ -94,8 +95,7 @@ class McpConnector(Connector):
     async def request(self, request: Request) -> Json:
         if self._write_turn is None or request.is_query:
             return await self._request(request)
-        async with self._write_turn:
-            return await self._request(request)
+        return await WriteTurn(self._write_turn, request).run(self._request)
 
     async def _request(self, request: Request) -> Json:
         for _ in range(_ATTEMPTS - 1):

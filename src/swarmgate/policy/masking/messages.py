@@ -17,6 +17,8 @@ class Masks(Protocol):
 
 Rule = Callable[[Masks, Any, Tally], Any]
 
+_WIDE = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}
+
 
 def _value(masker: Masks, value: Any, tally: Tally) -> Any:
     """Masked for what it holds. The field's own name is the protocol's, so no rule about keys applies to it."""
@@ -73,12 +75,20 @@ def _blob(masker: Masks, blob: Any, tally: Tally) -> Any:
         raw = b64decode(blob + "==", altchars=b"-_")
     except ValueError:
         return masker.text(blob, tally)
-    try:
-        text = raw.decode()
-    except UnicodeDecodeError:
-        return blob
-    masked = text if "\0" in text else masker.text(text, tally)
-    return blob if masked is text else b64encode(masked.encode()).decode()
+    encoding = _WIDE.get(raw[:2]) if len(raw) % 2 == 0 else None
+    encoding, errors = (encoding, "surrogatepass") if encoding else ("utf-8", "surrogateescape")
+    text = raw.decode(encoding, errors)  # bytes that are not UTF-8 come back as they were
+    masked = _secrets_only(masker, text, tally) if "\0" in text else masker.text(text, tally)
+    return blob if masked == text else b64encode(masked.encode(encoding, errors)).decode()
+
+
+def _blobs_within(masker: Masks, value: Any, tally: Tally) -> Any:
+    """Servers repeat their content blocks inside `structuredContent`."""
+    if isinstance(value, list):
+        return [_blobs_within(masker, item, tally) for item in value]
+    if isinstance(value, dict):
+        return {name: (_blob if name == "blob" else _blobs_within)(masker, item, tally) for name, item in value.items()}
+    return value
 
 
 def _form(masker: Masks, schema: Any, tally: Tally) -> Any:
@@ -107,7 +117,9 @@ def _tool_result(masker: Masks, result: Any, tally: Tally) -> Any:
         return _result(masker, result, tally)
     masked = _result(masker, {**result, "structuredContent": None}, tally)
     text, shown = _first_text(result), _first_text(masked)
-    if text != shown and _repeats(text, structured):
+    if '"blob":' in dumps(structured):
+        structured = _blobs_within(masker, structured, tally)
+    elif text != shown and _repeats(text, structured):
         return {**masked, "structuredContent": loads(shown)}
     masked = {**masked, "structuredContent": masker.data(structured, tally)}
     return result if masked == result else masked

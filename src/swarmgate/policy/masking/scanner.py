@@ -42,6 +42,10 @@ class Scanner:
         self._hints = hints.compiled((*patterns, *(shape.hint for shape in self._shapes.values()))).of
 
     def mask(self, text: str, tally: Tally, depth: int = 0) -> str:
+        if "\0" in text and text.count("\0") * 3 > len(text):  # UTF-16 that a server read as UTF-8
+            narrow = text.replace("\0", "")
+            masked = self.mask(narrow, tally, depth)
+            return text if masked is narrow else masked
         if not (hinted := self._hints(text)):
             return text
         masked = _hide(text, self._vaulted.find(text), "secret", tally) if _VAULTED in hinted else text

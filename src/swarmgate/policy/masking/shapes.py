@@ -120,6 +120,8 @@ SHAPES = (
     ),
     *_credential(
         "token",
+        ("sg_", r"[\w-]{43}"),  # the gateway's own
+        ("sgc_", r"[0-9a-f]{64}"),
         ("gh", r"[pousr]_[A-Za-z0-9]{30,}"),
         ("github_pat_", r"\w{22,}"),
         ("glpat-", r"[\w-]{20,}"),
