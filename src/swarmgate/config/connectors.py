@@ -2,6 +2,7 @@
 
 import re
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
@@ -53,6 +54,12 @@ class ConnectorConfig(Section):
     """Overrides the file's `budget`."""
     sharing: Annotated[Sharing | None, AnyCase] = None
     """Who gets an upstream session or child of their own. The default is `agent` for HTTP and `token` for stdio."""
+    root: Path = Path()
+    """The folder against which `{name|path}` in a key makes a path absolute."""
+    trust_keys: bool = False
+    """Accept the keys of shared state that the connector declares for itself. They can hold up other connectors."""
+    expose: Annotated[Literal["flat", "handoff"], AnyCase] = "flat"
+    """`handoff` makes it a specialist, whose tools stay out of the list until an agent is handed to it."""
 
     def rule_for(self, tool: str) -> ToolRule:
         globs = [rule for glob, rule in self.tools.items() if glob != tool and fnmatchcase(tool, glob)]

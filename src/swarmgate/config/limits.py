@@ -1,8 +1,10 @@
 """Every limit, once, with its reason. The limits page of the docs is generated from this file."""
 
+from typing import Annotated, Literal
+
 from pydantic import PositiveInt
 
-from swarmgate.config.units import Duration, Section, Size, written
+from swarmgate.config.units import AnyCase, Duration, Section, Share, Size, written
 
 
 class Limits(Section):
@@ -50,6 +52,14 @@ class Limits(Section):
     """The first pause of a failing upstream. Each further failure doubles it."""
     pause_max: Duration = written("1m")
     """The longest pause, which bounds how late a recovery is noticed."""
+    sessions_per_token: PositiveInt = 50
+    """Legacy sessions that one token may have active, so that a client which keeps opening them is noticed."""
+    when_full: Annotated[Literal["refuse", "reclaim"], AnyCase] = "refuse"
+    """`reclaim` gives a new session the longest-idle slot, for clients that open a session for each call."""
+    session_idle: Duration = written("2m")
+    """How long an unused session keeps its slot. It then sleeps, and its next request wakes it."""
+    session_idle_pressured: Duration = written("30s")
+    """The same, once memory has reached `memory_pressure`."""
     session_lifetime: Duration = written("24h")
     """How long an unused legacy session's id stays valid. It is long because clients do not recover from a 404."""
     stored_sessions: PositiveInt = 100_000
@@ -60,6 +70,36 @@ class Limits(Section):
     """Resources that one session or stream may watch."""
     stream_backlog: PositiveInt = 1000
     """Notifications queued for a client that is not reading. Later ones are dropped; a result never is."""
+    memory_warn: Share = written("65%")
+    """The share of the container's memory, children included, at which to warn. Eviction stops below it."""
+    memory_evict: Share = written("75%")
+    """The share at which idle connections and children are closed, the oldest first. A running call never is."""
+    memory_pressure: Share = written("80%")
+    """The share at which sessions go to sleep sooner."""
+    handoffs: PositiveInt = 100
+    """Handoffs open at once. Each may hold a session with its specialist."""
+    handoffs_per_token: PositiveInt = 50
+    """Handoffs that one token may have open, so that it cannot take them all."""
+    handoff_idle: Duration = written("5m")
+    """How long an unused handoff stays open. Agents often forget to return."""
+    delegation_ttl: Duration = written("60s")
+    """How long a delegation token is good for. Each request carries a new one, so a stolen one is soon useless."""
+    state_wait: Duration = written("5s")
+    """How long a write waits for its holds before it gets `STATE_BUSY`."""
+    turn_wait: Duration = written("45s")
+    """How long a refused writer's next read waits for its turn. It ends before a client's usual 60 s timeout."""
+    turn_length: Duration = written("15s")
+    """How long a turn reserves its keys: the time for a model to read and decide."""
+    line_wait: Duration = written("2m")
+    """How long a refused writer keeps its place in line. A later read is a plain one, and reserves nothing."""
+    keys_per_call: PositiveInt = 1000
+    """Keys that one call may read, write or need."""
+    state_keys: PositiveInt = 200_000
+    """Keys whose latest change is remembered. A read from before the oldest of them counts as stale."""
+    state_reads: PositiveInt = 200_000
+    """Reads remembered in all. Forgetting one is safe: the agent is asked to read again."""
+    reads_per_agent: PositiveInt = 10_000
+    """Reads remembered for one agent, so that it cannot push out the others'."""
     sweep_interval: Duration = written("15s")
     """How often idle sessions, children and connections are looked for."""
     keep_alive: Duration = written("65s")

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, PlainValidator, PrivateAttr, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, model_validator
 
 from swarmgate.config.connectors import AnyConnector, ConnectorName
 from swarmgate.config.limits import Limits
 from swarmgate.config.policy import Audit, Auth, Budgets, Mask
+from swarmgate.config.state import KeyPattern, StateRule
 from swarmgate.config.units import Section, written
 
 _HOST = re.compile(r"[\w.-]*|\[[\w:.%]+\]")
@@ -61,6 +62,8 @@ class Config(Section):
     """Web origins that may call the gateway, beside its own."""
     data_dir: Path = Path(".swarmgate")
     """The folder for tokens, the vault and the audit chain."""
+    state: dict[KeyPattern, StateRule] = Field(default_factory=dict)
+    """Marks and dependencies of shared state, by key pattern."""
     mask: Mask = Mask()
     """What is hidden from agents and from the record."""
     budget: Budgets = Budgets()

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import PositiveInt, model_validator
 
+from swarmgate.config.state import ToolKeys
 from swarmgate.config.units import AnyCase, Duration, Section, written
 
 Verb = Literal["query", "action", "mutation"]
@@ -67,7 +68,7 @@ class Audit(Section):
     """Which masked bodies are stored beside the chain."""
 
 
-class ToolRule(Section):
+class ToolRule(ToolKeys):
     verb: Annotated[Verb | None, AnyCase] = None
     """`query`, `action` or `mutation`. By default it comes from the tool's annotations, and is else `mutation`."""
     hidden: bool = False

@@ -28,6 +28,12 @@ def parse_size(value: Any) -> int:
     return math.ceil(_quantity(value, _BYTES, "a size", "256KB or 10MB"))
 
 
+def parse_share(value: Any) -> float:
+    if (share := _quantity(value, {"%": 1}, "a percentage", "75%") / 100) > 1:
+        raise ValueError("must be at most 100%")
+    return share
+
+
 def show_duration(seconds: float) -> str:
     unit = next((unit for unit, size in _SECONDS.items() if seconds >= size and seconds % size == 0), "s")
     return f"{seconds / _SECONDS[unit]:g}{unit}"
@@ -44,6 +50,7 @@ def _fold(value: Any) -> Any:
 
 Duration = Annotated[float, BeforeValidator(parse_duration)]  # seconds
 Size = Annotated[int, BeforeValidator(parse_size)]  # bytes; 1KB is 1,024
+Share = Annotated[float, BeforeValidator(parse_share)]  # 1 is all
 AnyCase = BeforeValidator(_fold)
 
 

@@ -16,6 +16,8 @@ LOG_LEVEL = _MCP + "logLevel"
 SERVER_INFO = _MCP + "serverInfo"
 SUBSCRIPTION_ID = _MCP + "subscriptionId"
 AGENT = "dev.swarmgate/agent"
+STATE = "dev.swarmgate/state"
+HANDOFF = "dev.swarmgate/handoff"
 ERROR = "dev.swarmgate/error"
 
 # Keys of `_meta` that describe one hop. The gateway reads them and writes its own.

@@ -1,4 +1,4 @@
-"""Legacy sessions."""
+"""Legacy sessions. An *active* one holds one of its token's slots. An idle one *sleeps*, and keeps its id."""
 
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -20,16 +20,20 @@ class Session:
 
 
 class SessionStore(Protocol):
-    async def open(self, session: Session) -> None: ...
+    async def open(self, session: Session, idle: float) -> bool:
+        """False if all of the token's slots were used within the last `idle` seconds."""
 
     async def use(self, token_id: str, session_id: str) -> Session | None:
-        """The session, marked as used now. None if it has ended or belongs to another token."""
+        """The session, marked as used now. None if it has ended or belongs to another token.
+
+        Waking never fails: if need be the longest-idle session sleeps instead, which costs it nothing.
+        """
 
     async def save(self, session: Session) -> None: ...
 
     async def end(self, session: Session) -> None: ...
 
-    async def sweep(self) -> None: ...
+    async def sweep(self, idle: float) -> None: ...
 
 
 class MemorySessions:
@@ -37,15 +41,36 @@ class MemorySessions:
         self._clock = clock
         self._limits = limits
         self._by_token: dict[str, OrderedDict[str, Session]] = {}  # longest idle first
+        self._active: dict[str, OrderedDict[str, Session]] = {}  # the same
         self._count = 0
 
-    async def open(self, session: Session) -> None:
+    async def open(self, session: Session, idle: float) -> bool:
+        full = self._put_to_sleep(session.token_id, idle) >= self._limits.sessions_per_token
+        if full and self._limits.when_full == "refuse":
+            return False
         if self._count >= self._limits.stored_sessions:
-            max(self._by_token.values(), key=len).popitem(last=False)
-            self._count -= 1
+            await self.end(next(iter(max(self._by_token.values(), key=len).values())))
         session.last_used = self._clock.now()
         self._by_token.setdefault(session.token_id, OrderedDict())[session.id] = session
         self._count += 1
+        self._take_slot(session)
+        return True
+
+    def _take_slot(self, session: Session) -> None:
+        active = self._active.get(session.token_id) or self._active.setdefault(session.token_id, OrderedDict())
+        active[session.id] = session
+        active.move_to_end(session.id)
+        if len(active) > self._limits.sessions_per_token:
+            active.popitem(last=False)
+
+    def _put_to_sleep(self, token_id: str, idle: float) -> int:
+        """Returns how many stay active."""
+        active, oldest = self._active.get(token_id), self._clock.now() - idle
+        while active and next(iter(active.values())).last_used <= oldest:
+            active.popitem(last=False)
+        if not active:
+            self._active.pop(token_id, None)
+        return len(active or ())
 
     async def use(self, token_id: str, session_id: str) -> Session | None:
         sessions = self._by_token.get(token_id)
@@ -55,18 +80,21 @@ class MemorySessions:
             return None
         session.last_used = now
         sessions.move_to_end(session_id)
+        self._take_slot(session)
         return session
 
     async def save(self, session: Session) -> None:
         """`use` hands out the stored object itself, so there is nothing to copy."""
 
     async def end(self, session: Session) -> None:
+        self._active.get(session.token_id, OrderedDict()).pop(session.id, None)
         if self._by_token.get(session.token_id, OrderedDict()).pop(session.id, None):
             self._count -= 1
 
-    async def sweep(self) -> None:
+    async def sweep(self, idle: float) -> None:
         oldest = self._clock.now() - self._limits.session_lifetime
         for token_id, sessions in list(self._by_token.items()):
+            self._put_to_sleep(token_id, min(idle, self._limits.session_lifetime))
             while sessions and next(iter(sessions.values())).last_used < oldest:
                 sessions.popitem(last=False)
                 self._count -= 1

@@ -13,7 +13,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")  # only INTEGER is SQLite's row id
@@ -60,6 +60,15 @@ breakers = Table(
     metadata,
     Column("account", Text, primary_key=True),
     Column("until", Double, nullable=False),
+)
+
+# Immutable keys that have been written, by the SHA-256 of the key.
+seals = Table(
+    "seals",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("call_id", Text, nullable=False),
+    Column("time", Double, nullable=False),
 )
 
 audit_keys = Table(

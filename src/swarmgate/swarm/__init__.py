@@ -1,0 +1,1 @@
+"""Many agents on the same systems: shared state, and handoffs to specialists."""

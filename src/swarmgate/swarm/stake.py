@@ -1,0 +1,17 @@
+"""One call's part in shared state, as the stages fill it in."""
+
+from dataclasses import dataclass, field
+
+from swarmgate.policy.keys import Key
+from swarmgate.stores.live.state import Hold, Seen
+from swarmgate.swarm.rules import Access, Plan
+
+
+@dataclass(slots=True)
+class Stake:
+    access: Access
+    plan: Plan
+    basis: dict[Key, int] = field(default_factory=dict)  # the agent's reads when the call arrived
+    hold: Hold | None = None
+    sampled: int = 0  # the version before the call was sent
+    seen: list[Seen] = field(default_factory=list)  # what the reply will show the agent
