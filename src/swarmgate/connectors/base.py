@@ -44,10 +44,14 @@ class Agent:
     token_id: str
     label: str = ""
 
+    @property
+    def id(self) -> str:
+        return f"{self.token_id}/{self.label}"
+
     def share(self, sharing: Sharing) -> str:
         """The same text for all agents that share an upstream session, child or isolate."""
         if sharing == "agent":
-            return f"{self.token_id}/{self.label}"
+            return self.id
         return self.token_id if sharing == "token" else ""
 
     def is_in(self, share: str) -> bool:

@@ -20,6 +20,9 @@ class Resident(Protocol):
     def evict(self) -> None:
         """Start closing, and call `Residents.leave` at once."""
 
+    async def close(self) -> None:
+        """Returns once its memory is free."""
+
 
 class Residents:
     def __init__(self, clock: Clock, setting: str, cap: int) -> None:

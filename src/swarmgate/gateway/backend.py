@@ -7,6 +7,7 @@ from collections.abc import Callable
 from swarmgate.connectors.base import Connector, ConnectorError, Surface
 from swarmgate.gateway.entries import Entries, entries_of
 from swarmgate.gateway.health import Health
+from swarmgate.gateway.keyed import attach_keys
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.protocol.refusal import Refusal
 from swarmgate.tasks import Tasks
@@ -79,6 +80,7 @@ class Backend:
             masks = self._maskers.rules(self.name).mode != "off"
             masker = self._maskers.get(self.name)
             self.entries = entries_of(self.name, self.connector.config, self.surface, masker, masks)
+            attach_keys(self.entries, self.connector.config, self.connector.host.config)
             self.entries.problems = [self._maskers.scrub(problem) for problem in self.entries.problems]
 
     def offers(self, capability: str) -> bool:

@@ -13,6 +13,7 @@ from swarmgate.policy.masking import Tally
 from swarmgate.protocol.jsonrpc import MISSING_CAPABILITY, Json, RpcError
 from swarmgate.protocol.refusal import Code, Outcome, Refusal
 from swarmgate.protocol.trace import Trace
+from swarmgate.swarm.stake import Stake
 
 TOOL_CALL = "tools/call"
 METHODS = frozenset({TOOL_CALL, "prompts/get", "resources/read", "completion/complete"})
@@ -21,6 +22,10 @@ METHODS = frozenset({TOOL_CALL, "prompts/get", "resources/read", "completion/com
 class Client(Protocol):
     """The door's way back to its client. What passes through it is already masked."""
 
+    @property
+    def present(self) -> bool:
+        """Whether an answer given now would be sent to it."""
+
     def notify(self, method: str, params: Json) -> None: ...
 
     async def ask(self, requests: dict[str, Json]) -> Answers: ...
@@ -28,6 +33,8 @@ class Client(Protocol):
 
 class Silent:
     """A client that hears nothing and cannot be asked."""
+
+    present = True
 
     def notify(self, method: str, params: Json) -> None:
         pass
@@ -52,6 +59,7 @@ class Call:
     # What the stages find out.
     entry: Entry | None = None
     receipt: float | None = None  # from the budget
+    stake: Stake | None = None  # in shared state
     salt: bytes = b""
     has_intent: bool = False
     sent: bool = False
@@ -65,6 +73,7 @@ class Call:
     cancelled: bool = False
     stopped_by: Refusal | None = None
     task: asyncio.Task[object] | None = None  # while it can still be cancelled
+    unfinished: asyncio.Task[Json] | None = None  # a guarded write that the upstream is still working on
     _mark: float = field(default_factory=perf_counter)
 
     @property

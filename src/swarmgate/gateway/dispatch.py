@@ -12,6 +12,7 @@ from swarmgate.gateway.entries import Entry
 from swarmgate.gateway.health import Health
 from swarmgate.gateway.refusals import busy, outcome_unknown, unavailable
 from swarmgate.gateway.resolve import refuse_markers, wanted
+from swarmgate.gateway.steadfast import Steadfast
 from swarmgate.policy.masking import Masker
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import (
@@ -57,6 +58,7 @@ class Dispatch:
         self._ends = clock.now() + self._ceiling
         self._at_ceiling = self._ceiling < self._patience  # which of the two the deadline stands for
         self._deadline = clock.timeout(min(self._patience, self._ceiling))
+        self._steadfast = Steadfast(call, clock, self._ends) if call.stake and call.stake.hold else None
         self._questions = 0
         self._fault: Exception | None = None
 
@@ -74,7 +76,8 @@ class Dispatch:
         ticket, slow_ticket = health.attempt(), slow[name].attempt() if name in slow else 0
         try:
             async with self._deadline:
-                result = await self._backend.connector.request(self._request())
+                request = self._backend.connector.request(self._request())
+                result = await (self._steadfast.run(request) if self._steadfast else request)
         except RpcError:
             health.succeeded()
             raise
@@ -170,7 +173,7 @@ class Dispatch:
         self._questions += 1
         self._keep_alive()
         try:
-            answers = await call.client.ask(masked)
+            answers = await (self._steadfast or call.client).ask(masked)
         finally:
             if call.task and not call.task.cancelling():  # else `_questions` tells what the call died waiting for
                 self._questions -= 1

@@ -1,4 +1,4 @@
-"""The one way out of the pipeline: settle the budget, word the failure, write the record."""
+"""The one way out of the pipeline: end the holds, settle the budget, word the failure, write the record."""
 
 import asyncio
 import logging
@@ -12,6 +12,7 @@ from swarmgate.gateway.call import TOOL_CALL, Call
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.recorder import Recorder
 from swarmgate.gateway.refusals import outcome_unknown
+from swarmgate.gateway.state import SharedState
 from swarmgate.protocol import jsonrpc
 from swarmgate.protocol.jsonrpc import Json, RpcError
 from swarmgate.protocol.refusal import Code, Outcome, Refusal
@@ -22,8 +23,11 @@ _AGENT_ERRORS = (jsonrpc.INVALID_PARAMS, jsonrpc.RESOURCE_NOT_FOUND, jsonrpc.MIS
 
 
 class Ending:
-    def __init__(self, budgets: Budgets, maskers: Maskers, recorder: Recorder, ledger: Ledger) -> None:
+    def __init__(
+        self, budgets: Budgets, state: SharedState, maskers: Maskers, recorder: Recorder, ledger: Ledger
+    ) -> None:
         self._budgets = budgets
+        self._state = state
         self._maskers = maskers
         self._recorder = recorder
         self._ledger = ledger
@@ -31,12 +35,14 @@ class Ending:
     async def answer(self, call: Call, result: Json | BaseException) -> Json | RpcError:
         """An answer that cannot be masked or recorded is withheld."""
         try:
+            await self._state.release(call, result)
             if not call.sent:
                 await self._budgets.settle_unsent(call)
         except Exception as failure:
             result = failure
         try:
             shown = self._explain(call, result) if isinstance(result, BaseException) else result
+            shown = await self._state.tell(call, shown)
             await self._recorder.outcome(call, shown)
         except Refusal as unrecorded:
             return _worded(call, unrecorded)
@@ -44,6 +50,7 @@ class Ending:
             with suppress(AuditUnavailable):
                 await self._ledger.append(_bare_record(call))
             return _worded(call, _crashed(call, failure))
+        await self._state.deliver(call)
         return shown
 
     def _explain(self, call: Call, failure: BaseException) -> Json | RpcError:

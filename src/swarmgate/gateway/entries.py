@@ -8,6 +8,7 @@ import re2
 
 from swarmgate.config.connectors import ConnectorConfig
 from swarmgate.config.policy import ToolRule, Verb
+from swarmgate.config.state import StateRule
 from swarmgate.connectors.base import Surface
 from swarmgate.policy.arguments import ArgumentCheck
 from swarmgate.policy.masking import Masker, widen
@@ -15,6 +16,7 @@ from swarmgate.policy.names import RESERVED_PREFIX, SEPARATOR, listed_names
 from swarmgate.policy.verbs import annotations_for, verb_of
 from swarmgate.protocol.headers import ParamHeaders, param_headers
 from swarmgate.protocol.jsonrpc import Json
+from swarmgate.swarm.rules import Access
 
 _NO_RULE = ToolRule()
 # Optional fields, with their types. Clients reject a whole list for one entry in which such a field is null or wrong.
@@ -36,6 +38,9 @@ class Entry:
     rule: ToolRule = _NO_RULE
     input_schema: Json = field(default_factory=dict)
     param_headers: ParamHeaders = field(default_factory=dict)
+    by_handoff: bool = False  # a specialist's tool
+    access: Access | None = None  # its keys of shared state
+    state_rules: dict[str, StateRule] = field(default_factory=dict)  # the marks that its connector declares with it
 
     @cached_property
     def arguments(self) -> ArgumentCheck | None:
@@ -89,6 +94,7 @@ def entries_of(name: str, config: ConnectorConfig, surface: Surface, masker: Mas
         except ValueError as error:
             entries.problems.append(f"the tool {tool['name']} is left out: {error}")
         else:
+            entry.by_handoff = config.expose == "handoff"
             entries.tools[entry.name] = entry
     names = listed_names(prefix, [prompt["name"] for prompt in surface.prompts])
     for prompt in surface.prompts:

@@ -13,7 +13,7 @@ from swarmgate.audit.ledger import AuditUnavailable
 from swarmgate.clock import Clock
 from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.models import Config
-from swarmgate.connectors.base import Host
+from swarmgate.connectors.base import Agent, Host
 from swarmgate.connectors.residents import Residents
 from swarmgate.egress import Egress
 from swarmgate.gateway.budgets import Budgets
@@ -21,10 +21,15 @@ from swarmgate.gateway.catalogue import Catalogue
 from swarmgate.gateway.installation import Installation, open_installation
 from swarmgate.gateway.listeners import Listeners
 from swarmgate.gateway.maskers import Maskers
+from swarmgate.gateway.memory import MemoryLadder
+from swarmgate.gateway.memory_gauge import memory_in_use
 from swarmgate.gateway.pipeline import Pipeline
 from swarmgate.gateway.recorder import Recorder
 from swarmgate.gateway.refusals import busy, token_ended
+from swarmgate.gateway.state import SharedState
+from swarmgate.gateway.state_book import StateBook
 from swarmgate.stores.live import Live
+from swarmgate.swarm.seals import Seals
 from swarmgate.tasks import Tasks
 
 log = logging.getLogger(__name__)
@@ -44,7 +49,12 @@ class Gateway:
         self.listeners: Listeners = Listeners(self.catalogue, self.maskers, limits)
         self.budgets = Budgets(config, self.live.budgets, installation.records, self.ledger, clock)
         recorder = Recorder(self.ledger, self.maskers, config.audit, limits)
-        self.pipeline = Pipeline(self.catalogue, self.budgets, self.maskers, recorder, self.ledger, clock, limits)
+        self.tasks = Tasks()
+        self.state_book = StateBook(config, self.catalogue, self.maskers)
+        state = SharedState(self.state_book, self.live.state, Seals(installation.records, clock), limits, self.tasks)
+        self.pipeline = Pipeline(
+            self.catalogue, self.budgets, state, self.maskers, recorder, self.ledger, clock, limits
+        )
         self.host = Host(
             config,
             clock,
@@ -55,7 +65,7 @@ class Gateway:
             announce=self.catalogue.hear,
             scrub=self.maskers.scrub,
         )
-        self.tasks = Tasks()
+        self.memory = MemoryLadder(limits, memory_in_use, [self.host.children, self.host.upstream_sessions])
         for name, connector in config.connectors.items():
             self.catalogue.add(connectors.build(name, connector, self.host))
 
@@ -75,9 +85,11 @@ class Gateway:
 
     async def sweep(self) -> None:
         await self.live.budgets.sweep()
-        await self.live.sessions.sweep()
+        await self.live.state.sweep()
         self.host.children.sweep(self.limits.connection_idle)
         self.host.upstream_sessions.sweep(self.limits.connection_idle)
+        await self.memory.climb()
+        await self.live.sessions.sweep(self.memory.session_idle)
         self.catalogue.refresh_due()
 
     async def cut_ended_tokens(self) -> None:
@@ -92,6 +104,11 @@ class Gateway:
     def release(self, share: str) -> None:
         for backend in self.catalogue.backends.values():
             backend.connector.release(share)
+
+    async def forget(self, agent: Agent) -> None:
+        """An agent has said that it is done."""
+        self.release(agent.id)
+        await self.live.state.forget(agent.id)
 
     async def record(self, event: str, actor: Token, **fields: object) -> None:
         """Write to the gateway's own chain. Raises `AuditUnavailable`."""

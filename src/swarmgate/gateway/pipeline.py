@@ -1,9 +1,9 @@
 """The one path of every call, from any door to any connector.
 
-identify > resolve > validate > budget > record intent > call > mask --+--> record outcome > answer
-    |         |          |         |           |           |      |    |
-    +---------+----------+---------+-----------+-----------+------+----+
-                    a refusal, an error, a crash or a cancellation
+identify > resolve > validate > budget > hold state > record intent > call > mask --+--> release > record > answer
+    |         |          |         |          |             |           |      |    |
+    +---------+----------+---------+----------+-------------+-----------+------+----+
+                        a refusal, an error, a crash or a cancellation
 """
 
 import asyncio
@@ -20,6 +20,7 @@ from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.recorder import Recorder
 from swarmgate.gateway.refusals import busy, token_ended
 from swarmgate.gateway.resolve import resolve, validate
+from swarmgate.gateway.state import SharedState
 from swarmgate.policy.masking import Masker, closing_note
 from swarmgate.protocol.jsonrpc import Json, RpcError
 from swarmgate.protocol.refusal import Outcome, text_block
@@ -30,6 +31,7 @@ class Pipeline:
         self,
         catalogue: Catalogue,
         budgets: Budgets,
+        state: SharedState,
         maskers: Maskers,
         recorder: Recorder,
         ledger: Ledger,
@@ -38,9 +40,10 @@ class Pipeline:
     ) -> None:
         self._catalogue = catalogue
         self._budgets = budgets
+        self._state = state
         self._maskers = maskers
         self._recorder = recorder
-        self._ending = Ending(budgets, maskers, recorder, ledger)
+        self._ending = Ending(budgets, state, maskers, recorder, ledger)
         self._clock = clock
         self._limits = limits
         self._admitted: set[Call] = set()  # a call that is only being refused takes nobody's place
@@ -56,8 +59,11 @@ class Pipeline:
             self._identify(call)
             await resolve(call, self._catalogue)
             validate(call)
+            await self._state.arrive(call)
             await self._spend(call)
             call.passed("check")
+            await self._state.hold(call)
+            call.passed("hold")
             await self._recorder.intent(call)
             call.passed("intent")
             answer = await self._call(call)

@@ -3,9 +3,12 @@
 import asyncio
 import hashlib
 import secrets
+from math import ceil
 
 import msgspec
 
+from swarmgate.audit.ledger import AuditUnavailable
+from swarmgate.config.units import show_duration
 from swarmgate.connectors.base import Agent
 from swarmgate.gateway.call import METHODS, Call
 from swarmgate.gateway.gateway import Gateway
@@ -47,10 +50,25 @@ class LegacyDoor:
             raise RpcError(INVALID_PARAMS, f"The client's capabilities are larger than {_MAX_CAPABILITIES} bytes.")
         version = next((each for each in eras.LEGACY if each == asked), eras.LEGACY[0])
         session = Session(secrets.token_urlsafe(24), exchange.token.id, version, kept)
-        await self._gateway.record("session.open", exchange.token, agent=_label(session), protocol=version)
-        await self._sessions.open(session)
+        await self._open(exchange, session)
         result = {"protocolVersion": version, "serverInfo": eras.IMPLEMENTATION}
         return session.id, jsonrpc.response(message["id"], result | introduction(self._gateway, exchange.token))
+
+    async def _open(self, exchange: Exchange, session: Session) -> None:
+        idle = self._gateway.memory.session_idle
+        if not await self._sessions.open(session, idle):
+            raise HttpError(
+                429,
+                f"This token has {self._gateway.limits.sessions_per_token} active sessions "
+                f"(limits.sessions_per_token). End one, or wait until one has been idle for {show_duration(idle)}. "
+                "For a client that opens a session for each call, set limits.when_full: reclaim.",
+                {"retry-after": str(ceil(idle))},
+            )
+        try:
+            await self._gateway.record("session.open", exchange.token, agent=_label(session), protocol=session.version)
+        except AuditUnavailable:
+            await self._sessions.end(session)
+            raise
 
     async def _session(self, exchange: Exchange) -> Session:
         if not (session_id := exchange.headers.get("mcp-session-id")):
@@ -152,5 +170,5 @@ class LegacyDoor:
         await self._sessions.end(session)
         self._cancel(session)
         self._streams.end(session)
-        self._gateway.release(Agent(session.token_id, _label(session)).share("agent"))
+        await self._gateway.forget(Agent(session.token_id, _label(session)))
         await self._gateway.record("session.end", exchange.token, agent=_label(session))

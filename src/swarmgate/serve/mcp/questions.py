@@ -53,6 +53,10 @@ class SessionClient:
         self._reply = reply
         self._questions = questions
 
+    @property
+    def present(self) -> bool:
+        return not self._reply.ended
+
     def notify(self, method: str, params: Json) -> None:
         self._reply.push(jsonrpc.notification(method, params))
 

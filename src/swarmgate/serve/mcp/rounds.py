@@ -81,6 +81,10 @@ class Rounds:
         self._reply, self._respond = reply, respond
         reply.on_disconnect = self.call.cancel  # in this era, hanging up is the cancellation
 
+    @property
+    def present(self) -> bool:
+        return self._reply is not None and not self._reply.ended
+
     def notify(self, method: str, params: Json) -> None:
         if self._reply:
             self._reply.push(jsonrpc.notification(method, params))

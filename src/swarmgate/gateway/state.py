@@ -1,0 +1,131 @@
+"""The stages that keep agents from overwriting each other: read, hold, check, release, take turns, tell."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from swarmgate.config.limits import Limits
+from swarmgate.errors import SwarmgateError
+from swarmgate.gateway.call import TOOL_CALL, Call
+from swarmgate.gateway.state_advice import Advice, invalidation
+from swarmgate.gateway.state_book import StateBook
+from swarmgate.policy.keys import is_concrete
+from swarmgate.protocol import jsonrpc
+from swarmgate.protocol.jsonrpc import Json, RpcError
+from swarmgate.protocol.refusal import text_block
+from swarmgate.stores.live.state import Author, Busy, Seen, Stale, StateStore, Write
+from swarmgate.swarm.seals import Seals
+from swarmgate.swarm.stake import Stake
+from swarmgate.swarm.templates import TooManyKeys
+from swarmgate.tasks import Tasks
+
+log = logging.getLogger(__name__)
+
+_NOT_RUN = (jsonrpc.INVALID_PARAMS, jsonrpc.METHOD_NOT_FOUND)
+
+
+class SharedState:
+    def __init__(self, book: StateBook, store: StateStore, seals: Seals, limits: Limits, tasks: Tasks) -> None:
+        self._book = book
+        self._store = store
+        self._seals = seals
+        self._limits = limits
+        self._tasks = tasks
+        self._advice = Advice(book, limits)
+        self._warned: set[str] = set()
+
+    async def arrive(self, call: Call) -> None:
+        """Fix the reads that a write is judged by. What the agent learns while the write waits does not count."""
+        if (access := call.target.access) is None:
+            return
+        try:
+            plan = self._book.rules.plan(access, call.arguments, self._limits.keys_per_call)
+        except TooManyKeys:
+            raise self._advice.too_many() from None
+        stake = call.stake = Stake(access, plan)
+        if plan.checked:
+            self._warn_if_unlabelled(call)
+            stake.basis = await self._store.basis(call.agent.id, list(plan.checked))
+            if unread := [key for key in plan.checked if key not in stake.basis]:
+                raise self._advice.read_first(call, plan, unread)
+
+    def _warn_if_unlabelled(self, call: Call) -> None:
+        if not call.agent.label and call.token.id not in self._warned:
+            self._warned.add(call.token.id)
+            log.warning(
+                "The token %s makes guarded writes without an agent label. Agents that share it count as one, and can "
+                "overwrite each other. Give each its own token or Swarmgate-Agent header.",
+                call.token.name,
+            )
+
+    async def hold(self, call: Call) -> None:
+        if (stake := call.stake) is None:
+            return
+        plan = stake.plan
+        if not plan.holds:
+            stake.sampled = await self._store.begin_read(call.agent.id, plan.reads)
+            return
+        author = Author(call.agent.label or call.token.name, call.target.name)
+        held = await self._store.hold(Write(call.agent.id, author, plan.writes, plan.shared, plan.changes, stake.basis))
+        if isinstance(held, Stale):
+            raise self._advice.stale(call, plan, held.conflicts)
+        if isinstance(held, Busy):
+            raise self._advice.busy(call, held.conflict)
+        stake.hold, stake.sampled = held, held.version
+        if plan.seals and (sealed := await self._seals.seal(plan.seals, call.trace.span_id)):
+            raise self._advice.immutable(sealed)
+
+    async def release(self, call: Call, answer: Json | BaseException) -> None:
+        """End the holds, now or when the upstream has finished, and work out what the reply shows."""
+        if (stake := call.stake) is None:
+            return
+        if call.unfinished:
+            self._tasks.spawn(self._release_late(call, stake, call.unfinished))
+            return
+        version = await self._release(call, stake, answer)
+        if not isinstance(answer, dict):
+            return
+        declared, succeeded = stake.access.declared, not answer.get("isError")
+        if succeeded or declared.error_is_read:
+            stake.seen = [Seen(key, stake.sampled, declared.complete) for key in stake.plan.reads]
+        if succeeded and version is not None:
+            known = {*stake.plan.checked, *stake.plan.reads}
+            stake.seen += [Seen(key, version) for key in stake.plan.writes if key in known and is_concrete(key)]
+
+    async def _release_late(self, call: Call, stake: Stake, unfinished: asyncio.Task[Json]) -> None:
+        answer: Json | BaseException
+        try:
+            answer = await unfinished
+        except (Exception, asyncio.CancelledError) as failure:
+            answer = failure
+        await self._release(call, stake, answer)
+
+    async def _release(self, call: Call, stake: Stake, answer: Json | BaseException) -> int | None:
+        if stake.hold is None:
+            return None
+        if stake.plan.seals and (not call.sent or _was_refused(answer)):
+            with suppress(SwarmgateError):  # a seal too many is the safe side
+                await self._seals.unseal(stake.plan.seals, call.trace.span_id)
+        return await self._store.release(stake.hold, call.sent)
+
+    async def tell(self, call: Call, answer: Json | RpcError) -> Json | RpcError:
+        """Add a last block that names the keys which the agent read and which have changed."""
+        if not self._book.in_use or call.method != TOOL_CALL or call.cancelled or isinstance(answer, RpcError):
+            return answer
+        if not isinstance(content := answer.get("content", []), list):
+            return answer
+        refreshed = {each.key for each in call.stake.seen} if call.stake else ()
+        if changed := await self._store.take_notices(call.agent.id, refreshed):
+            return {**answer, "content": [*content, text_block(self._book.masked(call, invalidation(changed)))]}
+        return answer
+
+    async def deliver(self, call: Call) -> None:
+        """A read counts only once its reply is on the way."""
+        if call.stake and call.stake.seen and not call.cancelled and call.client.present:
+            await self._store.observe(call.agent.id, call.stake.seen)
+
+
+def _was_refused(answer: Json | BaseException) -> bool:
+    if isinstance(answer, RpcError):
+        return answer.code in _NOT_RUN
+    return isinstance(answer, dict) and bool(answer.get("isError"))

@@ -1,0 +1,94 @@
+"""What an agent is told about shared state: the key, who changed it, and the call that refreshes it."""
+
+from collections.abc import Sequence
+from html import escape
+
+from swarmgate.config.limits import Limits
+from swarmgate.config.units import show_duration
+from swarmgate.gateway.call import Call
+from swarmgate.gateway.state_book import StateBook
+from swarmgate.policy.keys import Key, show
+from swarmgate.protocol.jsonrpc import encode
+from swarmgate.protocol.refusal import Code, Refusal
+from swarmgate.stores.live.state import Conflict
+from swarmgate.swarm.rules import Plan, arguments_to_read
+
+_SHOWN = 20  # keys in one message
+
+
+def _some(texts: Sequence[str], separator: str = ", ") -> str:
+    more = f"{separator}and {len(texts) - _SHOWN} more" if len(texts) > _SHOWN else ""
+    return separator.join(texts[:_SHOWN]) + more
+
+
+def invalidation(changed: Sequence[Conflict]) -> str:
+    causes = _some(list(dict.fromkeys(each.author.tool for each in changed if each.author)))
+    domains = _some([show(each.key) for each in changed])
+    return f'<cache_invalidation cause="{escape(causes)}" domains="{escape(domains)}" />'
+
+
+class Advice:
+    def __init__(self, book: StateBook, limits: Limits) -> None:
+        self._book = book
+        self._limits = limits
+
+    def read_first(self, call: Call, plan: Plan, unread: Sequence[Key]) -> Refusal:
+        message = f"{call.target.name} depends on {_some([show(key) for key in unread])}, which you have not read."
+        return self._read_again(Code.READ_FIRST, message, call, plan, unread)
+
+    def stale(self, call: Call, plan: Plan, conflicts: Sequence[Conflict]) -> Refusal:
+        changes = [
+            f"{show(each.key)} was changed by {each.author.name} with {each.author.tool}"
+            if each.author
+            else f"{show(each.key)} may have changed"
+            for each in conflicts
+        ]
+        message = f"Since you read it, {_some(changes, '; ')}."
+        return self._read_again(Code.STALE_STATE, message, call, plan, [each.key for each in conflicts])
+
+    def _read_again(self, code: Code, message: str, call: Call, plan: Plan, keys: Sequence[Key]) -> Refusal:
+        steps, tools = [], []
+        for key in keys[:_SHOWN]:
+            if (reader := self._book.reader_of(key, call.token.scopes)) is None:
+                recovery = f"No tool that you may use reads {show(key)}. Do not retry; ask a person."
+                return Refusal(code, f"{message} Nothing was changed.", recovery)
+            entry, template = reader
+            arguments = arguments_to_read(template, key, plan.checked[key])
+            step = entry.name + (f" with {encode(arguments).decode()}" if arguments else "")
+            steps.append(step + (f" (through a handoff to {entry.connector})" if entry.by_handoff else ""))
+            tools.append(entry.name)
+        recovery = (
+            f"Call {' and '.join(dict.fromkeys(steps))}. Work your change out again from what it returns, "
+            f"then call {call.target.name}."
+        )
+        return Refusal(
+            code,
+            f"{message} Nothing was changed.",
+            self._book.masked(call, recovery),
+            actions=list(dict.fromkeys(tools)),
+        )
+
+    def busy(self, call: Call, conflict: Conflict) -> Refusal:
+        holder = f" by {conflict.author.name} for {conflict.author.tool}" if conflict.author else ""
+        return Refusal(
+            Code.STATE_BUSY,
+            f"{show(conflict.key)} is held{holder}, and was not free within {show_duration(self._limits.state_wait)}. "
+            "Nothing was changed.",
+            "Make the same call again. You will be told if what you read has changed meanwhile.",
+            actions=[call.target.name],
+            retry_after=1,
+        )
+
+    def immutable(self, key: Key) -> Refusal:
+        return Refusal(
+            Code.IMMUTABLE_STATE,
+            f"{show(key)} is immutable, and an earlier call wrote it or may have. Nothing was changed.",
+            "Do not retry. Read it to see what it holds, and use a new id if you need another.",
+        )
+
+    def too_many(self) -> Refusal:
+        return Refusal(
+            Code.VALIDATION_ERROR,
+            f"The arguments name more than {self._limits.keys_per_call} items of shared state (limits.keys_per_call).",
+            "Nothing was sent. Split the work into smaller calls.",
+        )
