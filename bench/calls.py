@@ -23,7 +23,7 @@ async def run(rig):
     rows, processes = [], []
     for era in ("modern", "legacy"):
         headers = {"authorization": "Bearer ${secret:upstream}"}
-        gateway = rig.gateway({"up": {"url": url, "era": era, "headers": headers}})
+        gateway = rig.gateway({"up": {"url": url, "era": era, "headers": headers}}, limits={"sessions_per_token": 100})
         port = free_port()
         proxy = rig.start(["-m", "bench.sdk_proxy", port, url, era], port, MEASURED_CORE)
         idle = [server.megabytes() for server in (gateway, proxy)]

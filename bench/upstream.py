@@ -17,6 +17,7 @@ SCHEMA = {
 TOOLS = [
     {"name": "read", "inputSchema": SCHEMA, "annotations": {"readOnlyHint": True}},
     {"name": "write", "inputSchema": SCHEMA},
+    {"name": "write_many", "inputSchema": {"type": "object", "properties": {"keys": {"type": "array"}}}},
 ]
 CAPABILITIES = {"tools": {}}
 NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}

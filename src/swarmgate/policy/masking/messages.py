@@ -150,7 +150,7 @@ _contents = _fields("uri mimeType text", blob=_blob)
 _media = _fields("type mimeType", data=_opaque, annotations=_annotations)
 _result = _fields("resultType structuredContent", isError=_number, content=_each(_block))
 _BLOCKS: dict[str, Rule] = {
-    "text": _fields("type text", annotations=_annotations),
+    "text": _fields("text", type=_opaque, annotations=_annotations),  # the type is known to be this word
     "image": _media,
     "audio": _media,
     "resource": _fields("type", resource=_contents, annotations=_annotations),

@@ -104,7 +104,8 @@ class Reply:
             self._lingering.replies.discard(self)
             if self._watcher:
                 self._watcher.cancel()
-        status, answer = self._last
+                self._watcher = None  # its traceback leads back here, and the cycle would keep the answer in memory
+        (status, answer), self._last = self._last, (202, None)
         if not streaming:
             return await send_json(self._send, status, answer)
         answers = answer if isinstance(answer, list) else [answer] if answer else []
