@@ -25,6 +25,13 @@ MEANINGS = {
     "FORBIDDEN": "The token's scopes do not allow the call, or the token expired or was revoked.",
     "BUDGET_EXCEEDED": "A budget is spent. Calls resume after its cooldown, or after `swarmgate budget reset`.",
     "MASKED_VALUE": "The arguments hold a `[REDACTED:kind]` marker, which would overwrite real data.",
+    "STALE_STATE": "What the agent read has changed since. The refusal names the call that refreshes it.",
+    "READ_FIRST": "The write depends on a key that the agent has not read.",
+    "STATE_BUSY": "Another agent held the key for longer than `limits.state_wait`. The same call can be repeated.",
+    "IMMUTABLE_STATE": "The key can be written once, and it was or may have been.",
+    "HANDOFF_REQUIRED": "The tool belongs to a specialist, and needs a handoff to it.",
+    "HANDOFF_EXPIRED": "The handle is not one of this token's open handoffs.",
+    "HANDOFF_LIMIT": "Too many handoffs are open. Return from one, or wait.",
     "EGRESS_DENIED": "The connector's address, or a redirect, leads where the gateway does not connect.",
     "UPSTREAM_UNAVAILABLE": "The connector cannot be reached, or is paused after failing. Nothing was changed.",
     "TIMEOUT": "The connector did not answer in time.",
@@ -152,7 +159,7 @@ def refusals() -> Iterator[str]:
         'also in `_meta["dev.swarmgate/error"]`. The outcome is what the audit record says: `policy` when a rule '
         "acted, else whose fault it was."
     )
-    rows = ((f"`{code}`", f"`{code.outcome}`", MEANINGS.get(code, "")) for code in Code)
+    rows = ((f"`{code}`", f"`{code.outcome}`", MEANINGS[code]) for code in Code)
     yield table(("Code", "Outcome", "Meaning"), rows)
 
 

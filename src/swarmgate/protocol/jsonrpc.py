@@ -59,7 +59,7 @@ def decode(data: bytes | bytearray, max_depth: int) -> Any:
         if mended != data:
             return decode(mended, max_depth)
         raise RpcError(PARSE_ERROR, f"The message is not valid JSON: {error}") from None
-    if data.count(b"{") + data.count(b"[") > max_depth and nests_deeper(value, max_depth):
+    if len(data) > 2 * max_depth and data.count(b"{") + data.count(b"[") > max_depth and nests_deeper(value, max_depth):
         raise _too_deep(max_depth)
     return value
 

@@ -12,7 +12,7 @@ _STATE = re.compile(r"[ -~]{1,512}")
 
 
 def _random_id(bits: int) -> str:
-    return f"{random.getrandbits(bits) or 1:0{bits // 4}x}"
+    return (random.getrandbits(bits) or 1).to_bytes(bits // 8).hex()
 
 
 @dataclass(slots=True)

@@ -57,7 +57,7 @@ class Reply:
         self._queue: list[bytes] = []
         self._queued = 0
         self._last: tuple[int, object] = (202, None)
-        self._wake = asyncio.Event()
+        self._waiter: asyncio.Future[None] | None = None
         self._watcher: asyncio.Task[None] | None = None
 
     def push(self, message: Json, must_arrive: bool = False) -> None:
@@ -78,12 +78,16 @@ class Reply:
         if self.can_stream and not self.ended:
             self._queue.append(data)
             self._queued += len(data)
-            self._wake.set()
+            self._wake()
 
     def end(self, answer: object = None, status: int = 200) -> None:
         if not self.ended:
             self.ended, self._last = True, (202 if answer is None else status, answer)
-            self._wake.set()
+            self._wake()
+
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
 
     async def deliver(self) -> None:
         """Write until the reply has ended or the client has gone."""
@@ -92,8 +96,8 @@ class Reply:
         try:
             while self._queue or not self.ended:
                 if not self._queue:
-                    await self._wake.wait()
-                    self._wake.clear()
+                    self._waiter = asyncio.Future()
+                    await self._waiter
                     continue
                 if not streaming:
                     await self._send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
