@@ -22,7 +22,7 @@ _SCHEME = re.compile(r"(?i)^(?:bearer|basic|token) +")
 
 def _templates(config: ConnectorConfig) -> Iterator[tuple[str, str, str]]:
     """Each outbound string as (setting, name, text). An argument's name is the one before it, such as `--token`."""
-    for setting, value in config.model_dump(include=set(OUTBOUND)).items():
+    for setting, value in config.model_dump(include=set(OUTBOUND), exclude_none=True).items():
         if isinstance(value, dict):
             yield from ((setting, name, text) for name, text in value.items())
         elif isinstance(value, str):

@@ -67,5 +67,6 @@ async def revoke_token(admin: Admin, name: str) -> Json:
     await gateway.tokens.revoke(token)
     await gateway.cut_ended_tokens()
     gateway.release(token.id)
+    await gateway.handoffs.end_all(token.id)
     await admin.record("token.revoke", subject=token.id)
     return _shown(token, gateway.clock.now())

@@ -24,7 +24,7 @@ async def list_tools(admin: Admin, token: str | None = None) -> Json:
     await catalogue.settle(patiently=True)
     return {
         "tools": [
-            {**entry.listed, "connector": entry.connector, "verb": entry.verb}
+            {**entry.listed, "connector": entry.connector, "verb": entry.verb, "by_handoff": entry.by_handoff}
             for entry in catalogue.permitted("tools", scopes)
         ],
         "unavailable": {name: each.health.last_error for name, each in catalogue.backends.items() if not each.surface},

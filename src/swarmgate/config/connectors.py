@@ -15,7 +15,7 @@ GATEWAY = "gateway"
 Sharing = Literal["agent", "token", "shared"]
 
 # A connector's keys whose values are `Template`s: they are filled in on the way out.
-OUTBOUND = frozenset({"command", "args", "env", "url", "headers"})
+OUTBOUND = frozenset({"command", "args", "env", "url", "headers", "delegation"})
 
 _NAME = re.compile(r"[A-Za-z0-9]+(?:[_-][A-Za-z0-9]+)*")
 _MAX_NAME = 32  # leaves half of a 64-character tool name for the tool
@@ -39,6 +39,11 @@ ConnectorName = Annotated[str, BeforeValidator(str), AfterValidator(_check_name)
 Url = Annotated[Template, AfterValidator(_check_url)]
 
 
+class Delegation(Section):
+    secret: Template
+    """Signs a token for each request, which tells the connector the agent, the intent and the carried state."""
+
+
 class ConnectorConfig(Section):
     """What every kind of connector takes."""
 
@@ -60,6 +65,8 @@ class ConnectorConfig(Section):
     """Accept the keys of shared state that the connector declares for itself. They can hold up other connectors."""
     expose: Annotated[Literal["flat", "handoff"], AnyCase] = "flat"
     """`handoff` makes it a specialist, whose tools stay out of the list until an agent is handed to it."""
+    delegation: Delegation | None = None
+    """Send a signed delegation token with every request."""
 
     def rule_for(self, tool: str) -> ToolRule:
         globs = [rule for glob, rule in self.tools.items() if glob != tool and fnmatchcase(tool, glob)]

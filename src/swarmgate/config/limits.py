@@ -82,6 +82,12 @@ class Limits(Section):
     """Handoffs that one token may have open, so that it cannot take them all."""
     handoff_idle: Duration = written("5m")
     """How long an unused handoff stays open. Agents often forget to return."""
+    handoff_state: Size = written("4KB")
+    """The largest intent and state. They travel in a header, which servers often cap at 8KB."""
+    handoff_tools: PositiveInt = 30
+    """Tools that one handoff lists, chosen by its intent. The rest are found with `gateway__search`."""
+    handoff_listing: Size = written("48KB")
+    """The most that such a list, or a search's, may weigh, so that it does not flood a model's context."""
     delegation_ttl: Duration = written("60s")
     """How long a delegation token is good for. Each request carries a new one, so a stolen one is soon useless."""
     state_wait: Duration = written("5s")

@@ -17,6 +17,7 @@ from swarmgate.protocol.jsonrpc import Json, RpcError
 from swarmgate.protocol.trace import Trace
 
 STDERR_LINES = 20
+PING = "ping"  # a `Request.method` that every connector takes, to show that it can be reached
 CONNECTION_LOST = "connection_lost"  # a `Notice.method` that is for the gateway alone
 Answers = dict[str, Json | RpcError]
 
@@ -81,7 +82,7 @@ class Request:
     capabilities: Json = field(default_factory=dict)
     log_level: str | None = None
     param_headers: ParamHeaders = field(default_factory=dict)
-    headers: dict[str, str] = field(default_factory=dict)  # for an HTTP upstream, on this request only
+    claims: Json = field(default_factory=dict)  # for its delegation token
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,12 @@ class Backend:
         self._again = True
         self.reading = self.reading or self._tasks.spawn(self._read_until_current())
 
+    async def read_once(self) -> None:
+        """Wait for a first surface, or for the attempt to fail."""
+        if self.surface is None:
+            self.refresh()
+            await asyncio.wait([self.reading] if self.reading else [])
+
     def refresh_if_due(self) -> None:
         if self.stale and not self.reading and not self.health.pause_left():
             self.refresh()

@@ -13,6 +13,7 @@ from swarmgate.policy.masking import Tally
 from swarmgate.protocol.jsonrpc import MISSING_CAPABILITY, Json, RpcError
 from swarmgate.protocol.refusal import Code, Outcome, Refusal
 from swarmgate.protocol.trace import Trace
+from swarmgate.stores.live.handoffs import Handoff
 from swarmgate.swarm.stake import Stake
 
 TOOL_CALL = "tools/call"
@@ -55,10 +56,12 @@ class Call:
     capabilities: Json = field(default_factory=dict)
     log_level: str | None = None
     mirrored: Mapping[str, str] | None = None  # a modern request's headers, which must agree with its arguments
+    has_session: bool = False  # so its list of tools may change
 
     # What the stages find out.
     entry: Entry | None = None
     receipt: float | None = None  # from the budget
+    handoff: Handoff | None = None  # which it runs in
     stake: Stake | None = None  # in shared state
     salt: bytes = b""
     has_intent: bool = False

@@ -148,12 +148,19 @@ class Catalogue:
         )
 
     def instructions(self, scopes: Scopes) -> str | None:
+        """A specialist's come with its handoff."""
         parts = [
-            f"## {name}\n{self._maskers.get(name).definition({'text': backend.surface.instructions}, {})['text']}"
+            f"## {name}\n{text}"
             for name, backend in self.backends.items()
-            if backend.surface and backend.surface.instructions and self.concerns(name, scopes)
+            if backend.connector.config.expose == "flat"
+            and (text := self.instructions_of(backend))
+            and self.concerns(name, scopes)
         ]
         return "\n\n".join(parts) or None
+
+    def instructions_of(self, backend: Backend) -> str | None:
+        text = backend.surface.instructions if backend.surface else None
+        return text and self._maskers.get(backend.name).definition({"text": text}, {})["text"]
 
     async def close(self) -> None:
         await asyncio.gather(*(backend.close() for backend in self.backends.values()))

@@ -9,6 +9,7 @@ from swarmgate.connectors.base import Answers, ConnectorError, NotSent, ReplyToo
 from swarmgate.gateway.backend import Backend
 from swarmgate.gateway.call import Call
 from swarmgate.gateway.entries import Entry
+from swarmgate.gateway.handoffs import claims_of
 from swarmgate.gateway.health import Health
 from swarmgate.gateway.refusals import busy, outcome_unknown, unavailable
 from swarmgate.gateway.resolve import refuse_markers, wanted
@@ -119,6 +120,7 @@ class Dispatch:
             call.capabilities,
             call.log_level,
             entry.param_headers,
+            claims_of(call, call.handoff) if self._backend.connector.config.delegation else {},
         )
 
     def sending(self) -> None:

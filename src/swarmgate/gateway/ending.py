@@ -9,6 +9,7 @@ from swarmgate.audit.ledger import AuditUnavailable, Ledger
 from swarmgate.config.connectors import GATEWAY
 from swarmgate.gateway.budgets import Budgets
 from swarmgate.gateway.call import TOOL_CALL, Call
+from swarmgate.gateway.handoffs import Handoffs
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.recorder import Recorder
 from swarmgate.gateway.refusals import outcome_unknown
@@ -24,10 +25,17 @@ _AGENT_ERRORS = (jsonrpc.INVALID_PARAMS, jsonrpc.RESOURCE_NOT_FOUND, jsonrpc.MIS
 
 class Ending:
     def __init__(
-        self, budgets: Budgets, state: SharedState, maskers: Maskers, recorder: Recorder, ledger: Ledger
+        self,
+        budgets: Budgets,
+        state: SharedState,
+        handoffs: Handoffs,
+        maskers: Maskers,
+        recorder: Recorder,
+        ledger: Ledger,
     ) -> None:
         self._budgets = budgets
         self._state = state
+        self._handoffs = handoffs
         self._maskers = maskers
         self._recorder = recorder
         self._ledger = ledger
@@ -36,6 +44,8 @@ class Ending:
         """An answer that cannot be masked or recorded is withheld."""
         try:
             await self._state.release(call, result)
+            if call.handoff:
+                await self._handoffs.leave(call)
             if not call.sent:
                 await self._budgets.settle_unsent(call)
         except Exception as failure:

@@ -17,6 +17,7 @@ from swarmgate.policy.verbs import annotations_for, verb_of
 from swarmgate.protocol.headers import ParamHeaders, param_headers
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.swarm.rules import Access
+from swarmgate.swarm.search import Words, words_of
 
 _NO_RULE = ToolRule()
 # Optional fields, with their types. Clients reject a whole list for one entry in which such a field is null or wrong.
@@ -49,6 +50,10 @@ class Entry:
             return ArgumentCheck(self.input_schema)
         except ValueError:
             return None
+
+    @cached_property
+    def words(self) -> Words:
+        return words_of(self.name, f"{self.listed.get('title', '')} {self.listed.get('description', '')}")
 
     @cached_property
     def uri_pattern(self) -> "re2._Regexp":

@@ -18,12 +18,16 @@ from swarmgate.connectors.residents import Residents
 from swarmgate.egress import Egress
 from swarmgate.gateway.budgets import Budgets
 from swarmgate.gateway.catalogue import Catalogue
+from swarmgate.gateway.ending import Ending
+from swarmgate.gateway.handoff_tools import HandoffTools
+from swarmgate.gateway.handoffs import Handoffs
 from swarmgate.gateway.installation import Installation, open_installation
 from swarmgate.gateway.listeners import Listeners
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.memory import MemoryLadder
 from swarmgate.gateway.memory_gauge import memory_in_use
-from swarmgate.gateway.pipeline import Pipeline
+from swarmgate.gateway.own_tools import OwnTools
+from swarmgate.gateway.pipeline import Pipeline, Stages
 from swarmgate.gateway.recorder import Recorder
 from swarmgate.gateway.refusals import busy, token_ended
 from swarmgate.gateway.state import SharedState
@@ -52,9 +56,23 @@ class Gateway:
         self.tasks = Tasks()
         self.state_book = StateBook(config, self.catalogue, self.maskers)
         state = SharedState(self.state_book, self.live.state, Seals(installation.records, clock), limits, self.tasks)
-        self.pipeline = Pipeline(
-            self.catalogue, self.budgets, state, self.maskers, recorder, self.ledger, clock, limits
+        self.handoffs = Handoffs(self.live.handoffs, self.catalogue, self.listeners, self.ledger, clock, limits)
+        self.own_tools, handoff_tools = OwnTools(), HandoffTools(self.handoffs, self.catalogue, self.maskers, limits)
+        if any(each.expose == "handoff" for each in config.connectors.values()):
+            handoff_tools.add_to(self.own_tools)
+        ending = Ending(self.budgets, state, self.handoffs, self.maskers, recorder, self.ledger)
+        stages = Stages(
+            self.catalogue,
+            self.own_tools,
+            self.handoffs,
+            handoff_tools,
+            self.budgets,
+            state,
+            self.maskers,
+            recorder,
+            ending,
         )
+        self.pipeline = Pipeline(stages, clock, limits)
         self.host = Host(
             config,
             clock,
@@ -86,6 +104,7 @@ class Gateway:
     async def sweep(self) -> None:
         await self.live.budgets.sweep()
         await self.live.state.sweep()
+        await self.handoffs.sweep()
         self.host.children.sweep(self.limits.connection_idle)
         self.host.upstream_sessions.sweep(self.limits.connection_idle)
         await self.memory.climb()
@@ -109,6 +128,7 @@ class Gateway:
         """An agent has said that it is done."""
         self.release(agent.id)
         await self.live.state.forget(agent.id)
+        await self.handoffs.end_all(agent.token_id, agent.label)
 
     async def record(self, event: str, actor: Token, **fields: object) -> None:
         """Write to the gateway's own chain. Raises `AuditUnavailable`."""

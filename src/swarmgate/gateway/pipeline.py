@@ -7,16 +7,21 @@ identify > resolve > validate > budget > hold state > record intent > call > mas
 """
 
 import asyncio
+from dataclasses import dataclass
 
-from swarmgate.audit.ledger import Ledger
 from swarmgate.clock import Clock
+from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.limits import Limits
 from swarmgate.gateway.budgets import Budgets
 from swarmgate.gateway.call import TOOL_CALL, Call
 from swarmgate.gateway.catalogue import Catalogue
 from swarmgate.gateway.dispatch import Dispatch, refuse_if_paused
 from swarmgate.gateway.ending import Ending
+from swarmgate.gateway.handoff_advice import CALL
+from swarmgate.gateway.handoff_tools import HandoffTools
+from swarmgate.gateway.handoffs import Handoffs
 from swarmgate.gateway.maskers import Maskers
+from swarmgate.gateway.own_tools import OwnTools
 from swarmgate.gateway.recorder import Recorder
 from swarmgate.gateway.refusals import busy, token_ended
 from swarmgate.gateway.resolve import resolve, validate
@@ -26,24 +31,22 @@ from swarmgate.protocol.jsonrpc import Json, RpcError
 from swarmgate.protocol.refusal import Outcome, text_block
 
 
+@dataclass(frozen=True)
+class Stages:
+    catalogue: Catalogue
+    own_tools: OwnTools
+    handoffs: Handoffs
+    handoff_tools: HandoffTools
+    budgets: Budgets
+    state: SharedState
+    maskers: Maskers
+    recorder: Recorder
+    ending: Ending
+
+
 class Pipeline:
-    def __init__(
-        self,
-        catalogue: Catalogue,
-        budgets: Budgets,
-        state: SharedState,
-        maskers: Maskers,
-        recorder: Recorder,
-        ledger: Ledger,
-        clock: Clock,
-        limits: Limits,
-    ) -> None:
-        self._catalogue = catalogue
-        self._budgets = budgets
-        self._state = state
-        self._maskers = maskers
-        self._recorder = recorder
-        self._ending = Ending(budgets, state, maskers, recorder, ledger)
+    def __init__(self, stages: Stages, clock: Clock, limits: Limits) -> None:
+        self._stages = stages
         self._clock = clock
         self._limits = limits
         self._admitted: set[Call] = set()  # a call that is only being refused takes nobody's place
@@ -57,25 +60,25 @@ class Pipeline:
         answer: Json | BaseException
         try:
             self._identify(call)
-            await resolve(call, self._catalogue)
+            await self._resolve(call)
             validate(call)
-            await self._state.arrive(call)
+            await self._stages.state.arrive(call)
             await self._spend(call)
             call.passed("check")
-            await self._state.hold(call)
+            await self._stages.state.hold(call)
             call.passed("hold")
-            await self._recorder.intent(call)
+            await self._stages.recorder.intent(call)
             call.passed("intent")
             answer = await self._call(call)
             call.passed("call")
-            answer = self._mask(call, answer)
+            answer = await self._present(call, answer)
             call.passed("mask")
         except (Exception, asyncio.CancelledError) as failure:
             call.passed("call" if call.sent else "refuse")
             answer = failure
         call.task = None  # from here on it cannot be cancelled
         try:
-            return await self._ending.answer(call, answer)
+            return await self._stages.ending.answer(call, answer)
         finally:
             self.running.discard(call)
             self._admitted.discard(call)
@@ -95,20 +98,37 @@ class Pipeline:
         if fault := call.token.fault(self._clock.now()):
             raise token_ended(fault)
 
+    async def _resolve(self, call: Call) -> None:
+        stages, name = self._stages, call.params.get("name")
+        own = stages.own_tools.get(name) if call.method == TOOL_CALL and isinstance(name, str) else None
+        if own and name != CALL:
+            call.entry = own.entry
+            return
+        if own:
+            await stages.handoff_tools.unwrap(call)
+        await resolve(call, stages.catalogue)
+        if call.handoff or call.target.by_handoff:
+            await stages.handoffs.admit(call)
+
     async def _spend(self, call: Call) -> None:
-        backend = self._catalogue.backends[call.target.connector]
-        refuse_if_paused(backend, call.target)  # first, so that retries on a dead one open no breaker
-        await self._budgets.spend(call)
+        if backend := self._stages.catalogue.backends.get(call.target.connector):
+            refuse_if_paused(backend, call.target)  # first, so that retries on a dead one open no breaker
+        await self._stages.budgets.spend(call)
 
     async def _call(self, call: Call) -> Json:
-        backend = self._catalogue.backends[call.target.connector]
+        if (backend := self._stages.catalogue.backends.get(call.target.connector)) is None:
+            return await self._stages.own_tools[call.target.name].run(call)
         return await Dispatch(call, backend, self._masker, self._clock, self._limits, self._recheck).run()
 
     def _masker(self, call: Call) -> Masker:
-        return self._maskers.get(call.connector, call.token.scopes.reveal)
+        return self._stages.maskers.get(call.connector, call.token.scopes.reveal)
 
-    def _mask(self, call: Call, result: Json) -> Json:
-        result = self._masker(call).message(call.method, result, call.masked)
+    async def _present(self, call: Call, result: Json) -> Json:
+        if call.connector != GATEWAY:
+            result, asked = self._stages.handoff_tools.take_request(result)
+            result = self._masker(call).message(call.method, result, call.masked)
+            if asked and call.method == TOOL_CALL:
+                result = await self._stages.handoff_tools.follow(call, result, asked)
         if result.get("isError"):
             call.outcome = Outcome.UPSTREAM
         elif call.masked:

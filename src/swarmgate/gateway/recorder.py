@@ -91,6 +91,8 @@ class Recorder:
             "sizes": {"arguments": len(arguments)},
             "commitments": {"arguments": commitment(call.salt, arguments)},
         }
+        if call.handoff:
+            fields["handoff"] = call.handoff.id
         body = Body(call.salt)
         most = self._limits.recorded_body if call.sent or event == INTENT else self._limits.recorded_refusal
         if self._bodies != "none" and len(arguments) <= most:

@@ -78,7 +78,12 @@ def validate(call: Call) -> None:
     if call.mirrored is not None and entry.param_headers:
         check_params(entry.param_headers, arguments, call.mirrored)
     refuse_markers([arguments, call.params.get("inputResponses")])
-    if call.method == TOOL_CALL and entry.arguments and (problems := entry.arguments.problems(call.arguments)):
+    if call.method == TOOL_CALL:
+        refuse_unfit(entry, call.arguments)
+
+
+def refuse_unfit(entry: Entry, arguments: Any) -> None:
+    if entry.arguments and (problems := entry.arguments.problems(arguments)):
         raise Refusal(
             Code.VALIDATION_ERROR,
             f"The arguments do not fit the input schema of {entry.name}. {'; '.join(problems)}.",

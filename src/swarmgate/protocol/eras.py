@@ -1,6 +1,7 @@
 """What differs between protocol revisions: versions, `_meta` keys and capabilities."""
 
 from swarmgate import __version__
+from swarmgate.protocol import delegation
 from swarmgate.protocol.jsonrpc import Json, encode
 
 MODERN = "2026-07-28"
@@ -23,6 +24,7 @@ ERROR = "dev.swarmgate/error"
 # Keys of `_meta` that describe one hop. The gateway reads them and writes its own.
 HOP_KEYS = frozenset(
     {PROTOCOL_VERSION, CLIENT_CAPABILITIES, CLIENT_INFO, LOG_LEVEL, AGENT, "progressToken", "traceparent", "tracestate"}
+    | {delegation.META}
 )
 
 IMPLEMENTATION = {"name": "swarmgate", "version": __version__}

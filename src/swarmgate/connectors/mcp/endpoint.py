@@ -12,11 +12,12 @@ from swarmgate.access.vault import Vault
 from swarmgate.config.connectors import UrlConfig
 from swarmgate.config.units import show_duration
 from swarmgate.connectors.base import ConnectorError, Host, Lost, NotSent
+from swarmgate.connectors.delegation import delegation_token
 from swarmgate.connectors.mcp.messages import read_message, too_large
 from swarmgate.connectors.mcp.transport import Rejected
 from swarmgate.egress import EgressDenied, Response, TooLarge, read_capped
 from swarmgate.errors import SwarmgateError
-from swarmgate.protocol import sse
+from swarmgate.protocol import delegation, sse
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Refusal
 
@@ -62,6 +63,8 @@ class Endpoint:
     async def open(
         self, method: str, headers: Mapping[str, str], body: bytes | None = None, url: URL | None = None
     ) -> Response:
+        if delegation.HEADER not in headers and (token := delegation_token(self._host, self._name, {})):
+            headers = {**headers, delegation.HEADER: token}  # a stream or a notification, which belongs to no call
         try:
             return await self._host.egress.request(method, url or self.url, {**self._headers, **headers}, body)
         except EgressDenied as denied:

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from swarmgate.connectors.base import Caller, ConnectorError, Host, Lost, Notice, NotSent, Request
+from swarmgate.config.connectors import UrlConfig
+from swarmgate.connectors.base import PING, Caller, ConnectorError, Host, Lost, Notice, NotSent, Request
+from swarmgate.connectors.delegation import delegation_token
 from swarmgate.connectors.mcp.transport import HANDSHAKES, Transport
-from swarmgate.protocol import eras, jsonrpc
+from swarmgate.protocol import delegation, eras, jsonrpc
 from swarmgate.protocol.headers import NAME_PARAM, encode_value, param_values
 from swarmgate.protocol.jsonrpc import INVALID_REQUEST, METHOD_NOT_FOUND, Json, RpcError, is_id, meta_of
 from swarmgate.protocol.refusal import Refusal
@@ -55,9 +57,10 @@ class Link:
     async def call(self, request: Request) -> Json:
         """A caller's request, through as many rounds of input as a modern server asks for."""
         params = request.params
+        method = "server/discover" if request.method == PING and self.modern else request.method
         for rounds in range(self._host.config.limits.input_rounds + 1):
             try:
-                result = await self.send(request.method, params, request)
+                result = await self.send(method, params, request)
             except NotSent as error:
                 if rounds and not request.is_query:  # an earlier round did run
                     raise Lost(str(error)) from None
@@ -103,10 +106,14 @@ class Link:
     ) -> tuple[Json, dict[str, str]]:
         meta, headers = dict(meta_of(params)), {}
         if request:
-            trace = request.trace.fields()
-            headers = request.headers | trace
-            meta |= trace
+            headers = request.trace.fields()
+            meta |= headers
             meta["progressToken"] = request_id  # always asked for, as progress keeps a long call alive
+        if token := delegation_token(self._host, self.name, request.claims if request else {}):
+            if isinstance(self._host.config.connectors[self.name], UrlConfig):
+                headers[delegation.HEADER] = token
+            else:
+                meta[delegation.META] = token
         if self.modern:
             meta[eras.PROTOCOL_VERSION] = eras.MODERN
             meta[eras.CLIENT_INFO] = eras.IMPLEMENTATION

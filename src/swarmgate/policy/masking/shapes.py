@@ -121,6 +121,7 @@ SHAPES = (
     *_credential(
         "token",
         ("sg_", r"[\w-]{43}"),  # the gateway's own
+        ("eyJpc3MiOiJzd2FybWdhdGUi", r"[\w-]+\.[\w-]{43}"),  # its delegation tokens
         ("sgc_", r"[0-9a-f]{64}"),
         ("gh", r"[pousr]_[A-Za-z0-9]{30,}"),
         ("github_pat_", r"\w{22,}"),

@@ -126,6 +126,7 @@ class LegacyDoor:
             SessionClient(session.id, exchange.reply, self._questions),
             msgspec.json.decode(session.capabilities),
             session.log_level,
+            has_session=True,
         )
         self._calls[call] = session.id, message["id"]
         try:
@@ -144,7 +145,7 @@ class LegacyDoor:
 
     async def _serve(self, exchange: Exchange, session: Session, agent: Agent, method: str, params: Json) -> Json:
         if method in LISTINGS:
-            result = await listing(self._gateway, exchange.token, agent, method, params)
+            result = await listing(self._gateway, exchange.token, agent, method, params, has_session=True)
             return result | (
                 {"tools": [eras.legacy_tool(tool) for tool in result["tools"]]} if "tools" in result else {}
             )

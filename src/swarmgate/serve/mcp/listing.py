@@ -1,5 +1,7 @@
 """What the gateway says of itself, and its four listings, in either era."""
 
+from collections.abc import Sized
+
 from swarmgate.access.tokens import Token
 from swarmgate.connectors.base import Agent
 from swarmgate.gateway.gateway import Gateway
@@ -28,7 +30,9 @@ def introduction(gateway: Gateway, token: Token) -> Json:
     return {"capabilities": _CAPABILITIES} | ({"instructions": instructions} if instructions else {})
 
 
-async def listing(gateway: Gateway, token: Token, agent: Agent, method: str, params: Json) -> Json:
+async def listing(
+    gateway: Gateway, token: Token, agent: Agent, method: str, params: Json, has_session: bool = False
+) -> Json:
     kind, field = LISTINGS[method]
     cursor = params.get("cursor")
     if cursor is not None and not (isinstance(cursor, str) and cursor.isdecimal() and len(cursor) < 10):
@@ -42,7 +46,13 @@ async def listing(gateway: Gateway, token: Token, agent: Agent, method: str, par
             gateway.maskers.get(entry.connector, token.scopes.reveal).message(method, entry.listed, {})
             for entry in entries[start:end]
         ]
-    else:
-        entries = gateway.catalogue.permitted(kind, token.scopes)
-        page = [entry.listed for entry in entries[start:end]]
-    return {field: page} | ({"nextCursor": str(end)} if end < len(entries) else {})
+        return {field: page} | _next(end, entries)
+    entries = gateway.catalogue.permitted(kind, token.scopes)
+    handed = {each.specialist for each in await gateway.handoffs.of_agent(agent)} if has_session else set()
+    listed = gateway.own_tools.listed(token.scopes) if kind == "tools" else []
+    listed += (entry.listed for entry in entries if not entry.by_handoff or entry.connector in handed)
+    return {field: listed[start:end]} | _next(end, listed)
+
+
+def _next(end: int, entries: Sized) -> Json:
+    return {"nextCursor": str(end)} if end < len(entries) else {}

@@ -49,7 +49,7 @@ class Waiting:
     def claim(self, retry: Call) -> "Rounds":
         state = retry.params["requestState"]
         rounds = self._by_token.get(retry.token.id, {}).get(state) if isinstance(state, str) else None
-        if rounds is None or _identity(rounds.call) != _identity(retry):
+        if rounds is None or rounds.identity != _identity(retry):
             raise RpcError(
                 INVALID_PARAMS,
                 "The requestState is not valid for this request: it was altered, was used already, or has expired. "
@@ -70,6 +70,7 @@ class Rounds:
 
     def __init__(self, call: Call, waiting: Waiting, reply: Reply, respond: Respond) -> None:
         self.call = call
+        self.identity = _identity(call)  # now, as the pipeline unwraps a call through a handoff
         self._waiting = waiting
         self._reply: Reply | None = None
         self._respond = respond

@@ -1,0 +1,20 @@
+"""A fresh delegation token for each request to a connector that has a delegation secret."""
+
+from uuid import uuid4
+
+from swarmgate.connectors.base import Host, NotSent
+from swarmgate.errors import SwarmgateError
+from swarmgate.protocol import delegation
+from swarmgate.protocol.jsonrpc import Json
+
+
+def delegation_token(host: Host, connector: str, claims: Json) -> str | None:
+    if (config := host.config.connectors[connector].delegation) is None:
+        return None
+    try:
+        secret = host.vault.fill(config.secret)
+    except SwarmgateError as error:
+        raise NotSent(f"cannot be called, as {error}") from None
+    now = int(host.clock.now())
+    times = {"iat": now, "exp": now + round(host.config.limits.delegation_ttl)}
+    return delegation.sign({"iss": delegation.ISSUER, "sub": connector, **times, "tid": str(uuid4()), **claims}, secret)
