@@ -2,14 +2,12 @@
 
 import asyncio
 import logging
-from contextlib import suppress
 
 from swarmgate.config.limits import Limits
-from swarmgate.errors import SwarmgateError
 from swarmgate.gateway.call import TOOL_CALL, Call
 from swarmgate.gateway.state_advice import Advice, invalidation
 from swarmgate.gateway.state_book import StateBook
-from swarmgate.policy.keys import is_concrete
+from swarmgate.policy.keys import covers, is_concrete
 from swarmgate.protocol import jsonrpc
 from swarmgate.protocol.jsonrpc import Json, RpcError
 from swarmgate.protocol.refusal import text_block
@@ -63,7 +61,10 @@ class SharedState:
             return
         plan = stake.plan
         if not plan.holds:
-            stake.sampled = await self._store.begin_read(call.agent.id, plan.reads)
+            try:
+                stake.sampled = await self._store.begin_read(call.agent.id, plan.reads)
+            except Exception:
+                log.exception("Shared state failed, so a read goes ahead and does not count")
             return
         author = Author(call.agent.label or call.token.name, call.target.name)
         held = await self._store.hold(Write(call.agent.id, author, plan.writes, plan.shared, plan.changes, stake.basis))
@@ -83,14 +84,14 @@ class SharedState:
             self._tasks.spawn(self._release_late(call, stake, call.unfinished))
             return
         version = await self._release(call, stake, answer)
-        if not isinstance(answer, dict):
+        if not isinstance(answer, dict) or stake.sampled is None:
             return
         declared, succeeded = stake.access.declared, not answer.get("isError")
         if succeeded or declared.error_is_read:
             stake.seen = [Seen(key, stake.sampled, declared.complete) for key in stake.plan.reads]
         if succeeded and version is not None:
-            known = {*stake.plan.checked, *stake.plan.reads}
-            stake.seen += [Seen(key, version) for key in stake.plan.writes if key in known and is_concrete(key)]
+            checked = stake.plan.checked
+            stake.seen += [Seen(key, version) for key in stake.plan.writes if key in checked and is_concrete(key)]
 
     async def _release_late(self, call: Call, stake: Stake, unfinished: asyncio.Task[Json]) -> None:
         answer: Json | BaseException
@@ -104,25 +105,38 @@ class SharedState:
         if stake.hold is None:
             return None
         if stake.plan.seals and (not call.sent or _was_refused(answer)):
-            with suppress(SwarmgateError):  # a seal too many is the safe side
+            try:
                 await self._seals.unseal(stake.plan.seals, call.trace.span_id)
+            except Exception:  # a seal too many is the safe side, and the holds must still end
+                log.exception("The seals of call %s, which wrote nothing, could not be removed", call.trace.span_id)
         return await self._store.release(stake.hold, call.sent)
 
     async def tell(self, call: Call, answer: Json | RpcError) -> Json | RpcError:
         """Add a last block that names the keys which the agent read and which have changed."""
         if not self._book.in_use or call.method != TOOL_CALL or call.cancelled or isinstance(answer, RpcError):
             return answer
-        if not isinstance(content := answer.get("content", []), list):
+        if not isinstance(content := answer.get("content", []), list) or not call.client.present:
             return answer
-        refreshed = {each.key for each in call.stake.seen} if call.stake else ()
-        if changed := await self._store.take_notices(call.agent.id, refreshed):
+        seen = call.stake.seen if call.stake else ()
+        try:
+            changed = await self._store.take_notices(call.agent.id, {each.key for each in seen})
+        except Exception:  # a notice is only a courtesy: the check still refuses a stale write
+            log.exception("Shared state failed, so a result goes without its notices")
+            return answer
+        if changed:
+            listed = [each.key for each in seen if each.complete and not is_concrete(each.key)]
+            changed = [each for each in changed if not any(covers(wide, each.key) for wide in listed)]
+        if changed:
             return {**answer, "content": [*content, text_block(self._book.masked(call, invalidation(changed)))]}
         return answer
 
     async def deliver(self, call: Call) -> None:
         """A read counts only once its reply is on the way."""
         if call.stake and call.stake.seen and not call.cancelled and call.client.present:
-            await self._store.observe(call.agent.id, call.stake.seen)
+            try:
+                await self._store.observe(call.agent.id, call.stake.seen)
+            except Exception:
+                log.exception("Shared state failed, so a read does not count")
 
 
 def _was_refused(answer: Json | BaseException) -> bool:

@@ -55,7 +55,13 @@ class Rules:
         for pattern, mark in self._marks:
             if covers(pattern, key) and (best is None or pattern == best[0] or not covers(pattern, best[0])):
                 best = pattern, mark
-        return best[1] if best else "causal"
+        if best is None:
+            return "causal"
+        if not is_concrete(key):  # it may stand for a key that a narrower rule marks otherwise
+            for pattern, mark in self._marks:
+                if mark != best[1] and overlaps(pattern, key) and not covers(pattern, key):
+                    return "causal"
+        return best[1]
 
     def is_read(self, key: Key) -> bool:
         return bool(self._read.overlapping(key))

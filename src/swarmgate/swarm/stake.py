@@ -13,5 +13,5 @@ class Stake:
     plan: Plan
     basis: dict[Key, int] = field(default_factory=dict)  # the agent's reads when the call arrived
     hold: Hold | None = None
-    sampled: int = 0  # the version before the call was sent
+    sampled: int | None = None  # the version before the call was sent, if the store gave one
     seen: list[Seen] = field(default_factory=list)  # what the reply will show the agent

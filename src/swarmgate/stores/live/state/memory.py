@@ -51,7 +51,8 @@ class MemoryState:
         claim = Claim(next(self._tickets), write)
         self._claims.add(claim)
         if (turn := self._turns.get(write.agent)) and _touches(claim.wants(), turn.wants()):
-            claim.ticket = turn.ticket  # the write takes its turn's place, in one step
+            # The write takes its turn's place in one step. A granted turn is ahead even of those who joined earlier.
+            claim.ticket = -turn.ticket if turn.granted else turn.ticket
             self._end_turn(write.agent)
         kept = False
         try:
@@ -65,7 +66,8 @@ class MemoryState:
                 return Busy(Conflict(obstacle[0], obstacle[1].write.author))
             claim.granted = kept = True
             self._holds[claim.ticket] = claim
-            self._line.pop(write.agent, None)
+            if (place := self._line.get(write.agent)) and _touches(write.basis, place[1].write.basis):
+                del self._line[write.agent]
             return Hold(claim.ticket, self._changes.version)
         finally:
             if not kept:

@@ -9,10 +9,12 @@ from swarmgate.policy.keys import Key, covers, is_concrete
 from swarmgate.stores.live.state.index import KeyIndex
 from swarmgate.stores.live.state.interface import Author, Conflict, Seen
 
+_Read = tuple[Key, bool]  # and whether it covers other keys: a search must not replace a full listing
+
 
 @dataclass(slots=True)
 class _View:
-    reads: OrderedDict[Key, tuple[int, int]] = field(default_factory=OrderedDict)  # (order, version), oldest first
+    reads: OrderedDict[_Read, tuple[int, int]] = field(default_factory=OrderedDict)  # (order, version), oldest first
     complete: KeyIndex[None] | None = None  # the reads that cover other keys
     untold: dict[Key, Conflict] = field(default_factory=dict)
 
@@ -32,21 +34,21 @@ class Views:
         """By the latest reply that showed the key, even if an earlier reply was newer: the agent may use either."""
         if (view := self._views.get(agent)) is None:
             return None
-        read = view.reads.get(key)
+        read = view.reads.get((key, False))
         for wide in view.complete.overlapping(key) if view.complete else ():
-            if covers(wide, key) and (read is None or view.reads[wide] > read):
-                read = view.reads[wide]
+            if covers(wide, key) and (read is None or view.reads[wide, True] > read):
+                read = view.reads[wide, True]
         return read[1] if read else None
 
     def observe(self, agent: str, seen: Seen, already_stale: Conflict | None) -> None:
         view = self._views.get(agent) or self._views.setdefault(agent, _View())
         self._views.move_to_end(agent)
-        key = seen.key
-        if key in view.reads:
-            self._drop(agent, view, key)
-        view.reads[key] = next(self._order), seen.version
-        self._size += 1
-        if seen.complete and not is_concrete(key):
+        key, complete = seen.key, seen.complete and not is_concrete(seen.key)
+        if view.reads.pop((key, complete), None) is None:
+            self._size += 1
+        view.reads[key, complete] = next(self._order), seen.version
+        self._unwatch(agent, view, key)
+        if complete:
             view.complete = view.complete or KeyIndex()
             view.complete.put(key, None)
             view.untold = {other: conflict for other, conflict in view.untold.items() if not covers(key, other)}
@@ -79,16 +81,17 @@ class Views:
             self._drop_oldest(agent, view)
 
     def _drop_oldest(self, agent: str, view: _View) -> None:
-        self._drop(agent, view, next(iter(view.reads)))
+        (key, complete), _ = view.reads.popitem(last=False)
+        self._size -= 1
+        if complete and view.complete:
+            view.complete.remove(key)
+        if (key, not complete) not in view.reads:
+            self._unwatch(agent, view, key)
         if not view.reads:
             del self._views[agent]
 
-    def _drop(self, agent: str, view: _View, key: Key) -> None:
-        del view.reads[key]
-        self._size -= 1
+    def _unwatch(self, agent: str, view: _View, key: Key) -> None:
         view.untold.pop(key, None)
-        if view.complete and key in view.complete.values:
-            view.complete.remove(key)
         if readers := self._fresh.values.get(key):
             readers.discard(agent)
             if not readers:
