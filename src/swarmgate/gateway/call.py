@@ -57,6 +57,7 @@ class Call:
     log_level: str | None = None
     mirrored: Mapping[str, str] | None = None  # a modern request's headers, which must agree with its arguments
     has_session: bool = False  # so its list of tools may change
+    by_operator: bool = False  # an administrative act, which reaches a specialist without a handoff
 
     # What the stages find out.
     entry: Entry | None = None

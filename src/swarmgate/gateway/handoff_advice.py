@@ -67,6 +67,15 @@ def other_specialist(entry: Entry, handoff: Handoff) -> Refusal:
     return Refusal(Code.FORBIDDEN, message, recovery, actions=[OPEN if entry.by_handoff else entry.name])
 
 
+def no_such_tool(name: str, handoff: Handoff) -> Refusal:
+    return Refusal(
+        Code.VALIDATION_ERROR,
+        f"The specialist {handoff.specialist} has no tool named {name[:100]}.",
+        f"Nothing was sent, and the handle still works. Use a name that the handoff listed, or find one with {SEARCH}.",
+        actions=[SEARCH, CALL],
+    )
+
+
 def which_one(held: Sequence[Handoff]) -> Refusal:
     return Refusal(
         Code.VALIDATION_ERROR,

@@ -77,6 +77,12 @@ class HandoffTools:
         backend, name = self._catalogue.backends[handoff.specialist], outer["tool"]
         if (prefixed := handoff.specialist + SEPARATOR + name) in backend.entries.tools:
             name = prefixed
+        elif name not in self._catalogue.entries.tools and call.token.scopes.allows(
+            name if SEPARATOR in name else prefixed
+        ):
+            raise advice.no_such_tool(
+                name, handoff
+            )  # as a result, since many clients hide a protocol error from the model
         call.params = {**call.params, "name": name, "arguments": outer.get("arguments") or {}}
         call.entry, call.mirrored = None, None
 
@@ -138,10 +144,14 @@ class HandoffTools:
         state, changed = merge(handoff.state, given.get("state", {}))
         self._handoffs.check_size(given.get("state", {}))
         await self._handoffs.end([handoff], "handoff.return")
-        masker = self._maskers.get(handoff.specialist, call.token.scopes.reveal)
         told = {"intent": handoff.intent, "state": state, "changed": changed, "invalidated": list(handoff.invalidated)}
-        told = masker.data(told, call.masked)
+        for connector in dict.fromkeys((handoff.source, handoff.specialist)):
+            rules = self._maskers.get(connector, call.token.scopes.reveal)
+            told = {
+                name: rules.data(value, call.masked) for name, value in told.items()
+            }  # paths start inside the state
         if summary := given.get("summary"):
+            masker = self._maskers.get(handoff.specialist, call.token.scopes.reveal)
             told["summary"] = fence(handoff.specialist, masker.text(summary, call.masked))
         return structured(told)
 

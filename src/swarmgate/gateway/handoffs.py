@@ -30,6 +30,15 @@ class _Probe(Silent):
         pass
 
 
+def _may_use(scopes: Scopes, backend: Backend) -> bool:
+    prefix = backend.name + SEPARATOR
+    if scopes.allows(prefix):
+        return True
+    if backend.surface is None:  # its tools are not known yet, which is no reason to call it forbidden
+        return any(glob.startswith(prefix) for glob in scopes.allow)
+    return any(scopes.permits(tool.scope_name, tool.verb) for tool in backend.entries.tools.values())
+
+
 class Handoffs:
     def __init__(
         self,
@@ -52,11 +61,7 @@ class Handoffs:
         return [
             name
             for name, backend in self._catalogue.backends.items()
-            if backend.connector.config.expose == "handoff"
-            and (
-                scopes.allows(name + SEPARATOR)
-                or any(scopes.permits(tool.scope_name, tool.verb) for tool in backend.entries.tools.values())
-            )
+            if backend.connector.config.expose == "handoff" and _may_use(scopes, backend)
         ]
 
     async def of_agent(self, agent: Agent) -> list[Handoff]:
@@ -72,6 +77,7 @@ class Handoffs:
             call.token.id,
             call.agent.label,
             specialist,
+            specialist if call.connector == GATEWAY else call.target.connector,
             intent,
             state,
             call.trace.trace_id,
@@ -123,7 +129,7 @@ class Handoffs:
         entry = call.target
         if call.handoff and entry.connector != call.handoff.specialist:
             raise advice.other_specialist(entry, call.handoff)
-        if entry.by_handoff and not call.handoff:
+        if entry.by_handoff and not (call.handoff or call.by_operator):
             held = [each for each in await self.of_agent(call.agent) if each.specialist == entry.connector]
             if not held or not call.has_session:
                 raise advice.required(entry, held)

@@ -9,6 +9,7 @@ from swarmgate.config.limits import Limits
 from swarmgate.protocol.jsonrpc import Json
 
 Full = Literal["handoffs", "handoffs_per_token"]  # the limit that was reached
+_EVERY_KEY = "**"  # stands for more keys than are kept: a list cut short would pass the rest off as unchanged
 
 
 @dataclass(slots=True)
@@ -18,6 +19,7 @@ class Handoff:
     token_id: str
     label: str
     specialist: str
+    source: str  # the connector that gave the intent and state, whose masking rules go on applying to them
     intent: str
     state: Json
     trace_id: str
@@ -75,8 +77,9 @@ class MemoryHandoffs:
     async def leave(self, handoff: Handoff, invalidated: Sequence[str]) -> None:
         handoff.running -= 1
         handoff.last_used = self._clock.now()
-        room = max(0, self._limits.keys_per_call - len(handoff.invalidated))
-        handoff.invalidated |= dict.fromkeys(invalidated[:room])
+        handoff.invalidated |= dict.fromkeys(invalidated)
+        if len(handoff.invalidated) > self._limits.keys_per_call or _EVERY_KEY in handoff.invalidated:
+            handoff.invalidated = {_EVERY_KEY: None}
 
     async def close(self, token_id: str, handle: str) -> Handoff | None:
         return self._open.pop(handle) if self._find(token_id, handle) else None
