@@ -1,8 +1,9 @@
 import copy
+import re
 
 import pytest
 
-from swarmgate.demo import scenes
+from swarmgate.demo import scenes, story
 from swarmgate.demo.stage import SETTINGS, open_stage
 from swarmgate.errors import SwarmgateError
 from tests.support.gateway import Project
@@ -14,6 +15,7 @@ def test_the_demo_shows_every_protection_and_leaves_nothing_behind(tmp_path):
     shown = Project(tmp_path).cli("demo", "--exit", env=own | unusable | {"COLUMNS": "300"}).stdout
     for said in ("[REDACTED:email]", "MASKED_VALUE", "FORBIDDEN", "VALIDATION_ERROR", "BUDGET_EXCEEDED", "HTTP 401"):
         assert said in shown
+    assert re.search(r"Lost updates, of 90 +[1-9]\d* +0\n +Stale invoices, of 30 +\d+ +0\n", shown)
     assert "25 calls were answered" in shown
     assert shown.count("$ swarmgate audit verify") == 2
     assert list(tmp_path.iterdir()) == []
@@ -27,3 +29,12 @@ async def test_a_scene_fails_when_its_protection_is_off(monkeypatch):
         for scene, said in ((scenes.masking, "masked"), (scenes.marker, "marker"), (scenes.budget, "budget")):
             with pytest.raises(SwarmgateError, match=said):
                 await scene(stage)
+
+
+async def test_the_story_fails_without_its_rules(monkeypatch):
+    monkeypatch.setattr("swarmgate.demo.stage.log_to_stderr", lambda *_: None)
+    settings = copy.deepcopy(story.SETTINGS)
+    for connector in settings["connectors"].values():
+        del connector["tools"]
+    with pytest.raises(SwarmgateError, match="no lost update"):
+        await story.tell(settings)

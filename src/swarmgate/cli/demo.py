@@ -14,7 +14,7 @@ def demo(
         bool, typer.Option("--exit", help="End after the last scene, as it also does by default.")
     ] = False,
 ) -> None:
-    """Watch each protection act on example connectors, in a temporary folder. It needs no account or network."""
+    """Watch twelve agents share a supply chain, and each protection act. It needs no account or network."""
     from swarmgate.demo.scenes import play
 
     run(play)

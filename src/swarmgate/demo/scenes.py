@@ -4,6 +4,7 @@ import json
 import sqlite3
 from contextlib import closing
 
+from swarmgate.demo import story
 from swarmgate.demo.examples.customers import CUSTOMERS
 from swarmgate.demo.stage import SETTINGS, Stage, open_stage
 from swarmgate.protocol.jsonrpc import Json
@@ -36,7 +37,7 @@ async def scopes(stage: Stage) -> None:
     tools = await agent.tools()
     stage.say(f"The analyst's token is read-only and for inventory__*. It lists: {', '.join(tools)}", "dim")
     answer = await stage.call(agent, "inventory__set_price", sku="CHAIN-9", price_cents=1)
-    stage.expect(tools == ["inventory__get_item"] and answer.code == Code.FORBIDDEN, "the write to be forbidden")
+    stage.expect("inventory__set_price" not in tools and answer.code == Code.FORBIDDEN, "the write to be forbidden")
 
 
 async def validation(stage: Stage) -> None:
@@ -94,8 +95,12 @@ SCENES = (masking, marker, scopes, validation, vault, budget, revocation, audit)
 
 
 async def play(settings: Json = SETTINGS) -> None:
+    await story.tell()
     async with open_stage(settings) as stage:
-        stage.say(f"A gateway is serving {', '.join(settings['connectors'])} at {stage.url}", indent=0)
+        stage.say(
+            f"\nThe other protections. A gateway is serving {', '.join(settings['connectors'])} at {stage.url}",
+            indent=0,
+        )
         for number, scene in enumerate(SCENES, 1):
             stage.say(f"\n{number}. {scene.__doc__}", "bold", indent=0)
             await scene(stage)

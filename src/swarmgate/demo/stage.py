@@ -30,7 +30,7 @@ from swarmgate.serve.logs import log_to_stderr
 from swarmgate.serve.server import serving
 
 
-def _example(name: str, **settings: object) -> Json:
+def example(name: str, **settings: object) -> Json:
     program = {"command": sys.executable, "args": ["-m", f"swarmgate.demo.examples.{name}"]}
     return {**program, "sharing": "shared", **settings}
 
@@ -38,9 +38,9 @@ def _example(name: str, **settings: object) -> Json:
 SETTINGS: Json = {
     "listen": "127.0.0.1:0",
     "connectors": {
-        "customers": _example("customers"),
-        "inventory": _example("inventory", budget={"requests": 25}),
-        "finance": _example("finance", env={"BANK_KEY": "${secret:bank}"}),
+        "customers": example("customers"),
+        "inventory": example("inventory", budget={"requests": 25}),
+        "finance": example("finance", env={"BANK_KEY": "${secret:bank}"}),
     },
 }
 
