@@ -22,9 +22,21 @@ class Report:
     warnings: list[str]
 
 
-async def check(gateway: Gateway) -> list[Report]:
+@dataclass(frozen=True)
+class Checked:
+    connectors: list[Report]
+    state_errors: list[str]  # shared state spans connectors
+    state_warnings: list[str]
+
+
+async def check(gateway: Gateway) -> Checked:
     await gateway.catalogue.settle(patiently=True)
-    return [_report(gateway, backend) for backend in gateway.catalogue.backends.values()]
+    slips = gateway.state_book.slips
+    return Checked(
+        [_report(gateway, backend) for backend in gateway.catalogue.backends.values()],
+        [gateway.maskers.scrub(slip.text) for slip in slips if slip.is_error],
+        [gateway.maskers.scrub(slip.text) for slip in slips if not slip.is_error],
+    )
 
 
 def _report(gateway: Gateway, backend: Backend) -> Report:

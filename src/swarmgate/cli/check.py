@@ -13,7 +13,7 @@ from swarmgate.errors import SwarmgateError
 from swarmgate.stores.folder import FolderTaken
 
 if TYPE_CHECKING:
-    from swarmgate.admin.check import Report
+    from swarmgate.admin.check import Checked, Report
     from swarmgate.config.models import Config
 
 
@@ -21,30 +21,35 @@ if TYPE_CHECKING:
 def check(context: typer.Context, as_json: AsJson = False) -> None:
     """Validate the file, connect to each connector, and say what is wrong. Warnings alone do not fail it."""
     try:
-        reports = _check(config_of(context))
+        checked = _check(config_of(context))
     except SwarmgateError as error:
         if not as_json:
             raise
-        print_json({"ok": False, "errors": str(error).splitlines(), "connectors": []})
+        print_json({"ok": False, "errors": str(error).splitlines(), "warnings": [], "connectors": []})
         raise typer.Exit(1) from None
-    errors = [f"{report.name} {report.error}" for report in reports if report.error]
+    reports = checked.connectors
+    errors = [f"{report.name} {report.error}" for report in reports if report.error] + checked.state_errors
     if as_json:
-        print_json({"ok": not errors, "errors": errors, "connectors": [asdict(report) for report in reports]})
+        connectors = [asdict(report) for report in reports]
+        print_json({"ok": not errors, "errors": errors, "warnings": checked.state_warnings, "connectors": connectors})
     else:
         for report in reports:
             print(plain("\n".join(_lines(report))))
-        warnings = sum(len(report.warnings) for report in reports)
+        for level, texts in (("error", checked.state_errors), ("warning", checked.state_warnings)):
+            for text in texts:
+                print(plain(f"shared state: {level}: {text}"))
+        warnings = sum(len(report.warnings) for report in reports) + len(checked.state_warnings)
         print(f"{_some(len(reports), 'connectors')}, {_some(len(errors), 'errors')}, {_some(warnings, 'warnings')}.")
     if errors:
         raise typer.Exit(1)
 
 
-def _check(config: "Config") -> "list[Report]":
+def _check(config: "Config") -> "Checked":
     from swarmgate.admin.check import check
     from swarmgate.gateway.gateway import open_gateway
     from swarmgate.serve.logs import log_to_stderr
 
-    async def reports(own: bool) -> "list[Report]":
+    async def reports(own: bool) -> "Checked":
         async with open_gateway(config, own=own) as gateway:
             log_to_stderr(gateway.maskers.scrub, logging.ERROR)
             return await check(gateway)

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from swarmgate.config.units import AnyCase, Section
 
@@ -43,6 +43,8 @@ def parse_template(text: str) -> tuple[Segment, ...]:
             raise ValueError(f"{text!r} has an empty segment; a key reads like price.{{sku}}")
         if parts not in (("*",), ("**",)) and any(isinstance(part, str) and "*" in part for part in parts):
             raise ValueError(f"in {text!r}, * and ** must each be a whole segment")
+        if any(isinstance(part, str) and "," in part for part in parts):
+            raise ValueError(f'{text!r} has a comma; write several keys as a list, such as ["a.{{id}}", "b.{{id}}"]')
         segments.append(parts)
     if len(segments) > _MAX_SEGMENTS:
         raise ValueError(f"a key has at most {_MAX_SEGMENTS} segments")
@@ -76,6 +78,11 @@ def _pattern(text: str) -> str:
     return text.strip()
 
 
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+_OneOrMore = BeforeValidator(_listed)
 KeyTemplate = Annotated[str, AfterValidator(_template)]
 KeyPattern = Annotated[str, AfterValidator(_pattern)]
 
@@ -83,16 +90,16 @@ KeyPattern = Annotated[str, AfterValidator(_pattern)]
 class StateRule(Section):
     mark: Annotated[Mark, AnyCase] = "causal"
     """`causal` keys are versioned, an `immutable` one is written once, and `volatile` ones are not tracked."""
-    depends_on: tuple[KeyPattern, ...] = ()
+    depends_on: Annotated[tuple[KeyPattern, ...], _OneOrMore] = ()
     """A write to any of these also changes this key."""
 
 
 class ToolKeys(Section):
-    reads: tuple[KeyTemplate, ...] = ()
+    reads: Annotated[tuple[KeyTemplate, ...], _OneOrMore] = ()
     """The keys that the tool's result shows, such as `price.{sku}`."""
-    writes: tuple[KeyTemplate, ...] = ()
+    writes: Annotated[tuple[KeyTemplate, ...], _OneOrMore] = ()
     """The keys that it changes."""
-    needs: tuple[KeyTemplate, ...] = ()
+    needs: Annotated[tuple[KeyTemplate, ...], _OneOrMore] = ()
     """Other keys that the agent must have read, and that must not have changed since."""
     blind: bool = False
     """Its write does not depend on the old value, so `writes` need not have been read."""

@@ -1,14 +1,19 @@
 """All that is declared about shared state: in the file, and by the connectors that are trusted to."""
 
+import logging
+
 from swarmgate.config.models import Config
 from swarmgate.gateway.call import Call
 from swarmgate.gateway.catalogue import Catalogue
 from swarmgate.gateway.entries import Entries, Entry
 from swarmgate.gateway.maskers import Maskers
-from swarmgate.policy.keys import Key, covers, is_concrete
+from swarmgate.gateway.state_findings import Slip, slips
+from swarmgate.policy.keys import Key, is_concrete
 from swarmgate.policy.scopes import Scopes
 from swarmgate.swarm.rules import Rules
 from swarmgate.swarm.templates import Template
+
+log = logging.getLogger(__name__)
 
 
 class StateBook:
@@ -19,6 +24,7 @@ class StateBook:
         self._built_from: Entries | None = None
         self._rules = Rules((), ())
         self._guarded: list[Entry] = []
+        self._slips: list[Slip] = []
 
     def _refresh(self) -> None:
         if self._built_from is self._catalogue.entries:
@@ -31,6 +37,16 @@ class StateBook:
         reads += [text for entry in self._guarded if entry.access for text in entry.access.declared.reads]
         declared = [rule for entry in self._guarded for rule in entry.state_rules.items()]
         self._rules = Rules([*declared, *self._config.state.items()], reads)
+        all_listed = all(backend.surface for backend in self._catalogue.backends.values())
+        logged, self._slips = set(self._slips), list(slips(self._config, self._guarded, self._rules, all_listed))
+        for slip in self._slips:
+            if slip not in logged:
+                log.warning("Shared state: %s", slip.text)
+
+    @property
+    def slips(self) -> list[Slip]:
+        self._refresh()
+        return self._slips
 
     @property
     def rules(self) -> Rules:
@@ -50,19 +66,12 @@ class StateBook:
             for entry in self._guarded
             if entry.access and scopes.permits(entry.scope_name, entry.verb)
             for template in entry.access.reads
-            if covers(template.pattern, key) and (entry.access.declared.complete or _can_give(template, key))
+            if template.can_show(key, entry.access.declared.complete)
         ]
         return min(found, key=_cost, default=None)
 
     def masked(self, call: Call, text: str) -> str:
         return self._maskers.get(call.connector, call.token.scopes.reveal).text(text, {})
-
-
-def _can_give(template: Template, key: Key) -> bool:
-    """Whether some arguments make the template give exactly this key."""
-    return len(template.segments) == len(key) and all(
-        parts not in (("*",), ("**",)) or parts == (each,) for parts, each in zip(template.segments, key, strict=True)
-    )
 
 
 def _cost(reader: tuple[Entry, Template]) -> tuple[bool, bool]:

@@ -1,17 +1,20 @@
 """Filling a tool's key templates from a call's arguments."""
 
 import os
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from swarmgate.config.state import EACH, Argument, Segment, parse_template
-from swarmgate.policy.keys import MANY, ONE, Key, segment
+from swarmgate.policy.keys import MANY, ONE, Key, covers, segment
 from swarmgate.protocol.jsonrpc import Json, encode
 
 # A key, and the argument behind each segment as the agent spelled it.
 Filled = dict[Key, tuple[Any, ...]]
 _Lists = dict[tuple[str, ...], Any]  # the element at hand of each list that a template goes through
+
+_MAX_PATH = 4096  # characters; a longer path names no file, and resolving it costs its length squared
 
 
 class TooManyKeys(Exception):
@@ -20,6 +23,7 @@ class TooManyKeys(Exception):
 
 class Template:
     def __init__(self, text: str, root: Path | None = None) -> None:
+        self.text = text
         self.segments = parse_template(text)
         self.pattern: Key = tuple(_fixed(each) or ONE for each in self.segments)  # covers all that it can give
         self._root = root or Path()
@@ -27,6 +31,19 @@ class Template:
         arguments = [part for each in self.segments for part in each if isinstance(part, Argument)]
         lists = (each.steps[: end + 1] for each in arguments for end, step in enumerate(each.steps) if step == EACH)
         self._lists = sorted(dict.fromkeys(lists), key=len)
+
+    @property
+    def example(self) -> Key:
+        """What it gives when every argument is there."""
+        return tuple(_fixed(each) or "{}" for each in self.segments)
+
+    def can_show(self, key: Key, complete: bool) -> bool:
+        """Whether a read with this template can count as a read of `key`."""
+        if complete or not covers(self.pattern, key):
+            return covers(self.pattern, key)
+        return len(self.segments) == len(key) and all(
+            _fixed(parts) in (None, each) for parts, each in zip(self.segments, key, strict=True)
+        )
 
     def fill(self, arguments: Json, into: Filled, limit: int) -> None:
         for made, lists in enumerate(self._elements(arguments, {}, 0) if self._lists else [{}]):
@@ -56,10 +73,22 @@ class Template:
                 return ONE, None  # absent, or not one thing: it may mean any
             else:
                 text += self._path(value) if part.is_path and isinstance(value, str) else _text(value)
-        return segment(text), value
+        return segment(text), value if len(parts) == 1 else text
 
     def _path(self, path: str) -> str:
-        return os.path.realpath(self._root / os.path.expanduser(path.strip().strip("\"'").replace("\0", "")))
+        """In server-filesystem's order: `..` first, then the Unicode form that exists, then links."""
+        path = path.replace("\0", "")
+        whole = os.path.abspath(self._root / (os.path.expanduser(path) if path.partition("/")[0] == "~" else path))
+        if len(whole) > _MAX_PATH:
+            return whole
+        if whole.isascii():
+            return os.path.realpath(whole)
+        found = ""
+        for name in Path(whole).parts:
+            forms = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+            paths = [os.path.join(found, form) for form in forms]
+            found = next(filter(os.path.lexists, paths), paths[0])
+        return os.path.realpath(found)
 
 
 def _fixed(parts: Segment) -> str | None:
