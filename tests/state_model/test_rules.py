@@ -82,3 +82,9 @@ async def test_a_failing_store_refuses_guarded_writes_and_answers_reads(rig, mon
     write = await rig.do("x", "set_price", "a")
     assert write.state == ("INTERNAL_ERROR" if broken[0] in ("basis", "hold") else "READ_FIRST")
     assert write.sent_at is None
+
+
+async def test_a_full_listing_does_not_cover_a_wider_key(rig_with):
+    rig = await rig_with(tools=TOOLS | {"wipe": {"writes": ["**"]}})
+    await rig.do("x", "list_prices")
+    assert (await rig.do("x", "wipe")).state == "READ_FIRST"
