@@ -37,6 +37,8 @@ MEANINGS = {
     "TIMEOUT": "The connector did not answer in time.",
     "OUTCOME_UNKNOWN": "A call that is not a query was sent, and may have taken effect. Read before repeating it.",
     "RESPONSE_TOO_LARGE": "The reply is past `limits.response_size` or `limits.json_depth`.",
+    "SANDBOX_TIMEOUT": "A bundle ran out of time. Its `cause` is `waiting`, `computing` or `unsettled`.",
+    "SANDBOX_MEMORY": "A bundle passed its memory limit, and its isolate was ended.",
     "AUDIT_UNAVAILABLE": "The call's record cannot be written.",
     "SERVER_BUSY": "The gateway is at a limit, or is shutting down. Try again shortly.",
     "INTERNAL_ERROR": "The gateway failed, and withheld any answer. Its log has the call's id.",

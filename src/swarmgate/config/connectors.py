@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
+from swarmgate.config.egress import EgressRules
 from swarmgate.config.policy import Budget, Mask, ToolRule
 from swarmgate.config.references import Template
 from swarmgate.config.units import AnyCase, Section
@@ -15,7 +16,7 @@ GATEWAY = "gateway"
 Sharing = Literal["agent", "token", "shared"]
 
 # A connector's keys whose values are `Template`s: they are filled in on the way out.
-OUTBOUND = frozenset({"command", "args", "env", "url", "headers", "delegation"})
+OUTBOUND = frozenset({"command", "args", "env", "url", "headers", "delegation", "secrets"})
 
 _NAME = re.compile(r"[A-Za-z0-9]+(?:[_-][A-Za-z0-9]+)*")
 _MAX_NAME = 32  # leaves half of a 64-character tool name for the tool
@@ -58,7 +59,7 @@ class ConnectorConfig(Section):
     budget: Budget = Budget()
     """Overrides the file's `budget`."""
     sharing: Annotated[Sharing | None, AnyCase] = None
-    """Who gets an upstream session or child of their own. The default is `agent` for HTTP and `token` for stdio."""
+    """Who gets their own session, child or isolate. By default `agent` (HTTP), `token` (stdio), `shared` (bundle)."""
     root: Path = Path()
     """The folder against which `{name|path}` in a key makes a path absolute."""
     trust_keys: bool = False
@@ -107,7 +108,18 @@ class UrlConfig(McpConfig):
     """`none` withholds the client's roots."""
 
 
-KINDS: dict[str, type[ConnectorConfig]] = {model.kind: model for model in (CommandConfig, UrlConfig)}
+class BundleConfig(ConnectorConfig):
+    kind = "bundle"
+
+    bundle: Path
+    """One script of untrusted JavaScript, which runs in an isolate."""
+    secrets: dict[str, Template] = Field(default_factory=dict)
+    """Values that it is given. With any, it reaches only the hosts that `egress` lists."""
+    egress: EgressRules = EgressRules()
+    """Where its `fetch` may go."""
+
+
+KINDS: dict[str, type[ConnectorConfig]] = {model.kind: model for model in (CommandConfig, UrlConfig, BundleConfig)}
 
 
 def _kind_of(value: Any) -> str | None:
@@ -118,7 +130,9 @@ def _kind_of(value: Any) -> str | None:
 
 
 AnyConnector = Annotated[
-    Annotated[CommandConfig, Tag("command")] | Annotated[UrlConfig, Tag("url")],
+    Annotated[CommandConfig, Tag("command")]
+    | Annotated[UrlConfig, Tag("url")]
+    | Annotated[BundleConfig, Tag("bundle")],
     Discriminator(
         _kind_of,
         custom_error_type="connector_kind",

@@ -106,6 +106,30 @@ class Limits(Section):
     """Reads remembered in all. Forgetting one is safe: the agent is asked to read again."""
     reads_per_agent: PositiveInt = 10_000
     """Reads remembered for one agent, so that it cannot push out the others'."""
+    isolates: PositiveInt = 256
+    """Isolates awake at once. At the cap the longest-idle one hibernates."""
+    isolate_idle: Duration = written("5m")
+    """How long an unused isolate stays awake. It then hibernates, and wakes with its state."""
+    isolate_heap: Size = written("128MB")
+    """An isolate's JavaScript heap."""
+    isolate_memory: Size = written("384MB")
+    """All of an isolate's memory. Buffers and WebAssembly lie outside the heap."""
+    isolate_boot: Duration = written("5s")
+    """How long a bundle has to start and define its tools."""
+    isolate_call: Duration = written("30s")
+    """How long one call to a bundle may last. A tool's `timeout` overrides it."""
+    isolate_compute: Duration = written("5s")
+    """How long a bundle may compute without yielding, during which its other calls cannot go on."""
+    isolate_fetches: PositiveInt = 64
+    """Requests that one isolate may have under way. Each takes a socket and memory in the gateway."""
+    isolate_state: Size = written("1MB")
+    """A bundle's state as JSON. The gateway keeps it while the isolate hibernates."""
+    bundle_size: Size = written("1.5MB")
+    """The largest bundle, which bounds the time to start one."""
+    pooled_origins: PositiveInt = 100
+    """Origins that untrusted code may keep connections to. The longest-idle one is closed first."""
+    dns_entries: PositiveInt = 4096
+    """Checked addresses that are remembered, each only as long as its pooled connections."""
     sweep_interval: Duration = written("15s")
     """How often idle sessions, children and connections are looked for."""
     keep_alive: Duration = written("65s")

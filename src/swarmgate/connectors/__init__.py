@@ -1,6 +1,6 @@
 """What stands behind the gateway. `base` is the one interface; each kind of connector has its own module."""
 
-from swarmgate.config.connectors import ConnectorConfig, McpConfig
+from swarmgate.config.connectors import BundleConfig, ConnectorConfig, McpConfig
 from swarmgate.connectors.base import Connector, Host
 
 
@@ -9,4 +9,8 @@ def build(name: str, config: ConnectorConfig, host: Host) -> Connector:
         from swarmgate.connectors.mcp.connector import McpConnector
 
         return McpConnector(name, config, host)
+    if isinstance(config, BundleConfig):
+        from swarmgate.connectors.bundle.connector import BundleConnector
+
+        return BundleConnector(name, config, host)
     raise TypeError(f"no connector is built from {type(config).__name__}")

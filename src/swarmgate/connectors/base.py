@@ -15,6 +15,7 @@ from swarmgate.egress import Egress
 from swarmgate.protocol.headers import ParamHeaders
 from swarmgate.protocol.jsonrpc import Json, RpcError
 from swarmgate.protocol.trace import Trace
+from swarmgate.sandbox.sandbox import Sandbox
 
 STDERR_LINES = 20
 PING = "ping"  # a `Request.method` that every connector takes, to show that it can be reached
@@ -119,6 +120,8 @@ class Host:
     egress: Egress
     children: Residents
     upstream_sessions: Residents
+    isolates: Residents
+    sandbox: Sandbox
     announce: Callable[[Notice], None]
     scrub: Callable[[str], str]  # hides secrets in text that is about to be cut, logged or kept
 

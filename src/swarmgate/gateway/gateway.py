@@ -32,6 +32,7 @@ from swarmgate.gateway.recorder import Recorder
 from swarmgate.gateway.refusals import busy, token_ended
 from swarmgate.gateway.state import SharedState
 from swarmgate.gateway.state_book import StateBook
+from swarmgate.sandbox.sandbox import Sandbox
 from swarmgate.stores.live import Live
 from swarmgate.swarm.seals import Seals
 from swarmgate.tasks import Tasks
@@ -80,10 +81,16 @@ class Gateway:
             egress,
             children=Residents(clock, "children", limits.children),
             upstream_sessions=Residents(clock, "upstream_sessions", limits.upstream_sessions),
+            isolates=Residents(clock, "isolates", limits.isolates),
+            sandbox=Sandbox(
+                config.path(config.data_dir) / "sandbox", installation.master.derive("code-cache"), clock, limits
+            ),
             announce=self.catalogue.hear,
             scrub=self.maskers.scrub,
         )
-        self.memory = MemoryLadder(limits, memory_in_use, [self.host.children, self.host.upstream_sessions])
+        self.memory = MemoryLadder(
+            limits, memory_in_use, [self.host.children, self.host.upstream_sessions, self.host.isolates]
+        )
         for name, connector in config.connectors.items():
             self.catalogue.add(connectors.build(name, connector, self.host))
 
@@ -107,6 +114,7 @@ class Gateway:
         await self.handoffs.sweep()
         self.host.children.sweep(self.limits.connection_idle)
         self.host.upstream_sessions.sweep(self.limits.connection_idle)
+        self.host.isolates.sweep(self.limits.isolate_idle)
         await self.memory.climb()
         await self.live.sessions.sweep(self.memory.session_idle)
         self.catalogue.refresh_due()
@@ -180,5 +188,6 @@ async def open_gateway(
                 await gateway.drain()
                 await gateway.tasks.cancel()
                 await gateway.catalogue.close()
+                await gateway.host.sandbox.close()
         finally:
             await egress.close()

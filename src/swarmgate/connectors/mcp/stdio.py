@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 
+from swarmgate.children import CannotStart, Child, inherited_environment
 from swarmgate.config.connectors import CommandConfig
 from swarmgate.connectors.base import Host, NotSent
-from swarmgate.connectors.children import Child, inherited_environment
 from swarmgate.connectors.mcp.messages import EDGE, Unreadable, raise_if_reply, read_message, too_large
 from swarmgate.connectors.mcp.transport import Channel
 from swarmgate.errors import SwarmgateError
@@ -57,7 +57,10 @@ class StdioTransport(Channel):
             env = inherited_environment() | {name: fill(value) for name, value in self._config.env.items()}
         except SwarmgateError as error:
             raise NotSent(f"cannot start, as {error}") from None
-        child = self._child = await Child.start(command, args, env, self._host.config.file.parent)
+        try:
+            child = self._child = await Child.start(command, args, env, self._host.config.file.parent)
+        except CannotStart as error:
+            raise NotSent(str(error)) from None
         readers = [self._tasks.spawn(self._read(child)), self._tasks.spawn(self._read_stderr(child))]
         self._tasks.spawn(self._supervise(child, readers))
 

@@ -10,8 +10,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from swarmgate.connectors.base import NotSent
-
 _INHERITED = frozenset(
     {"PATH", "HOME", "USER", "LOGNAME", "LANG", "LANGUAGE", "TZ", "TMPDIR", "TEMP", "TMP"}
     | {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"}
@@ -32,6 +30,10 @@ for group in groups:
     except OSError:
         pass
 """
+
+
+class CannotStart(Exception):
+    """The message is a clause that follows the name of what was to be started."""
 
 
 class _Reaper:
@@ -88,14 +90,14 @@ class Child:
         if program is None:
             advice = "put its arguments under args" if " " in command else "install it, or give its full path"
             where = "is not an executable file" if "/" in command else "is not on PATH"
-            raise NotSent(f"cannot start, as the command {command!r} {where}; {advice}")
+            raise CannotStart(f"cannot start, as the command {command!r} {where}; {advice}")
         pipe = asyncio.subprocess.PIPE
         try:
             process = await asyncio.create_subprocess_exec(
                 program, *args, stdin=pipe, stdout=pipe, stderr=pipe, env=env, cwd=folder, start_new_session=True
             )
         except (OSError, ValueError) as error:
-            raise NotSent(f"cannot start {command!r}: {error}") from None
+            raise CannotStart(f"cannot start {command!r}: {error}") from None
         return cls(process)
 
     async def exited(self) -> str:

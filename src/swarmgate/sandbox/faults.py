@@ -1,0 +1,30 @@
+"""Why a bundle gave no answer."""
+
+from enum import StrEnum
+
+
+class Cause(StrEnum):
+    WAITING = "waiting"  # on its own requests; this and UNSETTLED fail one call, and the rest end the isolate
+    UNSETTLED = "unsettled"
+    COMPUTING = "computing"
+    MEMORY = "memory"
+    PROTOCOL = "protocol"  # garbage or a flood on the worker's pipe
+    BOOT = "boot"
+    EXITED = "exited"
+    CLOSED = "closed"
+
+
+class SandboxFault(Exception):
+    """The message is a clause that follows the bundle's name."""
+
+    def __init__(self, cause: Cause, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+class Thrown(Exception):
+    """A handler threw. `code` is that of a host effect that failed and was not caught, such as EGRESS_DENIED."""
+
+    def __init__(self, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
