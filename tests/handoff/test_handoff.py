@@ -200,3 +200,8 @@ async def test_a_child_can_ask_for_input_through_a_handoff(start):
     answers = {key: {"action": "decline"} for key in asked["inputRequests"]}
     done = await wire.call("gateway__call", call, requestState=asked["requestState"], inputResponses=answers)
     assert "declined" in text_of(done)
+
+
+async def test_an_echoed_delegation_token_is_hidden_even_with_masking_off(office):
+    wire = await (await office(mask=False)).wire()
+    assert text_of(await inside(wire, await hand(wire))).endswith("ada@example.com with [REDACTED:token]")

@@ -8,7 +8,7 @@ from swarmgate.policy.masking import messages
 from swarmgate.policy.masking.keys import Keys
 from swarmgate.policy.masking.markers import Tally
 from swarmgate.policy.masking.scanner import Scanner
-from swarmgate.policy.masking.shapes import SHAPES
+from swarmgate.policy.masking.shapes import ALWAYS, SHAPES
 from swarmgate.policy.masking.syntax import dumps, loads
 from swarmgate.policy.masking.vaulted import Vaulted
 from swarmgate.protocol.jsonrpc import Json
@@ -19,7 +19,7 @@ class Masker:
 
     def __init__(self, rules: Mask, secrets: Collection[str] = (), reveal: Collection[str] = ()) -> None:
         keys, vaulted = Keys(rules, reveal), Vaulted(secrets)
-        shapes = [shape for shape in SHAPES if shape.kind not in reveal and rules.mode != "off"]
+        shapes = [*ALWAYS, *(shape for shape in SHAPES if shape.kind not in reveal and rules.mode != "off")]
         self._credentials = Scanner(vaulted, [shape for shape in shapes if shape.is_credential], None, None)
         self._all = Scanner(vaulted, shapes, keys, self._credentials) if rules.mode == "all" else self._credentials
 

@@ -121,7 +121,6 @@ SHAPES = (
     *_credential(
         "token",
         ("sg_", r"[\w-]{43}"),  # the gateway's own
-        ("eyJpc3MiOiJzd2FybWdhdGUi", r"[\w-]+\.[\w-]{43}"),  # its delegation tokens
         ("sgc_", r"[0-9a-f]{64}"),
         ("gh", r"[pousr]_[A-Za-z0-9]{30,}"),
         ("github_pat_", r"\w{22,}"),
@@ -154,3 +153,6 @@ SHAPES = (
         "phone", r"\+[1-9](?:[ .()-]{0,2}\d){8}", _spans(r"\+(?<![\w+]\+)\d(?:[ .()-]{0,2}+\d){8,14}(?!\w)", _is_phone)
     ),
 )
+
+# The gateway's own delegation tokens carry unmasked state, so no mode and no token reveals them.
+ALWAYS = tuple(_credential("token", ("eyJpc3MiOiJzd2FybWdhdGUi", r"[\w-]+\.[\w-]{43}")))
