@@ -20,12 +20,18 @@ class BundleConnector(Connector):
 
     def __init__(self, name: str, config: BundleConfig, host: Host) -> None:
         super().__init__(name, config, host)
+        self.deployed: Bundle | None = None  # if set before the first call, used instead of the file
         self._current: tuple[Bundle, Contract] | None = None
         self._kept: dict[str, Kept] = {}  # by share
         self._dwellers: dict[str, Dweller] = {}
         self._alive: set[Dweller] = set()
         self._loading = asyncio.Lock()
         self._tasks = Tasks()
+
+    @property
+    def current_bundle(self) -> Bundle | None:
+        """The bundle that serves, once one has been loaded."""
+        return self._current[0] if self._current else None
 
     async def surface(self) -> Surface:
         return (await self._loaded())[1].surface
@@ -34,7 +40,7 @@ class BundleConnector(Connector):
         if self._current is None:
             async with self._loading:
                 if self._current is None:
-                    bundle = self._read_file()
+                    bundle = self.deployed or self._read_file()
                     self.switch(bundle, await self.inspect(bundle))
         assert self._current
         return self._current
