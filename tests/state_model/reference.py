@@ -62,6 +62,10 @@ class Reading:
     position: int  # the length of the log of changes
     values: dict
 
+    def shows(self, keys):
+        """A wildcard read that is not complete shows no key for certain."""
+        return self.keys >= keys if self.complete else self.keys == keys and len(keys) == 1
+
 
 @dataclass
 class Reference:
@@ -72,12 +76,7 @@ class Reference:
     def basis(self, agent, effect):
         """For each checked key, the latest reply that showed it, or None."""
         latest_first = self.readings.get(agent, [])[::-1]
-        return {
-            keys: next(
-                (each for each in latest_first if each.keys == keys or (each.complete and each.keys > keys)), None
-            )
-            for keys in effect.checked
-        }
+        return {keys: next((each for each in latest_first if each.shows(keys)), None) for keys in effect.checked}
 
     def is_stale(self, basis):
         return any(keys & changed for keys, reading in basis.items() for changed in self.log[reading.position :])

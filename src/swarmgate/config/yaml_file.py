@@ -29,7 +29,7 @@ _SYNTAX_ADVICE = {
     "undefined alias": "put a value that starts with * in quotes",
     "tag handle": "put a value that starts with ! in quotes",
     "cannot start any token": "put the value in quotes",
-    "but got '{'": "inside [ ] or { }, put a value that holds ${...} in quotes",
+    "but got '{'": "inside [ ] or { }, put a value that holds {name} or ${...} in quotes",
     "escape": "put a value that holds a backslash in single quotes",
     "mapping values are not allowed": "check the indentation, and put a value that holds ': ' in quotes",
     "<block end>": "check the indentation and the quotes",

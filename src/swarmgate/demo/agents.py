@@ -23,6 +23,7 @@ UPDATES = {
 }
 TEAMS = ("finance", *UPDATES)
 _READ_AGAIN = (Code.STALE_STATE, Code.READ_FIRST, Code.STATE_BUSY)
+_ATTEMPTS = 50
 
 
 def data_of(answer: Answer) -> Any:
@@ -42,7 +43,7 @@ class Agent:
             await self._round(f"{self.name}-{number}", chance.choice(SKUS), chance)
 
     async def _round(self, job: str, sku: str, chance: random.Random) -> None:
-        while True:
+        for _ in range(_ATTEMPTS):
             item = data_of(await self.call("inventory__get_item", {"sku": sku}))
             await asyncio.sleep(chance.uniform(0.002, 0.01))  # where a model would think
             if self.team == "finance":
@@ -55,3 +56,4 @@ class Agent:
             if answer.code not in _READ_AGAIN:
                 raise SwarmgateError(f"The demo failed: {self.name} was told {answer.text}")
             self.refusals.append(answer)
+        raise SwarmgateError(f"The demo failed: {self.name} was refused {_ATTEMPTS} times in a row.")

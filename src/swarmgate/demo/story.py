@@ -114,6 +114,7 @@ async def tell(settings: Json = SETTINGS) -> None:
         stage.expect(through.lost_updates == through.stale_invoices == 0, "no lost update and no stale invoice")
         stage.say("\nThese lines under connectors made the difference:", "dim")
         stage.say(RULES, "cyan", indent=5)
+        stage.say("Finance is a specialist: its agents reach its tools through gateway__handoff.", "dim")
         for refusal in through.refusals[:1]:
             stage.say("An agent that was about to act on an old value was told:", "dim")
             stage.show(refusal)

@@ -12,7 +12,7 @@ from swarmgate.gateway.handoff_advice import CALL, OPEN, RETURN, SEARCH
 from swarmgate.gateway.handoffs import Handoffs
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.own_tools import OwnTool, OwnTools, own_entry, structured
-from swarmgate.gateway.resolve import refuse_unfit
+from swarmgate.gateway.resolve import refuse_markers, refuse_unfit
 from swarmgate.policy.names import SEPARATOR
 from swarmgate.policy.scopes import Scopes
 from swarmgate.protocol import eras
@@ -90,7 +90,7 @@ class HandoffTools:
         raise AssertionError("it is unwrapped before it is resolved")
 
     async def _open(self, call: Call) -> Json:
-        given = call.arguments
+        refuse_markers(given := call.arguments)
         handoff = await self._handoffs.open(call, given["specialist"], given["intent"], given.get("state", {}))
         return structured(self._introduce(call, handoff))
 

@@ -3,6 +3,7 @@
 from difflib import get_close_matches
 from typing import Any
 
+from swarmgate.config.connectors import GATEWAY
 from swarmgate.gateway.call import TOOL_CALL, Call
 from swarmgate.gateway.catalogue import Catalogue
 from swarmgate.gateway.entries import Entry
@@ -77,7 +78,8 @@ def validate(call: Call) -> None:
         raise RpcError(INVALID_PARAMS, "arguments must be an object.")
     if call.mirrored is not None and entry.param_headers:
         check_params(entry.param_headers, arguments, call.mirrored)
-    refuse_markers([arguments, call.params.get("inputResponses")])
+    if entry.connector != GATEWAY:  # a summary may quote a masked result, as it goes nowhere
+        refuse_markers([arguments, call.params.get("inputResponses")])
     if call.method == TOOL_CALL:
         refuse_unfit(entry, call.arguments)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 
 from swarmgate.config.limits import Limits
 from swarmgate.gateway.call import TOOL_CALL, Call
@@ -19,6 +20,7 @@ from swarmgate.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
+_NAME = re.compile(r"[\w.-]{1,32}")  # other agents read it, so a label that could be a sentence is not shown
 _NOT_RUN = (jsonrpc.INVALID_PARAMS, jsonrpc.METHOD_NOT_FOUND)
 
 
@@ -66,7 +68,7 @@ class SharedState:
             except Exception:
                 log.exception("Shared state failed, so a read goes ahead and does not count")
             return
-        author = Author(call.agent.label or call.token.name, call.target.name)
+        author = Author(call.agent.label if _NAME.fullmatch(call.agent.label) else call.token.name, call.target.name)
         held = await self._store.hold(Write(call.agent.id, author, plan.writes, plan.shared, plan.changes, stake.basis))
         if isinstance(held, Stale):
             raise self._advice.stale(call, plan, held.conflicts)
@@ -88,7 +90,11 @@ class SharedState:
             return
         declared, succeeded = stake.access.declared, not answer.get("isError")
         if succeeded or declared.error_is_read:
-            stake.seen = [Seen(key, stake.sampled, declared.complete) for key in stake.plan.reads]
+            whole = stake.access.reads if declared.complete else ()
+            stake.seen = [
+                Seen(key, stake.sampled, any(each.is_given(key) and covers(each.pattern, key) for each in whole))
+                for key in stake.plan.reads
+            ]
         if succeeded and version is not None:
             checked = stake.plan.checked
             stake.seen += [Seen(key, version) for key in stake.plan.writes if key in checked and is_concrete(key)]

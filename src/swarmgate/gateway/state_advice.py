@@ -34,6 +34,8 @@ class Advice:
 
     def read_first(self, call: Call, plan: Plan, unread: Sequence[Key]) -> Refusal:
         message = f"{call.target.name} depends on {_some([show(key) for key in unread])}, which you have not read."
+        if call.has_session:
+            message += " A read counts only within one session or agent label."
         return self._read_again(Code.READ_FIRST, message, call, plan, unread)
 
     def stale(self, call: Call, plan: Plan, conflicts: Sequence[Conflict]) -> Refusal:
@@ -54,7 +56,9 @@ class Advice:
                 return Refusal(code, f"{message} Nothing was changed.", recovery)
             entry, template = reader
             arguments = arguments_to_read(template, key, plan.checked[key])
-            step = entry.name + (f" with {encode(arguments).decode()}" if arguments else "")
+            if self._book.masked(call, shown := encode(arguments).decode()) != shown:  # a marker could not be sent
+                shown = f"{' and '.join(arguments)} set to what you just sent"
+            step = entry.name + (f" with {shown}" if arguments else "")
             steps.append(step + (f" (through a handoff to {entry.connector})" if entry.by_handoff else ""))
             tools.append(entry.name)
         recovery = (

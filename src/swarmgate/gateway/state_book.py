@@ -8,7 +8,7 @@ from swarmgate.gateway.catalogue import Catalogue
 from swarmgate.gateway.entries import Entries, Entry
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.state_findings import Slip, slips
-from swarmgate.policy.keys import Key, is_concrete
+from swarmgate.policy.keys import MANY, Key, is_concrete
 from swarmgate.policy.scopes import Scopes
 from swarmgate.swarm.rules import Rules
 from swarmgate.swarm.templates import Template
@@ -35,6 +35,8 @@ class StateBook:
         connectors = self._config.connectors.values()
         reads = [text for each in connectors for rule in each.tools.values() if not rule.hidden for text in rule.reads]
         reads += [text for entry in self._guarded if entry.access for text in entry.access.declared.reads]
+        if any(each.connector.config.trust_keys and not each.surface for each in self._catalogue.backends.values()):
+            reads.append(MANY)  # what that one would declare is not known yet, so it may read anything
         declared = [rule for entry in self._guarded for rule in entry.state_rules.items()]
         self._rules = Rules([*declared, *self._config.state.items()], reads)
         all_listed = all(backend.surface for backend in self._catalogue.backends.values())
@@ -64,7 +66,7 @@ class StateBook:
         found = [
             (entry, template)
             for entry in self._guarded
-            if entry.access and scopes.permits(entry.scope_name, entry.verb)
+            if entry.access and entry.access.is_free and scopes.permits(entry.scope_name, entry.verb)
             for template in entry.access.reads
             if template.can_show(key, entry.access.declared.complete)
         ]

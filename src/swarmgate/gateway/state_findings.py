@@ -34,9 +34,12 @@ def slips(config: Config, guarded: Sequence[Entry], rules: Rules, all_listed: bo
             yield Slip(f"{entry.name} has verb: query but writes keys, so it is treated as a mutation")
     if not all_listed:
         return
-    readers = [(each, access.declared.complete) for _, access in tools for each in access.reads]
+    readers = [(each, access.declared.complete) for _, access in tools if access.is_free for each in access.reads]
     for entry, access in tools:
         yield from _unreadable(entry, access, rules, readers)
+        for each in access.writes:
+            if each.has_wildcard and rules.mark(each.pattern) == "immutable":
+                yield Slip(f"{entry.name} writes {each.text}; a write with a wildcard passes over immutable keys")
     touched = [each.pattern for _, access in tools for each in (*access.reads, *access.writes, *access.needs)]
     sources = [source for rule in config.state.values() for source in rule.depends_on]
     links = {text for text, rule in config.state.items() if rule.depends_on} & set(sources)

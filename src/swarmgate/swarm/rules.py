@@ -19,6 +19,7 @@ class Access:
         self.reads = [Template(text, root) for text in keys.reads]
         self.writes = [Template(text, root) for text in keys.writes]
         self.needs = [Template(text, root) for text in keys.needs]
+        self.is_free = not keys.needs and (keys.blind or not keys.writes)  # it can be called with nothing read
 
 
 @dataclass(slots=True)

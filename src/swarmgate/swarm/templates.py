@@ -28,6 +28,7 @@ class Template:
         self.pattern: Key = tuple(_fixed(each) or ONE for each in self.segments)  # covers all that it can give
         self._root = root or Path()
         self._variable = [(index, each) for index, each in enumerate(self.segments) if not _fixed(each)]
+        self.has_wildcard = any(_fixed(each) in (ONE, MANY) for each in self.segments)
         arguments = [part for each in self.segments for part in each if isinstance(part, Argument)]
         lists = (each.steps[: end + 1] for each in arguments for end, step in enumerate(each.steps) if step == EACH)
         self._lists = sorted(dict.fromkeys(lists), key=len)
@@ -39,11 +40,13 @@ class Template:
 
     def can_show(self, key: Key, complete: bool) -> bool:
         """Whether a read with this template can count as a read of `key`."""
-        if complete or not covers(self.pattern, key):
-            return covers(self.pattern, key)
-        return len(self.segments) == len(key) and all(
-            _fixed(parts) in (None, each) for parts, each in zip(self.segments, key, strict=True)
-        )
+        if not covers(self.pattern, key) or (self.has_wildcard and not complete):
+            return False
+        return MANY in self.pattern or self.is_given(key)
+
+    def is_given(self, key: Key) -> bool:
+        """Whether every argument behind `key` was there. An absent one makes a read neither whole nor particular."""
+        return len(key) == len(self.pattern) and all(key[index] not in (ONE, MANY) for index, _ in self._variable)
 
     def fill(self, arguments: Json, into: Filled, limit: int) -> None:
         for made, lists in enumerate(self._elements(arguments, {}, 0) if self._lists else [{}]):

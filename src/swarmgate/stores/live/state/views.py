@@ -34,7 +34,7 @@ class Views:
         """By the latest reply that showed the key, even if an earlier reply was newer: the agent may use either."""
         if (view := self._views.get(agent)) is None:
             return None
-        read = view.reads.get((key, False))
+        read = view.reads.get((key, False)) if is_concrete(key) else None
         for wide in view.complete.overlapping(key) if view.complete else ():
             if covers(wide, key) and (read is None or view.reads[wide, True] > read):
                 read = view.reads[wide, True]
