@@ -119,9 +119,12 @@ class Limits(Section):
     isolate_call: Duration = written("30s")
     """How long one call to a bundle may last. A tool's `timeout` overrides it."""
     isolate_compute: Duration = written("5s")
-    """How long a bundle may compute without yielding, during which its other calls cannot go on."""
+    """The processor time that a bundle may use without yielding, during which its other calls cannot go on.
+    It also bounds what it may use between calls."""
     isolate_fetches: PositiveInt = 64
     """Requests that one isolate may have under way. Each takes a socket and memory in the gateway."""
+    bundle_states: Size = written("64MB")
+    """The state that one bundle's isolates may keep in all. Past it the longest unused is dropped, with a warning."""
     isolate_state: Size = written("1MB")
     """A bundle's state as JSON. The gateway keeps it while the isolate hibernates."""
     bundle_size: Size = written("1.5MB")
