@@ -9,16 +9,18 @@ LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26")
 OLD_SSE = "2024-11-05"
 BATCHING = "2025-03-26"  # the one revision with JSON-RPC batches
 
-_MCP = "io.modelcontextprotocol/"
-PROTOCOL_VERSION = _MCP + "protocolVersion"
-CLIENT_CAPABILITIES = _MCP + "clientCapabilities"
-CLIENT_INFO = _MCP + "clientInfo"
-LOG_LEVEL = _MCP + "logLevel"
-SERVER_INFO = _MCP + "serverInfo"
-SUBSCRIPTION_ID = _MCP + "subscriptionId"
+MCP_KEYS = "io.modelcontextprotocol/"
+PROTOCOL_VERSION = MCP_KEYS + "protocolVersion"
+CLIENT_CAPABILITIES = MCP_KEYS + "clientCapabilities"
+CLIENT_INFO = MCP_KEYS + "clientInfo"
+LOG_LEVEL = MCP_KEYS + "logLevel"
+SERVER_INFO = MCP_KEYS + "serverInfo"
+SUBSCRIPTION_ID = MCP_KEYS + "subscriptionId"
+OWN_KEYS = "dev.swarmgate/"
 AGENT = "dev.swarmgate/agent"
 STATE = "dev.swarmgate/state"
 HANDOFF = "dev.swarmgate/handoff"
+GATE = "dev.swarmgate/gate"
 ERROR = "dev.swarmgate/error"
 
 # Keys of `_meta` that describe one hop. The gateway reads them and writes its own.

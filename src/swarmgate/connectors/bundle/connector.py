@@ -6,12 +6,16 @@ from swarmgate.config.connectors import BundleConfig
 from swarmgate.config.units import show_size
 from swarmgate.connectors.base import PING, Connector, Host, NotSent, Request, Surface
 from swarmgate.connectors.bundle.advice import explain
-from swarmgate.connectors.bundle.contract import Contract, read_own
-from swarmgate.connectors.bundle.dweller import Dweller, Kept
-from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError
-from swarmgate.protocol.refusal import Code, Refusal, text_block
+from swarmgate.connectors.bundle.contract import Contract, failure, prompt_result
+from swarmgate.connectors.bundle.dweller import Dweller
+from swarmgate.connectors.bundle.fusion import read_fusion
+from swarmgate.connectors.bundle.own import read_own
+from swarmgate.connectors.bundle.shares import Share, Shares
+from swarmgate.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, Json, RpcError
+from swarmgate.protocol.refusal import Code, Refusal
 from swarmgate.sandbox.bundle import Bundle
 from swarmgate.sandbox.faults import SandboxFault, Thrown
+from swarmgate.sandbox.isolate import Isolate
 from swarmgate.tasks import Tasks
 
 
@@ -22,8 +26,7 @@ class BundleConnector(Connector):
         super().__init__(name, config, host)
         self.deployed: Bundle | None = None  # if set before the first call, used instead of the file
         self._current: tuple[Bundle, Contract] | None = None
-        self._kept: dict[str, Kept] = {}  # by share
-        self._dwellers: dict[str, Dweller] = {}
+        self._shares = Shares(name, host.config.limits.bundle_states)
         self._alive: set[Dweller] = set()
         self._loading = asyncio.Lock()
         self._tasks = Tasks()
@@ -58,63 +61,80 @@ class BundleConnector(Connector):
 
     async def inspect(self, bundle: Bundle) -> Contract:
         """Boot a bundle apart from the one that serves, to read what it offers. Raises `NotSent`."""
-        dweller = self._new_dweller(bundle, Kept(self, self.config))
+        dweller = self._new_dweller(bundle, Share())
         try:
             async with dweller as isolate:
-                return read_own(isolate.definition)
+                definition = isolate.definition
         except SandboxFault as fault:
             raise NotSent(str(fault)) from None
-        except ValueError as error:
-            raise NotSent(f"has a definition that is not valid: {error}") from None
         finally:
             await dweller.close()
+        try:
+            contract = await asyncio.to_thread(read_fusion if bundle.is_fusion else read_own, definition)
+        except ValueError as error:
+            raise NotSent(f"has a definition that is not valid: {error}") from None
+        contract.surface.problems.extend(
+            f"it requires the secret {key} ({label or 'no label'}); add it to connectors.{self.name}.secrets"
+            for key, label in contract.credentials.items()
+            if key not in self.config.secrets
+        )
+        return contract
 
     def switch(self, bundle: Bundle, contract: Contract) -> None:
         """New calls go to this bundle, with the state of the last. Running ones finish where they are."""
         self._current = bundle, contract
-        self.refresh_credentials()
+        self._shares.retire()
 
-    def _new_dweller(self, bundle: Bundle, kept: Kept) -> Dweller:
-        self._alive = {each for each in self._alive if each.busy or not each.retired}
-        self._alive.add(dweller := Dweller(self, self.config, bundle, kept, self._tasks))
-        return dweller
-
-    def _dweller(self, share: str, bundle: Bundle) -> Dweller:
-        if (dweller := self._dwellers.get(share)) is None or dweller.retired:
-            kept = self._kept.get(share) or self._kept.setdefault(share, Kept(self, self.config))
-            dweller = self._dwellers[share] = self._new_dweller(bundle, kept)
+    def _new_dweller(self, bundle: Bundle, share: Share) -> Dweller:
+        self._alive = {each for each in self._alive if not each.closing}
+        self._alive.add(dweller := Dweller(self, self.config, bundle, share, self._tasks))
         return dweller
 
     async def request(self, request: Request) -> Json:
         bundle, contract = self._current or await self._loaded()
-        name, booted = request.params.get("name", ""), False
+        name = request.agent.share(self.config.sharing or "shared")
+        share, booted = self._shares.get(name) or Share(), False
+        dweller = share.serving or self._new_dweller(bundle, share)
+        self._shares.used(name, share)
         try:
-            async with self._dweller(request.agent.share(self.config.sharing or "shared"), bundle) as isolate:
+            async with dweller as isolate:
                 booted = True
-                if request.method == PING:
-                    return {}
-                if request.method != "tools/call" or (target := contract.tools.get(name)) is None:
-                    raise RpcError(INVALID_PARAMS, f"{self.name} has nothing named {name}.")
-                arguments = (request.params.get("arguments") or {}) | target.added
-                request.caller.sending()
-                timeout = self.config.rule_for(name).timeout
-                return contract.result(name, await isolate.call("tool", target.name, arguments, request.trace, timeout))
+                return await self._answer(request, contract, isolate)
         except SandboxFault as fault:
             raise explain(self.name, fault, request.is_query) if booted else NotSent(str(fault)) from None
         except Thrown as thrown:
             if thrown.code == Code.EGRESS_DENIED:
                 raise Refusal(Code.EGRESS_DENIED, f"{thrown}", "Do not retry. Tell a person.") from None
-            return {"content": [text_block(str(thrown))], "isError": True}
+            if request.method != "tools/call":
+                raise RpcError(INTERNAL_ERROR, str(thrown)) from None
+            return failure(str(thrown))
+        finally:
+            if self._shares.get(name) is share:  # unless it was released meanwhile
+                self._shares.used(name, share)
+
+    async def _answer(self, request: Request, contract: Contract, isolate: Isolate) -> Json:
+        name, arguments = request.params.get("name", ""), request.params.get("arguments") or {}
+        if request.method == "tools/call" and (target := contract.tools.get(name)):
+            request.caller.sending()
+            timeout = self.config.rule_for(name).timeout
+            value = await isolate.call("tool", target.name, arguments | target.added, request.trace, timeout)
+            return contract.tool_result(value)
+        if request.method == "prompts/get" and (prompt := contract.prompt(name)):
+            if missing := [a["name"] for a in prompt["arguments"] if a["required"] and a["name"] not in arguments]:
+                raise RpcError(INVALID_PARAMS, f"The prompt {name} needs a value for {', '.join(missing)}.")
+            request.caller.sending()
+            return prompt_result(name, await isolate.call("prompt", name, arguments, request.trace))
+        if request.method == "completion/complete":
+            return {"completion": {"values": []}}
+        if request.method == PING:
+            return {}
+        raise RpcError(INVALID_PARAMS, f"{self.name} has nothing named {name}.")
 
     def release(self, share: str) -> None:
-        for each in [each for each in self._kept if each and (each == share or each.startswith(f"{share}/"))]:
-            del self._kept[each]
-            if dweller := self._dwellers.pop(each, None):
-                dweller.evict()
+        self._shares.release(share)
 
     def refresh_credentials(self) -> None:
-        for dweller in self._dwellers.values():
-            dweller.evict()
+        self._shares.retire()
 
     async def close(self) -> None:
         await asyncio.gather(*(dweller.close() for dweller in self._alive))

@@ -1,14 +1,15 @@
-"""Our own bundle contract: from what a bundle defines to a surface, and from what a handler returns to a result."""
+"""What both bundle contracts come to: a surface, where its names lead, and how answers become results."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from swarmgate.connectors.base import Surface
-from swarmgate.policy.verbs import annotations_for
-from swarmgate.protocol.jsonrpc import Json, encode
+from swarmgate.protocol import eras
+from swarmgate.protocol.jsonrpc import INTERNAL_ERROR, Json, RpcError, meta_of
 from swarmgate.protocol.refusal import text_block
 
-_LISTED = ("title", "description", "inputSchema", "outputSchema")
+_RESERVED = (eras.OWN_KEYS, eras.MCP_KEYS)
 
 
 @dataclass(frozen=True)
@@ -23,23 +24,50 @@ class Target:
 class Contract:
     surface: Surface
     tools: dict[str, Target]
+    to_result: Callable[[Any], Json]
+    credentials: dict[str, str] = field(default_factory=dict)  # the labels of the secrets that it requires, by name
 
-    def result(self, tool: str, value: Any) -> Json:
-        if value is None:
-            return {"content": []}
-        result: Json = {"content": [text_block(value if isinstance(value, str) else encode(value).decode())]}
-        return result | ({"structuredContent": value} if isinstance(value, dict) else {})
+    def tool_result(self, value: Any) -> Json:
+        match value:
+            case {"_MCPFUSION_handoff": True, "payload": {"target": str()} as asked}:
+                return {"content": [], "_meta": {eras.HANDOFF: asked}}
+            case {"_MCPFUSION_handoff": True}:
+                return failure("The tool asked for a handoff without naming its target.")
+        return self.to_result(value)
+
+    def prompt(self, name: str) -> Json | None:
+        return next((each for each in self.surface.prompts if each["name"] == name), None)
 
 
-def read_own(definition: Any) -> Contract:
-    """Raises ValueError, saying what is wrong with the definition."""
-    tools = definition.get("tools") if isinstance(definition, dict) else None
-    if not isinstance(tools, dict) or not all(isinstance(tool, dict) for tool in tools.values()):
-        raise ValueError("swarmgate.connector() needs {tools: {name: {description, inputSchema, handler}}}")
-    listed = []
-    for name, tool in tools.items():
-        if (verb := tool.get("verb", "mutation")) not in ("query", "action", "mutation"):
-            raise ValueError(f"the verb of {name} must be query, action or mutation")
-        shown = {key: tool[key] for key in _LISTED if key in tool}
-        listed.append({"name": name, **shown, "annotations": annotations_for(verb)})
-    return Contract(Surface(listed, capabilities={"tools": {}}), {name: Target(name) for name in tools})
+def surface_of(tools: list[Json], prompts: list[Json], instructions: str | None, problems: list[str]) -> Surface:
+    capabilities: Json = {"tools": {}} | ({"prompts": {}} if prompts else {})
+    return Surface(tools, prompts, capabilities=capabilities, instructions=instructions, problems=problems)
+
+
+def prompt_result(name: str, value: Any) -> Json:
+    match value:
+        case str():
+            return {"messages": [{"role": "user", "content": text_block(value)}]}
+        case {"messages": list(messages)} if all(map(_is_message, messages)):
+            described = {"description": text} if isinstance(text := value.get("description"), str) else {}
+            return {"messages": messages, **described}
+    raise RpcError(INTERNAL_ERROR, f"The prompt {name} must return a string, or {{messages: [{{role, content}}]}}.")
+
+
+def _is_message(message: Any) -> bool:
+    return (
+        isinstance(message, dict) and message.get("role") in ("user", "assistant") and is_block(message.get("content"))
+    )
+
+
+def is_block(block: Any) -> bool:
+    return isinstance(block, dict) and isinstance(block.get("type"), str)
+
+
+def failure(text: str) -> Json:
+    return {"content": [text_block(text)], "isError": True}
+
+
+def harmless_meta(holder: Json) -> Json:
+    """A bundle's own `_meta`, without the keys through which the gateway and the protocol speak."""
+    return {key: value for key, value in meta_of(holder).items() if not key.startswith(_RESERVED)}

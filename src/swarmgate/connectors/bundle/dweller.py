@@ -6,6 +6,7 @@ import logging
 from swarmgate.config.connectors import BundleConfig
 from swarmgate.connectors.base import Connector, NotSent
 from swarmgate.connectors.bundle.fetching import guarded_fetch
+from swarmgate.connectors.bundle.shares import Share
 from swarmgate.errors import SwarmgateError
 from swarmgate.sandbox.bundle import Bundle
 from swarmgate.sandbox.effects import Fetch, Fetched
@@ -15,46 +16,52 @@ from swarmgate.tasks import Tasks
 log = logging.getLogger(__name__)
 
 
-class Kept:
-    """What outlasts an isolate, and the effects that every isolate of the share is lent."""
-
-    def __init__(self, connector: Connector, config: BundleConfig) -> None:
-        self.state: str | None = None
-        self._connector = connector
-        self._config = config
-
-    async def fetch(self, request: Fetch) -> Fetched:
-        return await guarded_fetch(self._connector.name, self._config, self._connector.host, request)
-
-    def log(self, level: str, text: str) -> None:
-        line = self._connector.host.scrub(text)[:500].replace("\n", "\\n")
-        self._connector.stderr.append(line)
-        log.info("%s: %s", self._connector.name, line)
-
-    def keep_state(self, state: str) -> None:
-        self.state = state
-
-
 class Dweller:
-    """One isolate, from boot to its end."""
+    """One isolate from boot to its end, and the effects that it is lent."""
 
     watched = False
 
-    def __init__(self, connector: Connector, config: BundleConfig, bundle: Bundle, kept: Kept, tasks: Tasks) -> None:
+    def __init__(self, connector: Connector, config: BundleConfig, bundle: Bundle, share: Share, tasks: Tasks) -> None:
         host = self._host = connector.host
         try:
             secrets = {name: host.vault.fill(template) for name, template in config.secrets.items()}
         except SwarmgateError as error:
             raise NotSent(f"cannot start, as {error}") from None
-        self.bundle = bundle
         self.retired = False
         self.last_used = host.clock.now()
+        self._connector = connector
+        self._config = config
+        self._share = share
+        self._version = share.version  # of the state that it works from
         self._users = 0
         self._tasks = tasks
         self._closing: asyncio.Task[None] | None = None
         host.isolates.admit(self)
-        self._booting = asyncio.create_task(host.sandbox.start(bundle, secrets, kept.state, kept))
+        share.dwellers.append(self)
+        self._booting = asyncio.create_task(host.sandbox.start(bundle, secrets, share.state, self))
         self._booting.add_done_callback(self._booted)
+
+    async def fetch(self, request: Fetch) -> Fetched:
+        return await guarded_fetch(self._connector.name, self._config, self._host, request)
+
+    def log(self, level: str, text: str) -> None:
+        line = self._host.scrub(text)[:500].replace("\n", "\\n")
+        self._connector.stderr.append(line)
+        log.info("%s: %s", self._connector.name, line)
+
+    def keep_state(self, state: str) -> None:
+        """A replaced isolate finishes its calls beside its successor. If both change the state, the successor wins."""
+        share = self._share
+        if not self._booting.done():
+            return  # what a bundle does as it boots, it does again at every waking
+        if self._version != share.version:
+            log.warning("Two versions of %s changed one state at once. The newer's is kept.", self._connector.name)
+            if share.dwellers[-1] is not self:
+                return
+        share.state = state
+        self._version = share.version = share.version + 1
+        for successor in share.dwellers[share.dwellers.index(self) + 1 :]:
+            successor.evict()  # it booted from the state before this one
 
     def _booted(self, booting: asyncio.Task[Isolate]) -> None:
         if booting.cancelled() or booting.exception() or booting.result().fault:
@@ -65,6 +72,10 @@ class Dweller:
     @property
     def busy(self) -> bool:
         return self._users > 0
+
+    @property
+    def closing(self) -> bool:
+        return self._closing is not None
 
     async def __aenter__(self) -> Isolate:
         self._users += 1
@@ -96,6 +107,7 @@ class Dweller:
         await asyncio.wait([self._booting])
         if not self._booting.cancelled() and not self._booting.exception():
             await self._booting.result().close()
+        self._share.dwellers.remove(self)
 
     async def close(self) -> None:
         self.retired = True
