@@ -4,9 +4,9 @@ from typing import Any, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from swarmgate.config.base import Section
 from swarmgate.config.policy import Verb
 from swarmgate.config.state import Declared
+from swarmgate.config.units import Section
 from swarmgate.connectors.bundle.contract import Contract, Target, surface_of
 from swarmgate.policy.verbs import annotations_for
 from swarmgate.policy.workflow import Gate, Workflow, first_problem
