@@ -127,6 +127,8 @@ class Host:
 
 
 class Connector(ABC):
+    grace = 0.0  # seconds past a tool's `timeout`, for a connector that keeps that deadline itself and names the cause
+
     def __init__(self, name: str, config: ConnectorConfig, host: Host) -> None:
         self.name = name
         self.config = config

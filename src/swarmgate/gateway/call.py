@@ -13,6 +13,7 @@ from swarmgate.policy.masking import Tally
 from swarmgate.protocol.jsonrpc import MISSING_CAPABILITY, Json, RpcError
 from swarmgate.protocol.refusal import Code, Outcome, Refusal
 from swarmgate.protocol.trace import Trace
+from swarmgate.stores.live.gates import Passage
 from swarmgate.stores.live.handoffs import Handoff
 from swarmgate.swarm.stake import Stake
 
@@ -63,6 +64,7 @@ class Call:
     entry: Entry | None = None
     receipt: float | None = None  # from the budget
     handoff: Handoff | None = None  # which it runs in
+    passage: Passage | None = None  # through a workflow's gate
     stake: Stake | None = None  # in shared state
     salt: bytes = b""
     has_intent: bool = False
@@ -74,6 +76,7 @@ class Call:
     # How it ended.
     outcome: Outcome = Outcome.OK
     code: Code | None = None
+    succeeded: bool = False  # by the connector's own answer, whatever then became of it
     cancelled: bool = False
     stopped_by: Refusal | None = None
     task: asyncio.Task[object] | None = None  # while it can still be cancelled
@@ -96,6 +99,11 @@ class Call:
     @property
     def may_have_written(self) -> bool:
         return self.sent and self.target.verb != "query"
+
+    @property
+    def is_guarded(self) -> bool:
+        """It holds keys or moves a workflow, so the gateway must learn how it ends even if its caller leaves."""
+        return bool(self.stake and self.stake.hold) or (self.passage is not None and self.passage.leads_to is not None)
 
     def passed(self, stage: str) -> None:
         now = perf_counter()

@@ -54,12 +54,13 @@ class Dispatch:
         self._clock = clock
         self._limits = limits
         self._recheck = recheck
-        self._patience = call.target.rule.timeout or limits.call_timeout
-        self._ceiling = max(limits.call_ceiling, call.target.rule.timeout or 0)
+        own = call.target.rule.timeout and call.target.rule.timeout + backend.connector.grace
+        self._patience = own or limits.call_timeout
+        self._ceiling = max(limits.call_ceiling, own or 0)
         self._ends = clock.now() + self._ceiling
         self._at_ceiling = self._ceiling < self._patience  # which of the two the deadline stands for
         self._deadline = clock.timeout(min(self._patience, self._ceiling))
-        self._steadfast = Steadfast(call, clock, self._ends) if call.stake and call.stake.hold else None
+        self._steadfast = Steadfast(call, clock, self._ends) if call.is_guarded else None
         self._questions = 0
         self._fault: Exception | None = None
 

@@ -1,4 +1,4 @@
-"""The one way out of the pipeline: end the holds, settle the budget, word the failure, write the record."""
+"""The one way out of the pipeline: end the holds and the passage, settle the budget, word the failure, write the record."""
 
 import asyncio
 import logging
@@ -9,6 +9,7 @@ from swarmgate.audit.ledger import AuditUnavailable, Ledger
 from swarmgate.config.connectors import GATEWAY
 from swarmgate.gateway.budgets import Budgets
 from swarmgate.gateway.call import TOOL_CALL, Call
+from swarmgate.gateway.gates import Gates
 from swarmgate.gateway.handoffs import Handoffs
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.recorder import Recorder
@@ -27,6 +28,7 @@ class Ending:
     def __init__(
         self,
         budgets: Budgets,
+        gates: Gates,
         state: SharedState,
         handoffs: Handoffs,
         maskers: Maskers,
@@ -34,6 +36,7 @@ class Ending:
         ledger: Ledger,
     ) -> None:
         self._budgets = budgets
+        self._gates = gates
         self._state = state
         self._handoffs = handoffs
         self._maskers = maskers
@@ -43,7 +46,11 @@ class Ending:
     async def answer(self, call: Call, result: Json | BaseException) -> Json | RpcError:
         """An answer that cannot be masked or recorded is withheld."""
         try:
-            await self._state.release(call, result)
+            try:
+                await self._state.release(call, result)
+            finally:
+                if call.passage:
+                    await self._gates.leave(call, call.passage)
             if call.handoff:
                 await self._handoffs.leave(call)
             if not call.sent:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import re2
+from pydantic import ValidationError
 
 from swarmgate.config.connectors import ConnectorConfig
 from swarmgate.config.policy import ToolRule, Verb
@@ -14,8 +15,10 @@ from swarmgate.policy.arguments import ArgumentCheck
 from swarmgate.policy.masking import Masker, widen
 from swarmgate.policy.names import RESERVED_PREFIX, SEPARATOR, listed_names
 from swarmgate.policy.verbs import annotations_for, verb_of
+from swarmgate.policy.workflow import Gate, Workflow, first_problem
+from swarmgate.protocol import eras
 from swarmgate.protocol.headers import ParamHeaders, param_headers
-from swarmgate.protocol.jsonrpc import Json
+from swarmgate.protocol.jsonrpc import Json, meta_of
 from swarmgate.swarm.rules import Access
 from swarmgate.swarm.search import Words, words_of
 
@@ -40,6 +43,7 @@ class Entry:
     input_schema: Json = field(default_factory=dict)
     param_headers: ParamHeaders = field(default_factory=dict)
     by_handoff: bool = False  # a specialist's tool
+    gate: Gate | None = None  # its place in a workflow
     access: Access | None = None  # its keys of shared state
     state_rules: dict[str, StateRule] = field(default_factory=dict)  # the marks that its connector declares with it
 
@@ -87,6 +91,7 @@ def entries_of(name: str, config: ConnectorConfig, surface: Surface, masker: Mas
     entries = Entries(problems=list(surface.problems))
     prefix = name if config.prefix else None
     names = listed_names(prefix, [tool["name"] for tool in surface.tools])
+    workflows: dict[str | None, Workflow] = {}
     for tool in surface.tools:
         rule = config.rule_for(tool["name"])
         if rule.hidden:
@@ -96,6 +101,7 @@ def entries_of(name: str, config: ConnectorConfig, surface: Surface, masker: Mas
             tool["inputSchema"] = _mended(tool["inputSchema"], f"the schema of {tool['name']}", entries.problems)
         try:
             entry = _tool_entry(name, names[tool["name"]], tool, rule, masker, masks)
+            entry.gate = _gate_of(tool, workflows)
         except ValueError as error:
             entries.problems.append(f"the tool {tool['name']} is left out: {error}")
         else:
@@ -118,6 +124,19 @@ def entries_of(name: str, config: ConnectorConfig, surface: Surface, masker: Mas
     return entries
 
 
+def _gate_of(tool: Json, workflows: dict[str | None, Workflow]) -> Gate | None:
+    """Raises ValueError: a tool that asked to be gated is not served ungated."""
+    if (declared := meta_of(tool).get(eras.GATE)) is None:
+        return None
+    try:
+        gate = Gate.model_validate(declared)
+    except ValidationError as invalid:
+        raise ValueError(f"its gate is not valid ({first_problem(invalid)})") from None
+    if workflows.setdefault(gate.workflow.id, gate.workflow) != gate.workflow:
+        raise ValueError("its workflow differs from an earlier tool's; give each workflow an id of its own")
+    return gate
+
+
 def _tool_entry(connector: str, name: str, tool: Json, rule: ToolRule, masker: Masker, masks: bool) -> Entry:
     """Raises ValueError, saying why, if the tool cannot be listed."""
     if name.startswith(RESERVED_PREFIX):
@@ -130,6 +149,8 @@ def _tool_entry(connector: str, name: str, tool: Json, rule: ToolRule, masker: M
         raise ValueError("its inputSchema does not describe an object, which would make clients reject the whole list")
     listed = {**masker.definition({**tool, "inputSchema": {"type": "object", **schema}}, {}), "name": name}
     listed.pop("execution", None)
+    if eras.GATE in (meta := meta_of(listed)):  # a copy of the workflow in every tool would only fill the list
+        listed["_meta"] = {key: value for key, value in meta.items() if key != eras.GATE}
     if rule.verb:
         hints = listed.get("annotations")
         listed["annotations"] = (hints if isinstance(hints, dict) else {}) | annotations_for(rule.verb)

@@ -19,6 +19,7 @@ from swarmgate.egress import Egress
 from swarmgate.gateway.budgets import Budgets
 from swarmgate.gateway.catalogue import Catalogue
 from swarmgate.gateway.ending import Ending
+from swarmgate.gateway.gates import Gates
 from swarmgate.gateway.handoff_tools import HandoffTools
 from swarmgate.gateway.handoffs import Handoffs
 from swarmgate.gateway.installation import Installation, open_installation
@@ -61,13 +62,15 @@ class Gateway:
         self.own_tools, handoff_tools = OwnTools(), HandoffTools(self.handoffs, self.catalogue, self.maskers, limits)
         if any(each.expose == "handoff" for each in config.connectors.values()):
             handoff_tools.add_to(self.own_tools)
-        ending = Ending(self.budgets, state, self.handoffs, self.maskers, recorder, self.ledger)
+        gates = Gates(self.live.gates, self.catalogue, self.tasks)
+        ending = Ending(self.budgets, gates, state, self.handoffs, self.maskers, recorder, self.ledger)
         stages = Stages(
             self.catalogue,
             self.own_tools,
             self.handoffs,
             handoff_tools,
             self.budgets,
+            gates,
             state,
             self.maskers,
             recorder,
@@ -136,6 +139,7 @@ class Gateway:
         """An agent has said that it is done."""
         self.release(agent.id)
         await self.live.state.forget(agent.id)
+        await self.live.gates.forget(agent.token_id, agent.label)
         await self.handoffs.end_all(agent.token_id, agent.label)
 
     async def record(self, event: str, actor: Token, **fields: object) -> None:

@@ -1,8 +1,8 @@
 """The one path of every call, from any door to any connector.
 
-identify > resolve > validate > budget > hold state > record intent > call > mask --+--> release > record > answer
-    |         |          |         |          |             |           |      |    |
-    +---------+----------+---------+----------+-------------+-----------+------+----+
+identify > resolve > validate > budget > gate > hold state > record intent > call > mask --+--> release > record > answer
+    |         |          |         |       |         |             |           |      |    |
+    +---------+----------+---------+-------+---------+-------------+-----------+------+----+
                         a refusal, an error, a crash or a cancellation
 """
 
@@ -17,6 +17,7 @@ from swarmgate.gateway.call import TOOL_CALL, Call
 from swarmgate.gateway.catalogue import Catalogue
 from swarmgate.gateway.dispatch import Dispatch, refuse_if_paused
 from swarmgate.gateway.ending import Ending
+from swarmgate.gateway.gates import Gates
 from swarmgate.gateway.handoff_advice import CALL
 from swarmgate.gateway.handoff_tools import HandoffTools
 from swarmgate.gateway.handoffs import Handoffs
@@ -38,6 +39,7 @@ class Stages:
     handoffs: Handoffs
     handoff_tools: HandoffTools
     budgets: Budgets
+    gates: Gates
     state: SharedState
     maskers: Maskers
     recorder: Recorder
@@ -65,6 +67,8 @@ class Pipeline:
             await self._stages.state.arrive(call)
             await self._spend(call)
             call.passed("check")
+            if gate := call.target.gate:
+                await self._stages.gates.enter(call, gate)
             await self._stages.state.hold(call)
             call.passed("hold")
             await self._stages.recorder.intent(call)
@@ -124,12 +128,13 @@ class Pipeline:
         return self._stages.maskers.get(call.connector, call.token.scopes.reveal)
 
     async def _present(self, call: Call, result: Json) -> Json:
+        call.succeeded = not result.get("isError")
         if call.connector != GATEWAY:
             result, asked = self._stages.handoff_tools.take_request(result)
             result = self._masker(call).message(call.method, result, call.masked)
             if asked and call.method == TOOL_CALL:
                 result = await self._stages.handoff_tools.follow(call, result, asked)
-        if result.get("isError"):
+        if not call.succeeded:
             call.outcome = Outcome.UPSTREAM
         elif call.masked:
             call.outcome = Outcome.POLICY

@@ -15,7 +15,7 @@ class Step(_Declared):
 
 
 class Workflow(_Declared):
-    id: str | None = None
+    id: str | None = None  # tells one connector's workflows apart
     initial: str
     states: dict[str, Step]
 

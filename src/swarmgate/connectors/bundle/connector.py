@@ -18,12 +18,15 @@ from swarmgate.sandbox.faults import SandboxFault, Thrown
 from swarmgate.sandbox.isolate import Isolate
 from swarmgate.tasks import Tasks
 
+_DIAGNOSIS = 15  # seconds; more than an isolate takes to find out why a call is late
+
 
 class BundleConnector(Connector):
     config: BundleConfig
 
     def __init__(self, name: str, config: BundleConfig, host: Host) -> None:
         super().__init__(name, config, host)
+        self.grace = host.config.limits.isolate_boot + _DIAGNOSIS
         self.deployed: Bundle | None = None  # if set before the first call, used instead of the file
         self._current: tuple[Bundle, Contract] | None = None
         self._shares = Shares(name, host.config.limits.bundle_states)

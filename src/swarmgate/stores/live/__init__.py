@@ -1,4 +1,4 @@
-"""What is true now: budgets in use, open sessions, handoffs and shared state.
+"""What is true now: budgets in use, open sessions, handoffs, workflows and shared state.
 
 Each part offers whole atomic operations and never get and set, so that a shared store can stand in for memory.
 """
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
 from swarmgate.stores.live.budgets import BudgetStore, MemoryBudgets
+from swarmgate.stores.live.gates import GateStore, MemoryGates
 from swarmgate.stores.live.handoffs import HandoffStore, MemoryHandoffs
 from swarmgate.stores.live.sessions import MemorySessions, SessionStore
 from swarmgate.stores.live.state import MemoryState, StateStore
@@ -19,6 +20,7 @@ class Live:
     sessions: SessionStore
     state: StateStore
     handoffs: HandoffStore
+    gates: GateStore
 
     @classmethod
     def in_memory(cls, clock: Clock, limits: Limits) -> "Live":
@@ -27,4 +29,5 @@ class Live:
             MemorySessions(clock, limits),
             MemoryState(clock, limits),
             MemoryHandoffs(clock, limits),
+            MemoryGates(clock, limits),
         )
