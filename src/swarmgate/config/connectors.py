@@ -13,6 +13,7 @@ from swarmgate.config.references import Template
 from swarmgate.config.units import AnyCase, Section
 
 GATEWAY = "gateway"
+EGRESS_VARIABLE = "SWARMGATE_EGRESS"  # carries `egress`, as JSON, to a connector on the SDK
 Sharing = Literal["agent", "token", "shared"]
 
 # A connector's keys whose values are `Template`s: they are filled in on the way out.
@@ -22,7 +23,7 @@ _NAME = re.compile(r"[A-Za-z0-9]+(?:[_-][A-Za-z0-9]+)*")
 _MAX_NAME = 32  # leaves half of a 64-character tool name for the tool
 
 
-def _check_name(name: str) -> str:
+def check_name(name: str) -> str:
     if not _NAME.fullmatch(name) or len(name) > _MAX_NAME:
         raise ValueError(f"a connector's name is at most {_MAX_NAME} letters and digits, joined by single - or _")
     if name.lower() == GATEWAY:
@@ -36,7 +37,7 @@ def _check_url(url: str) -> str:
     return url.strip()
 
 
-ConnectorName = Annotated[str, BeforeValidator(str), AfterValidator(_check_name)]
+ConnectorName = Annotated[str, BeforeValidator(str), AfterValidator(check_name)]
 Url = Annotated[Template, AfterValidator(_check_url)]
 
 
@@ -82,19 +83,43 @@ class McpConfig(ConnectorConfig):
     """The protocol era to speak. By default it is detected."""
 
 
-class CommandConfig(McpConfig):
-    kind = "command"
-
-    command: Template
-    """The program that runs an MCP server on stdio. It is looked up on PATH."""
-    args: tuple[Template, ...] = ()
-    """Its arguments."""
+class ChildConfig(McpConfig):
     env: dict[str, Template] = Field(default_factory=dict)
     """Variables for it, beside PATH, HOME, USER and the locale, temp, proxy and CA ones."""
     concurrent: bool = False
     """Let calls that are not queries overlap. Many stdio servers lose writes when they do."""
     roots: Annotated[Literal["caller", "none"], AnyCase] = "none"
     """`caller` passes the client's roots on. They replace the folder limit of a filesystem server."""
+
+
+class CommandConfig(ChildConfig):
+    kind = "command"
+
+    command: Template
+    """The program that runs an MCP server on stdio. It is looked up on PATH."""
+    args: tuple[Template, ...] = ()
+    """Its arguments."""
+
+
+class PythonConfig(ChildConfig):
+    kind = "python"
+
+    python: Path
+    """A file that defines one `swarmgate.sdk.Connector`. It runs as a child process, and is not sandboxed."""
+    interpreter: Path | None = None
+    """The Python of another environment, in which Swarmgate is installed. By default, the gateway's own."""
+    secrets: dict[str, Template] = Field(default_factory=dict)
+    """Values for its `context.secrets`."""
+    egress: EgressRules = EgressRules()
+    """Where its `context.http` may go."""
+    era: Annotated[Literal["modern", "legacy"] | None, AnyCase] = "modern"
+    """The protocol era to speak."""
+    sharing: Annotated[Sharing | None, AnyCase] = "shared"
+    """Who gets a child of their own."""
+    concurrent: bool = True
+    """Let calls that are not queries overlap."""
+    trust_keys: bool = True
+    """Accept the keys of shared state that its tools declare."""
 
 
 class UrlConfig(McpConfig):
@@ -112,14 +137,15 @@ class BundleConfig(ConnectorConfig):
     kind = "bundle"
 
     bundle: Path
-    """One script of untrusted JavaScript, which runs in an isolate."""
+    """One script of untrusted JavaScript, which runs in an isolate. A deployed version takes its place."""
     secrets: dict[str, Template] = Field(default_factory=dict)
     """Values that it is given. With any, it reaches only the hosts that `egress` lists."""
     egress: EgressRules = EgressRules()
     """Where its `fetch` may go."""
 
 
-KINDS: dict[str, type[ConnectorConfig]] = {model.kind: model for model in (CommandConfig, UrlConfig, BundleConfig)}
+_MODELS = (CommandConfig, UrlConfig, PythonConfig, BundleConfig)
+KINDS: dict[str, type[ConnectorConfig]] = {model.kind: model for model in _MODELS}
 
 
 def _kind_of(value: Any) -> str | None:
@@ -132,6 +158,7 @@ def _kind_of(value: Any) -> str | None:
 AnyConnector = Annotated[
     Annotated[CommandConfig, Tag("command")]
     | Annotated[UrlConfig, Tag("url")]
+    | Annotated[PythonConfig, Tag("python")]
     | Annotated[BundleConfig, Tag("bundle")],
     Discriminator(
         _kind_of,

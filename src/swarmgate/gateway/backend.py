@@ -46,6 +46,23 @@ class Backend:
             self.refresh()
             await asyncio.wait([self.reading] if self.reading else [])
 
+    async def settled(self) -> None:
+        """Returns when no read is under way."""
+        while self.reading:
+            await asyncio.wait([self.reading])
+
+    async def renew(self) -> None:
+        """The connector has new code, which is not to blame for the failures of the old."""
+        self.health.succeeded()
+        self.slow.clear()
+        self.refresh()
+        await self.settled()
+
+    def withdraw(self) -> None:
+        """List nothing from now on."""
+        self.surface, self.entries, self.stale = Surface([]), Entries(), False
+        self._on_read(self, True)
+
     def refresh_if_due(self) -> None:
         if self.stale and not self.reading and not self.health.pause_left():
             self.refresh()

@@ -29,12 +29,10 @@ class Budgets:
         self._ledger = ledger
         self._clock = clock
         defaults = config.budget
-        total = [Account("total", defaults.total.over(defaults))] if defaults.total else []
+        self._total = [Account("total", defaults.total.over(defaults))] if defaults.total else []
         self._per_token = defaults.per_token and defaults.per_token.over(defaults)
-        self._shared = {
-            name: [Account(f"connector:{name}", connector.budget.over(defaults)), *total]
-            for name, connector in config.connectors.items()
-        }
+        self._config = config
+        self._by_connector: dict[str, list[Account]] = {}
 
     async def load(self) -> None:
         still_open = select(breakers).where(breakers.c.until > self._clock.now())
@@ -44,13 +42,20 @@ class Budgets:
     def _own(self, call: Call) -> list[Account]:
         return [Account(f"token:{call.token.id}", self._per_token)] if self._per_token else []
 
+    def _shared(self, connector: str) -> list[Account]:
+        """Found at first use, since a deploy can add a connector."""
+        if connector not in self._by_connector and (config := self._config.connectors.get(connector)):
+            own = Account(f"connector:{connector}", config.budget.over(self._config.budget))
+            self._by_connector[connector] = [own, *self._total]
+        return self._by_connector.get(connector, [])
+
     async def spend(self, call: Call) -> None:
-        call.receipt = await self._spend(self._own(call) + self._shared.get(call.target.connector, []))
+        call.receipt = await self._spend(self._own(call) + self._shared(call.target.connector))
 
     async def settle_unsent(self, call: Call) -> None:
         """A call that was never sent counts against its token alone. Raises if that passes the token's budget."""
         if call.receipt is not None:
-            await self._store.refund(self._shared.get(call.target.connector, []), call.receipt)
+            await self._store.refund(self._shared(call.target.connector), call.receipt)
         elif own := self._own(call):
             await self._spend(own)
 

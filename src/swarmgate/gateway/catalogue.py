@@ -31,7 +31,11 @@ class Catalogue:
         self._announced: dict[str, set[str]] = {}  # list changes to pass on once the connector has been read again
 
     def add(self, connector: Connector) -> None:
-        self.backends[connector.name] = Backend(connector, self._maskers, self._was_read)
+        """The table is replaced and never changed, as a listing may be walking it."""
+        self.backends = self.backends | {connector.name: Backend(connector, self._maskers, self._was_read)}
+
+    def remove(self, name: str) -> None:
+        self.backends = {each: backend for each, backend in self.backends.items() if each != name}
 
     def start(self) -> None:
         if self._started is None:

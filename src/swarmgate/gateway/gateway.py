@@ -18,6 +18,7 @@ from swarmgate.connectors.residents import Residents
 from swarmgate.egress import Egress
 from swarmgate.gateway.budgets import Budgets
 from swarmgate.gateway.catalogue import Catalogue
+from swarmgate.gateway.deployments import Deployments
 from swarmgate.gateway.ending import Ending
 from swarmgate.gateway.gates import Gates
 from swarmgate.gateway.handoff_tools import HandoffTools
@@ -35,6 +36,7 @@ from swarmgate.gateway.state import SharedState
 from swarmgate.gateway.state_book import StateBook
 from swarmgate.sandbox.sandbox import Sandbox
 from swarmgate.stores.live import Live
+from swarmgate.stores.records.bundles import StoredBundles
 from swarmgate.swarm.seals import Seals
 from swarmgate.tasks import Tasks
 
@@ -96,6 +98,7 @@ class Gateway:
         )
         for name, connector in config.connectors.items():
             self.catalogue.add(connectors.build(name, connector, self.host))
+        self.deployments = Deployments(StoredBundles(installation.records), self.host, self.catalogue, self._in_use)
 
     def start(self) -> None:
         """Connect to every connector, and begin the upkeep. A command that only reads or writes records does not."""
@@ -130,6 +133,9 @@ class Gateway:
         for listener in list(self.listeners.open):
             if listener.token.fault(now):
                 listener.end()
+
+    def _in_use(self, connector: str) -> bool:
+        return any(call.connector == connector for call in self.pipeline.running)
 
     def release(self, share: str) -> None:
         for backend in self.catalogue.backends.values():
@@ -186,6 +192,7 @@ async def open_gateway(
         try:
             gateway = Gateway(installation, egress)
             await gateway.budgets.load()
+            await gateway.deployments.load(may_write=own)
             try:
                 yield gateway
             finally:

@@ -1,4 +1,4 @@
-"""What must survive: tokens, the vault, open breakers and the audit chains."""
+"""What must survive: tokens, the vault, open breakers, deployed bundles and the audit chains."""
 
 from swarmgate.stores.records.database import Records, RecordsError, snapshot
 

@@ -3,6 +3,7 @@
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     Column,
     Double,
     Integer,
@@ -13,7 +14,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")  # only INTEGER is SQLite's row id
@@ -69,6 +70,34 @@ seals = Table(
     Column("digest", Text, primary_key=True),
     Column("call_id", Text, nullable=False),
     Column("time", Double, nullable=False),
+)
+
+# `packed` is the script in zlib's format, and `hash` the SHA-256 of the script.
+bundles = Table(
+    "bundles",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("size", BigInteger, nullable=False),
+    Column("packed", LargeBinary, nullable=False),
+)
+
+bundle_versions = Table(
+    "bundle_versions",
+    metadata,
+    Column("connector", Text, primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("hash", Text, nullable=False),
+    Column("tools", JSON, nullable=False),
+    Column("created", Double, nullable=False),
+)
+
+# The version that serves. `in_file` is false for a connector that the configuration has never named.
+deployments = Table(
+    "deployments",
+    metadata,
+    Column("connector", Text, primary_key=True),
+    Column("hash", Text, nullable=False),
+    Column("in_file", Boolean, nullable=False),
 )
 
 audit_keys = Table(

@@ -1,0 +1,146 @@
+"""Deployed bundles in a live gateway: serving them from its start, and changing them while calls run."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from swarmgate import connectors
+from swarmgate.config.connectors import BundleConfig, check_name
+from swarmgate.connectors.base import Connector, Host, NotSent, Request, Surface
+from swarmgate.errors import SwarmgateError
+from swarmgate.gateway.catalogue import Catalogue
+from swarmgate.protocol.jsonrpc import Json
+from swarmgate.sandbox.bundle import Bundle
+from swarmgate.stores.records.bundles import DamagedBundle, Deployment, StoredBundles
+
+if TYPE_CHECKING:
+    from swarmgate.connectors.bundle.connector import BundleConnector
+    from swarmgate.connectors.bundle.contract import Contract
+
+_DEFAULTS = BundleConfig(bundle=Path())  # for a connector that only a deploy has made; its file is never read
+
+
+class _Damaged(Connector):
+    """Stands in for a deployed bundle that cannot be read back. The file's bundle would be the wrong code."""
+
+    _REASON = "has a deployed bundle that is damaged in the records; deploy it again, or restore another version"
+
+    async def surface(self) -> Surface:
+        raise NotSent(self._REASON)
+
+    async def request(self, request: Request) -> Json:
+        raise NotSent(self._REASON)
+
+    async def close(self) -> None:
+        """It holds nothing."""
+
+
+class Deployments:
+    def __init__(self, stored: StoredBundles, host: Host, catalogue: Catalogue, in_use: Callable[[str], bool]) -> None:
+        self.stored = stored
+        self.serving: dict[str, str] = {}  # hashes by connector
+        self.changing = asyncio.Lock()  # held from the check of a change to its end
+        self._host = host
+        self._catalogue = catalogue
+        self._in_use = in_use
+        self._configs = host.config.connectors
+
+    async def load(self, may_write: bool) -> None:
+        """Put deployed bundles in the place of the file's, and add the connectors that only a deploy has made."""
+        deployments = await self.stored.deployments()
+        for each in deployments:
+            name = each.connector
+            if not each.in_file:
+                self._configs.setdefault(name, _DEFAULTS)
+            if isinstance(config := self._configs.get(name), BundleConfig):
+                self.serving[name] = each.hash
+                try:
+                    bundle = Bundle(await self.stored.source(each.hash))
+                except DamagedBundle:
+                    self._catalogue.add(_Damaged(name, config, self._host))
+                else:
+                    self._add(name).deployed = bundle
+        # Once the file has named a connector, taking it out of the file ends it. Else it would serve on without rules.
+        adopted = [each.connector for each in deployments if not each.in_file and self.in_file(each.connector)]
+        if adopted and may_write:
+            await self.stored.mark_in_file(adopted)
+
+    def _new(self, name: str) -> "BundleConnector":
+        return cast("BundleConnector", connectors.build(name, self.config_of(name), self._host))
+
+    def _add(self, name: str) -> "BundleConnector":
+        connector = self._new(name)
+        self._configs[name] = connector.config
+        self._catalogue.add(connector)
+        return connector
+
+    def in_file(self, name: str) -> bool:
+        return self._configs.get(name, _DEFAULTS) is not _DEFAULTS
+
+    def config_of(self, name: str) -> BundleConfig:
+        """The settings that a bundle of this name gets. Raises if the name cannot be a bundle's."""
+        try:
+            config = self._configs.get(check_name(name), _DEFAULTS)
+        except ValueError as error:
+            raise SwarmgateError(f"{name!r} cannot be deployed to: {error}.") from None
+        if not isinstance(config, BundleConfig):
+            file = self._host.config.file.name
+            raise SwarmgateError(f"{name} is a {config.kind} connector in {file}, not a bundle. Choose another name.")
+        return config
+
+    def _live(self, name: str) -> "BundleConnector | None":
+        if (backend := self._catalogue.backends.get(name)) is None or isinstance(backend.connector, _Damaged):
+            return None
+        return cast("BundleConnector", backend.connector)
+
+    def serves(self, name: str, bundle: Bundle) -> bool:
+        return self.serving.get(name) == bundle.hash and self._live(name) is not None
+
+    async def try_out(self, name: str, bundle: Bundle) -> "Contract":
+        """Boot it beside whatever serves."""
+        trial = self._new(name)
+        try:
+            return await trial.inspect(bundle)
+        except NotSent as error:
+            raise SwarmgateError(self._host.scrub(f"Nothing was changed: the bundle for {name} {error}")) from None
+        finally:
+            await trial.close()
+
+    async def serve(self, name: str, bundle: Bundle, contract: "Contract") -> None:
+        tools = [tool["name"] for tool in contract.surface.tools]
+        deployment = Deployment(name, bundle.hash, self.in_file(name))
+        await self.stored.serve(deployment, bundle.source, tools, self._host.clock.now())
+        await self._switch(name, bundle, contract, deployed=True)
+
+    async def serve_file(self, name: str, bundle: Bundle, contract: "Contract") -> None:
+        await self.stored.stop_serving(name)
+        await self._switch(name, bundle, contract, deployed=False)
+
+    async def _switch(self, name: str, bundle: Bundle, contract: "Contract", deployed: bool) -> None:
+        if old := self._catalogue.backends.get(name):
+            await old.settled()  # a first read that is under way would put the old bundle back
+        connector = self._live(name) or self._add(name)
+        connector.deployed = bundle if deployed else None
+        connector.switch(bundle, contract)
+        if deployed:
+            self.serving[name] = bundle.hash
+        else:
+            del self.serving[name]
+        await self._catalogue.backends[name].renew()
+
+    async def remove(self, name: str) -> None:
+        """End a connector that only a deploy has made. Its running calls get `shutdown_wait` to finish."""
+        await self.stored.stop_serving(name)
+        del self.serving[name]
+        backend = self._catalogue.backends[name]
+        await backend.settled()
+        backend.withdraw()
+        with suppress(TimeoutError):
+            async with self._host.clock.timeout(self._host.config.limits.shutdown_wait):
+                while self._in_use(name):
+                    await asyncio.sleep(0.01)
+        await backend.close()
+        self._catalogue.remove(name)
+        del self._configs[name]
