@@ -22,12 +22,12 @@ TYPES = {str: "text", bool: "`true`, `false`", int: "whole number", float: "numb
 UNITS = {parse_duration: "duration", parse_size: "size"}
 MEANINGS = {
     "VALIDATION_ERROR": "The arguments do not fit the tool's input schema. The call was not sent.",
-    "FORBIDDEN": "The token's scopes do not allow the call, or the token expired or was revoked.",
+    "FORBIDDEN": "The token's scopes or the workflow's state do not allow the call, or the token has ended.",
     "BUDGET_EXCEEDED": "A budget is spent. Calls resume after its cooldown, or after `swarmgate budget reset`.",
     "MASKED_VALUE": "The arguments hold a `[REDACTED:kind]` marker, which would overwrite real data.",
     "STALE_STATE": "What the agent read has changed since. The refusal names the call that refreshes it.",
     "READ_FIRST": "The write depends on a key that the agent has not read.",
-    "STATE_BUSY": "Another agent held the key for longer than `limits.state_wait`. The same call can be repeated.",
+    "STATE_BUSY": "A key was held, or a workflow's step ran, for longer than `limits.state_wait`. Repeat the call.",
     "IMMUTABLE_STATE": "The key can be written once, and it was or may have been.",
     "HANDOFF_REQUIRED": "The tool belongs to a specialist, and needs a handoff to it.",
     "HANDOFF_EXPIRED": "The handle is not one of this token's open handoffs.",

@@ -1,4 +1,4 @@
-"""The one way out of the pipeline: end the holds and the passage, settle the budget, word the failure, write the record."""
+"""The one way out of the pipeline: end what it holds, settle the budget, word the failure, write the record."""
 
 import asyncio
 import logging

@@ -1,8 +1,8 @@
 """The one path of every call, from any door to any connector.
 
-identify > resolve > validate > budget > gate > hold state > record intent > call > mask --+--> release > record > answer
-    |         |          |         |       |         |             |           |      |    |
-    +---------+----------+---------+-------+---------+-------------+-----------+------+----+
+identify > resolve > validate > budget > gate > hold > record intent > call > mask --+--> release > record > answer
+    |         |          |         |      |      |           |           |      |    |
+    +---------+----------+---------+------+------+-----------+-----------+------+----+
                         a refusal, an error, a crash or a cancellation
 """
 

@@ -30,7 +30,7 @@ class GateStore(Protocol):
     async def enter(self, token_id: str, label: str, workflow: str, gate: Gate) -> Passage | Shut | None:
         """Check the state, which then stands until `leave`: a call that would change it runs alone.
 
-        Calls take their turns in order. None if this one's has not come within `limits.hold_wait`.
+        Calls take their turns in order. None if this one's has not come within `limits.state_wait`.
         """
 
     async def leave(self, passage: Passage, succeeded: bool) -> None: ...
@@ -62,7 +62,7 @@ class MemoryGates:
         traffic = self._traffic.get(key) or self._traffic.setdefault(key, _Traffic())
         traffic.calls += 1
         try:
-            async with self._clock.timeout(self._limits.hold_wait), traffic.queue:
+            async with self._clock.timeout(self._limits.state_wait), traffic.queue:
                 if traffic.moving:
                     await traffic.quiet.wait()
                 state = self._states.get(token_id, {}).get((label, workflow))
