@@ -98,6 +98,9 @@ class Surface:
     instructions: str | None = None
     protocol: str | None = None
     problems: list[str] = field(default_factory=list)  # whatever was left out, and why
+    credentials: tuple[str, ...] = ()  # the names of the secrets that it says it requires
+    hosts: tuple[str, ...] = ()  # each host or host:port that its own files say it calls, with no secret in it
+    bundle: str | None = None  # the hash of its code
 
 
 @dataclass(frozen=True, slots=True)
