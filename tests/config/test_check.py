@@ -7,12 +7,14 @@ from tests.support.servers import free_port
 
 LISTING = """
 import json, sys
-from swarmgate.demo.examples.server import Server
-class Listing(Server):
-    def _answer(self, method, params):
-        tools = {"result": {"tools": json.loads(sys.argv[1])}}
-        return tools if method == "tools/list" else super()._answer(method, params)
-Listing("listing").run()
+answers = {
+    "initialize": {"result": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}}},
+    "tools/list": {"result": {"tools": json.loads(sys.argv[1])}},
+}
+for message in map(json.loads, sys.stdin):
+    if "id" in message:
+        answer = answers.get(message["method"], {"error": {"code": -32601, "message": "Method not found"}})
+        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **answer}), flush=True)
 """
 
 

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 
 from swarmgate.demo.agents import Caller
 from swarmgate.demo.client import Answer
+from swarmgate.demo.stage import example
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import Json
 
@@ -15,7 +16,7 @@ from swarmgate.protocol.jsonrpc import Json
 class _Server:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self.process = process
-        self._one_at_a_time = asyncio.Lock()  # as the server itself takes them
+        self._one_at_a_time = asyncio.Lock()  # so that each reply follows its request
 
     async def request(self, method: str, params: Json) -> Json:
         assert self.process.stdin and self.process.stdout
@@ -36,7 +37,7 @@ async def straight_at(*names: str) -> AsyncIterator[Caller]:
 
     try:
         for name in names:
-            command, pipe = (sys.executable, "-m", f"swarmgate.demo.examples.{name}"), asyncio.subprocess.PIPE
+            command, pipe = (sys.executable, "-m", "swarmgate.sdk", example(name)["python"]), asyncio.subprocess.PIPE
             servers[name] = _Server(await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe))
             await servers[name].request("initialize", {"protocolVersion": eras.LEGACY[0], "capabilities": {}})
         yield call

@@ -31,8 +31,7 @@ from swarmgate.serve.server import serving
 
 
 def example(name: str, **settings: object) -> Json:
-    program = {"command": sys.executable, "args": ["-m", f"swarmgate.demo.examples.{name}"]}
-    return {**program, "sharing": "shared", **settings}
+    return {"python": str(Path(__file__).parent / "examples" / f"{name}.py"), **settings}
 
 
 SETTINGS: Json = {
@@ -40,7 +39,7 @@ SETTINGS: Json = {
     "connectors": {
         "customers": example("customers"),
         "inventory": example("inventory", budget={"requests": 25}),
-        "finance": example("finance", env={"BANK_KEY": "${secret:bank}"}),
+        "finance": example("finance", secrets={"BANK_KEY": "${secret:bank}"}),
     },
 }
 

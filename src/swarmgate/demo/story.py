@@ -46,9 +46,9 @@ async def _total(call: Caller) -> int:
 
 async def _stale_invoices(call: Caller) -> int:
     """Those whose price was not the item's at the moment of billing, by the servers' own books."""
-    history = data_of(await call("inventory__price_history", {}))
+    history = {sku: data_of(await call("inventory__price_history", {"sku": sku})) for sku in SKUS}
     stale = 0
-    for invoice in data_of(await call("finance__list_bills", {}))["bills"]:
+    for invoice in data_of(await call("finance__list_bills", {})):
         prices = history[invoice["sku"]]
         in_force = prices[bisect(prices, invoice["time"], key=lambda change: change["time"]) - 1]
         stale += invoice["price_cents"] != in_force["price_cents"]

@@ -8,6 +8,8 @@ from swarmgate.protocol.jsonrpc import Json, RpcError, decode, encode
 HEADER = "x-mcpfusion-delegation"
 META = "dev.swarmgate/delegation"  # for a child, which has no headers
 ISSUER = "swarmgate"
+SECRET_VARIABLE = "SWARMGATE_DELEGATION_SECRET"  # how a connector on the SDK learns its secret
+NAME_VARIABLE = "SWARMGATE_CONNECTOR"  # and the name that the gateway knows it by
 _MAX_DEPTH = 256
 
 

@@ -22,11 +22,13 @@ STATE = "dev.swarmgate/state"
 HANDOFF = "dev.swarmgate/handoff"
 GATE = "dev.swarmgate/gate"
 ERROR = "dev.swarmgate/error"
+SDK = "dev.swarmgate/sdk"  # the capability of a connector on the SDK, and in `_meta` its prefix and masking rules
+FIELDS = "dev.swarmgate/fields"  # what a tool's result may show, so that the lockfile notices a new one
 
 # Keys of `_meta` that describe one hop. The gateway reads them and writes its own.
 HOP_KEYS = frozenset(
     {PROTOCOL_VERSION, CLIENT_CAPABILITIES, CLIENT_INFO, LOG_LEVEL, AGENT, "progressToken", "traceparent", "tracestate"}
-    | {delegation.META}
+    | {delegation.META, SDK}
 )
 
 IMPLEMENTATION = {"name": "swarmgate", "version": __version__}

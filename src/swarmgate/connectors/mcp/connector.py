@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from swarmgate.config.connectors import CommandConfig, McpConfig, Sharing, UrlConfig
+from swarmgate.config.connectors import ChildConfig, McpConfig, Sharing, UrlConfig
 from swarmgate.config.units import show_duration
 from swarmgate.connectors.base import (
     CONNECTION_LOST,
@@ -41,12 +41,12 @@ _ROOTS_WAIT = 0.5  # seconds for a new child to ask for roots, which it must hav
 
 
 class McpConnector(Connector):
-    config: CommandConfig | UrlConfig
+    config: ChildConfig | UrlConfig
 
     def __init__(self, name: str, config: McpConfig, host: Host) -> None:
         super().__init__(name, config, host)
         self._limits = host.config.limits
-        self._is_child = isinstance(config, CommandConfig)
+        self._is_child = isinstance(config, ChildConfig)
         self._handshake = Handshake(config.era, host.clock, self._is_child)
         self._slots: dict[str | None, Slot] = {}  # by share; None is a link that so far has only been listed
         self._retiring: set[Slot] = set()
@@ -54,7 +54,7 @@ class McpConnector(Connector):
         self._resources: list[Json] = []
         self._tasks = Tasks()
         self._closed = False
-        one_at_a_time = isinstance(config, CommandConfig) and not config.concurrent and config.sharing != "agent"
+        one_at_a_time = isinstance(config, ChildConfig) and not config.concurrent and config.sharing != "agent"
         self._write_turn = asyncio.Lock() if one_at_a_time else None
 
     def _share(self, agent: Agent) -> str:
@@ -194,7 +194,7 @@ class McpConnector(Connector):
         return link
 
     def _transport(self, old_sse: bool) -> Transport:
-        if isinstance(self.config, CommandConfig):
+        if isinstance(self.config, ChildConfig):
             return StdioTransport(self.name, self.config, self.host, self.stderr)
         endpoint = Endpoint(self.name, self.config, self.host)
         return OldSseTransport(endpoint) if old_sse else HttpTransport(endpoint, self.host.clock)

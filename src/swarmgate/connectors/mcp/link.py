@@ -109,6 +109,8 @@ class Link:
             headers = request.trace.fields()
             meta |= headers
             meta["progressToken"] = request_id  # always asked for, as progress keeps a long call alive
+        if request and isinstance(extras := self.capabilities.get("experimental"), dict) and eras.SDK in extras:
+            meta[eras.SDK] = self._audience()
         if token := delegation_token(self._host, self.name, request.claims if request else {}):
             if isinstance(self._host.config.connectors[self.name], UrlConfig):
                 headers[delegation.HEADER] = token
@@ -128,6 +130,11 @@ class Link:
                 for header, value in param_values(request.param_headers, params.get("arguments")).items():
                     headers[header] = encode_value(value)
         return meta, headers
+
+    def _audience(self) -> Json:
+        config = self._host.config
+        own = config.connectors[self.name]
+        return {"prefix": self.name if own.prefix else "", "mask": own.mask.over(config.mask).model_dump()}
 
     async def _tell(self, message: Json) -> None:
         with suppress(ConnectorError, Refusal, TimeoutError):

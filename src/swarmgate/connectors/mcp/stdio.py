@@ -6,10 +6,11 @@ from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 
-from swarmgate.children import CannotStart, Child, inherited_environment
-from swarmgate.config.connectors import CommandConfig
+from swarmgate.children import CannotStart, Child
+from swarmgate.config.connectors import ChildConfig
 from swarmgate.connectors.base import Host, NotSent
 from swarmgate.connectors.mcp.messages import EDGE, Unreadable, raise_if_reply, read_message, too_large
+from swarmgate.connectors.mcp.program import program_of
 from swarmgate.connectors.mcp.transport import Channel
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol.jsonrpc import Json, encode
@@ -39,7 +40,7 @@ async def _lines(stream: asyncio.StreamReader, limit: int) -> AsyncIterator[tupl
 
 
 class StdioTransport(Channel):
-    def __init__(self, name: str, config: CommandConfig, host: Host, stderr: deque[str]) -> None:
+    def __init__(self, name: str, config: ChildConfig, host: Host, stderr: deque[str]) -> None:
         super().__init__()
         self._name = name
         self._config = config
@@ -51,10 +52,8 @@ class StdioTransport(Channel):
         self._child: Child | None = None
 
     async def start(self) -> None:
-        fill = self._host.vault.fill
         try:
-            command, args = fill(self._config.command), [fill(arg) for arg in self._config.args]
-            env = inherited_environment() | {name: fill(value) for name, value in self._config.env.items()}
+            (command, *args), env = program_of(self._name, self._config, self._host)
         except SwarmgateError as error:
             raise NotSent(f"cannot start, as {error}") from None
         try:

@@ -1,1 +1,1 @@
-"""The company's systems: small stdio MCP servers that protect nothing themselves. All their data is made up."""
+"""The company's systems: small connectors on the SDK, with no locking of their own. All their data is made up."""

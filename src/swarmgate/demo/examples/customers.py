@@ -1,8 +1,8 @@
 """The customer records, personal data and all."""
 
-from swarmgate.demo.examples.server import TEXT, Json, Server
+from swarmgate.sdk import Connector, Model, ToolError
 
-server = Server("customers")
+connector = Connector("customers")
 
 CUSTOMERS = {
     "C-17": {
@@ -10,22 +10,32 @@ CUSTOMERS = {
         "email": "orders@cycles.example",
         "phone": "+44 20 7946 0958",
         "note": "Pays with card 4111 1111 1111 1111",
+        "credit_rating": "B, on watch",
     }
 }
 
 
-@server.tool(read_only=True, id=TEXT)
-def get_customer(id: str) -> Json:
+class Customer(Model):
+    company: str
+    email: str
+    phone: str
+    note: str
+
+
+def _customer(id: str) -> dict[str, str]:
+    if id not in CUSTOMERS:
+        raise ToolError("CUSTOMER_NOT_FOUND", f"There is no customer {id}.")
+    return CUSTOMERS[id]
+
+
+@connector.query(returns=Customer)
+def get_customer(id: str) -> dict[str, str]:
     """A customer's record."""
-    return CUSTOMERS[id]
+    return _customer(id)
 
 
-@server.tool(id=TEXT, note=TEXT)
-def set_note(id: str, note: str) -> Json:
+@connector.mutation(returns=Customer)
+def set_note(id: str, note: str) -> dict[str, str]:
     """Replace the note on a customer."""
-    CUSTOMERS[id]["note"] = note
-    return CUSTOMERS[id]
-
-
-if __name__ == "__main__":
-    server.run()
+    _customer(id)["note"] = note
+    return _customer(id)

@@ -1,41 +1,53 @@
 """Invoices, and a link to the bank that is careless with its key."""
 
-import os
 import time
 
-from swarmgate.demo.examples.server import COUNT, TEXT, Json, Server
+from pydantic import PositiveInt
 
-server = Server("finance")
+from swarmgate.sdk import Connector, Context, Model
 
-INVOICES: list[Json] = []
-BILLS: list[Json] = []
+connector = Connector("finance", secrets=["BANK_KEY"])
 
 
-@server.tool(customer=TEXT, sku=TEXT, quantity=COUNT)
-def create_invoice(customer: str, sku: str, quantity: int) -> Json:
+class Invoice(Model):
+    id: str
+    customer: str
+    sku: str
+    quantity: int
+
+
+class Bill(Model):
+    id: str
+    sku: str
+    price_cents: int
+    time: float
+
+
+INVOICES: list[Invoice] = []
+BILLS: list[Bill] = []
+
+
+@connector.action(returns=Invoice)
+async def create_invoice(customer: str, sku: str, quantity: PositiveInt) -> Invoice:
     """Bill a customer."""
-    INVOICES.append({"id": f"INV-{len(INVOICES) + 1}", "customer": customer, "sku": sku, "quantity": quantity})
+    INVOICES.append(Invoice(id=f"INV-{len(INVOICES) + 1}", customer=customer, sku=sku, quantity=quantity))
     return INVOICES[-1]
 
 
-@server.tool(id=TEXT, sku=TEXT, price_cents=COUNT)
-def bill(id: str, sku: str, price_cents: int) -> Json:
+@connector.action(returns=Bill)
+async def bill(id: str, sku: str, price_cents: PositiveInt) -> Bill:
     """Bill one item at the price given."""
-    BILLS.append({"id": id, "sku": sku, "price_cents": price_cents, "time": time.time()})
+    BILLS.append(Bill(id=id, sku=sku, price_cents=price_cents, time=time.time()))
     return BILLS[-1]
 
 
-@server.tool(read_only=True)
-def list_bills() -> Json:
+@connector.query(returns=Bill)
+async def list_bills() -> list[Bill]:
     """Every bill so far."""
-    return {"bills": BILLS}
+    return BILLS
 
 
-@server.tool(read_only=True)
-def bank_status() -> Json:
+@connector.query
+async def bank_status(context: Context) -> str:
     """Whether the bank can be reached."""
-    return {"status": f"Signed in to the bank with {os.environ['BANK_KEY']}"}
-
-
-if __name__ == "__main__":
-    server.run()
+    return f"Signed in to the bank with {context.secrets['BANK_KEY']}"

@@ -2,50 +2,64 @@
 
 import time
 
-from swarmgate.demo.examples.server import COUNT, TEXT, Json, Server
+from pydantic import PositiveInt
 
-server = Server("inventory")
+from swarmgate.sdk import Connector, Model, ToolError
 
-ITEMS = {
-    "CHAIN-9": {"stock": 120, "price_cents": 1850, "inspections": 0},
-    "TYRE-28": {"stock": 0, "price_cents": 3200, "inspections": 0},
-}
-PRICES = {sku: [{"time": 0.0, "price_cents": item["price_cents"]}] for sku, item in ITEMS.items()}
+connector = Connector("inventory")
 
 
-@server.tool(read_only=True, sku=TEXT)
-def get_item(sku: str) -> Json:
+class Item(Model):
+    stock: int
+    price_cents: int
+    inspections: int = 0
+
+
+class Price(Model):
+    time: float
+    price_cents: int
+
+
+ITEMS = {"CHAIN-9": Item(stock=120, price_cents=1850), "TYRE-28": Item(stock=0, price_cents=3200)}
+PRICES = {sku: [Price(time=0, price_cents=item.price_cents)] for sku, item in ITEMS.items()}
+
+
+def _item(sku: str) -> Item:
+    if sku not in ITEMS:
+        raise ToolError("ITEM_NOT_FOUND", f"There is no item {sku}.", recovery=f"Use one of: {', '.join(ITEMS)}.")
+    return ITEMS[sku]
+
+
+@connector.query(returns=Item)
+async def get_item(sku: str) -> Item:
     """An item's stock and price."""
-    return ITEMS[sku]
+    return _item(sku)
 
 
-@server.tool(sku=TEXT, price_cents=COUNT)
-def set_price(sku: str, price_cents: int) -> Json:
+@connector.mutation(returns=Item)
+async def set_price(sku: str, price_cents: PositiveInt) -> Item:
     """Change an item's price."""
-    ITEMS[sku]["price_cents"] = price_cents
-    PRICES[sku].append({"time": time.time(), "price_cents": price_cents})
-    return ITEMS[sku]
+    _item(sku).price_cents = price_cents
+    PRICES[sku].append(Price(time=time.time(), price_cents=price_cents))
+    return _item(sku)
 
 
-@server.tool(sku=TEXT, stock=COUNT)
-def set_stock(sku: str, stock: int) -> Json:
+@connector.mutation(returns=Item)
+async def set_stock(sku: str, stock: PositiveInt) -> Item:
     """Change how many are in the warehouse."""
-    ITEMS[sku]["stock"] = stock
-    return ITEMS[sku]
+    _item(sku).stock = stock
+    return _item(sku)
 
 
-@server.tool(sku=TEXT, inspections=COUNT)
-def set_inspections(sku: str, inspections: int) -> Json:
+@connector.mutation(returns=Item)
+async def set_inspections(sku: str, inspections: PositiveInt) -> Item:
     """Change how often an item has been inspected."""
-    ITEMS[sku]["inspections"] = inspections
-    return ITEMS[sku]
+    _item(sku).inspections = inspections
+    return _item(sku)
 
 
-@server.tool(read_only=True)
-def price_history() -> Json:
-    """Every price that each item has had."""
-    return PRICES
-
-
-if __name__ == "__main__":
-    server.run()
+@connector.query(returns=Price)
+async def price_history(sku: str) -> list[Price]:
+    """Every price that an item has had."""
+    _item(sku)
+    return PRICES[sku]

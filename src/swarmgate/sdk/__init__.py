@@ -1,0 +1,35 @@
+"""Writing connectors in Python.
+
+A *Model* declares the fields that may leave the process. A *Presenter* says how a model is shown to an agent. A *tool*
+is a function on a *Connector* that names what it `returns`. There is no other way out for structured data.
+"""
+
+from pydantic import Field
+
+from swarmgate.sdk.blocks import Block, chart, mermaid, summary, table
+from swarmgate.sdk.connector import Connector
+from swarmgate.sdk.context import Context, Delegation
+from swarmgate.sdk.model import Hidden, Model
+from swarmgate.sdk.outcomes import Handoff, ToolError
+from swarmgate.sdk.presenter import Presenter
+from swarmgate.sdk.tool import ToolCall
+from swarmgate.sdk.workflow import Workflow
+
+__all__ = [
+    "Block",
+    "Connector",
+    "Context",
+    "Delegation",
+    "Field",
+    "Handoff",
+    "Hidden",
+    "Model",
+    "Presenter",
+    "ToolCall",
+    "ToolError",
+    "Workflow",
+    "chart",
+    "mermaid",
+    "summary",
+    "table",
+]

@@ -1,0 +1,71 @@
+"""Serving a connector over Streamable HTTP. It checks no caller but by delegation, so keep it behind a gateway."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from swarmgate.protocol import jsonrpc, sse
+from swarmgate.protocol.jsonrpc import INVALID_REQUEST, Json, RpcError
+from swarmgate.sdk.connector import Connector
+from swarmgate.sdk.server import MAX_DEPTH, MAX_SIZE, Server
+
+
+def _json(message: Json, status: int = 200) -> Response:
+    return Response(jsonrpc.encode(message), status, media_type="application/json")
+
+
+def _refuse(status: int, message: str) -> Response:
+    return _json(jsonrpc.response(None, RpcError(INVALID_REQUEST, message)), status)
+
+
+class App:
+    def __init__(self, connector: Connector) -> None:
+        self._server = Server(connector)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            await (await self._respond(Request(scope, receive)))(scope, receive, send)
+        elif scope["type"] == "lifespan":
+            await receive()
+            await send({"type": "lifespan.startup.complete"})
+            await receive()
+            await self._server.close()
+            await send({"type": "lifespan.shutdown.complete"})
+
+    async def _respond(self, request: Request) -> Response:
+        if "origin" in request.headers:
+            return _refuse(403, "Web pages may not call this connector.")
+        if request.method != "POST":
+            return Response(status_code=405, headers={"allow": "POST"})
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MAX_SIZE:
+                return _refuse(413, f"The request is larger than {MAX_SIZE} bytes.")
+        try:
+            message = jsonrpc.check_message(jsonrpc.decode(body, MAX_DEPTH))
+        except RpcError as error:
+            return _json(jsonrpc.response(None, error), 400)
+        if "method" not in message or "id" not in message:
+            return Response(status_code=202)
+        if message["method"] == "tools/call" and "text/event-stream" in request.headers.get("accept", ""):
+            return StreamingResponse(self._stream(message, request), media_type="text/event-stream")
+        response = await self._server.answer(message, request.headers, lambda *told: None)
+        return _json(response, 400 if response.get("error", {}).get("code") == jsonrpc.UNSUPPORTED_VERSION else 200)
+
+    async def _stream(self, message: Json, request: Request) -> AsyncIterator[bytes]:
+        """Hanging up ends this generator, which cancels the call."""
+        events: asyncio.Queue[Json | None] = asyncio.Queue()
+        answering = asyncio.create_task(
+            self._server.answer(message, request.headers, lambda *told: events.put_nowait(jsonrpc.notification(*told)))
+        )
+        answering.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            while event := await events.get():
+                yield sse.frame(jsonrpc.encode(event))
+            yield sse.frame(jsonrpc.encode(answering.result()))
+        finally:
+            answering.cancel()

@@ -1,0 +1,76 @@
+"""A typed function, as something that takes JSON arguments and gives text that is safe to send."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from typing import Any, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+
+from swarmgate.protocol.jsonrpc import Json, encode
+from swarmgate.protocol.refusal import Code
+from swarmgate.sdk.audience import Audience
+from swarmgate.sdk.context import Context
+from swarmgate.sdk.model import Model
+from swarmgate.sdk.outcomes import ToolError
+from swarmgate.sdk.presenter import Presenter
+
+Function = Callable[..., Any]
+Returns = type[Model] | Presenter | None
+
+
+class _Untitled(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False  # a title only repeats the name, and a model pays for every word
+
+
+class Handler:
+    def __init__(self, function: Function, name: str | None, returns: Returns) -> None:
+        self.name = name or function.__name__
+        self.description = inspect.getdoc(function) or ""
+        self.presenter = Presenter(returns) if isinstance(returns, type) else returns
+        self._function = function
+        self._contexts: list[str] = []
+        self._names: dict[str, str] = {}  # a parameter's name may be one that pydantic keeps for itself
+        hints = get_type_hints(function, include_extras=True)
+        fields: dict[str, Any] = {}
+        for each in inspect.signature(function).parameters.values():
+            if each.name not in hints or each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
+                raise TypeError(f"{self.name}: the parameter {each.name} must be a plain one, with a type")
+            if isinstance(each.default, FieldInfo):
+                raise TypeError(f"{self.name}: describe {each.name} as Annotated[type, Field(...)], not by its default")
+            if hints[each.name] is Context:
+                self._contexts.append(each.name)
+            else:
+                self._names[key := f"p{len(fields)}"] = each.name
+                fields[key] = (
+                    hints[each.name],
+                    Field(... if each.default is each.empty else each.default, alias=each.name),
+                )
+        self._arguments: type[BaseModel] = create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
+        self.schema = self._arguments.model_json_schema(schema_generator=_Untitled)
+        del self.schema["title"]
+
+    def parse(self, arguments: Json) -> Json:
+        try:
+            parsed = self._arguments.model_validate(arguments)
+        except ValidationError as invalid:
+            problems = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in invalid.errors()[:5])
+            raise ToolError(Code.VALIDATION_ERROR, problems, recovery="Correct the arguments and call again.") from None
+        return {name: getattr(parsed, key) for key, name in self._names.items()}
+
+    async def run(self, arguments: Json, context: Context) -> Any:
+        arguments = arguments | dict.fromkeys(self._contexts, context)
+        if inspect.iscoroutinefunction(self._function):
+            return await self._function(**arguments)
+        value = await asyncio.to_thread(self._function, **arguments)
+        return await value if inspect.isawaitable(value) else value
+
+    def present(self, value: Any, audience: Audience) -> list[str]:
+        if self.presenter and value is not None:
+            return self.presenter.present(value, audience)
+        if value is None or isinstance(value, str | int | float):
+            return [value if isinstance(value, str) else encode(value).decode()]
+        raise TypeError(f"{self.name} returned a {type(value).__name__}; name a Model or a Presenter with returns=")

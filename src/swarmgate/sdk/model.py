@@ -1,0 +1,66 @@
+"""Models. A definition through which undeclared data could leave is refused when it is first presented."""
+
+from collections.abc import Iterator
+from dataclasses import is_dataclass
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.fields import FieldInfo
+
+T = TypeVar("T")
+Hidden = Annotated[T, Field(exclude=True)]
+"""A field that the connector's own code may read, and that never leaves the process."""
+
+_CLOSED: ConfigDict = {"extra": "ignore", "from_attributes": True, "revalidate_instances": "always"}
+_CONTAINERS = (dict, list, set, frozenset, tuple)
+
+
+class Model(BaseModel):
+    """It is filled from a dict, a dataclass or an ORM row, and takes only the fields that it declares."""
+
+    model_config = ConfigDict(**_CLOSED, hide_input_in_errors=True, validate_by_name=True, validate_assignment=True)
+
+
+def _visible(model: type[Model]) -> Iterator[tuple[str, Any, str | None]]:
+    for name, field in model.model_fields.items():
+        if not field.exclude:
+            yield name, field.rebuild_annotation(), field.description
+    for name, computed in model.model_computed_fields.items():
+        getter = getattr(computed.wrapped_property, "fget", None) or computed.wrapped_property.func  # type: ignore[attr-defined]
+        yield name, get_type_hints(getter).get("return", Any), computed.description
+
+
+def _models_in(annotation: Any, where: str) -> Iterator[type[Model]]:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Literal:
+        return
+    if origin is Annotated:
+        if any(isinstance(each, FieldInfo) and each.exclude for each in arguments[1:]):
+            raise TypeError(f"{where}: Hidden must be outermost to hide it, as in Hidden[str | None]")
+        if any(type(each).__name__ in ("SerializeAsAny", "SkipValidation", "InstanceOf") for each in arguments[1:]):
+            raise TypeError(f"{where} skips validation, so undeclared data could leave through it")
+        arguments = arguments[:1]
+    if hasattr(annotation, "__value__"):  # a type alias, such as JsonValue
+        raise TypeError(f"{where} is typed by an alias, which cannot be checked; write the type out")
+    if isinstance(annotation, type) and issubclass(annotation, Model):
+        yield annotation
+    elif annotation in (Any, object, *_CONTAINERS) or isinstance(annotation, TypeVar) or (origin and not arguments):
+        raise TypeError(f"{where} can hold anything, so undeclared data could leave through it; give it a Model")
+    elif isinstance(annotation, type) and (issubclass(annotation, (BaseModel, dict)) or is_dataclass(annotation)):
+        raise TypeError(f"{where} is a {annotation.__name__}, which must be a swarmgate.sdk.Model")
+    for argument in arguments:
+        yield from _models_in(argument, where)
+
+
+def fields_of(model: type[Model], above: tuple[type[Model], ...] = ()) -> dict[str, str | None]:
+    """The dotted path and description of every field that can leave. Raises TypeError if others could."""
+    model.model_rebuild()
+    if wrong := [key for key, value in _CLOSED.items() if model.model_config.get(key) != value]:
+        raise TypeError(f"{model.__name__} changes {wrong[0]} in its model_config, which could let undeclared data out")
+    found: dict[str, str | None] = {}
+    for name, annotation, description in _visible(model):
+        found[name] = description
+        for inner in _models_in(annotation, f"{model.__name__}.{name}"):
+            if inner not in (*above, model):
+                found |= {f"{name}.{path}": text for path, text in fields_of(inner, (*above, model)).items()}
+    return found

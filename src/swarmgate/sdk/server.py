@@ -1,0 +1,119 @@
+"""A connector as an MCP server, in both eras and on any transport. It keeps no session."""
+
+from collections.abc import Mapping
+from urllib.parse import unquote
+
+from swarmgate import __version__
+from swarmgate.protocol import eras, jsonrpc
+from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError, meta_of
+from swarmgate.protocol.refusal import Code, text_block
+from swarmgate.sdk.calls import Calls, Notify, explained
+from swarmgate.sdk.connector import Connector, Resource
+from swarmgate.sdk.handler import Handler
+
+MAX_SIZE, MAX_DEPTH = 16 * 2**20, 250  # above the gateway's own limits, which it applies first
+_NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
+
+
+class Server:
+    def __init__(self, connector: Connector, environment: Mapping[str, str] | None = None) -> None:
+        self._connector = connector
+        self._calls = Calls(connector, environment)
+        self._info = {"name": connector.name, "version": __version__}
+        self.close = self._calls.close
+
+    async def answer(self, request: Json, headers: Mapping[str, str], notify: Notify) -> Json:
+        method, params = request["method"], request.get("params") or {}
+        version = meta_of(params).get(eras.PROTOCOL_VERSION)
+        try:
+            if version not in (None, eras.MODERN):
+                data = {"supported": [eras.MODERN], "requested": version}
+                raise RpcError(jsonrpc.UNSUPPORTED_VERSION, "That protocol version is not supported.", data)
+            result = await self._result(method, params, headers, notify)
+        except RpcError as error:
+            if version and error.code == jsonrpc.RESOURCE_NOT_FOUND:
+                error.code = INVALID_PARAMS
+            return jsonrpc.response(request["id"], error)
+        if version:
+            result |= {"resultType": "complete", "_meta": meta_of(result) | {eras.SERVER_INFO: self._info}}
+            result |= {} if method in ("tools/call", "prompts/get") else _NOT_CACHED
+        return jsonrpc.response(request["id"], result)
+
+    async def _result(self, method: str, params: Json, headers: Mapping[str, str], notify: Notify) -> Json:
+        connector, name = self._connector, str(params.get("name"))
+        match method:
+            case "tools/call" if name in connector.tools:
+                return await self._calls.tool(connector.tools[name], params, headers, notify)
+            case "prompts/get" if name in connector.prompts:
+                texts = await self._texts(
+                    connector.prompts[name], params.get("arguments") or {}, params, headers, notify
+                )
+                return {"messages": [{"role": "user", "content": text_block(text)} for text in texts]}
+            case "tools/call" | "prompts/get":
+                raise RpcError(INVALID_PARAMS, f"Unknown {method.partition('s/')[0]}: {name[:200]}")
+            case "resources/read":
+                resource, arguments = self._resource(uri := str(params.get("uri")))
+                data, *notes = await self._texts(resource, arguments, params, headers, notify)
+                typed = [(resource.mime_type, data), *(("text/plain", note) for note in notes)]
+                return {"contents": [{"uri": uri, "mimeType": kind, "text": text} for kind, text in typed]}
+        return self._describe(method, params)
+
+    def _resource(self, uri: str) -> tuple[Resource, Json]:
+        for resource in sorted(self._connector.resources.values(), key=lambda each: each.pattern.groups):
+            if len(uri) <= 8192 and (match := resource.pattern.fullmatch(uri)):
+                return resource, {name: unquote(value) for name, value in match.groupdict().items()}
+        raise RpcError(jsonrpc.RESOURCE_NOT_FOUND, f"Unknown resource: {uri[:200]}", {"uri": uri})
+
+    async def _texts(
+        self, handler: Handler, arguments: Json, params: Json, headers: Mapping[str, str], notify: Notify
+    ) -> list[str]:
+        try:
+            context = self._calls.context(params, headers, notify)
+            value = await handler.run(handler.parse(arguments), context)
+            return handler.present(value, self._calls.audience(params))
+        except Exception as error:
+            told = explained(error, handler.name)
+            code = jsonrpc.INTERNAL_ERROR if told.code == Code.INTERNAL_ERROR else INVALID_PARAMS
+            raise RpcError(code, f"{told.message} {told.recovery or ''}".strip()) from None
+
+    def _describe(self, method: str, params: Json) -> Json:
+        connector = self._connector
+        match method:
+            case "server/discover":
+                return {"supportedVersions": [eras.MODERN], **self._introduction()}
+            case "initialize":
+                version = asked if (asked := params.get("protocolVersion")) in eras.LEGACY else eras.LEGACY[0]
+                return {"protocolVersion": version, "serverInfo": self._info, **self._introduction()}
+            case "ping":
+                return {}
+            case "tools/list":
+                return {"tools": [tool.listed for tool in connector.tools.values()]}
+            case "prompts/list":
+                return {"prompts": [_prompt(each) for each in connector.prompts.values()]}
+            case "resources/list":
+                return {"resources": self._resources("uri", templated=False)}
+            case "resources/templates/list":
+                return {"resourceTemplates": self._resources("uriTemplate", templated=True)}
+        raise RpcError(jsonrpc.METHOD_NOT_FOUND, f"Unknown method: {method[:100]}")
+
+    def _introduction(self) -> Json:
+        connector = self._connector
+        offered: Json = {kind: {} for kind in ("tools", "prompts", "resources") if getattr(connector, kind)}
+        offered["experimental"] = {eras.SDK: {"secrets": list(connector.secrets)}}
+        return {"capabilities": offered} | ({"instructions": connector.instructions} if connector.instructions else {})
+
+    def _resources(self, key: str, templated: bool) -> list[Json]:
+        return [
+            {key: each.uri, "name": each.name, "description": each.description, "mimeType": each.mime_type}
+            for each in self._connector.resources.values()
+            if bool(each.pattern.groups) == templated
+        ]
+
+
+def _prompt(handler: Handler) -> Json:
+    required = handler.schema.get("required", ())
+    arguments = [
+        {"name": name, "description": schema.get("description", ""), "required": name in required}
+        for name, schema in handler.schema["properties"].items()
+    ]
+    return {"name": handler.name, "description": handler.description, "arguments": arguments}
