@@ -1,22 +1,15 @@
-"""Outbound HTTP. Names go to a fake resolver, and the dialer records every address and opens only loopback."""
+"""Outbound HTTP to a configured MCP server, on a fake resolver and a recording dialer."""
 
 import asyncio
-import os
-import socket
-import ssl
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 from itertools import count
 
 import pytest
 from aiohttp import web
-from aiohttp.abc import AbstractResolver
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from swarmgate.config.limits import Limits
 from swarmgate.egress import Egress
+from tests.egress.network import Network, clear_network_variables, private_tls
 from tests.support.gateway import code_of, text_of
 from tests.support.misbehaving import told
 
@@ -27,32 +20,20 @@ LINK_LOCAL = [
 ]
 
 
-class Network(AbstractResolver):
-    def __init__(self):
-        self.dialled = []
-
-    async def resolve(self, host, port=0, family=socket.AF_INET):
-        if host not in NAMES:
-            raise OSError("no such name")
-        common = {"hostname": host, "port": port, "family": socket.AF_INET, "proto": 0, "flags": 0}
-        return [common | {"host": address} for address in NAMES[host]]
-
-    async def close(self):
-        pass
-
-    def dial(self, target):
-        self.dialled.append(target[4][:2])
-        if target[4][0] != "127.0.0.1":
-            raise OSError("the test dials only loopback")
-        return socket.socket(*target[:3])
+@pytest.fixture
+def network(monkeypatch):
+    clear_network_variables(monkeypatch)
+    return Network(NAMES)
 
 
 @pytest.fixture
-def network(monkeypatch):
-    for name in list(os.environ):
-        if name.lower().endswith(("_proxy", "_ca_bundle", "_ca_certs", "_cert_file")):
-            monkeypatch.delenv(name)
-    return Network()
+def upstream(upstream, network):
+    async def start(*args, **options):
+        server = await upstream(*args, **options)
+        network.ports.add(server.port)
+        return server
+
+    return start
 
 
 @pytest.fixture
@@ -68,23 +49,6 @@ def reach(project, stack, network):
             return [await wire.call(f"c{n}__read") for n in range(len(urls))]
 
     return call
-
-
-@pytest.fixture
-def private_tls(tmp_path):
-    """A server's context for inside.test. Its authority's certificate is in ca.pem."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "inside.test")])
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-    builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName("inside.test")]), False)
-    pem = serialization.Encoding.PEM
-    (tmp_path / "ca.pem").write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem))
-    (tmp_path / "key.pem").write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(tmp_path / "ca.pem", tmp_path / "key.pem")
-    return context
 
 
 async def tunnel_to(port, asked):
@@ -163,10 +127,11 @@ async def test_a_socks_proxy_is_named_as_the_cause(reach, network, monkeypatch):
 
 
 @pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"])
-async def test_a_private_authority_is_trusted_once_named(reach, upstream, private_tls, monkeypatch, tmp_path, variable):
-    server, asked = await upstream(tls=private_tls), []
+async def test_a_private_authority_is_trusted_once_named(reach, upstream, network, monkeypatch, tmp_path, variable):
+    server, asked = await upstream(tls=private_tls(tmp_path, "inside.test")), []
     async with await tunnel_to(server.port, asked) as proxy:
-        monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        network.ports.add(port := proxy.sockets[0].getsockname()[1])
+        monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{port}")
         assert "SSL_CERT_FILE" in text_of((await reach("https://inside.test/mcp"))[0]) and not server.heard
         monkeypatch.setenv(variable, str(tmp_path / "ca.pem"))
         named, misnamed = await reach("https://inside.test/mcp", server.url)

@@ -1,10 +1,106 @@
 """Where code that is not ours may connect."""
 
+import re
+import socket
+from ipaddress import IPv6Address, ip_address
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, model_validator
+from yarl import URL
+
 from swarmgate.config.units import Section
+
+_NAME = re.compile(r"([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
+_NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
+_LONGEST_NAME = 253
+
+
+def host_of(url: URL) -> str:
+    """The one spelling in which a host is listed, judged and dialled. Raises ValueError."""
+    host = (url.raw_host or "").lower().removesuffix(".")
+    if ":" in host:
+        if "%" in host:
+            raise ValueError("an address with a zone is not routed")
+        return f"[{IPv6Address(host)}]"
+    if len(host) > _LONGEST_NAME or not _NAME.fullmatch(host):
+        raise ValueError("not a host name")
+    if not _NUMBER.fullmatch(host.rpartition(".")[2]):
+        return host
+    try:
+        return socket.inet_ntoa(socket.inet_aton(host))  # also reads octal, hex and short forms
+    except OSError:
+        raise ValueError("not an IPv4 address") from None
+
+
+def _read(entry: Any, example: str) -> tuple[str, str, URL]:
+    """The wildcard, the host and the URL of an entry, which may be a pasted URL."""
+    scheme, _, rest = str(entry).strip().lower().rpartition("://")
+    if not scheme and re.fullmatch(r"[0-9a-f.:]+/\d+", rest):
+        raise ValueError(f"is a range of addresses; list each host, such as {example}")
+    wildcard = "*." if rest.startswith("*.") else ""
+    try:
+        url = URL(f"{scheme}://{rest.removeprefix(wildcard)}".removeprefix(":"))
+        host = host_of(url)
+        if not isinstance(entry, str) or scheme not in ("", "http", "https") or url.explicit_port == 0:
+            raise ValueError
+        if (wildcard and _is_address(host)) or rest.isdigit():  # a port alone would be read as an address
+            raise ValueError
+    except ValueError:
+        raise ValueError(f"is not a host; write one on each line, such as {example}") from None
+    if url.raw_path_qs not in ("", "/") or "@" in rest:  # it would seem to narrow the entry, and would not
+        raise ValueError(f"holds more than a host and a port, and only those are checked; write {wildcard}{host}")
+    return wildcard, host, url
+
+
+def _is_address(host: str) -> bool:
+    return host.startswith("[") or host.replace(".", "").isdigit()
+
+
+def _allowed(entry: Any) -> str:
+    if str(entry).strip() == "*":
+        return "*"
+    wildcard, host, url = _read(entry, 'api.example.com, api.example.com:8443 or "*.example.com"')
+    if host == "localhost" or (_is_address(host) and not ip_address(host.strip("[]")).is_global):
+        raise ValueError("is not a public host; list it with its port under private")
+    return wildcard + host + (f":{url.explicit_port}" if url.explicit_port else "")
+
+
+def _private(entry: Any) -> str:
+    wildcard, host, url = _read(entry, 'db.internal:8080, 10.0.0.5:80 or "[::1]:3000"')
+    if wildcard:
+        raise ValueError("cannot hold a wildcard; list each host:port")
+    if url.port is None:
+        raise ValueError(f"needs a port, such as {host}:8080")
+    if _is_address(host) and ip_address(host.strip("[]")).is_link_local:
+        raise ValueError("is a link-local address, which the gateway never calls")
+    return f"{host}:{url.port}"
+
+
+_ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
 
 class EgressRules(Section):
-    allow: tuple[str, ...] | None = None
-    """The only hosts that may be called, such as `api.example.com` or `*.example.com`. By default, any public one."""
-    private: tuple[str, ...] = ()
+    allow: Annotated[tuple[Annotated[str, BeforeValidator(_allowed)], ...] | None, _ONE_OR_MANY] = None
+    """The only public hosts that may be called, such as `api.example.com` or `*.example.com`. By default, any."""
+    private: Annotated[tuple[Annotated[str, BeforeValidator(_private)], ...], _ONE_OR_MANY] = ()
     """Each `host:port` that may be called although it is not public."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_a_blank_list(cls, value: Any) -> Any:
+        """Elsewhere a blank key means no key. Here, commenting out the last host would then open every host."""
+        if isinstance(value, dict) and value.get("allow", ()) is None:
+            raise ValueError('allow lists nothing; write allow: [] for no public host, or allow: "*" for any')
+        return value
+
+    def allows(self, host: str, port: int) -> bool:
+        """`host` is spelled as `host_of` gives it."""
+        return self.allow is None or any(
+            name.endswith(entry[1:]) if entry.startswith("*") else name == entry
+            for entry in self.allow
+            for name in (host, f"{host}:{port}")
+        )
+
+    def only_listed(self) -> "EgressRules":
+        """The rules for code that holds secrets: no list means no host."""
+        return self.model_copy(update={"allow": self.allow or ()})

@@ -1,6 +1,26 @@
-"""All outbound HTTP."""
+"""All outbound HTTP.
 
-from swarmgate.egress.client import Egress, EgressDenied, TooLarge, origin_of, read_capped
-from swarmgate.egress.exchange import Response
+A *trusted* origin is one that the operator typed. Any other is *guarded*: it needs a *permit* from the rules, and its
+connections are *pinned* to the addresses that were checked.
+"""
 
-__all__ = ["Egress", "EgressDenied", "Response", "TooLarge", "origin_of", "read_capped"]
+from swarmgate.egress.client import Egress
+from swarmgate.egress.errors import EgressDenied, TooLarge, Unanswered, Unsendable
+from swarmgate.egress.exchange import Response, read_capped
+from swarmgate.egress.following import Redirect
+from swarmgate.egress.outgoing import origin_of
+from swarmgate.egress.replies import Reply, Stream
+
+__all__ = [
+    "Egress",
+    "EgressDenied",
+    "Redirect",
+    "Reply",
+    "Response",
+    "Stream",
+    "TooLarge",
+    "Unanswered",
+    "Unsendable",
+    "origin_of",
+    "read_capped",
+]

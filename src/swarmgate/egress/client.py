@@ -1,13 +1,15 @@
-"""The client for origins that the operator configured.
+"""The one client.
 
-Such an origin is trusted wherever it resolves, except link-local addresses, where clouds serve credentials. It
-honours the proxy variables. Only redirects within the origin are followed.
+An origin that the operator configured is trusted wherever it resolves, except link-local addresses, where clouds serve
+credentials, and it honours the proxy variables. Any other goes through the guard, on connections of its own and never
+through a proxy, which would resolve the name again.
 """
 
 import asyncio
 import socket
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import lru_cache
 from os import environ
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
@@ -17,27 +19,21 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from swarmgate import __version__
+from swarmgate.clock import Clock
+from swarmgate.config.egress import EgressRules
 from swarmgate.config.limits import Limits
 from swarmgate.config.models import is_loopback
 from swarmgate.egress.addresses import is_link_local
-from swarmgate.egress.exchange import Response, Route
+from swarmgate.egress.errors import EgressDenied
+from swarmgate.egress.exchange import Dialer, Pool, Response, Route
+from swarmgate.egress.following import Redirect, follow
+from swarmgate.egress.guard import Permit
+from swarmgate.egress.outgoing import Headers, Outgoing, origin_of, read_url
+from swarmgate.egress.pools import PinnedPools
+from swarmgate.egress.replies import Reply, Stream
 
 _MAX_REDIRECTS = 5
 _ROUTES = 4096
-
-SocketFactory = Callable[[aiohttp.AddrInfoType], socket.socket]
-
-
-class EgressDenied(Exception):
-    pass
-
-
-class TooLarge(Exception):
-    pass
-
-
-def origin_of(url: URL) -> tuple[str, str | None, int | None]:
-    return url.scheme, url.host, url.port
 
 
 def _refuse_link_local(host: str, address: str) -> None:
@@ -88,20 +84,25 @@ def _proxy_for(url: URL) -> URL | None:
 
 class Egress:
     def __init__(
-        self, limits: Limits, resolver: AbstractResolver | None = None, dialer: SocketFactory | None = None
+        self,
+        limits: Limits,
+        resolver: AbstractResolver | None = None,
+        dialer: Dialer | None = None,
+        clock: Clock | None = None,
     ) -> None:
+        resolver = resolver or aiohttp.ThreadedResolver()
+        self.pinned = PinnedPools(limits, resolver, dialer, clock or Clock())
+        self._limits = limits
         self._tls: ssl.SSLContext | None = None
         self._route = lru_cache(_ROUTES)(self._new_route)
         self._timeout = aiohttp.ClientTimeout(total=None, connect=limits.connect_timeout)
-        self._pool = aiohttp.TCPConnector(
-            limit=0,  # `calls_in_flight` and `upstream_sessions` bound it
-            resolver=_CheckedResolver(resolver or aiohttp.ThreadedResolver()),
-            socket_factory=dialer,
-            keepalive_timeout=limits.keep_alive_outbound,
-        )
+        self._pool = Pool(_CheckedResolver(resolver), dialer, limits.keep_alive_outbound, cache_dns=True)
 
     async def request(self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None = None) -> Response:
-        """Header names are in lower case. The caller releases the response."""
+        """A streamed reply from a configured origin, following only redirects within it.
+
+        Header names are in lower case. The caller releases the response.
+        """
         for _ in range(_MAX_REDIRECTS):
             response = await self._route(method, url).send(self._pool, self._timeout, headers, body)
             if response.status not in (301, 302, 307, 308) or "Location" not in response.headers:
@@ -110,7 +111,58 @@ class Egress:
             url = _redirected(method, url, response)
         raise EgressDenied(f"it redirects more than {_MAX_REDIRECTS} times")
 
-    def _new_route(self, method: str, url: URL) -> Route:
+    async def fetch(
+        self,
+        method: str,
+        url: str | URL,
+        headers: Headers = (),
+        body: bytes | None = None,
+        *,
+        rules: EgressRules,
+        trusted: str | URL | None = None,
+        redirect: Redirect = "follow",
+        max_size: float | None = None,
+    ) -> Reply:
+        """A whole reply, whatever its status, from the origin of `trusted` or from any URL that `rules` permit.
+
+        `trusted` must be something that the operator typed. `max_size` counts decompressed bytes, and is
+        `limits.response_size` unless given. The caller sets the deadline, and may cancel at any time.
+        Raises `EgressDenied`, `Unsendable`, `Unanswered` or `TooLarge`.
+        """
+        async with self.stream(
+            method, url, headers, body, rules=rules, trusted=trusted, redirect=redirect, max_size=max_size
+        ) as stream:
+            return await stream.whole()
+
+    def stream(
+        self,
+        method: str,
+        url: str | URL,
+        headers: Headers = (),
+        body: bytes | None = None,
+        *,
+        rules: EgressRules,
+        trusted: str | URL | None = None,
+        redirect: Redirect = "follow",
+        max_size: float | None = None,
+    ) -> AbstractAsyncContextManager[Stream]:
+        """As `fetch`, with the body left to be read inside `async with`. `max_size=math.inf` suits an event stream."""
+        request = Outgoing.read(method, str(url), headers, body)
+        origin = read_url(str(trusted)) if trusted else None
+        most = self._limits.response_size if max_size is None else max_size
+        return follow(self._send, request, rules, origin, redirect, most)
+
+    @asynccontextmanager
+    async def _send(self, request: Outgoing, permit: Permit | None) -> AsyncIterator[Response]:
+        route = self._new_route(request.method, request.url, direct=permit is not None)
+        async with (
+            self.pinned.send(permit, route, request.headers, request.body)
+            if permit
+            else await route.send(self._pool, self._timeout, request.headers, request.body)
+        ) as response:
+            yield response
+
+    def _new_route(self, method: str, url: URL, direct: bool = False) -> Route:
         _refuse_link_local(url.host or "", url.host or "")
         request = aiohttp.ClientRequest(
             method,
@@ -118,7 +170,7 @@ class Egress:
             headers={"user-agent": f"swarmgate/{__version__}"},
             skip_auto_headers=("content-type",),
             loop=asyncio.get_running_loop(),
-            proxy=_proxy_for(url),
+            proxy=None if direct else _proxy_for(url),
             ssl=self._trust() if url.scheme == "https" else True,
         )
         return Route(request)
@@ -136,17 +188,10 @@ class Egress:
             self._tls = tls
         return self._tls
 
+    async def sweep(self) -> None:
+        """Close idle connections to guarded origins, and forget the addresses that were checked for them."""
+        await self.pinned.sweep()
+
     async def close(self) -> None:
+        await self.pinned.close()
         await self._pool.close()
-
-
-async def read_capped(response: Response, limit: int) -> bytes:
-    """The body, decompressed. Stops reading as soon as it passes `limit`."""
-    chunks, size = [], 0
-    while chunk := await response.content.readany():
-        size += len(chunk)
-        if size > limit:
-            response.close()
-            raise TooLarge
-        chunks.append(chunk)
-    return b"".join(chunks)

@@ -4,11 +4,66 @@
 of the CPU of a whole call.
 """
 
-from collections.abc import Mapping
+import asyncio
+import socket
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
 import aiohttp
+from aiohttp.abc import AbstractResolver
+from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, RawResponseMessage
+
+from swarmgate.egress.errors import TooLarge
+
+Dialer = Callable[[aiohttp.AddrInfoType], socket.socket]
+
+_HEADER_SIZE = 32 * 1024  # content security policies outgrow the parser's own 8KB
+
+
+class _Handler(ResponseHandler):
+    """Takes one reply to each request. The library would queue any more without bound, for the next caller to read."""
+
+    _asked = True
+
+    def set_response_params(self, **params: Any) -> None:
+        self._asked = True
+        super().set_response_params(**params)
+
+    def feed_data(self, data: tuple[RawResponseMessage, aiohttp.StreamReader], size: int = 0) -> None:
+        if self._asked:
+            self._asked = 100 <= data[0].code < 200
+            super().feed_data(data, size)
+        elif self.transport:
+            self.transport.close()
+
+    def set_exception(self, exc: BaseException, *cause: Any) -> None:
+        """The library tells a body's reader nothing when a chunk is malformed, and it would wait for ever."""
+        if (body := self._payload) is not None and not body.is_eof() and body.exception() is None:
+            body.set_exception(aiohttp.ClientPayloadError("the reply broke off"))
+        super().set_exception(exc, *cause)
+
+
+class Pool(aiohttp.TCPConnector):
+    """It sets no limit on connections, as its callers' own limits bound them."""
+
+    def __init__(self, resolver: AbstractResolver, dialer: Dialer | None, idle: float, cache_dns: bool) -> None:
+        super().__init__(
+            limit=0, resolver=resolver, socket_factory=dialer, keepalive_timeout=idle, use_dns_cache=cache_dns
+        )
+        self._factory = partial(_Handler, loop=self._loop)
+
+    @property
+    def idle(self) -> int:
+        return sum(protocol.is_connected() for each in self._conns.values() for protocol, _ in each)
+
+
+def _drop_unsent(connection: Connection) -> None:
+    """A plain close waits to send the rest of the request, for ever if the server does not read."""
+    if (transport := connection.transport) and not transport.is_closing() and transport.get_write_buffer_size():
+        transport.abort()
 
 
 class Response:
@@ -18,6 +73,7 @@ class Response:
         self._connection = connection
         self.status = message.code
         self.headers = message.headers
+        self.compressed = message.compression is not None
         self.content = content
 
     @property
@@ -28,17 +84,23 @@ class Response:
     def content_type(self) -> str:
         return self.headers.get("content-type", "").partition(";")[0].strip().lower()
 
+    @property
+    def transport(self) -> asyncio.Transport | None:
+        return self._connection.transport
+
     def release(self) -> None:
+        _drop_unsent(self._connection)
         self._connection.release()
 
     def close(self) -> None:
+        _drop_unsent(self._connection)
         self._connection.close()
 
     async def __aenter__(self) -> "Response":
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        self._connection.release()
+        self.release()
 
 
 class Route:
@@ -59,11 +121,11 @@ class Route:
         head = "\r\n".join([self._line, *map(": ".join, sent.items()), "\r\n"])
         if not head.count("\n") == head.count("\r") == len(sent) + 2 or "\0" in head:
             raise ValueError("a header holds a line break")
-        return head.encode()
+        return head.encode(errors="surrogateescape")
 
     async def send(
         self,
-        pool: aiohttp.BaseConnector,
+        pool: Pool,
         timeout: aiohttp.ClientTimeout,
         headers: Mapping[str, str],
         body: bytes | None,
@@ -77,7 +139,8 @@ class Route:
             protocol, transport = connection.protocol, connection.transport
             if protocol is None or transport is None or transport.is_closing():
                 raise aiohttp.ServerDisconnectedError
-            protocol.set_response_params(skip_payload=self._request.method == "HEAD", read_until_eof=True)
+            bodiless = self._request.method == "HEAD"
+            protocol.set_response_params(skip_payload=bodiless, read_until_eof=True, max_field_size=_HEADER_SIZE)
             transport.write(self._head(headers, body) + (body or b""))
             while True:
                 message, content = await protocol.read()
@@ -86,7 +149,20 @@ class Route:
                         protocol.force_close()
                     return Response(connection, message, content)
         except BaseException as error:
+            _drop_unsent(connection)
             connection.close()
             if isinstance(error, HttpProcessingError):
                 raise aiohttp.ClientPayloadError("the reply is not HTTP") from None
             raise
+
+
+async def read_capped(response: Response, limit: int) -> bytes:
+    """The body, decompressed. Stops reading as soon as it passes `limit`."""
+    chunks, size = [], 0
+    while chunk := await response.content.readany():
+        size += len(chunk)
+        if size > limit:
+            response.close()
+            raise TooLarge
+        chunks.append(chunk)
+    return b"".join(chunks)

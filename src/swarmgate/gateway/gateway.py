@@ -121,6 +121,7 @@ class Gateway:
         self.host.children.sweep(self.limits.connection_idle)
         self.host.upstream_sessions.sweep(self.limits.connection_idle)
         self.host.isolates.sweep(self.limits.isolate_idle)
+        await self.host.egress.sweep()
         await self.memory.climb()
         await self.live.sessions.sweep(self.memory.session_idle)
         self.catalogue.refresh_due()
@@ -188,7 +189,7 @@ async def open_gateway(
     own: bool = True,
 ) -> AsyncIterator[Gateway]:
     async with open_installation(config, master or MasterKey.load(), clock or Clock(), own) as installation:
-        egress = egress or Egress(config.limits)
+        egress = egress or Egress(config.limits, clock=installation.clock)
         try:
             gateway = Gateway(installation, egress)
             await gateway.budgets.load()

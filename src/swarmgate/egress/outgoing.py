@@ -1,0 +1,92 @@
+"""A request that HTTP can carry safely, and what a redirect makes of it. No I/O."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from urllib.parse import quote, urljoin, urlsplit
+
+from yarl import URL
+
+from swarmgate.config.egress import host_of
+from swarmgate.egress.errors import EgressDenied, Unsendable
+
+Headers = Mapping[str, str] | Iterable[tuple[str, str]]
+
+_HEAD_SIZE = 64 * 1024  # more than servers accept
+_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udc7f\udd00-\udfff]")  # \udc80 to \udcff stand for raw bytes
+_AS_WRITTEN = "!$%&'()*+,/:;=?@[\\]^`{|}"  # escapes are left alone too, as a signed URL must arrive unchanged
+_OURS = {  # these frame the message or steer the connection
+    *("host", "content-length", "transfer-encoding", "accept-encoding", "expect"),
+    *("connection", "keep-alive", "te", "trailer", "upgrade", "http2-settings"),
+}
+_OF_THE_BODY = {"content-type", "content-encoding", "content-language", "content-location"}
+# Any other header may be a credential, such as X-Api-Key.
+_CROSS_ORIGINS = _OF_THE_BODY | {"accept", "accept-language", "cache-control", "range", "user-agent", "traceparent"}
+
+
+def origin_of(url: URL) -> tuple[str, str | None, int | None]:
+    return url.scheme, url.host, url.port
+
+
+def read_url(text: str) -> URL:
+    """With its host in the one spelling that is both judged and dialled, and without its fragment."""
+    if len(text) > _HEAD_SIZE:
+        raise Unsendable("the URL is longer than 64KB")
+    try:
+        parts = urlsplit(text.strip())
+        if parts.scheme not in ("http", "https"):
+            raise EgressDenied("only http:// and https:// URLs can be fetched")
+        origin = URL(f"{parts.scheme}://{parts.netloc}")
+        host = host_of(origin)
+        user, at, _ = origin.raw_authority.rpartition("@")
+        port = "" if origin.is_default_port() else f":{origin.port}"
+        target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+        target = quote(target, _AS_WRITTEN, errors="surrogateescape")
+        return URL(f"{parts.scheme}://{user}{at}{host}{port}{target}", encoded=True)
+    except ValueError:
+        raise EgressDenied("the URL is not valid") from None
+
+
+def _read_headers(headers: Headers) -> dict[str, str]:
+    read: dict[str, str] = {}
+    size = 0
+    for name, value in headers.items() if isinstance(headers, Mapping) else headers:
+        if (size := size + len(name) + len(value) + 4) > _HEAD_SIZE:
+            raise Unsendable("the headers are larger than 64KB")
+        if not _TOKEN.fullmatch(name):
+            raise Unsendable("a header's name holds a character that HTTP does not allow")
+        if _CONTROL.search(value):
+            raise Unsendable(f"the header {name} holds a line break or another control character")
+        name, value = name.lower(), value.strip(" \t")
+        read[name] = f"{read[name]}{'; ' if name == 'cookie' else ', '}{value}" if name in read else value
+    dropped = _OURS | {each.strip() for each in read.get("connection", "").lower().split(",")}
+    return {name: value for name, value in read.items() if name not in dropped and not name.startswith("proxy-")}
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    method: str
+    url: URL
+    headers: dict[str, str]
+    body: bytes | None
+
+    @classmethod
+    def read(cls, method: str, url: str, headers: Headers, body: bytes | None) -> "Outgoing":
+        if not _TOKEN.fullmatch(method) or method.upper() in ("CONNECT", "TRACE", "TRACK"):
+            raise Unsendable("the method is not one that can be fetched")
+        return cls(method.upper(), read_url(url), _read_headers(headers), body or None)
+
+    def redirected(self, status: int, location: str) -> "Outgoing":
+        """The method changes as the Fetch standard says."""
+        try:
+            url = read_url(urljoin(str(self.url), location))
+        except ValueError:
+            raise EgressDenied("the URL is not valid") from None
+        method, headers, body = self.method, self.headers, self.body
+        if (status in (301, 302) and method == "POST") or (status == 303 and method not in ("GET", "HEAD")):
+            method, body = "GET", None
+            headers = {name: value for name, value in headers.items() if name not in _OF_THE_BODY}
+        if origin_of(url) != origin_of(self.url):
+            headers = {name: value for name, value in headers.items() if name in _CROSS_ORIGINS}
+        return Outgoing(method, url, headers, body)
