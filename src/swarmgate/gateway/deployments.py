@@ -1,6 +1,7 @@
 """Deployed bundles in a live gateway: serving them from its start, and changing them while calls run."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from swarmgate.connectors.bundle.contract import Contract
 
 _DEFAULTS = BundleConfig(bundle=Path())  # for a connector that only a deploy has made; its file is never read
+_NEEDS_NODE = re.compile(r"Dynamic require of|\b(require|process|module|exports) is not defined")
+_NO_NODE = "A bundle has web APIs, and none of Node's modules or globals. Choose libraries that work in a browser."
 
 
 class _Damaged(Connector):
@@ -104,7 +107,8 @@ class Deployments:
         try:
             return await trial.inspect(bundle)
         except NotSent as error:
-            raise SwarmgateError(self._host.scrub(f"Nothing was changed: the bundle for {name} {error}")) from None
+            said = self._host.scrub(f"Nothing was changed: the bundle for {name} {error}")
+            raise SwarmgateError(f"{said}\n{_NO_NODE}" if _NEEDS_NODE.search(said) else said) from None
         finally:
             await trial.close()
 

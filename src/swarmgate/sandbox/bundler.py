@@ -31,6 +31,7 @@ _LOG = {"DENO_LOG": "error,deno::tools::bundle=debug"}
 _LOADED = re.compile(r'(?m)^DEBUG RS - \S+ - on_load: OnLoadArgs \{[^"\n]* path: ("(?:[^"\\\n]|\\.)*")')
 _RUST_ESCAPE = re.compile(r"\\(?:u\{(\w+)\}|.)")
 _CALLS_FOR_A_MODULE = re.compile(rb"""(?<![\w$.'"`])(?:require|import)\s*\(\s*["']""")
+_REMOTE = "A remote import is outside the project. Install it as an npm package."
 _COMPILE_ONLY = 'import vm from "node:vm"; new vm.Script(await new Response(Deno.stdin.readable).text());'
 
 
@@ -110,10 +111,12 @@ def _check_imports(loaded: Iterable[str], project: Path, private: list[Path]) ->
     packages = ((folder / "node_modules").resolve() for folder in (project, *project.parents))
     allowed = [project, *(each for each in packages if each.name == "node_modules")]
     for name in sorted(each for each in loaded if not each.startswith("data:")):
+        if not Path(name).is_absolute():
+            raise SwarmgateError(f"The bundle imports {name}. {_REMOTE}")
         file = Path(name).resolve()
         if any(map(file.is_relative_to, private)):
             raise SwarmgateError(f"The bundle imports {file}, which is the gateway's own.")
-        if not Path(name).is_absolute() or not any(map(file.is_relative_to, allowed)):
+        if not any(map(file.is_relative_to, allowed)):
             link = "" if str(file) == name else f" (through {name})"
             raise SwarmgateError(
                 f"The bundle imports {file}{link}, which is outside the project {project} and its packages. "
@@ -133,7 +136,9 @@ def _complaint(done: "subprocess.CompletedProcess[bytes]") -> str:
     lines = [line for line in said.splitlines() if not line.strip().startswith(noise) and "experimental" not in line]
     text = "\n".join(lines).strip().replace(", run again with the --allow-import flag", "")
     if "import access" in text or "--no-remote" in text:
-        return f"{text}\nA remote import is outside the project. Install it as an npm package."
+        return f"{text}\n{_REMOTE}"
+    if "Malformed package.json" in text:
+        return f"{text}\nDeno reads it as plain JSON: save it without a byte order mark (BOM) or comments."
     if re.search("not a dependency|node_modules|Could not resolve", text):
         return f"{text}\nA package must be in package.json, and installed with `npm install`."
     return text
