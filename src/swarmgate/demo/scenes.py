@@ -1,7 +1,9 @@
 """The scenes, in order. A scene's docstring is its heading."""
 
+import asyncio
 import json
 import sqlite3
+from base64 import b64encode
 from contextlib import closing
 
 from swarmgate.demo import story
@@ -12,6 +14,11 @@ from swarmgate.protocol.refusal import Code
 from swarmgate.stores.records.sqlite import FILE_NAME
 
 _LOOP = 200  # calls that the runaway agent would make
+_LABELS = b"""swarmgate.connector({tools: {print: {handler({copies}) {
+  const labels = [];
+  while (labels.length !== copies) labels.push(new Array(10000).fill("CHAIN-9"));
+  return {printed: labels.length};
+}}}});"""
 
 
 async def masking(stage: Stage) -> None:
@@ -67,6 +74,21 @@ async def budget(stage: Stage) -> None:
     stage.expect(answer.code == Code.BUDGET_EXCEEDED, "the budget to stop the loop")
 
 
+async def containment(stage: Stage) -> None:
+    """Untrusted code that runs away ends only its own isolate"""
+    await stage.act("bundles/deploy", name="labels", bundle=b64encode(_LABELS).decode())
+    stage.say("The operator deploys a JavaScript bundle. For a negative number its loop never ends.", "dim")
+    agent = await stage.agent("packer")
+    runaway, neighbour = await asyncio.gather(
+        stage.call(agent, "labels__print", copies=-1), agent.call("customers__get_customer", {"id": "C-17"})
+    )
+    stage.expect(runaway.code == Code.SANDBOX_MEMORY, "the isolate to be ended at its memory cap")
+    stage.expect(CUSTOMERS["C-17"]["company"] in neighbour.text, "another connector to answer meanwhile")
+    stage.say("The customer system answered meanwhile, and the next call gets a new isolate.", "dim")
+    again = await stage.call(agent, "labels__print", copies=2)
+    stage.expect(again.text == '{"printed":2}', "the bundle to work again")
+
+
 async def revocation(stage: Stage) -> None:
     """A revoked token ends at once"""
     agent = await stage.agent("contractor")
@@ -91,7 +113,7 @@ async def audit(stage: Stage) -> None:
     stage.expect(await stage.command("audit", "verify") == 1, "the edit to be caught")
 
 
-SCENES = (masking, marker, scopes, validation, vault, budget, revocation, audit)
+SCENES = (masking, marker, scopes, validation, vault, budget, containment, revocation, audit)
 
 
 async def play(settings: Json = SETTINGS) -> None:
