@@ -77,13 +77,14 @@ async def test_a_declared_excess_is_refused_unread_but_head_may_declare_it(fetch
         then_close(b""),
         b"SSH-2.0\r\n\r\n",
         b"HTTP/1.1 999 What\r\ncontent-length: 0\r\n\r\n",
+        reply(status=101, connection="upgrade", upgrade="websocket"),
         then_close(reply(b"whole")[:-1]),
         then_close(CHUNKED + chunk(b"part")),
         CHUNKED + b"zz\r\n",
         reply(b"not gzip", content_encoding="gzip"),
         reply(a="b" * 40_000),
     ],
-    ids=["nothing", "not-http", "status", "short", "unfinished", "chunk-size", "encoding", "header"],
+    ids=["nothing", "not-http", "status", "upgrade", "short", "unfinished", "chunk-size", "encoding", "header"],
 )
 async def test_a_broken_reply_is_an_error_and_spoils_no_other(fetch, site, page):
     site.pages["/broken"] = page

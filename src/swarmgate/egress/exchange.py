@@ -144,6 +144,8 @@ class Route:
             transport.write(self._head(headers, body) + (body or b""))
             while True:
                 message, content = await protocol.read()
+                if message.code == 101:  # no request asks for it, and no final reply would follow
+                    raise aiohttp.ClientPayloadError("the reply switches to another protocol")
                 if not 100 <= message.code < 200:
                     if transport.get_write_buffer_size():  # answered early, so the rest would run into the next request
                         protocol.force_close()
