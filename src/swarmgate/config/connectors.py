@@ -144,7 +144,23 @@ class BundleConfig(ConnectorConfig):
     """Where its `fetch` may go."""
 
 
-_MODELS = (CommandConfig, UrlConfig, PythonConfig, BundleConfig)
+class RestConfig(ConnectorConfig):
+    secrets: dict[str, Template] = Field(default_factory=dict)
+    """Values by the name that the file gives them: a manifest's secrets, or a spec's security schemes."""
+    egress: EgressRules = EgressRules()
+    """Where it may go besides an address that you typed: after a redirect, or to a server that a spec names."""
+    encoded_slashes: bool = False
+    """Let an argument in a path hold slashes, sent as `%2F`. Only for an API that does not decode them to route."""
+
+
+class ManifestConfig(RestConfig):
+    kind = "manifest"
+
+    manifest: Path
+    """A YAML file that describes tools as requests to an HTTP API."""
+
+
+_MODELS = (CommandConfig, UrlConfig, PythonConfig, BundleConfig, ManifestConfig)
 KINDS: dict[str, type[ConnectorConfig]] = {model.kind: model for model in _MODELS}
 
 
@@ -158,6 +174,7 @@ def _kind_of(value: Any) -> str | None:
 AnyConnector = Annotated[
     Annotated[CommandConfig, Tag("command")]
     | Annotated[UrlConfig, Tag("url")]
+    | Annotated[ManifestConfig, Tag("manifest")]
     | Annotated[PythonConfig, Tag("python")]
     | Annotated[BundleConfig, Tag("bundle")],
     Discriminator(

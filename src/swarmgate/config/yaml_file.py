@@ -1,8 +1,10 @@
 """Reading a YAML file into a model, with errors that give the file and the line, and never quote a value."""
 
+import json
 import re
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -40,12 +42,19 @@ _SYNTAX_ADVICE = {
 class YamlFile:
     """Every scalar is kept as the text that was typed, and the model decides its type.
 
-    So `007`, `1.10` and `no` reach a child's environment as they were written.
+    So `007`, `1.10` and `no` reach a child's environment as they were written. In the places that are `typed`, which
+    no model describes, a plain number or boolean keeps its type if JSON would spell it so.
     """
 
-    def __init__(self, path: Path, scalar: Callable[[Place, str], Any] = lambda place, text: text) -> None:
+    def __init__(
+        self,
+        path: Path,
+        scalar: Callable[[Place, str], Any] = lambda place, text: text,
+        typed: Callable[[Place], bool] = lambda place: False,
+    ) -> None:
         self.path = path
         self._scalar = scalar
+        self._typed = typed
         self._lines: dict[Place, int] = {}
         self._values = 0
         try:
@@ -100,6 +109,9 @@ class YamlFile:
             return {name: self._value(value, (*place, name)) for name, (_, value) in pairs.items()}
         if node.tag == _TAG + "null":
             return None
+        if node.tag in (_TAG + "int", _TAG + "float", _TAG + "bool") and self._typed(place):
+            with suppress(ValueError):
+                return json.loads(node.value.lower())
         try:
             return self._scalar(place, node.value)
         except (ValueError, SwarmgateError) as error:

@@ -1,0 +1,223 @@
+"""A manifest: a connector written in YAML, in MCP Fusion's format."""
+
+import json
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+
+from swarmgate.config.units import AnyCase, Section
+
+_EXTRACT = re.compile(r"[^\[\]{}]+|[^\[\]{}]*\[\]\.\{[^\[\]{}]+\}")
+
+
+def _check_extract(path: str) -> str:
+    if not _EXTRACT.fullmatch(path.strip()):
+        raise ValueError("is written as a.b.0 or as items[].{id, owner.name}")
+    return path.strip()
+
+
+def _check_version(version: str) -> str:
+    if version.strip() not in ("1", "1.0"):
+        raise ValueError('must be "1.0", the version of the format')
+    return version
+
+
+Method = Annotated[
+    Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"], BeforeValidator(lambda text: str(text).strip().upper())
+]
+Name = Annotated[str, Field(min_length=1)]
+
+
+class Server(Section):
+    name: str
+    description: str | None = None
+    instructions: str | None = None
+
+
+class Secret(Section):
+    label: str
+    type: str
+    required: bool
+    description: str | None = None
+    sensitive: bool = False
+    placeholder: str | None = None
+    docs_url: str | None = None
+    group: str | None = None
+
+
+class Auth(Section):
+    type: Annotated[Literal["none", "bearer", "basic", "custom_header"], AnyCase]
+    token: str = ""
+    username: str = ""
+    password: str = ""
+    header_name: str = "X-API-Key"
+    header_value: str = ""
+
+    @model_validator(mode="after")
+    def _complete(self) -> "Auth":
+        needed = {"bearer": "token", "basic": "username", "custom_header": "header_value"}.get(self.type)
+        if needed and not getattr(self, needed):
+            raise ValueError(f"the type {self.type} needs {needed}")
+        return self
+
+
+class Retry(Section):
+    max_attempts: Annotated[int, Field(ge=1, le=10)]
+    backoff_ms: NonNegativeInt
+
+
+class Connection(Section):
+    type: Annotated[Literal["rest"], AnyCase]
+    base_url: str
+    headers: dict[str, str] = Field(default_factory=dict)
+    timeout_ms: PositiveInt | None = None
+    retry: Retry | None = None
+    auth: Auth | None = None
+
+
+class Parameter(Section):
+    type: Annotated[Literal["string", "number", "boolean"], AnyCase]
+    required: bool
+    description: str | None = None
+    enum: tuple[str, ...] | None = None
+    default: str | None = None
+
+    def typed(self, text: str) -> Any:
+        if self.type == "string":
+            return text
+        shape = r"true|false" if self.type == "boolean" else r"-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d{1,2})?"
+        if not re.fullmatch(shape, plain := text.strip().lower(), re.ASCII):
+            raise ValueError(f"its default and each value of its enum must be a {self.type}")
+        return json.loads(plain)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Parameter":
+        options = [self.typed(each) for each in self.enum or ()]
+        if self.default is not None and self.typed(self.default) not in options and options:
+            raise ValueError("its default is not in its enum")
+        return self
+
+
+class Annotations(Section):
+    readOnlyHint: bool | None = None
+    destructiveHint: bool | None = None
+    idempotentHint: bool | None = None
+    openWorldHint: bool | None = None
+
+
+class Execute(Section):
+    connection: str
+    method: Method
+    path: str
+    query: dict[str, str | list[str]] = Field(default_factory=dict)
+    body: Any = None
+
+
+class Response(Section):
+    extract: tuple[Annotated[str, AfterValidator(_check_extract)], ...] = ()
+    rename: dict[str, str] = Field(default_factory=dict)
+    max_items: PositiveInt | None = None
+
+
+class Tool(Section):
+    name: Name
+    description: str
+    instruction: str | None = None
+    rules: tuple[str, ...] = ()
+    tag: str | None = None
+    annotations: Annotations = Annotations()
+    parameters: dict[str, Parameter] = Field(default_factory=dict)
+    execute: Execute
+    response: Response = Response()
+
+
+class Source(Section):
+    type: Annotated[Literal["static", "fetch", "connection"], AnyCase]
+    content: str = ""
+    url: str = ""
+    headers: dict[str, str] = Field(default_factory=dict)
+    connection: str = ""
+    method: Method = "GET"
+    path: str = ""
+
+    @model_validator(mode="after")
+    def _complete(self) -> "Source":
+        needed = {"static": {"content"}, "fetch": {"url"}, "connection": {"connection", "path"}}[self.type]
+        if missing := needed - self.model_fields_set:
+            raise ValueError(f"the type {self.type} needs {' and '.join(sorted(missing))}")
+        return self
+
+
+class Cache(Section):
+    ttl_seconds: NonNegativeInt
+
+
+class Resource(Section):
+    name: Name
+    uri: Name
+    description: str | None = None
+    mime_type: str | None = None
+    response: Response = Response()
+    cache: Cache | None = None
+    execute: Source
+
+
+class PromptArgument(Section):
+    type: str
+    required: bool
+    description: str | None = None
+
+
+class PromptMessage(Section):
+    role: Annotated[Literal["user", "assistant", "system"], AnyCase]
+    content: str
+
+
+class Prompt(Section):
+    name: Name
+    description: str | None = None
+    arguments: dict[str, PromptArgument] = Field(default_factory=dict)
+    messages: tuple[PromptMessage, ...]
+
+
+class Dlp(Section):
+    enabled: bool
+    patterns: tuple[str, ...] = ()
+
+
+class Finops(Section):
+    enabled: bool
+    max_array_items: PositiveInt | None = None
+    max_payload_bytes: PositiveInt | None = None
+    toon_compression: bool = False
+
+
+class CircuitBreaker(Section):
+    enabled: bool
+    threshold: PositiveInt = 5
+    reset_seconds: PositiveInt = 60
+
+
+class Lifecycle(Section):
+    idle_timeout_minutes: PositiveInt | None = None
+    max_connections: PositiveInt | None = None
+
+
+class Settings(Section):
+    dlp: Dlp | None = None
+    finops: Finops | None = None
+    exposition: Annotated[str, AnyCase] = "flat"
+    circuit_breaker: CircuitBreaker | None = None
+    lifecycle: Lifecycle | None = None
+
+
+class Manifest(Section):
+    version: Annotated[str, AfterValidator(_check_version)]
+    server: Server
+    secrets: dict[str, Secret] = Field(default_factory=dict)
+    connections: dict[str, Connection] = Field(default_factory=dict)
+    tools: tuple[Tool, ...] = ()
+    resources: tuple[Resource, ...] = ()
+    prompts: tuple[Prompt, ...] = ()
+    settings: Settings = Settings()

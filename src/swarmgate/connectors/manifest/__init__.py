@@ -1,0 +1,1 @@
+"""Connectors written as a YAML manifest. The format's models are in `config.manifest`."""

@@ -1,0 +1,114 @@
+"""Reading a description once, and sending what it describes."""
+
+import asyncio
+from abc import abstractmethod
+from typing import Generic, TypeVar
+
+from swarmgate.config.connectors import RestConfig
+from swarmgate.config.egress import EgressRules
+from swarmgate.config.units import show_size
+from swarmgate.connectors.base import PING, Connector, Host, Lost, NotSent, ReplyTooLarge, Request
+from swarmgate.connectors.delegation import delegation_token
+from swarmgate.connectors.rest.message import JSON, Message
+from swarmgate.connectors.rest.results import Answer
+from swarmgate.egress import EgressDenied, TooLarge, Unanswered, Unsendable
+from swarmgate.errors import SwarmgateError
+from swarmgate.protocol import delegation
+from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError
+from swarmgate.protocol.refusal import Code, Refusal
+
+Description = TypeVar("Description")
+
+_FROM_A_PROXY = (502, 504)  # these say nothing of what the API itself did
+
+
+class RestConnector(Connector, Generic[Description]):
+    config: RestConfig
+
+    def __init__(self, name: str, config: RestConfig, host: Host) -> None:
+        super().__init__(name, config, host)
+        self._description: Description | None = None
+        self._reading = asyncio.Lock()
+
+    @abstractmethod
+    async def read(self) -> Description:
+        """Raises `SwarmgateError`, with the place of the mistake."""
+
+    @abstractmethod
+    async def answer(self, description: Description, request: Request) -> Json | None:
+        """None if the request names nothing that is described."""
+
+    async def description(self) -> Description:
+        async with self._reading:
+            if self._description is None:
+                try:
+                    self._description = await self.read()
+                except SwarmgateError as error:
+                    raise NotSent(f"cannot be loaded: {error}") from None
+            return self._description
+
+    async def request(self, request: Request) -> Json:
+        description = self._description or await self.description()
+        if request.method == PING:
+            return {}
+        if request.method == "completion/complete":
+            return {"completion": {"values": []}}
+        if (result := await self.answer(description, request)) is None:
+            raise RpcError(INVALID_PARAMS, f"{self.name} has nothing by that name.")
+        return result
+
+    def fill(self, template: str) -> str:
+        try:
+            return self.host.vault.fill(template)
+        except SwarmgateError as error:
+            raise NotSent(f"cannot be called, as {error}") from None
+
+    def secret(self, key: str) -> str | None:
+        return self.fill(self.config.secrets[key]) if key in self.config.secrets else None
+
+    def rules(self, message: Message) -> EgressRules:
+        """Credentials go only where the operator has said."""
+        exposed = not message.trusted and (self.config.secrets or message.credentials or self.config.delegation)
+        return self.config.egress.only_listed() if exposed else self.config.egress
+
+    async def send(self, request: Request, message: Message) -> Answer:
+        """Once. Only a query follows a redirect, which would send it again."""
+        url = message.url()
+        headers = {"accept": f"{JSON}, */*;q=0.8", **message.headers, **request.trace.fields()}
+        if token := delegation_token(self.host, self.name, request.claims):
+            headers[delegation.HEADER] = token
+        request.caller.sending()
+        try:
+            reply = await self.host.egress.fetch(
+                message.method,
+                url,
+                headers,
+                message.body,
+                rules=self.rules(message),
+                trusted=url if message.trusted else None,
+                redirect="follow" if request.is_query else "manual",
+            )
+        except EgressDenied as denied:
+            raise self._denied(denied) from None
+        except Unsendable as error:
+            raise Refusal(
+                Code.VALIDATION_ERROR, f"HTTP cannot carry this call: {error}.", "Nothing was sent."
+            ) from None
+        except Unanswered as error:
+            raise (Lost if error.sent else NotSent)(f"got no answer, as {error}") from None
+        except TooLarge:
+            most = show_size(self.host.config.limits.response_size)
+            raise ReplyTooLarge(f"got a reply larger than {most} (limits.response_size)") from None
+        answer = Answer.of(reply, filter(None, [*message.credentials, token]))
+        if reply.status in _FROM_A_PROXY and not request.is_query:
+            raise Lost(f"got {answer.status}")
+        return answer
+
+    def _denied(self, denied: EgressDenied) -> Refusal:
+        text = f"The gateway refused a request by {self.name}: {denied}."
+        if denied.setting:
+            text += f" To permit it, add {denied.entry} to connectors.{self.name}.{denied.setting}."
+        return Refusal(Code.EGRESS_DENIED, text, "Do not retry. Tell a person.")
+
+    async def close(self) -> None:
+        """Its connections belong to the egress guard."""

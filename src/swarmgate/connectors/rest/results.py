@@ -1,0 +1,97 @@
+"""An HTTP reply, as an agent reads it. No I/O."""
+
+from base64 import b64encode
+from collections.abc import Iterable
+from dataclasses import dataclass
+from email.message import Message as Headers
+from http.client import responses
+
+from swarmgate.access.credentials import as_echoed
+from swarmgate.egress import Reply
+from swarmgate.protocol.jsonrpc import INTERNAL_ERROR, RESOURCE_NOT_FOUND, Json, RpcError
+from swarmgate.protocol.refusal import envelope, text_block
+
+_ERROR_TEXT = 4000  # characters of an error page; JSON is left whole, since it is masked by key
+_NO_ACCESS = "Do not retry. Tell a person that the connector's credentials are missing, expired or too narrow."
+_RECOVERY = {
+    401: _NO_ACCESS,
+    403: _NO_ACCESS,
+    404: "Check the identifiers, with a tool that lists or searches if there is one.",
+    408: "Try again.",
+    409: "Read the current state, then decide again.",
+    412: "Read the current state, then decide again.",
+    429: "Wait, then try again.",
+}
+
+
+@dataclass(frozen=True)
+class Answer:
+    reply: Reply
+    media_type: str
+    text: str | None  # None if the body is not text
+
+    @classmethod
+    def of(cls, reply: Reply, credentials: Iterable[str]) -> "Answer":
+        headers = Headers()
+        headers["content-type"] = reply.header("content-type") or ""
+        media_type, charset = headers.get_content_type(), headers.get_content_charset()
+        textual = headers.get_content_maintype() == "text" or media_type.endswith(("json", "xml"))
+        try:
+            text = reply.body.decode(charset or "utf-8", "replace" if textual else "strict").removeprefix("\ufeff")
+        except (UnicodeError, LookupError):
+            return cls(reply, media_type, None)
+        for credential in sorted(as_echoed(credentials), key=len, reverse=True):
+            text = text.replace(credential, "[REDACTED:secret]")
+        return cls(reply, media_type, text)
+
+    @property
+    def succeeded(self) -> bool:
+        """A write's redirect is not followed, and 303 is how a server says that it is done."""
+        return self.reply.status < 300 or self.reply.status in (303, 304)
+
+    @property
+    def status(self) -> str:
+        return f"HTTP {self.reply.status} {responses.get(self.reply.status, '')}".strip()
+
+    @property
+    def retry_after(self) -> float | None:
+        seconds = self.reply.header("retry-after") or ""
+        return float(seconds) if seconds.isdecimal() and len(seconds) < 9 else None
+
+    def contents(self, uri: str) -> Json:
+        body = {"blob": b64encode(self.reply.body).decode()} if self.text is None else {"text": self.text}
+        return {"uri": uri, "mimeType": self.media_type, **body}
+
+    def result(self) -> Json:
+        if not self.reply.body:
+            place = self.reply.header("location")
+            return {"content": [text_block(f"{self.status}, at {place}" if place else self.status)]}
+        if self.text is not None:
+            return {"content": [text_block(self.text)]}
+        contents = self.contents("attachment:reply")
+        if (kind := self.media_type.partition("/")[0]) in ("image", "audio"):
+            return {"content": [{"type": kind, "data": contents["blob"], "mimeType": self.media_type}]}
+        return {"content": [{"type": "resource", "resource": contents}]}
+
+    def failure(self, is_query: bool) -> Json:
+        """The API's own words follow in a block of their own, where JSON is still JSON."""
+        message, words = f"The API answered {self.status}.", (self.text or "").strip()
+        if len(words) > _ERROR_TEXT and not words.startswith(("{", "[")):
+            words = words[:_ERROR_TEXT].rpartition(" ")[0] + " [cut]"
+        text = envelope(f"HTTP_{self.reply.status}", message, self._recovery(is_query), retry_after=self.retry_after)
+        return {"content": [text_block(each) for each in (text, words) if each], "isError": True}
+
+    def error(self) -> RpcError:
+        """For a resource, whose result cannot carry an error."""
+        code = RESOURCE_NOT_FOUND if self.reply.status == 404 else INTERNAL_ERROR
+        return RpcError(code, f"The API answered {self.status}. {self._recovery(True)}")
+
+    def _recovery(self, is_query: bool) -> str:
+        status = self.reply.status
+        if status < 400:
+            return "The redirect was not followed, as a write is sent only once. Check the state, and tell a person."
+        if status < 500:
+            return _RECOVERY.get(status, "Correct the arguments by what the API says, then call again.")
+        if is_query:
+            return "Nothing was changed. Try once more later, then tell a person."
+        return "It may have taken effect. Read the current state before you repeat it."
