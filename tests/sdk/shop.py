@@ -1,6 +1,7 @@
 """A connector that uses all of the SDK. Every value that must stay inside begins with LEAK."""
 
 import asyncio
+import os
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -128,7 +129,7 @@ def set_price(sku: str, price: int):
 
 @connector.action(writes=["receipt.{id}"], state={"receipt.*": {"mark": "immutable"}})
 def issue_receipt(id: str):
-    return "issued"
+    return os._exit(3) if id == "exit" else "issued"
 
 
 @connector.action(gate=CHECKOUT.gate("cart", fires="PAID"))

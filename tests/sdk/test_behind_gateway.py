@@ -25,7 +25,10 @@ async def test_only_declared_and_unredacted_data_reaches_the_agent(start, era):
         others = [await client.call_tool("store__get_invoice", {"id": id}) for id in ("cached", "crash", "mistyped")]
         others += [await client.call_tool(f"store__{tool}", {}) for tool in ("from_database", "unpresented", "seen")]
         resource = await client.read_resource("shop://invoices/a%20b")
-    for result in (one, many, *others, resource):
+        await client.call_tool("store__get_invoice", {"id": "crash"})
+        died = await client.call_tool("store__issue_receipt", {"id": "exit"})
+    assert "exited with status 3" in text_of(died)
+    for result in (one, many, *others, resource, died):
         assert "LEAK" not in result.model_dump_json()
         assert "1980" not in result.model_dump_json(), "the gateway masks it by its key, which a block has lost"
     assert json.loads(text_of(one)) == {

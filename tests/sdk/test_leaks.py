@@ -2,13 +2,14 @@
 
 import json
 import random
-from collections import namedtuple
+from collections import deque, namedtuple
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, make_dataclass
 from types import SimpleNamespace
-from typing import Annotated, Any
+from typing import Annotated, Any, NewType
 
 import pytest
-from pydantic import BaseModel, ConfigDict, SerializeAsAny, create_model
+from pydantic import BaseModel, ConfigDict, Json, PlainValidator, SerializeAsAny, create_model, model_serializer
 
 from swarmgate.sdk import Connector, Hidden, Model, Presenter, chart, mermaid, summary, table
 from tests.support.servers import asgi_server
@@ -93,14 +94,22 @@ class Open(Model):
     model_config = ConfigDict(extra="allow")
 
 
+class Reshaped(Model):
+    @model_serializer
+    def everything(self):
+        return vars(self)
+
+
+@pytest.mark.filterwarnings("ignore:The '(exclude|repr)' attribute")
 @pytest.mark.parametrize(
     "annotation",
     [Any, object, dict, list, dict[str, Any], list[dict], Plain, Data, Open, SerializeAsAny[Inner], Hidden[str] | None,
-     list[Annotated[Any, "note"]]],
+     list[Annotated[Any, "note"]], Mapping, Sequence, deque, Json, NewType("Bag", dict), namedtuple("Pair", "a b"),
+     Annotated[str, PlainValidator(lambda value: value)], Reshaped],
     ids=str,
 )  # fmt: skip
 def test_a_model_that_could_let_anything_through_is_refused(annotation):
-    with pytest.raises(TypeError):
+    with pytest.raises(TypeError, match=r"Leaky\.field|Open|Reshaped"):
         Presenter(create_model("Leaky", __base__=Model, field=(annotation, ...)))
 
 

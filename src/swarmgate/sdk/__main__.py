@@ -10,6 +10,8 @@ from typing import Any
 from swarmgate.sdk.connector import Connector
 from swarmgate.sdk.stdio import take_output
 
+_SDK = Path(__file__).parent
+
 
 def _load_alone(path: Path) -> dict[str, Any]:
     if not (spec := importlib.util.spec_from_file_location("_connector", path)) or not spec.loader:
@@ -19,12 +21,13 @@ def _load_alone(path: Path) -> dict[str, Any]:
     return vars(module)
 
 
+def _root(path: Path) -> Path:
+    return next(folder for folder in path.parents if not (folder / "__init__.py").exists())
+
+
 def _names_in(path: Path) -> dict[str, Any]:
     """A file in a package is imported as part of it, so that its relative imports work."""
-    root = path.parent
-    while (root / "__init__.py").exists():
-        root = root.parent
-    sys.path.insert(0, str(root))
+    sys.path.insert(0, str(root := _root(path)))
     if root == path.parent:
         return _load_alone(path)
     return vars(importlib.import_module(".".join(path.relative_to(root).with_suffix("").parts)))
@@ -33,7 +36,8 @@ def _names_in(path: Path) -> dict[str, Any]:
 def _place(error: Exception, path: Path) -> str:
     if isinstance(error, SyntaxError):
         return f"{error.filename}:{error.lineno}: SyntaxError: {error.msg}"
-    own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(str(path.parent))]
+    frames = (frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).parent != _SDK)
+    own = [frame for frame in frames if Path(frame.filename).is_relative_to(_root(path))]
     own = [frame for frame in own if "site-packages" not in frame.filename] or own
     place = f"{own[-1].filename}:{own[-1].lineno}" if own else path
     return f"{place}: {type(error).__name__}: {' '.join(str(error).split())}"

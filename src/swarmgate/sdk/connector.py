@@ -42,6 +42,8 @@ class _Decorator:
     def __call__(self, /, **options: Unpack[Options]) -> Callable[[F], F]: ...
     def __call__(self, function: F | None = None, /, **options: Unpack[Options]) -> F | Callable[[F], F]:
         def register(function: F) -> F:
+            if not callable(function):
+                raise TypeError(f"a tool's options are given by name, as in name={function!r}")
             tool = Tool(function, self._verb, options)
             if len({each.gate.workflow for each in (*self._tools.values(), tool) if each.gate}) > 1:
                 raise TypeError(f"{tool.name}: all gates of one connector belong to one Workflow")
@@ -61,6 +63,8 @@ def _add(table: dict[str, H], key: str, handler: H) -> None:
 
 class Connector:
     def __init__(self, name: str, *, instructions: str | None = None, secrets: Sequence[str] = ()) -> None:
+        if isinstance(secrets, str):
+            raise TypeError("secrets is a list of names")
         self.name, self.instructions, self.secrets = name, instructions, tuple(secrets)
         self.tools: dict[str, Tool] = {}
         self.resources: dict[str, Resource] = {}

@@ -1,13 +1,12 @@
 """What a handler may know of its call, and do beside answering it."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.trace import Trace
-from swarmgate.sdk.outcomes import ToolError
+from swarmgate.sdk.outcomes import ToolError, sendable
 
 if TYPE_CHECKING:
     from swarmgate.sdk.http import Http
@@ -24,9 +23,9 @@ class Delegation:
 
 
 class Secrets:
-    def __init__(self, declared: Sequence[str], values: Mapping[str, str] | None) -> None:
+    def __init__(self, declared: Sequence[str], values: Mapping[str, str]) -> None:
         self._declared = declared
-        self._values = os.environ if values is None else values
+        self._values = values
 
     def __getitem__(self, name: str) -> str:
         if name not in self._declared:
@@ -51,7 +50,7 @@ class Context:
 
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
         """Also keeps a long call alive. It may be called from any thread."""
-        report = {"progress": done, "total": total, "message": message}
+        report = {"progress": done, "total": total, "message": message and sendable(str(message))}
         self._report({key: value for key, value in report.items() if value is not None})
 
     @property

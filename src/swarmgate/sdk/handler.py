@@ -3,7 +3,8 @@
 import asyncio
 import inspect
 from collections.abc import Callable
-from typing import Any, get_type_hints
+from types import NoneType, UnionType
+from typing import Any, Literal, Never, NoReturn, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.fields import FieldInfo
@@ -14,7 +15,7 @@ from swarmgate.protocol.refusal import Code
 from swarmgate.sdk.audience import Audience
 from swarmgate.sdk.context import Context
 from swarmgate.sdk.model import Model
-from swarmgate.sdk.outcomes import ToolError
+from swarmgate.sdk.outcomes import Handoff, ToolError, sendable
 from swarmgate.sdk.presenter import Presenter
 
 Function = Callable[..., Any]
@@ -26,15 +27,26 @@ class _Untitled(GenerateJsonSchema):
         return False  # a title only repeats the name, and a model pays for every word
 
 
+def _is_plain(annotation: Any) -> bool:
+    """Whether a function so annotated could be answered without a presenter."""
+    if get_origin(annotation) in (Union, UnionType):
+        return all(map(_is_plain, get_args(annotation)))
+    if annotation in (Any, Never, NoReturn) or get_origin(annotation) is Literal:
+        return True
+    return isinstance(annotation, type) and issubclass(annotation, str | int | float | NoneType | Handoff)
+
+
 class Handler:
     def __init__(self, function: Function, name: str | None, returns: Returns) -> None:
         self.name = name or function.__name__
         self.description = inspect.getdoc(function) or ""
-        self.presenter = Presenter(returns) if isinstance(returns, type) else returns
+        self.presenter = returns if isinstance(returns, Presenter | None) else Presenter(returns)
         self._function = function
         self._contexts: list[str] = []
         self._names: dict[str, str] = {}  # a parameter's name may be one that pydantic keeps for itself
         hints = get_type_hints(function, include_extras=True)
+        if not self.presenter and not _is_plain(get_type_hints(function).get("return", Any)):
+            raise TypeError(f"{self.name} returns structured data; name a Model or a Presenter with returns=")
         fields: dict[str, Any] = {}
         for each in inspect.signature(function).parameters.values():
             if each.name not in hints or each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
@@ -72,5 +84,5 @@ class Handler:
         if self.presenter and value is not None:
             return self.presenter.present(value, audience)
         if value is None or isinstance(value, str | int | float):
-            return [value if isinstance(value, str) else encode(value).decode()]
+            return [sendable(value) if isinstance(value, str) else encode(value).decode()]
         raise TypeError(f"{self.name} returned a {type(value).__name__}; name a Model or a Presenter with returns=")

@@ -1,24 +1,31 @@
 """Models. A definition through which undeclared data could leave is refused when it is first presented."""
 
-from collections.abc import Iterator
+import sqlite3
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import is_dataclass
+from enum import Enum
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, Json, model_validator
 from pydantic.fields import FieldInfo
 
 T = TypeVar("T")
-Hidden = Annotated[T, Field(exclude=True)]
+Hidden = Annotated[T, Field(exclude=True, repr=False)]
 """A field that the connector's own code may read, and that never leaves the process."""
 
 _CLOSED: ConfigDict = {"extra": "ignore", "from_attributes": True, "revalidate_instances": "always"}
-_CONTAINERS = (dict, list, set, frozenset, tuple)
+_UNCHECKED = ("SerializeAsAny", "SkipValidation", "InstanceOf", "PlainValidator")
 
 
 class Model(BaseModel):
     """It is filled from a dict, a dataclass or an ORM row, and takes only the fields that it declares."""
 
     model_config = ConfigDict(**_CLOSED, hide_input_in_errors=True, validate_by_name=True, validate_assignment=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_a_row(cls, value: Any) -> Any:
+        return dict(value) if isinstance(value, sqlite3.Row) else value  # it is no mapping, and has no attributes
 
 
 def _visible(model: type[Model]) -> Iterator[tuple[str, Any, str | None]]:
@@ -30,6 +37,13 @@ def _visible(model: type[Model]) -> Iterator[tuple[str, Any, str | None]]:
         yield name, get_type_hints(getter).get("return", Any), computed.description
 
 
+def _is_open(annotation: Any) -> bool:
+    if annotation in (Any, object, Iterable, Json) or isinstance(annotation, TypeVar):
+        return True
+    is_collection = isinstance(annotation, type) and issubclass(annotation, Collection)
+    return is_collection and not issubclass(annotation, str | bytes | Enum)
+
+
 def _models_in(annotation: Any, where: str) -> Iterator[type[Model]]:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Literal:
@@ -37,16 +51,18 @@ def _models_in(annotation: Any, where: str) -> Iterator[type[Model]]:
     if origin is Annotated:
         if any(isinstance(each, FieldInfo) and each.exclude for each in arguments[1:]):
             raise TypeError(f"{where}: Hidden must be outermost to hide it, as in Hidden[str | None]")
-        if any(type(each).__name__ in ("SerializeAsAny", "SkipValidation", "InstanceOf") for each in arguments[1:]):
+        if any(type(each).__name__ in _UNCHECKED for each in arguments[1:]):
             raise TypeError(f"{where} skips validation, so undeclared data could leave through it")
         arguments = arguments[:1]
     if hasattr(annotation, "__value__"):  # a type alias, such as JsonValue
         raise TypeError(f"{where} is typed by an alias, which cannot be checked; write the type out")
+    if hasattr(annotation, "__supertype__"):  # a NewType
+        arguments = (annotation.__supertype__,)
     if isinstance(annotation, type) and issubclass(annotation, Model):
         yield annotation
-    elif annotation in (Any, object, *_CONTAINERS) or isinstance(annotation, TypeVar) or (origin and not arguments):
+    elif _is_open(annotation) or (origin and not arguments):
         raise TypeError(f"{where} can hold anything, so undeclared data could leave through it; give it a Model")
-    elif isinstance(annotation, type) and (issubclass(annotation, (BaseModel, dict)) or is_dataclass(annotation)):
+    elif isinstance(annotation, type) and (issubclass(annotation, BaseModel) or is_dataclass(annotation)):
         raise TypeError(f"{where} is a {annotation.__name__}, which must be a swarmgate.sdk.Model")
     for argument in arguments:
         yield from _models_in(argument, where)
@@ -57,6 +73,9 @@ def fields_of(model: type[Model], above: tuple[type[Model], ...] = ()) -> dict[s
     model.model_rebuild()
     if wrong := [key for key, value in _CLOSED.items() if model.model_config.get(key) != value]:
         raise TypeError(f"{model.__name__} changes {wrong[0]} in its model_config, which could let undeclared data out")
+    own = model.__pydantic_decorators__
+    if own.model_serializers or any(each.info.mode == "plain" for each in own.field_validators.values()):
+        raise TypeError(f"{model.__name__} has a model_serializer or a plain validator, which could let anything out")
     found: dict[str, str | None] = {}
     for name, annotation, description in _visible(model):
         found[name] = description

@@ -2,11 +2,23 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from swarmgate.protocol import eras
-from swarmgate.protocol.jsonrpc import Json
+from swarmgate.protocol.jsonrpc import Json, encode
 from swarmgate.protocol.refusal import envelope, text_block
+
+Plain = str | int | float | None
+
+
+def sendable(text: str) -> str:
+    """Without lone surrogates, which file names can hold and JSON cannot."""
+    return text.encode(errors="replace").decode()
+
+
+def _check_plain(where: str, *values: object) -> None:
+    for value in values:
+        if not isinstance(value, Plain):
+            raise TypeError(f"{where} takes text and numbers, and a {type(value).__name__} could hold anything")
 
 
 class ToolError(Exception):
@@ -19,19 +31,21 @@ class ToolError(Exception):
         *,
         recovery: str | None = None,
         next: Sequence[str] = (),
-        details: Mapping[str, str] | None = None,
+        details: Mapping[str, Plain] | None = None,
         retry_after: float | None = None,
     ) -> None:
         super().__init__(message)
         self.code, self.message, self.recovery = code, message, recovery
-        self.next = [next] if isinstance(next, str) else next
-        self.details, self.retry_after = details or {}, retry_after
+        self.next = [next] if isinstance(next, str) else list(next)
+        self.details, self.retry_after = details or {}, retry_after and float(retry_after)
+        _check_plain("a ToolError", code, message, recovery, *self.next, *self.details.values())
 
     def to_result(self, name_of: Callable[[str], str]) -> Json:
-        details = {key: str(value) for key, value in self.details.items()}
-        actions = [name_of(tool) for tool in self.next]
-        text = envelope(self.code, self.message, self.recovery, actions, details, self.retry_after)
-        return {"content": [text_block(text)], "isError": True}
+        details = {str(key): str(value) for key, value in self.details.items()}
+        actions = [name_of(str(tool)) for tool in self.next]
+        recovery = str(self.recovery or "")
+        text = envelope(str(self.code), str(self.message), recovery, actions, details, self.retry_after)
+        return {"content": [text_block(sendable(text))], "isError": True}
 
 
 @dataclass(frozen=True)
@@ -40,7 +54,12 @@ class Handoff:
 
     target: str
     reason: str
-    state: Mapping[str, Any] = field(default_factory=dict)
+    state: Mapping[str, Plain | list[Plain]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        carried = (item for value in self.state.values() for item in (value if isinstance(value, list) else [value]))
+        _check_plain("a Handoff", self.target, self.reason, *carried)
+        encode([self.target, self.reason, dict(self.state)])  # what cannot be sent fails in the handler
 
     def to_result(self, with_payload: bool) -> Json:
         result: Json = {"content": [text_block(f"This is a matter for {self.target}: {self.reason}")]}

@@ -1,7 +1,9 @@
 """Presenters: from whatever a handler returned to the blocks that an agent reads."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+import sqlite3
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Sized
 from copy import deepcopy
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -10,10 +12,11 @@ from pydantic import BaseModel
 from swarmgate.protocol.jsonrpc import Json, encode
 from swarmgate.protocol.refusal import escape_text
 from swarmgate.sdk.audience import Audience
-from swarmgate.sdk.blocks import Block, Rows, passthrough
+from swarmgate.sdk.blocks import Block, passthrough
 from swarmgate.sdk.model import Model, fields_of
 
 Suggest = Callable[[Json], Mapping[str, str]]
+Shown = list[tuple[Model, Json]]  # each model with what is shown of it
 
 REDACTED = "[REDACTED:custom]"  # the gateway's own marker, so that it refuses to have one written back
 
@@ -32,16 +35,14 @@ class Presenter:
     ) -> None:
         """`suggest` maps one shown item to the tools worth calling next, each with its reason."""
         if not (isinstance(model, type) and issubclass(model, Model)):
-            raise TypeError(f"{model!r} must be a swarmgate.sdk.Model")
+            raise TypeError(f"{model!r} must be a swarmgate.sdk.Model; for a list, name the model of one item")
         if isinstance(rules, str) or isinstance(redact, str) or (limit is not None and limit < 1):
             raise TypeError("rules and redact are lists, and limit is at least 1")
         self.model, self._limit, self._blocks, self._suggest = model, limit, blocks, suggest
         self._redact = [path.replace("[*]", "") for path in redact]
         self._nested = dict(nested or {})
         self.fields = fields_of(model)
-        for path in (*self._redact, *self._nested, *(name for block in blocks for name in block.fields)):
-            if path not in self.fields:
-                raise TypeError(f"{model.__name__} shows no field {path!r}. It shows: {', '.join(self.fields)}")
+        self._check(*self._nested)
         self._own_rules = list(rules)
         for name, inner in self._nested.items():
             if "." in name or any(f"{name}.{path}" not in self.fields for path in inner.fields):
@@ -49,80 +50,100 @@ class Presenter:
             kept = {f"{name}.{path}" for path in inner.fields}
             self.fields = {p: text for p, text in self.fields.items() if p in kept or not p.startswith(f"{name}.")}
             self._own_rules += inner._own_rules
+        self._check(*self._redact, *(name for block in blocks for name in block.fields))
         described = (f"{path}: {text}" for path, text in self.fields.items() if text)
         self.rules = list(dict.fromkeys([*self._own_rules, *described]))
 
+    def _check(self, *paths: str) -> None:
+        for path in paths:
+            if path not in self.fields:
+                raise TypeError(f"{self.model.__name__} shows no field {path!r}. It shows: {', '.join(self.fields)}")
+
     def present(self, value: Any, audience: Audience) -> list[str]:
         many = _is_many(value)
-        items, notices = self._cut(value if many else [value], "items")
+        notices: list[str] = []
+        models = [self.model.model_validate(item) for item in self._cut(value if many else [value], "items", notices)]
         rows = [
-            self.model.model_validate(item).model_dump(mode="json", by_alias=False, warnings="error") for item in items
+            self._shape(model, model.model_dump(mode="json", by_alias=False, warnings="error"), notices)
+            for model in models
         ]
-        rows = [self._shape(row, notices) for row in rows]
         texts = [encode(rows if many else rows[0]).decode()]
         texts += [passthrough("summary", notice) for notice in dict.fromkeys(notices)]
         if self._blocks or self._suggest or self._nested:
             rows = audience.masked(rows) if many else [audience.masked(rows[0])]
-        texts += [block.text(deepcopy(rows)) for block in self._blocks if rows]
-        suggestions = [f"{audience.tool_name(tool)}: {reason}" for tool, reason in self._suggestions(rows)]
+        suggestions: list[str] = []
+        for presenter, shown in self._levels(list(zip(models, rows, strict=True))):
+            texts += [block.text(deepcopy(shown)) for block in presenter._blocks if shown]
+            for row in shown:
+                suggested = presenter._suggest(deepcopy(row)) if presenter._suggest else {}
+                suggestions += (f"{audience.tool_name(tool)}: {reason}" for tool, reason in suggested.items())
         for tag, lines in (("domain_rules", self.rules), ("action_suggestions", suggestions)):
             if lines:
                 listed = (f"- {escape_text(' '.join(line.split()))}" for line in dict.fromkeys(lines))
                 texts.append("\n".join([f"<{tag}>", *listed, f"</{tag}>"]))
         return texts
 
-    def _cut(self, items: Any, what: str) -> tuple[list[Any], list[str]]:
+    def _cut(self, items: Any, what: str, notices: list[str]) -> list[Any]:
         taken = list(islice(items, self._limit and self._limit + 1))
         if self._limit is None or len(taken) <= self._limit:
-            return taken, []
+            return taken
         total = f"of {len(items)} {what}" if isinstance(items, Sized) else f"{what}; there are more"
-        return taken[:-1], [f"Showing the first {self._limit} {total}. Narrow the request to see the rest."]
+        notices.append(f"Showing the first {self._limit} {total}. Narrow the request to see the rest.")
+        return taken[:-1]
 
-    def _shape(self, row: Json, notices: list[str]) -> Json:
+    def _shape(
+        self, model: Model, row: Json, notices: list[str], prefix: str = "", above: Mapping[type, str] = {}
+    ) -> Json:
+        """What is shown of a model's dump. A model inside its own kind is treated as the outer one is."""
+        prefix = above.get(type(model), prefix)
+        above = {**above, type(model): prefix}
+        shown: Json = {}
+        for name, dumped in row.items():
+            if (path := prefix + name) not in self.fields:
+                continue
+            if path in self._redact and dumped is not None:
+                dumped = REDACTED
+            if isinstance(dumped, dict | list):
+                value = getattr(model, name)
+                if inner := self._nested.get(path):
+                    if isinstance(dumped, list):
+                        dumped = inner._cut(dumped, name, notices)
+                    elif isinstance(value, Mapping):
+                        dumped = dict(inner._cut(dumped.items(), name, notices))
+                    dumped = _each_model(value, dumped, partial(inner._shape, notices=notices))
+                dumped = _each_model(
+                    value, dumped, partial(self._shape, notices=notices, prefix=f"{path}.", above=above)
+                )
+            shown[name] = dumped
+        return shown
+
+    def _levels(self, shown: Shown) -> Iterator[tuple["Presenter", list[Json]]]:
+        """This presenter and each nested one, with the rows that it shows."""
+        yield self, [row for _, row in shown]
         for name, inner in self._nested.items():
-            if isinstance(row[name], list):
-                items, cut = inner._cut(row[name], name)
-                notices += cut
-                row[name] = [inner._narrow(item, notices) for item in items]
-            else:
-                row[name] = inner._narrow(row[name], notices)
-        for path in self._redact:
-            _redact(row, path.split("."))
-        return row
-
-    def _narrow(self, item: Any, notices: list[str]) -> Any:
-        """A nested presenter's model may show less than the field's own."""
-        return None if item is None else self._shape(_only(item, self.fields, ""), notices)
-
-    def _suggestions(self, rows: Rows) -> Iterator[tuple[str, str]]:
-        for row in rows:
-            yield from self._suggest(deepcopy(row)).items() if self._suggest else ()
-            for name, inner in self._nested.items():
-                value = row[name] if isinstance(row[name], list) else [row[name]]
-                yield from inner._suggestions([each for each in value if isinstance(each, dict)])
+            yield from inner._levels(_held(shown, name))
 
 
 def _is_many(value: Any) -> bool:
-    single = isinstance(value, Mapping | BaseModel | str | bytes) or hasattr(value, "_fields")  # a row is a tuple too
+    single = isinstance(value, Mapping | BaseModel | sqlite3.Row | str | bytes) or hasattr(value, "_fields")
     return not single and hasattr(value, "__iter__")
 
 
-def _only(value: Any, fields: Mapping[str, object], prefix: str) -> Any:
-    if isinstance(value, list):
-        return [_only(item, fields, prefix) for item in value]
-    if not isinstance(value, dict) or not any(path.startswith(prefix) for path in fields):
-        return value
-    return {name: _only(item, fields, f"{prefix}{name}.") for name, item in value.items() if prefix + name in fields}
+def _held(shown: Shown, name: str) -> Shown:
+    held: Shown = []
+    for model, row in shown:
+        _each_model(getattr(model, name, None), row.get(name), lambda *pair: held.append(pair))
+    return held
 
 
-def _redact(value: Any, steps: list[str]) -> None:
-    if isinstance(value, list):
-        for item in value:
-            _redact(item, steps)
-    elif isinstance(value, dict):
-        if steps[0] in value and len(steps) == 1:
-            value[steps[0]] = None if value[steps[0]] is None else REDACTED
-        elif steps[0] in value:
-            _redact(value[steps[0]], steps[1:])
-        for item in value.values():  # a mapping of models, or a model that holds its own kind
-            _redact(item, steps)
+def _each_model(value: Any, dumped: Any, visit: Callable[[Model, Json], object]) -> Any:
+    """Walks a field beside its dump, since the dump alone cannot tell a model's field from a mapping's key."""
+    if not isinstance(dumped, dict | list):
+        return dumped
+    if isinstance(dumped, dict) and isinstance(value, Model):
+        return visit(value, dumped)
+    if isinstance(dumped, dict) and isinstance(value, Mapping):
+        return {key: _each_model(item, dumped[key], visit) for key, item in zip(dumped, value.values(), strict=False)}
+    if isinstance(dumped, list) and isinstance(value, Collection) and not isinstance(value, Mapping | str):
+        return [_each_model(item, each, visit) for item, each in zip(value, dumped, strict=False)]
+    raise TypeError(f"a {type(value).__name__} was serialised as a structure that no Model declares")

@@ -10,6 +10,7 @@ from swarmgate.protocol.refusal import Code, text_block
 from swarmgate.sdk.calls import Calls, Notify, explained
 from swarmgate.sdk.connector import Connector, Resource
 from swarmgate.sdk.handler import Handler
+from swarmgate.sdk.outcomes import sendable
 
 MAX_SIZE, MAX_DEPTH = 16 * 2**20, 250  # above the gateway's own limits, which it applies first
 _NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
@@ -74,7 +75,7 @@ class Server:
         except Exception as error:
             told = explained(error, handler.name)
             code = jsonrpc.INTERNAL_ERROR if told.code == Code.INTERNAL_ERROR else INVALID_PARAMS
-            raise RpcError(code, f"{told.message} {told.recovery or ''}".strip()) from None
+            raise RpcError(code, sendable(f"{told.message} {told.recovery or ''}".strip())) from None
 
     def _describe(self, method: str, params: Json) -> Json:
         connector = self._connector

@@ -13,7 +13,10 @@ from swarmgate.config.connectors import EGRESS_VARIABLE
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import Json, RpcError, meta_of
 from swarmgate.sdk.connector import Connector
+from swarmgate.sdk.layers import backward_imports
 from swarmgate.sdk.server import Server
+
+__all__ = ["Client", "Result", "backward_imports"]
 
 
 @dataclass(frozen=True)

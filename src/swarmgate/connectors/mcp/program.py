@@ -16,7 +16,7 @@ def program_of(name: str, config: ChildConfig, host: Host) -> tuple[list[str], d
         return [fill(each) for each in (config.command, *config.args)], env
     assert isinstance(config, PythonConfig)
     env |= {key: fill(value) for key, value in config.secrets.items()}
-    env |= {delegation.NAME_VARIABLE: name, EGRESS_VARIABLE: config.egress.model_dump_json()}
+    env |= {delegation.NAME_VARIABLE: name, EGRESS_VARIABLE: config.egress.model_dump_json(exclude_none=True)}
     if config.delegation:
         env[delegation.SECRET_VARIABLE] = fill(config.delegation.secret)
     python = host.config.path(config.interpreter) if config.interpreter else sys.executable

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 
 from swarmgate.children import CannotStart, Child
-from swarmgate.config.connectors import ChildConfig
+from swarmgate.config.connectors import ChildConfig, PythonConfig
 from swarmgate.connectors.base import Host, NotSent
 from swarmgate.connectors.mcp.messages import EDGE, Unreadable, raise_if_reply, read_message, too_large
 from swarmgate.connectors.mcp.program import program_of
@@ -48,6 +48,7 @@ class StdioTransport(Channel):
         self._limits = host.config.limits
         self._all_stderr = stderr
         self._stderr: deque[str] = deque(maxlen=5)
+        self._quotable = True  # whether its log may be quoted when it ends, which agents get to read
         self._tasks = Tasks()
         self._child: Child | None = None
 
@@ -79,6 +80,7 @@ class StdioTransport(Channel):
                 self._discard(reply)
                 continue
             if message:
+                self._quotable = not isinstance(self._config, PythonConfig)  # it now logs what handlers raise
                 self._deliver(message)
             elif text := self._shown(line, whole):
                 log.info("%s printed: %s", self._name, text)
@@ -91,8 +93,9 @@ class StdioTransport(Channel):
     async def _read_stderr(self, child: Child) -> None:
         async for line, whole in _lines(child.stderr, _LOG_LINE):
             if text := self._shown(line, whole):
-                self._stderr.append(text)
-                self._all_stderr.append(text)
+                if self._quotable:
+                    self._stderr.append(text)
+                    self._all_stderr.append(text)
                 log.info("%s: %s", self._name, text)
 
     async def _supervise(self, child: Child, readers: list[asyncio.Task[None]]) -> None:
