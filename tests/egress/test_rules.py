@@ -33,6 +33,12 @@ def test_an_entry_as_people_write_it(read, line, clean):
     assert read(line) == read(clean) != EgressRules()
 
 
+@pytest.mark.parametrize("given", [{}, {"allow": []}, {"allow": "*"}, {"allow": "*.a.test:81", "private": "[::1]:80"}])
+def test_rules_that_are_handed_to_a_child_are_read_back_the_same(given):
+    rules = EgressRules(**given)
+    assert EgressRules.model_validate_json(rules.model_dump_json()) == rules
+
+
 @pytest.mark.parametrize(
     ("line", "said"),
     [

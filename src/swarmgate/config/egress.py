@@ -5,7 +5,7 @@ import socket
 from ipaddress import IPv6Address, ip_address
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, SerializerFunctionWrapHandler, model_serializer, model_validator
 from yarl import URL
 
 from swarmgate.config.units import Section
@@ -92,6 +92,11 @@ class EgressRules(Section):
         if isinstance(value, dict) and value.get("allow", ()) is None:
             raise ValueError('allow lists nothing; write allow: [] for no public host, or allow: "*" for any')
         return value
+
+    @model_serializer(mode="wrap")
+    def _write_no_blank_list(self, write: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """So that what is written can be read back."""
+        return {key: value for key, value in write(self).items() if value is not None}
 
     def allows(self, host: str, port: int) -> bool:
         """`host` is spelled as `host_of` gives it."""

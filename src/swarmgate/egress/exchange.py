@@ -53,7 +53,7 @@ class Pool(aiohttp.TCPConnector):
         super().__init__(
             limit=0, resolver=resolver, socket_factory=dialer, keepalive_timeout=idle, use_dns_cache=cache_dns
         )
-        self._factory = partial(_Handler, loop=self._loop)
+        self._factory = partial[ResponseHandler](_Handler, loop=self._loop)
 
     @property
     def idle(self) -> int:
