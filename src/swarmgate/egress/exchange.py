@@ -53,7 +53,8 @@ class Pool(aiohttp.TCPConnector):
         super().__init__(
             limit=0, resolver=resolver, socket_factory=dialer, keepalive_timeout=idle, use_dns_cache=cache_dns
         )
-        self._factory = partial[ResponseHandler](_Handler, loop=self._loop)
+        handler: Callable[..., ResponseHandler] = _Handler
+        self._factory = partial(handler, loop=self._loop)
 
     @property
     def idle(self) -> int:
