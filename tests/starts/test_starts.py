@@ -3,13 +3,15 @@
 import psutil
 import pytest
 
+from swarmgate.config.limits import Limits
 from swarmgate.sandbox.bundle import Bundle
 from swarmgate.sandbox.code_cache import CodeCache
 from swarmgate.sandbox.isolate import Isolate
+from swarmgate.sandbox.worker import Worker
 from tests.support.clock import eventually
 from tests.support.gateway import text_of
 
-SOURCE = 'swarmgate.connector({tools: {say: {inputSchema: {type: "object"}, handler: () => "%s"}}});'
+SOURCE = 'var word = "%s"; swarmgate.connector({tools: {say: {handler: () => word}}});'
 MINE, OTHER = (Bundle((SOURCE % word).encode()).hash for word in ("mine", "else"))
 
 
@@ -30,10 +32,10 @@ async def waking(start, tmp_path, monkeypatch):
     await wire.tools()
     await host.sandbox.settled()
 
-    async def wake():
+    async def wake(says="mine"):
         for resident in host.isolates.idle():
             await resident.close()
-        assert text_of(await wire.call("mine__say")) == "mine"
+        assert text_of(await wire.call("mine__say")) == says
         await host.sandbox.settled()
         return boots[-1]
 
@@ -58,6 +60,23 @@ async def test_a_damaged_or_foreign_cache_file_is_a_miss_and_is_made_again(wakin
         (folder / MINE).write_bytes(damaged)
         assert not (await waking())[1]
     assert (await waking())[1]
+
+
+async def test_the_engine_runs_what_the_cache_gives_it(waking, monkeypatch):
+    """Which is why the checks matter: V8 takes the code of any script of the same length."""
+    load = CodeCache.load
+    monkeypatch.setattr(CodeCache, "load", lambda cache, _, engine: load(cache, OTHER, engine))
+    assert (await waking(says="else"))[1]
+
+
+async def test_making_a_cache_does_not_run_the_bundle(tmp_path):
+    worker = await Worker.start(tmp_path, Limits())
+    try:
+        worker.send({"type": "compile"}, b"Deno.exit(1)")
+        head, code = await worker.receive()
+        assert head == {"type": "compiled"} and code
+    finally:
+        await worker.child.stop()
 
 
 def test_a_cache_from_another_engine_or_another_key_is_a_miss(tmp_path):

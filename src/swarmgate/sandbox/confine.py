@@ -1,12 +1,54 @@
-"""Run as a script: puts the operating system's limits on this process, then becomes the program in its arguments."""
+"""Run as a script: puts the operating system's limits on this process, then becomes the program in its arguments.
 
+The first argument is the program and the last is its script. Where the kernel has Landlock, those two and the
+system's libraries are all that it can read, it can write nothing, and it can use no TCP port.
+"""
+
+import ctypes
 import os
 import resource
+import struct
 import sys
 
-_DATA = 1 << 30  # a limit on address space would keep V8 from starting
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # the same on x86-64 and ARM64
+_NO_NEW_PRIVS = 38
+_EXECUTE, _READ_FILE = 1, 4
+_FILE_RIGHTS = {1: 13, 2: 14, 3: 15, 4: 15}  # how many each version of Landlock knows; later ones know 16
+_LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/nix/store")
+_FACTS = ("/etc/ld.so.cache", "/dev/urandom", "/proc/self/maps", "/proc/self/cgroup", "/sys/fs/cgroup")
+
+
+def _call(number: int, *arguments: int | bytes | None) -> int:
+    words = (ctypes.c_long(each) if isinstance(each, int) else each for each in (number, *arguments))
+    result: int = ctypes.CDLL(None, use_errno=True).syscall(*words)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), "Landlock refused a rule")
+    return result
+
+
+def landlock_version() -> int:
+    """0 where there is none."""
+    try:
+        return _call(_CREATE_RULESET, None, 0, 1) if sys.platform == "linux" else 0
+    except OSError:
+        return 0
+
+
+def _lock(version: int, program: str, script: str) -> None:
+    files = (1 << _FILE_RIGHTS.get(version, 16)) - 1
+    tcp = 3 if version >= 4 else 0  # binding and connecting
+    scopes = 3 if version >= 6 else 0  # abstract sockets, and signals to other processes
+    ruleset = _call(_CREATE_RULESET, struct.pack("QQQ", files, tcp, scopes), 24, 0)
+    for paths, rights in (((program, *_LIBRARIES), _READ_FILE | _EXECUTE), ((script, *_FACTS), _READ_FILE)):
+        for path in filter(os.path.exists, paths):
+            _call(_ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, os.open(path, os.O_PATH)), 0)
+    ctypes.CDLL(None).prctl(*map(ctypes.c_ulong, (_NO_NEW_PRIVS, 1, 0, 0, 0)))
+    _call(_RESTRICT_SELF, ruleset, 0)
+
 
 if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    resource.setrlimit(resource.RLIMIT_DATA, (_DATA, _DATA))
+    for limit, most in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_FSIZE, 0), (resource.RLIMIT_NOFILE, 128)):
+        resource.setrlimit(limit, (most, most))
+    if known := landlock_version():
+        _lock(known, sys.argv[1], sys.argv[-1])
     os.execv(sys.argv[1], sys.argv[1:])

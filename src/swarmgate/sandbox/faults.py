@@ -2,10 +2,14 @@
 
 from enum import StrEnum
 
+from swarmgate.config.limits import Limits
+from swarmgate.config.units import show_size
+
 
 class Cause(StrEnum):
-    WAITING = "waiting"  # on its own requests; this and UNSETTLED fail one call, and the rest end the isolate
+    WAITING = "waiting"  # on its own requests; this and the next two fail one call, and the rest end the isolate
     UNSETTLED = "unsettled"
+    TOO_LARGE = "too_large"
     COMPUTING = "computing"
     MEMORY = "memory"
     PROTOCOL = "protocol"  # garbage or a flood on the worker's pipe
@@ -20,6 +24,11 @@ class SandboxFault(Exception):
     def __init__(self, cause: Cause, message: str) -> None:
         super().__init__(message)
         self.cause = cause
+
+
+def out_of_memory(limits: Limits) -> SandboxFault:
+    most = show_size(limits.isolate_memory)
+    return SandboxFault(Cause.MEMORY, f"ran out of memory: it may take {most} in all (limits.isolate_memory)")
 
 
 class Thrown(Exception):

@@ -6,6 +6,8 @@ import struct
 from swarmgate.protocol.jsonrpc import Json, RpcError, decode, encode
 from swarmgate.sandbox.faults import Cause, SandboxFault
 
+HEAD_SIZE = 128 * 1024  # room for a request's URL and headers; all that is large travels as bytes
+_HEAD_DEPTH = 4
 _LENGTHS = struct.Struct(">II")
 
 
@@ -14,15 +16,29 @@ def frame(head: Json, payload: bytes = b"") -> bytes:
     return _LENGTHS.pack(len(text), len(payload)) + text + payload
 
 
-async def read_frame(stream: asyncio.StreamReader, max_size: int, max_depth: int) -> tuple[Json, bytes]:
-    """Raises `IncompleteReadError` at the end of the stream."""
-    head_size, payload_size = _LENGTHS.unpack(await stream.readexactly(_LENGTHS.size))
-    if head_size + payload_size > max_size:
-        raise SandboxFault(Cause.PROTOCOL, "wrote something that is not a frame, or one that is too large")
-    try:
-        head = decode(await stream.readexactly(head_size), max_depth)
-    except RpcError:
-        head = None
-    if not isinstance(head, dict) or not isinstance(head.get("type"), str):
-        raise SandboxFault(Cause.PROTOCOL, "wrote something that is not a frame")
-    return head, await stream.readexactly(payload_size) if payload_size else b""
+def garbage() -> SandboxFault:
+    return SandboxFault(Cause.PROTOCOL, "wrote garbage on its pipe to the gateway")
+
+
+class FrameReader:
+    def __init__(self, stream: asyncio.StreamReader, max_payload: int) -> None:
+        self.within_frame = False
+        self.weight = 0  # of the last frame: about what it cost to read, where a small one is 1
+        self._stream = stream
+        self._max_payload = max_payload
+
+    async def read(self) -> tuple[Json, bytes]:
+        """Raises `IncompleteReadError` at the end of the stream."""
+        head_size, payload_size = _LENGTHS.unpack(await self._stream.readexactly(_LENGTHS.size))
+        if head_size > HEAD_SIZE or payload_size > self._max_payload:
+            raise garbage()
+        self.within_frame, self.weight = True, 1 + (head_size >> 11) + (payload_size >> 16)
+        try:
+            head = decode(await self._stream.readexactly(head_size), _HEAD_DEPTH)
+        except RpcError:
+            raise garbage() from None
+        if not isinstance(head, dict) or not isinstance(head.get("type"), str):
+            raise garbage()
+        payload = await self._stream.readexactly(payload_size) if payload_size else b""
+        self.within_frame = False
+        return head, payload

@@ -8,23 +8,33 @@ from typing import Any
 
 from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
-from swarmgate.config.units import show_duration
-from swarmgate.protocol.jsonrpc import Json
+from swarmgate.config.units import show_duration, show_size
+from swarmgate.protocol.jsonrpc import Json, RpcError, decode
 from swarmgate.protocol.trace import Trace
+from swarmgate.sandbox.allowance import Allowance
 from swarmgate.sandbox.bundle import Bundle
-from swarmgate.sandbox.effects import Effects, Fetch, FetchFailed
-from swarmgate.sandbox.faults import Cause, SandboxFault, Thrown
+from swarmgate.sandbox.effects import Effects
+from swarmgate.sandbox.faults import Cause, SandboxFault, Thrown, out_of_memory
+from swarmgate.sandbox.fetches import Fetches
+from swarmgate.sandbox.frames import HEAD_SIZE, garbage
+from swarmgate.sandbox.watchdog import Watchdog
 from swarmgate.sandbox.worker import Worker
 from swarmgate.tasks import Tasks
 
 _BOOT = 0  # the id under which the definition comes back
+_FRAMES = 5000, 2000  # that answer no call: at once, and then each second
+_LOGS = 1000, 200
+_TURN = 32  # frames read before the rest of the gateway has its turn
+_LEVELS = ("debug", "log", "info", "warn", "error")
 
 
 @dataclass
 class _Running:
     trace: Trace | None
-    answer: asyncio.Future[Any] = field(default_factory=asyncio.Future)
-    fetches: set[asyncio.Task[None]] = field(default_factory=set)
+    cpu_before: float
+    answered_before: int
+    answer: asyncio.Future[bytes] = field(default_factory=asyncio.Future)
+    sent_state: bool = False
 
 
 class Isolate:
@@ -39,21 +49,34 @@ class Isolate:
         self._limits = limits
         self._ids = count(_BOOT + 1)
         self._running: dict[int, _Running] = {}
-        self._fetches: dict[int, asyncio.Task[None]] = {}
+        self._answered = 0
         self._tasks = Tasks()
+        self._fetches = Fetches(effects, self._send, self._tasks, limits.isolate_fetches)
+        self._watchdog = Watchdog(worker, limits, self.end)
+        self._watching: asyncio.Task[None] | None = None
+        self._frames, self._logs = Allowance(*_FRAMES), Allowance(*_LOGS)
 
     async def boot(self, bundle: Bundle, code_cache: bytes, secrets: Mapping[str, str], state: str | None) -> None:
         self._tasks.spawn(self._read())
+        self._watching = self._tasks.spawn(self._watchdog.run())
+        limits = self._limits
+        most = {"head": HEAD_SIZE, "payload": limits.response_size, "state": limits.isolate_state, "logs": _LOGS}
         head = {"type": "boot", "size": len(bundle.source), "fusion": bundle.is_fusion, "secrets": secrets}
         try:
             self.definition = await self._ask(
-                _BOOT, head | {"state": state}, bundle.source + code_cache, None, self._limits.isolate_boot
+                _BOOT, head | {"state": state, "limits": most}, bundle.source + code_cache, None, limits.isolate_boot
             )
         except BaseException as error:
             await self.close()
             if isinstance(error, Thrown):
                 raise SandboxFault(Cause.BOOT, f"failed as it started: {error}") from None
-            raise
+            if not isinstance(error, SandboxFault):
+                raise
+            if error.cause is Cause.UNSETTLED:
+                start = "startServer()" if bundle.is_fusion else "swarmgate.connector()"
+                late = f"had not called {start} after {show_duration(limits.isolate_boot)} (limits.isolate_boot)"
+                raise SandboxFault(error.cause, late) from None
+            raise SandboxFault(error.cause, f"failed as it started: it {error}") from None
 
     async def call(self, kind: str, name: str, arguments: Json, trace: Trace, timeout: float | None = None) -> Any:
         """What the "tool" or "prompt" handler returned, as JSON. Raises `Thrown` or `SandboxFault`."""
@@ -63,81 +86,137 @@ class Isolate:
     async def _ask(self, id: int, head: Json, payload: bytes, trace: Trace | None, timeout: float) -> Any:
         if self.fault:
             raise self.fault
-        running = self._running[id] = _Running(trace)
+        running = self._running[id] = _Running(trace, self._watchdog.cpu, self._answered)
+        self._watchdog.call_began()
         try:
-            self._worker.send(head | {"id": id}, payload)
-            async with self._clock.timeout(timeout):
-                return await running.answer
-        except TimeoutError:
-            if running.fetches:
-                raise SandboxFault(Cause.WAITING, f"was still waiting on I/O after {show_duration(timeout)}") from None
-            raise SandboxFault(Cause.UNSETTLED, f"had not settled its promise after {show_duration(timeout)}") from None
+            self._send(head | {"id": id}, payload)
+            try:
+                async with self._clock.timeout(timeout):
+                    answer = await running.answer
+            except TimeoutError:
+                answer = await self._overdue(id, running, timeout)
+        except (asyncio.CancelledError, SandboxFault):
+            self._send({"type": "cancel", "id": id}, b"")
+            for fetch in self._fetches.made_by(id):
+                self._fetches.abort(fetch)
+            raise
         finally:
             del self._running[id]
-            if running.answer.cancelled():
-                self._worker.send({"type": "cancel", "id": id})
-                for fetch in running.fetches:
-                    fetch.cancel()
+            self._watchdog.call_ended()
+        try:
+            return decode(answer, self._limits.json_depth) if answer else None
+        except RpcError:
+            deep = f"returned something that is not JSON of at most {self._limits.json_depth} levels"
+            raise SandboxFault(Cause.TOO_LARGE, f"{deep} (limits.json_depth)") from None
+
+    async def _overdue(self, id: int, running: _Running, timeout: float) -> bytes:
+        """Find out why there is no answer, unless one comes meanwhile."""
+        if self.fault:
+            raise self.fault
+        if running.answer.cancelled():
+            running.answer = asyncio.Future()
+        responds, after = await self._watchdog.responds(running.answer), f"after {show_duration(timeout)}"
+        if running.answer.done():
+            return running.answer.result()
+        if responds and self._fetches.made_by(id):
+            raise SandboxFault(Cause.WAITING, f"was still waiting on I/O {after}")
+        # A loop that yields answers pings. But where other calls were answered, the work may have been theirs.
+        looping = self._answered == running.answered_before and self._watchdog.busy_since(running.cpu_before)
+        if responds and not looping:
+            raise SandboxFault(Cause.UNSETTLED, f"had not settled its promise {after}")
+        self.end(SandboxFault(Cause.COMPUTING, f"was still computing {after}"))
+        return running.answer.result()
+
+    def _send(self, head: Json, payload: bytes) -> None:
+        if self.fault is None:
+            self._worker.send(head, payload)
+            if self._worker.backlog > max(self._limits.isolate_heap, 2 * self._limits.response_size):
+                self.end(SandboxFault(Cause.PROTOCOL, "stopped reading what the gateway sends it"))
 
     async def _read(self) -> None:
         try:
-            while True:
-                self._take(*await self._worker.receive())
-        except asyncio.IncompleteReadError:
-            self.end(SandboxFault(Cause.EXITED, await self._worker.child.exited()))
+            while self.fault is None:
+                for _ in range(_TURN):
+                    head, payload = await self._worker.receive()
+                    if self.fault is None:
+                        self._take(head, payload)
+                await asyncio.sleep(0)
+        except (asyncio.IncompleteReadError, OSError):
+            self.end(await self._worker.why_it_ended())
         except SandboxFault as fault:
             self.end(fault)
+        finally:
+            self.end(SandboxFault(Cause.EXITED, "was stopped, as the gateway could not handle what it sent"))
+        while await self._worker.child.stdout.read(1 << 16):  # a pipe closes only once it is read to its end
+            pass
 
     def _take(self, head: Json, payload: bytes) -> None:
         match head:
-            case {"type": "answer", "id": int(id)}:
-                if isinstance(state := head.get("state"), str):
-                    self._effects.keep_state(state)
-                if (running := self._running.get(id)) and not running.answer.done():
-                    if "thrown" in head:
-                        code = head.get("code")
-                        running.answer.set_exception(Thrown(str(head["thrown"]), code if type(code) is str else None))
-                    else:
-                        running.answer.set_result(head.get("value"))
-            case {"type": "fetch", "id": int(id), "call": int(call), "method": str(method), "url": str(url)}:
+            case {"type": "answer", "id": int(id)} if (running := self._running.get(id)) and not running.answer.done():
+                self._answered += 1
+                self._answer(running.answer, head, payload)
+            case {"type": "state", "id": int(id)} if (running := self._running.get(id)) and not running.sent_state:
+                running.sent_state = True
+                self._keep(payload)
+            case _ if not self._frames.spend(self._worker.frames.weight):
+                raise SandboxFault(Cause.PROTOCOL, "flooded the gateway with requests or messages")
+            case {"type": "answer"}:
+                pass  # its call has given up
+            case {"type": "state"}:
+                self._frames.spend(len(payload) >> 11)  # for parsing it
+                self._keep(payload)
+            case {"type": "pong", "nonce": int(nonce)}:
+                self._watchdog.pong(nonce)
+            case {"type": "fetch", "id": int(id), "call": int(call)} if 0 <= id < 1 << 53:
                 running = self._running.get(call)
-                headers = [(name, value) for name, value in head["headers"]]
-                request = Fetch(method, url, headers, payload, head["redirect"], running.trace if running else None)
-                task = self._fetches[id] = self._tasks.spawn(self._fetch(id, request))
-                task.add_done_callback(lambda _: self._fetches.pop(id, None))
-                if running:
-                    running.fetches.add(task)
-                    task.add_done_callback(running.fetches.discard)
+                self._fetches.start(id, call, head, payload, running.trace if running else None)
             case {"type": "abort", "id": int(id)}:
-                if fetch := self._fetches.get(id):
-                    fetch.cancel()
-            case {"type": "log", "level": str(level), "text": str(text)}:
-                self._effects.log(level, text)
+                self._fetches.abort(id)
+            case {"type": "log", "level": str(level), "text": str(text)} if level in _LEVELS:
+                if self._logs.spend(self._worker.frames.weight):
+                    self._effects.log(level, text)
             case _:
-                raise SandboxFault(Cause.PROTOCOL, "wrote a frame that the host does not know")
+                raise garbage()
 
-    async def _fetch(self, id: int, request: Fetch) -> None:
+    def _answer(self, answer: asyncio.Future[bytes], head: Json, payload: bytes) -> None:
+        match head:
+            case {"failure": "memory"}:
+                raise out_of_memory(self._limits)
+            case _ if head.get("failure") == "size" or len(payload) > self._limits.response_size:
+                most = show_size(self._limits.response_size)
+                answer.set_exception(SandboxFault(Cause.TOO_LARGE, f"returned more than {most} (limits.response_size)"))
+            case {"thrown": str(message)}:
+                code = head.get("code")
+                answer.set_exception(Thrown(message, code if type(code) is str else None))
+            case _:
+                answer.set_result(payload)
+
+    def _keep(self, state: bytes) -> None:
+        """State that cannot be kept ends the isolate, so that the next call has the last that could."""
+        if len(state) > self._limits.isolate_state:
+            most = show_size(self._limits.isolate_state)
+            raise SandboxFault(Cause.MEMORY, f"grew its state past {most} (limits.isolate_state)")
         try:
-            got = await self._effects.fetch(request)
-        except FetchFailed as failed:
-            self._worker.send({"type": "fetched", "id": id, "code": failed.code, "message": str(failed)})
-        else:
-            head = {"type": "fetched", "id": id, "status": got.status, "url": got.url, "headers": got.headers}
-            self._worker.send(head, got.body)
+            decode(state, self._limits.json_depth)
+            text = state.decode()
+        except (RpcError, UnicodeDecodeError):
+            raise SandboxFault(Cause.PROTOCOL, "has state that cannot be kept as JSON") from None
+        self._effects.keep_state(text)
 
     def end(self, fault: SandboxFault) -> None:
-        """Kill the worker, fail its calls and abort its requests, at once. Safe to call twice."""
+        """Kill the worker with its timers, fail its calls and abort its requests, at once. Safe to call twice."""
         if self.fault is None:
             self.fault = fault
             self._worker.child.kill()
             for running in self._running.values():
                 if not running.answer.done():
                     running.answer.set_exception(fault)
-            for fetch in list(self._fetches.values()):
-                fetch.cancel()
+            self._fetches.abort_all()
+            if self._watching:
+                self._watching.cancel()
             self.on_end()
 
     async def close(self) -> None:
         self.end(SandboxFault(Cause.CLOSED, "was closed"))
-        await self._tasks.cancel()
         await self._worker.child.stop()
+        await self._tasks.cancel()

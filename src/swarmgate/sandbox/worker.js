@@ -3,12 +3,16 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import vm from "node:vm";
 
-const { stdin, stdout, inspect, version, build } = Deno;
+const { stdin, stdout, inspect, version, build, exit } = Deno;
 const { parse, stringify } = JSON;
 const encoder = new TextEncoder();
 const decoder = new TextDecoder();
 const NO_BYTES = new Uint8Array();
 const NO_CALL = -1;
+const LONGEST_TEXT = 16 * 1024; // of a log line or an error's message
+const NO_MEMORY = /allocation failed|could not allocate|Unable to grow|Out of memory|Invalid string length/i;
+// Libraries that see these take paths that cannot work here, and the last three would read the host's frames.
+const HIDDEN = "Deno process Worker caches localStorage sessionStorage close alert confirm prompt".split(" ");
 
 const current = new AsyncLocalStorage(); // the id of the call whose code is running
 const calls = new Map();
@@ -16,9 +20,14 @@ const fetches = new Map();
 let nextFetch = 0;
 let contract;
 let keptState;
+let limits; // the host's, known here so that an honest bundle gets an error and is not ended
+let failBoot;
 
 function send(head, payload = NO_BYTES) {
   const text = encoder.encode(stringify(head));
+  if (head.type === "fetch" && (text.length > limits.head || payload.length > limits.payload)) {
+    throw Object.assign(new TypeError("the request is too large"), { code: "REQUEST_TOO_LARGE" });
+  }
   const frame = new Uint8Array(8 + text.length + payload.length);
   const lengths = new DataView(frame.buffer);
   lengths.setUint32(0, text.length);
@@ -73,7 +82,17 @@ async function hostFetch(input, init) {
 function ownContract(secrets, saved, define) {
   const state = parse(saved ?? "{}");
   let given;
-  globalThis.swarmgate = { connector: (definition) => define((given = definition)) };
+  globalThis.swarmgate = {
+    connector(definition) {
+      if (given) throw new TypeError("swarmgate.connector() was called twice");
+      for (const kind of ["tool", "prompt"]) {
+        for (const [name, entry] of Object.entries(definition?.[`${kind}s`] ?? {})) {
+          if (typeof entry?.handler !== "function") throw new TypeError(`the ${kind} ${name} has no handler function`);
+        }
+      }
+      define((given = definition));
+    },
+  };
   return {
     call: (kind, name, args, signal) => given[`${kind}s`][name].handler(args, { secrets, state, signal }),
     state: () => stringify(state),
@@ -101,57 +120,97 @@ async function fusionContract(secrets, saved, define) {
   };
 }
 
-async function boot({ size, fusion, secrets, state }, payload) {
-  const { promise, resolve } = Promise.withResolvers();
-  keptState = state;
+let logsLeft = Infinity;
+let loggedAt = 0;
+
+function log(level, values) {
+  const [burst, perSecond] = limits.logs;
+  const now = performance.now();
+  logsLeft = Math.min(burst, logsLeft + ((now - loggedAt) * perSecond) / 1000);
+  loggedAt = now;
+  if (logsLeft < 1) return;
+  const whole = values.map((value) => (typeof value === "string" ? value : inspect(value))).join(" ");
+  const text = whole.slice(0, LONGEST_TEXT);
+  logsLeft -= 1 + (text.length >> 9);
+  send({ type: "log", level, text });
+}
+
+async function boot(head, payload) {
+  const { size, fusion, secrets, state } = head;
+  const { promise, resolve, reject } = Promise.withResolvers();
+  [keptState, limits, failBoot] = [state, head.limits, reject];
   contract = await (fusion ? fusionContract : ownContract)(secrets, state, resolve);
   globalThis.fetch = hostFetch;
-  for (const level of ["debug", "log", "info", "warn", "error"]) {
-    console[level] = (...values) => {
-      const text = values.map((value) => (typeof value === "string" ? value : inspect(value))).join(" ");
-      send({ type: "log", level, text });
-    };
-  }
-  const cachedData = payload.length > size ? payload.subarray(size) : undefined;
-  compile(payload.subarray(0, size), cachedData).runInThisContext();
+  // Every method is replaced, as Deno's own write to the pipe that carries the frames.
+  for (const name of Object.keys(console)) console[name] = () => {};
+  for (const level of ["debug", "log", "info", "warn", "error"]) console[level] = (...values) => log(level, values);
+  for (const name of ["dir", "table", "trace"]) console[name] = console.log;
+  for (const name of HIDDEN) delete globalThis[name];
+  const source = decoder.decode(payload.subarray(0, size));
+  compile(source, payload.length > size ? payload.subarray(size) : undefined).runInThisContext();
+  if (!fusion && !source.includes("swarmgate")) reject(new Error("it never calls swarmgate.connector()"));
   return promise;
 }
 
 function compile(source, cachedData) {
-  return new vm.Script(decoder.decode(source), { filename: "bundle.js", cachedData });
+  return new vm.Script(source, { filename: "bundle.js", cachedData });
+}
+
+function sendState(id) {
+  let state = ""; // which the host refuses
+  try {
+    state = contract?.state();
+  } catch (error) {
+    log("error", ["state:", error]);
+  }
+  if (typeof state !== "string" || state === keptState) return;
+  keptState = state;
+  send({ type: "state", id }, encoder.encode(state).subarray(0, limits.state + 1));
+}
+
+function describe(error) {
+  try {
+    const thrown = String(error?.message ?? error).slice(0, LONGEST_TEXT);
+    if (error instanceof RangeError && NO_MEMORY.test(thrown)) return { failure: "memory" };
+    return { thrown, code: typeof error?.code === "string" ? error.code.slice(0, 100) : undefined };
+  } catch {
+    return { thrown: "something that cannot be shown was thrown" };
+  }
 }
 
 async function answer(id, work) {
   const controller = new AbortController();
   calls.set(id, controller);
+  let outcome, payload;
   try {
-    const value = await current.run(id, work, controller.signal);
-    const state = contract.state();
-    send({ type: "answer", id, value, state: state === keptState ? undefined : state });
-    keptState = state;
+    payload = encoder.encode(stringify(await current.run(id, work, controller.signal)));
+    if (payload.length > limits.payload) [outcome, payload] = [{ failure: "size" }];
   } catch (error) {
-    send({ type: "answer", id, thrown: String(error?.message ?? error), code: error?.code });
-  } finally {
-    calls.delete(id);
+    outcome = describe(error);
   }
+  calls.delete(id);
+  const failedToBoot = id === 0 && outcome;
+  if (!failedToBoot && outcome?.failure !== "memory") sendState(id);
+  send({ type: "answer", id, ...outcome }, payload);
 }
 
 const handlers = {
-  compile: (_, source) => send({ type: "compiled" }, compile(source).createCachedData()),
+  compile: (_, source) => send({ type: "compiled" }, compile(decoder.decode(source)).createCachedData()),
+  ping: ({ nonce }) => send({ type: "pong", nonce }),
   boot: (head, payload) => answer(head.id, () => boot(head, payload)),
   call: (head) => answer(head.id, (signal) => contract.call(head.kind, head.name, head.arguments, signal)),
-  cancel: (head) => calls.get(head.id)?.abort(),
+  cancel: ({ id }) => (calls.get(id)?.abort(), calls.delete(id)),
   fetched: (head, body) => fetches.get(head.id)?.([head, body]),
 };
 
 for (const event of ["unhandledrejection", "error"]) {
   addEventListener(event, (raised) => {
     raised.preventDefault(); // or it would end the worker
-    send({ type: "log", level: "error", text: `uncaught: ${inspect(raised.reason ?? raised.error)}` });
+    failBoot(raised.reason ?? raised.error); // does nothing once the bundle has defined itself
+    log("error", ["uncaught:", raised.reason ?? raised.error]);
   });
 }
 
-const exit = Deno.exit;
 send({ type: "ready", engine: `${version.deno} ${version.v8} ${build.target}` });
 for (let lengths; (lengths = await read(8)); ) {
   const view = new DataView(lengths.buffer);

@@ -1,45 +1,105 @@
 """One Deno process with no permissions."""
 
+import asyncio
+import os
+import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 from deno import find_deno_bin
 
-from swarmgate.children import Child
+from swarmgate.children import CannotStart, Child
 from swarmgate.config.limits import Limits
+from swarmgate.config.units import show_size
 from swarmgate.protocol.jsonrpc import Json
-from swarmgate.sandbox.frames import frame, read_frame
+from swarmgate.sandbox.faults import Cause, SandboxFault, out_of_memory
+from swarmgate.sandbox.frames import FrameReader, frame
 
 _HERE = Path(__file__).parent
 _FLAGS = ("run", "--no-prompt", "--no-config", "--no-lock", "--no-remote", "--no-npm", "--no-code-cache")
-_HEAD_ROOM = 64 * 1024  # for a frame's own fields
+# Deno's caches and web storage need no permission, so they are given a place where nothing can be made.
+_ENVIRONMENT = {"DENO_DIR": os.devnull, "TMPDIR": os.devnull, "DENO_NO_UPDATE_CHECK": "1", "NO_COLOR": "1"}
+_START = 30.0  # seconds; no bundle has run yet, so only a broken installation takes this long
+_LAST_WORDS = 16 * 1024
+_HEAP_FULL = re.compile(rb"JavaScript (heap )?out of memory|JavaScript invalid (size|array|table)")
+_MEMORY_FULL = re.compile(rb"out of memory|memory allocation of|Cannot allocate memory|bad_alloc|ENOMEM")
 
 
 class Worker:
     def __init__(self, child: Child, limits: Limits) -> None:
         self.child = child
         self.engine = ""  # the V8 version, flags and architecture, which a code cache must match
+        self.frames = FrameReader(child.stdout, max(limits.response_size, limits.isolate_state + 1))
         self._limits = limits
+        self._last_words = b""
+        self._draining = asyncio.create_task(self._drain())
 
     @classmethod
     async def start(cls, folder: Path, limits: Limits) -> "Worker":
-        """Returns once it is ready for a bundle."""
-        v8 = f"--v8-flags=--max-old-space-size={limits.isolate_heap >> 20}"
-        deno = [find_deno_bin(), *_FLAGS, v8, str(_HERE / "worker.js")]
-        env = {"DENO_DIR": str(folder), "DENO_NO_UPDATE_CHECK": "1", "NO_COLOR": "1"}
-        child = await Child.start(sys.executable, ["-I", "-S", str(_HERE / "confine.py"), *deno], env, folder)
-        worker = cls(child, limits)
+        """Returns once it is ready for a bundle. Raises `SandboxFault`."""
+        v8 = f"--v8-flags=--max-old-space-size={max(1, limits.isolate_heap >> 20)}"
         try:
-            ready, _ = await worker.receive()
+            command = ["-I", "-S", str(_HERE / "confine.py"), find_deno_bin(), *_FLAGS, v8, str(_HERE / "worker.js")]
+            worker = cls(await Child.start(sys.executable, command, _ENVIRONMENT, folder), limits)
+        except FileNotFoundError:
+            raise SandboxFault(Cause.BOOT, "cannot start, as Deno is missing; reinstall the deno package") from None
+        except CannotStart as error:
+            raise SandboxFault(Cause.BOOT, str(error)) from None
+        try:
+            worker.engine = f"{await worker._ready()} {v8}"
         except BaseException:
-            child.kill()
+            worker.child.kill()
             raise
-        worker.engine = f"{ready['engine']} {v8}"
         return worker
+
+    async def _ready(self) -> str:
+        try:
+            async with asyncio.timeout(_START):
+                ready, _ = await self.receive()
+            if sys.platform == "linux":
+                # Counted from here, as V8 has by now reserved much that it never touches, more with more cores.
+                process = psutil.Process(self.child.pid)
+                most = process.memory_info().data + self._limits.isolate_memory
+                process.rlimit(psutil.RLIMIT_DATA, (most, most))
+        except TimeoutError:
+            raise SandboxFault(Cause.BOOT, "cannot start, as Deno does not answer") from None
+        except psutil.AccessDenied:
+            raise SandboxFault(Cause.BOOT, "cannot start, as the system will not limit its memory") from None
+        except (asyncio.IncompleteReadError, psutil.NoSuchProcess):
+            fault = await self.why_it_ended()
+            said = self._last_words.decode(errors="replace").strip()[-300:] if fault.cause is Cause.EXITED else ""
+            raise SandboxFault(Cause.BOOT, f"cannot start, as Deno {fault}{said and ': '}{said}") from None
+        return str(ready["engine"])
 
     def send(self, head: Json, payload: bytes = b"") -> None:
         if not self.child.stdin.is_closing():
             self.child.stdin.write(frame(head, payload))
 
+    @property
+    def backlog(self) -> int:
+        """Bytes that it has been sent, and that the gateway still holds."""
+        return 0 if self.child.stdin.is_closing() else self.child.stdin.transport.get_write_buffer_size()
+
     async def receive(self) -> tuple[Json, bytes]:
-        return await read_frame(self.child.stdout, self._limits.response_size + _HEAD_ROOM, self._limits.json_depth)
+        """Raises `IncompleteReadError` once it has closed its pipe, and `SandboxFault` for garbage."""
+        return await self.frames.read()
+
+    async def why_it_ended(self) -> SandboxFault:
+        how = "closed its pipe"
+        with suppress(TimeoutError):
+            async with asyncio.timeout(2):
+                await asyncio.wait([self._draining])
+                how = await self.child.exited()
+        if _HEAP_FULL.search(self._last_words):
+            heap = show_size(self._limits.isolate_heap)
+            return SandboxFault(Cause.MEMORY, f"ran out of memory: its heap may take {heap} (limits.isolate_heap)")
+        return out_of_memory(self._limits) if _MEMORY_FULL.search(self._last_words) else SandboxFault(Cause.EXITED, how)
+
+    async def _drain(self) -> None:
+        """A bundle can write here too, so it is read slowly, and never logged."""
+        with suppress(OSError):
+            while said := await self.child.stderr.read(1 << 16):
+                self._last_words = (self._last_words + said)[-_LAST_WORDS:]
+                await asyncio.sleep(0.005)

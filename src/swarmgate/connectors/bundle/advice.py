@@ -1,6 +1,6 @@
 """What an agent is told when a bundle is stopped: the cause, and what to do about it."""
 
-from swarmgate.connectors.base import Lost
+from swarmgate.connectors.base import Lost, ReplyTooLarge
 from swarmgate.protocol.refusal import Code, Refusal
 from swarmgate.sandbox.faults import Cause, SandboxFault
 
@@ -13,6 +13,8 @@ _ADVICE = {
 
 
 def explain(connector: str, fault: SandboxFault, is_query: bool) -> Exception:
+    if fault.cause is Cause.TOO_LARGE:
+        return ReplyTooLarge(str(fault))
     if fault.cause not in _ADVICE:
         return Lost(str(fault))
     code, advice = _ADVICE[fault.cause]
