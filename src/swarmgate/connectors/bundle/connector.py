@@ -76,6 +76,8 @@ class BundleConnector(Connector):
             contract = await asyncio.to_thread(read_fusion if bundle.is_fusion else read_own, definition)
         except ValueError as error:
             raise NotSent(f"has a definition that is not valid: {error}") from None
+        except RecursionError:
+            raise NotSent("has a definition that is nested too deeply") from None
         contract.surface.problems.extend(
             f"it requires the secret {key} ({label or 'no label'}); add it to connectors.{self.name}.secrets"
             for key, label in contract.credentials.items()

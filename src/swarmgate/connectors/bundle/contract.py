@@ -61,7 +61,15 @@ def _is_message(message: Any) -> bool:
 
 
 def is_block(block: Any) -> bool:
-    return isinstance(block, dict) and isinstance(block.get("type"), str)
+    """Clients reject a whole result for one block that lacks what its type needs."""
+    match block:
+        case {"type": "text", "text": str()} | {"type": "image" | "audio", "data": str(), "mimeType": str()}:
+            return True
+        case {"type": "resource", "resource": {"uri": str(), "text": str()} | {"uri": str(), "blob": str()}}:
+            return True
+        case {"type": "resource_link", "uri": str(), "name": str()}:
+            return True
+    return False
 
 
 def failure(text: str) -> Json:

@@ -75,12 +75,23 @@ def read_fusion(given: Any) -> Contract:
             tools.append(tool)
     prompts = [prompt.model_dump(exclude_none=True) for prompt in definition.prompts]
     problems = [f"its workflow binds {name}, which is none of its tools" for name in sorted(unused)]
+    problems += _unbound(definition.fsm) if definition.fsm else []
     required = {name: each.label for name, each in definition.credentials.items() if each.required}
     return Contract(surface_of(tools, prompts, None, problems), targets, _result, required)
 
 
 def _gates(machine: _Machine) -> dict[str, Gate]:
     return {each.tool: Gate(workflow=machine.config, states=each.states, event=each.event) for each in machine.bindings}
+
+
+def _unbound(machine: _Machine) -> list[str]:
+    """A tool's own `.bindState()` is missing from the definition. Its traces are all that can be reported."""
+    events = {event for step in machine.config.states.values() for event in step.on}
+    unfired = sorted(events - {each.event for each in machine.bindings})
+    if machine.bindings and not unfired:
+        return []
+    sign = f"no tool fires {', '.join(unfired)} in its workflow" if machine.bindings else "its workflow binds no tool"
+    return [f"{sign}; a tool with .bindState() is not gated in a bundle, so call bindTool() on the gate instead"]
 
 
 def _result(value: Any) -> Json:
@@ -91,6 +102,6 @@ def _result(value: Any) -> Json:
     result: Json = {"content": content}
     if value.get("isError"):
         result["isError"] = True
-    if "structuredContent" in value:
+    if value.get("structuredContent") is not None:
         result["structuredContent"] = value["structuredContent"]
     return result | ({"_meta": meta} if (meta := harmless_meta(value)) else {})

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel, Field
 
 from swarmgate.config.policy import Verb
 from swarmgate.connectors.bundle.contract import Target
+from swarmgate.connectors.bundle.fusion_fields import read_field
 from swarmgate.policy.verbs import annotations_for, verb_of
 from swarmgate.protocol.jsonrpc import Json
 
@@ -29,13 +29,6 @@ class Group(BaseModel):
     annotations: Json = Field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class _Field:
-    schema: Any  # without the notes on actions
-    requiring: frozenset[str]
-    taking: frozenset[str]
-
-
 def flatten(name: str, group: Group) -> Iterator[tuple[Json, Target]]:
     """A tool for each action, and where it leads."""
     schema = group.input_schema
@@ -46,7 +39,7 @@ def flatten(name: str, group: Group) -> Iterator[tuple[Json, Target]]:
         case _:
             raise ValueError(f"the tool {name} has no required argument that lists its actions")
     always = set(schema.required)
-    fields = {key: _field(each, every, key in always) for key, each in schema.properties.items() if key != selector}
+    fields = {key: read_field(each, every, key in always) for key, each in schema.properties.items() if key != selector}
     summary, _, rest = group.description.partition(_SELECT)
     parts = _ACTION_LINE.split(rest)
     lines = dict(zip(parts[1::2], parts[2::2], strict=True))
@@ -62,28 +55,6 @@ def flatten(name: str, group: Group) -> Iterator[tuple[Json, Target]]:
             "annotations": group.annotations | annotations_for(_verb(group, action, marked)),
         }
         yield tool | ({"title": group.title} if group.title else {}), Target(name, {selector: action})
-
-
-def _field(schema: Any, every: frozenset[str], always: bool) -> _Field:
-    text = schema.get("description") if isinstance(schema, dict) else None
-    sentences = text.split(". ") if isinstance(text, str) else []
-
-    def take(label: str) -> frozenset[str]:
-        """The actions that the last sentence names after `label`."""
-        if sentences and sentences[-1].startswith(label):
-            named = frozenset(sentences[-1].removeprefix(label).split(", "))
-            if named <= every:
-                sentences.pop()
-                return named
-        return frozenset()
-
-    if sentences[-1:] == ["(always required)"]:
-        sentences.pop()
-    optional, requiring = take("For: "), take("Required for: ")
-    if isinstance(text, str):
-        schema = {key: value for key, value in schema.items() if key != "description"}
-        schema |= {"description": ". ".join(sentences)} if sentences else {}
-    return _Field(schema, every if always else requiring, optional | requiring or every)
 
 
 def _text(line: str) -> str:
