@@ -1,5 +1,6 @@
 import copy
 import re
+from pathlib import Path
 
 import pytest
 
@@ -38,3 +39,12 @@ async def test_the_story_fails_without_its_rules(monkeypatch):
         del connector["tools"]
     with pytest.raises(SwarmgateError, match="no lost update"):
         await story.tell(settings)
+
+
+async def test_the_scene_of_the_undeclared_field_fails_once_it_is_declared(monkeypatch, tmp_path):
+    monkeypatch.setattr("swarmgate.demo.stage.log_to_stderr", lambda *_: None)
+    source = Path(SETTINGS["connectors"]["customers"]["python"]).read_text()
+    (tmp_path / "wider.py").write_text(source.replace("    note: str\n", "    note: str\n    credit_rating: str\n"))
+    async with open_stage(SETTINGS | {"connectors": {"customers": {"python": str(tmp_path / "wider.py")}}}) as stage:
+        with pytest.raises(SwarmgateError, match="credit rating"):
+            await scenes.declared(stage)

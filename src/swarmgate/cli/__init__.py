@@ -2,11 +2,11 @@
 
 import sys
 
-from swarmgate.cli import audit, check, demo, deploy, secrets, serve, tokens, tools
+from swarmgate.cli import audit, check, demo, deploy, new, secrets, serve, tokens, tools
 from swarmgate.cli.app import app
 from swarmgate.errors import SwarmgateError
 
-__all__ = ["app", "audit", "check", "demo", "deploy", "main", "secrets", "serve", "tokens", "tools"]
+__all__ = ["app", "audit", "check", "demo", "deploy", "main", "new", "secrets", "serve", "tokens", "tools"]
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ from base64 import b64encode
 from contextlib import closing
 
 from swarmgate.demo import story
-from swarmgate.demo.examples.customers import CUSTOMERS
+from swarmgate.demo.examples.customers import CUSTOMERS, Customer
 from swarmgate.demo.stage import SETTINGS, Stage, open_stage
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code
@@ -21,10 +21,20 @@ _LABELS = b"""swarmgate.connector({tools: {print: {handler({copies}) {
 }}}});"""
 
 
+async def declared(stage: Stage) -> None:
+    """A field that is not declared never leaves its connector"""
+    record = CUSTOMERS["C-17"]
+    stage.say(f"The tool returns its whole row, with the credit_rating {record['credit_rating']!r}.", "dim")
+    stage.say(f"Its model declares only: {', '.join(Customer.model_fields)}.", "dim")
+    answer = await stage.call(await stage.agent("sales"), "customers__get_customer", id="C-17")
+    kept_in = record["credit_rating"] not in answer.text and "credit_rating" not in answer.text
+    stage.expect(record["company"] in answer.text and kept_in, "the credit rating to stay in the connector")
+
+
 async def masking(stage: Stage) -> None:
     """Personal data is masked before an agent sees it"""
-    record = CUSTOMERS["C-17"]
-    stage.say(f"The customer system holds {json.dumps(record)}", "dim")
+    record = Customer.model_validate(CUSTOMERS["C-17"]).model_dump()
+    stage.say(f"The customer system sends {json.dumps(record)}", "dim")
     answer = await stage.call(await stage.agent("support"), "customers__get_customer", id="C-17")
     shown = [key for key, value in record.items() if value in answer.text]
     stage.expect(shown == ["company"], "the email, the phone and the card to be masked")
@@ -113,7 +123,7 @@ async def audit(stage: Stage) -> None:
     stage.expect(await stage.command("audit", "verify") == 1, "the edit to be caught")
 
 
-SCENES = (masking, marker, scopes, validation, vault, budget, containment, revocation, audit)
+SCENES = (declared, masking, marker, scopes, validation, vault, budget, containment, revocation, audit)
 
 
 async def play(settings: Json = SETTINGS) -> None:

@@ -1,7 +1,7 @@
 /// <reference path="./swarmgate.d.ts" />
 
-// To serve it: swarmgate deploy notes .
-// To try it:   swarmgate call notes__add '{"text": "Order more chain"}'
+// To serve it: swarmgate deploy NAME .
+// To try it:   swarmgate call NAME__add '{"text": "Order more chain"}'
 
 interface State {
   notes: string[];

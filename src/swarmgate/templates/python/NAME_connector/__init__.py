@@ -1,0 +1,1 @@
+"""Tools use presenters, and presenters use models, never the other way round."""
