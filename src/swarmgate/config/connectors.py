@@ -17,7 +17,7 @@ EGRESS_VARIABLE = "SWARMGATE_EGRESS"  # carries `egress`, as JSON, to a connecto
 Sharing = Literal["agent", "token", "shared"]
 
 # A connector's keys whose values are `Template`s: they are filled in on the way out.
-OUTBOUND = frozenset({"command", "args", "env", "url", "headers", "delegation", "secrets"})
+OUTBOUND = frozenset({"command", "args", "env", "url", "base_url", "headers", "delegation", "secrets"})
 
 _NAME = re.compile(r"[A-Za-z0-9]+(?:[_-][A-Za-z0-9]+)*")
 _MAX_NAME = 32  # leaves half of a 64-character tool name for the tool
@@ -39,6 +39,7 @@ def _check_url(url: str) -> str:
 
 ConnectorName = Annotated[str, BeforeValidator(str), AfterValidator(check_name)]
 Url = Annotated[Template, AfterValidator(_check_url)]
+Words = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
 class Delegation(Section):
@@ -160,7 +161,22 @@ class ManifestConfig(RestConfig):
     """A YAML file that describes tools as requests to an HTTP API."""
 
 
-_MODELS = (CommandConfig, UrlConfig, PythonConfig, BundleConfig, ManifestConfig)
+class OpenApiConfig(RestConfig):
+    kind = "openapi"
+
+    openapi: str
+    """An OpenAPI 3.0 or 3.1 spec in JSON or YAML: a file, or a URL."""
+    base_url: Url | None = None
+    """Where the API is. It replaces the spec's `servers`, which are not trusted."""
+    headers: dict[str, Template] = Field(default_factory=dict)
+    """Sent with every request to it."""
+    tags: Words = ()
+    """Serve the operations that have one of these tags. With neither this nor `operations`, all are served."""
+    operations: Words = ()
+    """Serve the operations with these names or ids. Globs are allowed."""
+
+
+_MODELS = (CommandConfig, UrlConfig, PythonConfig, BundleConfig, ManifestConfig, OpenApiConfig)
 KINDS: dict[str, type[ConnectorConfig]] = {model.kind: model for model in _MODELS}
 
 
@@ -175,6 +191,7 @@ AnyConnector = Annotated[
     Annotated[CommandConfig, Tag("command")]
     | Annotated[UrlConfig, Tag("url")]
     | Annotated[ManifestConfig, Tag("manifest")]
+    | Annotated[OpenApiConfig, Tag("openapi")]
     | Annotated[PythonConfig, Tag("python")]
     | Annotated[BundleConfig, Tag("bundle")],
     Discriminator(

@@ -129,6 +129,10 @@ class Limits(Section):
     """A bundle's state as JSON. The gateway keeps it while the isolate hibernates."""
     bundle_size: Size = written("1.5MB")
     """The largest bundle, which bounds the time to start one."""
+    spec_size: Size = written("32MB")
+    """The largest OpenAPI spec, which bounds the time and memory to load one."""
+    spec_schema: Size = written("8KB")
+    """The input schema of one OpenAPI operation. Definitions that do not fit are left to the API to check."""
     pooled_origins: PositiveInt = 100
     """Origins that untrusted code may keep connections to. The longest-idle one is closed first."""
     dns_entries: PositiveInt = 4096

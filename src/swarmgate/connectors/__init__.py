@@ -1,6 +1,6 @@
 """What stands behind the gateway. `base` is the one interface; each kind of connector has its own module."""
 
-from swarmgate.config.connectors import BundleConfig, ConnectorConfig, ManifestConfig, McpConfig
+from swarmgate.config.connectors import BundleConfig, ConnectorConfig, ManifestConfig, McpConfig, OpenApiConfig
 from swarmgate.connectors.base import Connector, Host
 
 
@@ -17,4 +17,8 @@ def build(name: str, config: ConnectorConfig, host: Host) -> Connector:
         from swarmgate.connectors.manifest.connector import ManifestConnector
 
         return ManifestConnector(name, config, host)
+    if isinstance(config, OpenApiConfig):
+        from swarmgate.connectors.openapi.connector import OpenApiConnector
+
+        return OpenApiConnector(name, config, host)
     raise TypeError(f"no connector is built from {type(config).__name__}")

@@ -139,6 +139,7 @@ class Reading:
 
     def surface(self) -> Surface:
         resources = [listed_resource(resource) for resource, _ in self.resources.values()]
+        routed: list[tuple[object, Route | None]] = [*self.tools.values(), *self.resources.values()]
         offered = {"tools": self.tools, "prompts": self.prompts, "resources": self.resources}
         return Surface(
             tools=[listed_tool(tool) for tool, _ in self.tools.values()],
@@ -148,7 +149,14 @@ class Reading:
             capabilities={kind: {} for kind, parts in offered.items() if parts},
             instructions=self.manifest.server.instructions,
             problems=list(self.problems),
+            credentials=tuple(sorted(key for key, secret in self.manifest.secrets.items() if secret.required)),
+            hosts=tuple(sorted({_host_of(route.connection) for _, route in routed if route})),
         )
+
+
+def _host_of(connection: Connection) -> str:
+    """With a secret's placeholder, never its value."""
+    return split_url(connection.base_url)[0].rpartition("://")[2].rpartition("@")[2]
 
 
 def _add(table: dict[str, Any], key: str, part: object) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from abc import abstractmethod
 from typing import Generic, TypeVar
 
-from swarmgate.config.connectors import RestConfig
+from swarmgate.config.connectors import OUTBOUND, RestConfig
 from swarmgate.config.egress import EgressRules
 from swarmgate.config.units import show_size
 from swarmgate.connectors.base import PING, Connector, Host, Lost, NotSent, ReplyTooLarge, Request
@@ -68,7 +68,7 @@ class RestConnector(Connector, Generic[Description]):
 
     def rules(self, message: Message) -> EgressRules:
         """Credentials go only where the operator has said."""
-        exposed = not message.trusted and (self.config.secrets or message.credentials or self.config.delegation)
+        exposed = not message.trusted and any(getattr(self.config, setting, None) for setting in OUTBOUND)
         return self.config.egress.only_listed() if exposed else self.config.egress
 
     async def send(self, request: Request, message: Message) -> Answer:

@@ -4,6 +4,8 @@ from base64 import b64encode
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from yarl import URL
+
 from swarmgate.connectors.base import NotSent
 
 JSON = "application/json"
@@ -14,6 +16,7 @@ def origin_in(url: str) -> str | None:
     """The host and port of an absolute HTTP URL, or None for any other text."""
     try:
         parts = urlsplit(url.strip())
+        URL(url.strip())
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         return None
@@ -37,6 +40,9 @@ class Message:
         sent = sent.removeprefix(f"{scheme} ")
         self.headers["authorization"] = f"{scheme} {sent}"
         self.credentials += [sent, credential.partition(":")[2]] if scheme == "Basic" else [sent]
+
+    def add_cookie(self, name: str, value: str) -> None:
+        self.headers["cookie"] = "; ".join(filter(None, [self.headers.get("cookie"), f"{name}={value}"]))
 
     def url(self) -> str:
         """The base's own path and query are kept."""

@@ -1,0 +1,79 @@
+"""A tool's arguments, from an operation's parameters and body. No I/O."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+from swarmgate.connectors.openapi.document import Document, Unservable, part
+from swarmgate.connectors.openapi.keywords import shortened
+from swarmgate.connectors.openapi.operation import VARIABLE, WHOLE_BODY, Operation
+from swarmgate.connectors.openapi.schemas import Schemas
+from swarmgate.connectors.openapi.security import slot_of
+from swarmgate.connectors.openapi.styles import STYLES, parameter_of
+from swarmgate.protocol import delegation
+from swarmgate.protocol.jsonrpc import Json
+
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_.-]+")  # the main model APIs refuse a tool for such an argument
+_LONGEST_NAME = 56
+# These say who is calling, or steer the request somewhere else.
+_NO_ARGUMENT = re.compile(
+    r"accept|accept-encoding|content-(type|length|encoding)|authorization|cookie|host|connection|keep-alive|te|trailer"
+    r"|transfer-encoding|upgrade|expect|forwarded|traceparent|tracestate|(proxy|swarmgate|x-forwarded)-.*"
+    rf"|x-(http-)?method(-override)?|x-(original|rewrite)-url|{delegation.HEADER}"
+)
+
+
+def _declared(document: Document, parameters: list[Any], path: str) -> dict[tuple[str, str], Json]:
+    """By place and name. A later one replaces an earlier one."""
+    found: dict[tuple[str, str], Json] = {}
+    for each in parameters:
+        declared = document.resolved(each, "a parameter")
+        name, place = part(declared, "name", str), part(declared, "in", str).lower()
+        if not name or place not in STYLES:
+            raise Unservable(f"the parameter {name or 'without a name'} needs a name, and in: {' or '.join(STYLES)}")
+        found[slot_of(place, name)] = declared
+    variables = VARIABLE.findall(path.partition("#")[0].partition("?")[0])
+    in_the_path = {("path", name): found.get(("path", name), {"name": name}) for name in variables}
+    return in_the_path | {slot: declared for slot, declared in found.items() if slot[0] != "path"}
+
+
+def _has_plain_fields(body: Json) -> bool:
+    """Whether the body's fields can be arguments of their own."""
+    fields = body.get("properties", {})
+    is_closed = not body.get("additionalProperties") and "anyOf" not in body
+    plain = all(0 < len(name) <= _LONGEST_NAME and not _NOT_IN_A_NAME.search(name) for name in fields)
+    return bool(fields) and is_closed and plain and fields.keys() >= {*body.get("required", ())}
+
+
+def input_schema(
+    document: Document, schemas: Schemas, operation: Operation, parameters: list[Any], headers: Collection[str]
+) -> Json:
+    """Also tells the operation where each argument goes. `headers` are those that the operator sets."""
+    fixed = {each.slot for each in operation.schemes} | {slot_of("header", name) for name in headers}
+    properties: Json = {}
+    required: list[str] = []
+    for slot, declared in _declared(document, parameters, operation.path).items():
+        place, name = slot[0], declared["name"]
+        if slot in fixed or (place == "header" and _NO_ARGUMENT.fullmatch(slot[1])):
+            continue
+        argument = _NOT_IN_A_NAME.sub("_", name).strip("_")[:_LONGEST_NAME] or place
+        argument = name if name.strip("_") == argument else argument
+        while argument in properties or (argument == WHOLE_BODY and operation.body):
+            argument += f"_{place}"
+        media_type, media = next(iter(part(declared, "content", dict).items()), ("", declared))
+        operation.parameters[argument] = parameter_of(name, place, declared, as_json="json" in media_type)
+        properties[argument] = schemas.top(document.resolved(media, "content").get("schema"))
+        if declared.get("description"):
+            properties[argument] = properties[argument] | {"description": shortened(declared["description"])}
+        required += [argument] if place == "path" or part(declared, "required", bool) else []
+    if body := operation.body:
+        if _has_plain_fields(body.schema) and properties.keys().isdisjoint(body.schema["properties"]):
+            operation.body_fields = list(body.schema["properties"])
+            properties |= body.schema["properties"]
+            required += body.schema.get("required", []) if body.required else []
+        else:
+            properties[WHOLE_BODY] = body.schema
+            required += [WHOLE_BODY] if body.required else []
+    return schemas.completed(
+        {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+    )

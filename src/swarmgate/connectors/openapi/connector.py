@@ -1,0 +1,93 @@
+"""An OpenAPI spec as a connector."""
+
+import asyncio
+from pathlib import Path
+
+from yarl import URL
+
+from swarmgate.config.connectors import OpenApiConfig
+from swarmgate.config.units import show_size
+from swarmgate.connectors.base import Host, Request, Surface
+from swarmgate.connectors.openapi.document import Document
+from swarmgate.connectors.openapi.operation import Operation
+from swarmgate.connectors.openapi.spec import Spec
+from swarmgate.connectors.rest.connector import RestConnector
+from swarmgate.connectors.rest.message import Message, origin_in
+from swarmgate.egress import EgressDenied, TooLarge, Unanswered, Unsendable, origin_of
+from swarmgate.errors import SwarmgateError
+from swarmgate.protocol.jsonrpc import Json
+
+
+class OpenApiConnector(RestConnector[Spec]):
+    config: OpenApiConfig
+
+    def __init__(self, name: str, config: OpenApiConfig, host: Host) -> None:
+        super().__init__(name, config, host)
+        self._address = config.openapi.strip() if origin_in(config.openapi) else None
+
+    async def read(self) -> Spec:
+        limits, address = self.host.config.limits, self._address
+        path = self.host.config.path(Path(self.config.openapi))
+        source = str(URL(address).with_user(None).with_query(None)) if address else str(path)
+        try:
+            if address:
+                content = await self._download(address, source)
+            else:
+                with path.open("rb") as file:
+                    content = file.read(limits.spec_size + 1)
+            if len(content) > limits.spec_size:
+                raise TooLarge
+        except TooLarge:
+            raise SwarmgateError(
+                f"{source}: is larger than {show_size(limits.spec_size)} (limits.spec_size)."
+            ) from None
+        except TimeoutError:
+            raise SwarmgateError(f"{source}: did not arrive in time (limits.stdio_start).") from None
+        except OSError as error:
+            raise SwarmgateError(f"{source}: {error.strerror}.") from None
+        except (EgressDenied, Unanswered, Unsendable) as error:
+            raise SwarmgateError(f"{source}: {error}.") from None
+        return await asyncio.to_thread(
+            lambda: Spec(Document(source, content, limits.json_depth), self.config, address, limits.spec_schema)
+        )
+
+    async def _download(self, address: str, source: str) -> bytes:
+        """The operator's headers are for the API, so they go along only if that is where the spec is."""
+        limits, base = self.host.config.limits, self.config.base_url
+        headers = self._headers() if base is None or self._is_typed(self.fill(base)) else {}
+        async with self.host.clock.timeout(limits.stdio_start):
+            reply = await self.host.egress.fetch(
+                "GET", address, headers, rules=self.config.egress, trusted=address, max_size=limits.spec_size
+            )
+        if reply.status != 200:
+            raise SwarmgateError(f"{source}: answered HTTP {reply.status}.")
+        return reply.body
+
+    def _is_typed(self, url: str) -> bool:
+        """Whether it has the origin of the spec's own address."""
+        return bool(self._address and origin_in(url) and origin_of(URL(url.strip())) == origin_of(URL(self._address)))
+
+    def _headers(self) -> dict[str, str]:
+        return {name.lower(): self.fill(value) for name, value in self.config.headers.items()}
+
+    async def surface(self) -> Surface:
+        return (await self.description()).surface(self.name)
+
+    async def answer(self, description: Spec, request: Request) -> Json | None:
+        operation = description.operations.get(request.params.get("name", ""))
+        if request.method != "tools/call" or operation is None:
+            return None
+        answer = await self.send(request, self._message(operation, request.params.get("arguments") or {}))
+        return answer.result() if answer.succeeded else answer.failure(request.is_query)
+
+    def _message(self, operation: Operation, arguments: Json) -> Message:
+        if self.config.base_url:
+            message = Message(operation.method, self.fill(self.config.base_url), trusted=True)
+        else:
+            message = Message(operation.method, operation.server, self._is_typed(operation.server))
+        message.headers = self._headers()
+        for scheme in operation.schemes:
+            if credential := self.secret(scheme.key):
+                scheme.apply(message, credential)
+        operation.fill(message, arguments, self.config.encoded_slashes)
+        return message

@@ -1,0 +1,157 @@
+"""The operations that are chosen from a spec. One that cannot be served is named, with its place. No I/O."""
+
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from urllib.parse import urljoin
+
+from swarmgate.config.connectors import OpenApiConfig
+from swarmgate.connectors.base import Surface
+from swarmgate.connectors.openapi.arguments import input_schema
+from swarmgate.connectors.openapi.bodies import read_body
+from swarmgate.connectors.openapi.document import Document, Unservable, part
+from swarmgate.connectors.openapi.keywords import shortened
+from swarmgate.connectors.openapi.operation import VARIABLE, Operation
+from swarmgate.connectors.openapi.schemas import Schemas
+from swarmgate.connectors.openapi.security import declared_schemes, schemes_for
+from swarmgate.connectors.rest.message import origin_in
+from swarmgate.connectors.rest.verbs import hints_for
+from swarmgate.errors import SwarmgateError
+from swarmgate.protocol.jsonrpc import Json
+
+_METHODS = ("get", "head", "options", "post", "put", "patch", "delete", "trace")
+
+
+def _name_of(method: str, path: str, declared: Json) -> str:
+    """FastAPI ends an id with the path and the method, which would crowd the name out of 64 characters."""
+    made = re.sub(r"\W", "_", path) + f"_{method}"
+    given = str(declared.get("operationId") or "").strip()
+    return given.removesuffix(made) or re.sub(r"\W+", "_", f"{method} {path}".replace("{", "by ")).strip("_")
+
+
+def _tags_of(declared: Json) -> list[str]:
+    tags = declared.get("tags") or []
+    return [str(tag) for tag in (tags if isinstance(tags, list) else [tags])]
+
+
+class Spec:
+    """`address` is where the spec was fetched, if it was."""
+
+    def __init__(self, document: Document, config: OpenApiConfig, address: str | None, allowance: int) -> None:
+        self._document = document
+        self._config = config
+        self._address = address
+        self._schemas = Schemas(document, allowance)
+        self._matched: set[str] = set()
+        self.operations: dict[str, Operation] = {}
+        self.problems: list[str] = []
+        try:
+            found, known = list(self._declared()), declared_schemes(document)
+        except Unservable as fault:
+            raise SwarmgateError(f"{document.source}: {fault}") from None
+        uses: dict[str, int] = {}
+        for name, *_ in found:
+            uses[name] = uses.get(name, 0) + 1
+        for name, method, path, item in found:
+            if self._is_chosen([name, str(item[method].get("operationId"))], _tags_of(item[method])):
+                self._add(name if uses[name] == 1 else f"{name}_{_name_of(method, path, {})}", method, path, item)
+        self.problems += (
+            f"{word} matches no operation of {document.source}"
+            for word in (*config.tags, *config.operations)
+            if word not in self._matched
+        )
+        self.problems += (
+            f"secrets.{key} is not a security scheme of the spec, which has: {', '.join(known) or 'none'}"
+            for key in config.secrets
+            if key not in known
+        )
+        if not found:
+            self.problems.append(f"{document.source} has no operations under paths")
+
+    def _declared(self) -> Iterator[tuple[str, str, str, Json]]:
+        for path, listed in part(self._document.root, "paths", dict).items():
+            if path.startswith("x-"):
+                continue
+            try:
+                item = {key.lower(): value for key, value in self._document.resolved(listed or {}, "it").items()}
+            except Unservable as fault:
+                self.problems.append(f"{self._document.place('paths', path)}: {path} is left out: {fault}")
+                continue
+            for method in (each for each in item if each in _METHODS):
+                if isinstance(item[method], dict):
+                    yield _name_of(method, path, item[method]), method, path, item
+                else:
+                    self._leave_out(method, path, "", "it must be a mapping")
+
+    def _is_chosen(self, names: list[str], tags: list[str]) -> bool:
+        config, folded = self._config, {tag.casefold() for tag in tags}
+        matched = {tag for tag in config.tags if tag.casefold() in folded}
+        matched |= {glob for glob in config.operations if any(fnmatchcase(name, glob) for name in names)}
+        self._matched |= matched
+        return bool(matched) or not (config.tags or config.operations)
+
+    def _leave_out(self, method: str, path: str, name: str, why: object) -> None:
+        what = f"{method.upper()} {path}" + (f" ({name})" if name else "")
+        self.problems.append(f"{self._document.place('paths', path, method)}: {what} is left out: {why}")
+
+    def _add(self, name: str, method: str, path: str, item: Json) -> None:
+        try:
+            if name in self.operations:
+                raise Unservable("an earlier operation has the same name")
+            self.operations[name] = self._operation(name, method, path, item)
+        except (Unservable, ValueError) as fault:
+            self._leave_out(method, path, name, fault)
+        except RecursionError:
+            self._leave_out(method, path, name, "its schemas nest or inherit too deeply")
+
+    def _operation(self, name: str, method: str, path: str, item: Json) -> Operation:
+        document, config, declared = self._document, self._config, item[method]
+        if method == "trace":
+            raise Unservable("TRACE would echo the credentials")
+        if not path.startswith("/") or re.search(r"/(\.|%2e){1,2}(/|$)|\\|\?.*\{", path, re.IGNORECASE):
+            raise Unservable("a path must start with /, and hold no .. and no variable after a ?")
+        schemes = schemes_for(document, declared, config.secrets, config.headers)
+        operation = Operation(method.upper(), path, "" if config.base_url else self._server(declared, item), schemes)
+        operation.body = read_body(document, self._schemas, declared.get("requestBody"))
+        parameters = part(item, "parameters", list) + part(declared, "parameters", list)
+        texts = dict.fromkeys(shortened(declared[key]) for key in ("summary", "description") if declared.get(key))
+        notes = ["Deprecated."] if declared.get("deprecated") is True else []
+        where = f"{operation.method} {path}" + (f" ({', '.join(tags)})" if (tags := _tags_of(declared)) else "")
+        operation.tool = {
+            "name": name,
+            "description": "\n".join([*notes, *texts, where]),
+            "inputSchema": input_schema(document, self._schemas, operation, parameters, config.headers),
+            "annotations": hints_for(operation.method),
+        }
+        return operation
+
+    def _server(self, *nearest: Json) -> str:
+        servers = [server for node in (*nearest, self._document.root) for server in part(node, "servers", list)]
+        server = self._document.resolved(servers[0], "a server") if servers else {"url": "/"}
+        variables = part(server, "variables", dict)
+
+        def default(match: re.Match[str]) -> str:
+            if (value := part(variables, match[1], dict).get("default")) is None:
+                raise Unservable(f"the server's variable {match[1]} has no default; set base_url")
+            return str(value)
+
+        url = urljoin(self._address or "", VARIABLE.sub(default, part(server, "url", str).strip()))
+        if origin_in(url) is None:
+            raise Unservable("the spec names no http:// or https:// server for it; set base_url")
+        return url
+
+    def surface(self, connector: str) -> Surface:
+        operations = self.operations.values()
+        needed = sorted({scheme.key for each in operations for scheme in each.schemes})
+        lacking = [
+            f"requires the secret {key}, a security scheme of its spec; add it to connectors.{connector}.secrets"
+            for key in needed
+            if key not in self._config.secrets
+        ]
+        return Surface(
+            tools=[each.tool for each in operations],
+            capabilities={"tools": {}},
+            problems=self.problems + lacking,
+            credentials=tuple(needed),
+            hosts=tuple(sorted({host for each in operations if (host := origin_in(each.server))})),
+        )
