@@ -60,6 +60,12 @@ async def list_tokens(admin: Admin) -> list[Json]:
     return [_shown(token, admin.gateway.clock.now()) for token in admin.gateway.tokens.all()]
 
 
+@act("tokens/recognise")
+async def recognise_token(admin: Admin, secret: str) -> Json:
+    token = admin.gateway.tokens.identify(secret)
+    return {"active": token is not None and not token.fault(admin.gateway.clock.now())}
+
+
 @act("tokens/revoke")
 async def revoke_token(admin: Admin, name: str) -> Json:
     gateway = admin.gateway

@@ -2,11 +2,26 @@
 
 import sys
 
-from swarmgate.cli import audit, check, demo, deploy, new, secrets, serve, tokens, tools
+from swarmgate.cli import audit, check, connect, demo, deploy, init, new, secrets, serve, stdio, tokens, tools
 from swarmgate.cli.app import app
 from swarmgate.errors import SwarmgateError
 
-__all__ = ["app", "audit", "check", "demo", "deploy", "main", "new", "secrets", "serve", "tokens", "tools"]
+__all__ = [
+    "app",
+    "audit",
+    "check",
+    "connect",
+    "demo",
+    "deploy",
+    "init",
+    "main",
+    "new",
+    "secrets",
+    "serve",
+    "stdio",
+    "tokens",
+    "tools",
+]
 
 
 def main() -> None:

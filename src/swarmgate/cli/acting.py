@@ -39,7 +39,11 @@ def run(work: Callable[[], Awaitable[T]]) -> T:
 
 
 def perform(context: typer.Context, act: str, **arguments: object) -> Any:
-    config, body = config_of(context), json.dumps(arguments).encode()
+    return perform_on(config_of(context), act, **arguments)
+
+
+def perform_on(config: "Config", act: str, /, **arguments: object) -> Any:
+    body = json.dumps(arguments).encode()
     gives_up = time.monotonic() + _FOLDER_WAIT
     while True:
         try:

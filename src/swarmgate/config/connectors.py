@@ -87,6 +87,8 @@ class McpConfig(ConnectorConfig):
 class ChildConfig(McpConfig):
     env: dict[str, Template] = Field(default_factory=dict)
     """Variables for it, beside PATH, HOME, USER and the locale, temp, proxy and CA ones."""
+    cwd: Path = Path()
+    """The folder that it starts in."""
     concurrent: bool = False
     """Let calls that are not queries overlap. Many stdio servers lose writes when they do."""
     roots: Annotated[Literal["caller", "none"], AnyCase] = "none"

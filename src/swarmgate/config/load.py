@@ -23,7 +23,6 @@ _ADVICE = {
     "type": _DETECTED,
     "transport": _DETECTED,
     "disabled": "remove it, or comment the connector out",
-    "cwd": "remove it; a child starts in this file's folder",
 }
 
 

@@ -1,0 +1,119 @@
+"""`swarmgate init`."""
+
+import os
+import shlex
+import tempfile
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from swarmgate.cli.acting import perform_on
+from swarmgate.cli.app import app
+from swarmgate.cli.output import plain, remark
+from swarmgate.errors import SwarmgateError
+
+if TYPE_CHECKING:
+    from swarmgate.config.models import Config
+    from swarmgate.onboarding.client_file import Server
+    from swarmgate.onboarding.plan import Outcome
+
+
+@app.command()
+def init(
+    context: typer.Context,
+    sources: Annotated[
+        list[Path] | None,
+        typer.Option("--from", metavar="FILE", help="Read this client's file, and look for no other. Repeatable."),
+    ] = None,
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="The address for a new file.")] = "127.0.0.1:8787",
+) -> None:
+    """Add your MCP clients' servers to swarmgate.yaml, and their secrets to the vault. What is there already stays."""
+    from swarmgate.config.load import config_path, load_config
+    from swarmgate.onboarding import yaml_text
+    from swarmgate.onboarding.files import TextFile
+    from swarmgate.onboarding.plan import plan
+
+    servers, all_read = _servers(sources)
+    file = TextFile.read(config_path(context.obj))
+    is_new = not file.text.strip()
+    text = yaml_text.first_text(listen) if is_new else file.text
+    with file.draft() as draft:
+        config = _loaded(text, file.path) if is_new else load_config(file.path)
+        in_vault = {each["name"] for each in perform_on(config, "secrets/list")}
+        outcomes = plan(servers, config, in_vault)
+        added = [each for each in outcomes if each.settings]
+        text = yaml_text.with_connectors(text, added)
+        _loaded(text, file.path)
+        for outcome in added:  # first, so that the file never names a secret that was not stored
+            for name, value in outcome.secrets.items():
+                perform_on(config, "secrets/set", name=name, value=value)
+        if text != file.text:
+            file.replace(draft, text)
+    for outcome in outcomes:
+        print(plain("\n".join(_lines(outcome, in_vault))))
+    print(plain(f"{'Wrote' if text != file.text else 'No change to'} {file.path}."))
+    if added and not is_new:
+        remark("A gateway that is running takes the new connectors after: swarmgate reload")
+    if not all_read or any(each.failed for each in outcomes):
+        raise SwarmgateError("Not every server was added. Mend what is named above, and run this again.")
+    remark("Next: swarmgate check, then swarmgate connect CLIENT")
+
+
+def _servers(sources: list[Path] | None) -> tuple[list["Server"], bool]:
+    """Also says whether every file could be read. One that was only found, and is broken, costs just its servers."""
+    from swarmgate.onboarding.client_file import ClientFile
+    from swarmgate.onboarding.clients import clients, existing_files
+
+    servers: list[Server] = []
+    all_read = True
+    for path in dict.fromkeys(sources or existing_files()):
+        try:
+            if not path.exists():
+                raise SwarmgateError(f"There is no {path}.")
+            found = list(ClientFile(path).servers())
+            if sources and not found:
+                raise SwarmgateError(f"{path}: lists no server under mcpServers, servers or mcp_servers.")
+        except SwarmgateError as error:
+            if sources:
+                raise
+            remark(f"Skipped {error}")
+            all_read = False
+        else:
+            remark(f"Read {path}")
+            servers += found
+    if not servers and all_read:
+        remark(f"Found no server of {', '.join(each.title for each in clients())}. Name a file with --from FILE.")
+    return servers, all_read
+
+
+def _loaded(text: str, path: Path) -> "Config":
+    """The configuration that `path` would give if it held `text`."""
+    from swarmgate.config.load import load_config
+
+    with tempfile.NamedTemporaryFile() as trial:
+        Path(trial.name).write_bytes(text.encode())
+        try:
+            return load_config(Path(trial.name)).read_from(path)
+        except SwarmgateError as error:
+            raise SwarmgateError(f"{path} was not written. " + str(error).replace(f"{trial.name}:", "Line ")) from None
+
+
+def _lines(outcome: "Outcome", in_vault: Collection[str]) -> Iterator[str]:
+    from swarmgate.onboarding.entry import needs
+
+    settings = outcome.settings
+    if not settings:
+        yield f"{outcome.server.name}: skipped: {outcome.skipped}"
+        return
+    yield f"{outcome.name}: added: " + (
+        settings.get("url") or shlex.join([settings["command"], *settings.get("args", ())])
+    )
+    yield from (f"  moved to the vault: {name}" for name in outcome.secrets)
+    for name in needs(settings, "secret"):
+        if name not in outcome.secrets and name not in in_vault:
+            yield f"  needs a secret that the client asked you for; run: swarmgate secret set {name}"
+    for name in needs(settings, "env"):
+        yield f"  needs the environment variable {name}" + ("" if name in os.environ else ", which is not set here")
+    yield from (f"  {note}" for note in dict.fromkeys(outcome.notes))

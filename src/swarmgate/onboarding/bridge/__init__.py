@@ -1,0 +1,5 @@
+"""`swarmgate stdio`: an MCP server on standard input and output that passes everything to the gateway.
+
+`relay` reads the client's `lines` and gives each message to its era (`legacy`, `modern`), which sends it over the
+`link`. The bridge decides nothing, and never sends again what may have run.
+"""

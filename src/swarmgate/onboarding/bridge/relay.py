@@ -1,0 +1,119 @@
+"""Every request gets exactly one answer, unless the client cancels it."""
+
+import asyncio
+import signal
+import sys
+from contextlib import suppress
+from typing import Any
+
+from swarmgate.config.models import Config
+from swarmgate.config.units import show_size
+from swarmgate.errors import SwarmgateError
+from swarmgate.onboarding.background import Background
+from swarmgate.onboarding.bridge.legacy import Legacy
+from swarmgate.onboarding.bridge.lines import Lines, TooLong
+from swarmgate.onboarding.bridge.link import Broken, Link
+from swarmgate.onboarding.bridge.modern import LISTEN, Modern
+from swarmgate.protocol import eras, jsonrpc
+from swarmgate.protocol.headers import encode_value
+from swarmgate.protocol.jsonrpc import INTERNAL_ERROR, INVALID_REQUEST, REFUSED, Json, RpcError, is_id, meta_of
+
+_LOST = "The gateway stopped before it answered, so the request may or may not have run. Check before you repeat it."
+_FAREWELL = 1.0  # seconds for ending the session
+
+
+class Relay:
+    def __init__(self, config: Config, token: str, label: str) -> None:
+        self._limits = config.limits
+        self._label = {"swarmgate-agent": encode_value(label)}
+        self._lines = Lines(config.limits.request_size)
+        self._link = Link(Background(config), token, config.limits.stdio_start)
+        self._legacy = Legacy(self._link, self._label, self._lines.write)
+        self._modern = Modern(self._link)
+        self._running: dict[asyncio.Task[None], Any] = {}  # with the message or batch that each one serves
+
+    async def run(self) -> None:
+        """Until the input ends, or a signal comes."""
+        serving = asyncio.create_task(self._serve())
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+        try:
+            with suppress(asyncio.CancelledError):
+                await serving
+        finally:
+            for task in self._running:
+                task.cancel()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._legacy.close(), _FAREWELL)
+            await self._link.close()
+
+    async def _serve(self) -> None:
+        async for line in self._lines.read():
+            if isinstance(line, TooLong):
+                problem = f"The message is larger than {show_size(self._limits.request_size)} (limits.request_size)."
+                self._lines.write(jsonrpc.response(line.id, RpcError(INVALID_REQUEST, problem)))
+            elif line.strip():
+                await self._take(line.removeprefix(b"\xef\xbb\xbf"))
+        if waited := [task for task, body in self._running.items() if _method(body) != LISTEN]:
+            await asyncio.wait(waited, timeout=self._limits.shutdown_wait)
+
+    async def _take(self, line: bytes) -> None:
+        body = None
+        try:
+            body = jsonrpc.decode(line, self._limits.json_depth)
+            for message in body if isinstance(body, list) and body else [body]:
+                jsonrpc.check_message(message)
+            if isinstance(body, dict) and "id" in body and len(self._running) >= self._limits.calls_in_flight:
+                raise RpcError(REFUSED, f"{len(self._running)} requests are running (limits.calls_in_flight).")
+        except RpcError as error:
+            request_id = body.get("id") if isinstance(body, dict) else None
+            return self._lines.write(jsonrpc.response(request_id if is_id(request_id) else None, error))
+        if _method(body) == "initialize" or (isinstance(body, dict) and not _is_request(body)):
+            return await self._answer(body)  # what follows depends on it
+        task = asyncio.create_task(self._answer(body))
+        self._running[task] = body
+        return task.add_done_callback(self._running.pop)
+
+    async def _answer(self, body: Json | list[Json]) -> None:
+        answers = await asyncio.gather(*map(self._handle, body if isinstance(body, list) else [body]))
+        if given := [each for each in answers if each]:
+            self._lines.write(given if isinstance(body, list) else given[0])
+
+    async def _handle(self, message: Json) -> Json | None:
+        if not _is_request(message):
+            self._cancel(message)
+            with suppress(Broken, SwarmgateError):
+                await self._legacy.tell(message)
+            return None
+        meta = meta_of(message.get("params") or {})
+        era = self._modern if eras.PROTOCOL_VERSION in meta else self._legacy
+        answer = jsonrpc.response(None, RpcError(INTERNAL_ERROR, _LOST))
+        try:
+            with suppress(Broken):
+                async for each in era.exchange(message, {} if eras.AGENT in meta else self._label):
+                    if "method" in each:
+                        self._lines.write(each)
+                    else:
+                        answer = each
+        except RpcError as error:
+            answer = jsonrpc.response(None, error)
+        except (SwarmgateError, OSError) as error:
+            print(f"Error: {error}", file=sys.stderr)
+            answer = jsonrpc.response(None, RpcError(INTERNAL_ERROR, str(error)))
+        return answer | {"id": message["id"]}  # an HTTP error has none
+
+    def _cancel(self, message: Json) -> None:
+        """Closing its connection cancels a modern request, and one that still waits for a gateway is never sent."""
+        if message.get("method") == eras.CANCELLED:
+            wanted = (message.get("params") or {}).get("requestId")
+            for task, body in self._running.items():
+                if isinstance(body, dict) and body["id"] == wanted:
+                    task.cancel()
+
+
+def _method(body: Any) -> str | None:
+    return body.get("method") if isinstance(body, dict) else None
+
+
+def _is_request(message: Json) -> bool:
+    return "method" in message and "id" in message

@@ -1,0 +1,101 @@
+"""A client's file, in any of the formats: the servers in it, and a copy of its text with some changed."""
+
+import copy
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from swarmgate.errors import SwarmgateError
+from swarmgate.onboarding import jsonc, toml_text
+from swarmgate.onboarding.clients import project_of
+from swarmgate.onboarding.files import TextFile
+from swarmgate.protocol.jsonrpc import Json
+
+Place = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Server:
+    file: "ClientFile"
+    place: Place
+    entry: Any
+    disabled: bool
+
+    @property
+    def name(self) -> str:
+        return self.place[-1]
+
+
+class ClientFile:
+    def __init__(self, path: Path) -> None:
+        self.path, self.content = path, TextFile.read(path)
+        self.project = project_of(path)
+        self.is_toml = path.suffix.lower() == ".toml"
+        self._syntax = toml_text if self.is_toml else jsonc
+        invalid = f"not valid {'TOML' if self.is_toml else 'JSON'}"
+        try:
+            self._data = self._syntax.loads(self.content.text)
+        except json.JSONDecodeError as error:
+            raise SwarmgateError(f"{path}:{error.lineno}: {invalid}: {error.msg} (column {error.colno}).") from None
+        except ValueError as error:
+            raise SwarmgateError(f"{path}: {invalid}: {error}.") from None
+        except RecursionError:
+            raise SwarmgateError(f"{path}: nests too deeply.") from None
+
+    def section(self, *place: str) -> Json:
+        found = self._data
+        for depth in range(len(place) + 1):
+            if not isinstance(found, dict):
+                raise SwarmgateError(f"{self.path}: {'.'.join(place[:depth]) or 'its content'} must be an object.")
+            if depth < len(place):
+                found = found.get(place[depth], {})
+        return dict(found)
+
+    def servers(self) -> Iterator[Server]:
+        here = ("projects", str(Path.cwd()))  # Claude Code keeps a project's private servers in the user's file
+        off = _list(self.section(*here).get("disabledMcpServers"))
+        for place in ((*here, "mcpServers"), ("mcpServers",), ("servers",), ("mcp", "servers"), ("mcp_servers",)):
+            for name, entry in self.section(*place).items():
+                says_so = isinstance(entry, dict) and (_is(entry, "disabled", True) or _is(entry, "enabled", False))
+                yield Server(self, (*place, name), entry, says_so or name in off)
+
+    def input(self, name: str) -> Json:
+        """What VS Code would ask the user for `${input:name}`."""
+        inputs = _list(self.section().get("inputs") or self.section("mcp").get("inputs"))
+        return next((each for each in inputs if isinstance(each, dict) and each.get("id") == name), {})
+
+    def show(self, place: Place, entry: Json) -> str:
+        return self._syntax.put("", place, entry)
+
+    def edited(self, place: Place, entry: Json, removed: list[Place]) -> str:
+        """The new text, which is read back to be sure that it differs in these servers only."""
+        text, expected = self.content.text, copy.deepcopy(self._data)
+        for each in removed:
+            text = self._syntax.remove(text, each)
+            del _holder(expected, each)[each[-1]]
+        if _holder(expected, place).get(place[-1]) != entry:
+            text = self._syntax.put(text, place, entry)
+            _holder(expected, place)[place[-1]] = entry
+        try:
+            if self._syntax.loads(text) == expected:
+                return str(text)
+        except ValueError:
+            pass
+        advice = f" Write each server as a table of its own, such as [{place[0]}.NAME]." * self.is_toml
+        raise SwarmgateError(f"{self.path} cannot be changed safely as it is laid out, so it was left alone.{advice}")
+
+
+def _holder(data: Json, place: Place) -> Json:
+    for key in place[:-1]:
+        data = data.setdefault(key, {})
+    return data
+
+
+def _list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _is(entry: Json, key: str, flag: bool) -> bool:
+    return str(entry.get(key)).strip().lower() == str(flag).lower()

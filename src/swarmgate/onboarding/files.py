@@ -1,0 +1,73 @@
+"""Reading and replacing files that a person also edits."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from swarmgate.config.units import show_size
+from swarmgate.errors import SwarmgateError
+
+MAX_BYTES = 32 * 1024**2  # Claude Code keeps its history in the same file as its servers
+_BOM = "\N{ZERO WIDTH NO-BREAK SPACE}"
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: Path
+    text: str  # with its own line ends; empty if there is no such file
+    bom: str = ""
+
+    @classmethod
+    def read(cls, path: Path) -> "TextFile":
+        try:
+            with path.open("rb") as file:
+                content = file.read(MAX_BYTES + 1)
+            if len(content) > MAX_BYTES:
+                raise SwarmgateError(f"{path}: is larger than {show_size(MAX_BYTES)}.")
+            text = content.decode()
+        except FileNotFoundError:
+            return cls(path, "")
+        except OSError as error:
+            raise SwarmgateError(f"Cannot read {path}: {error.strerror}.") from None
+        except UnicodeDecodeError:
+            raise SwarmgateError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from None
+        return cls(path, text.removeprefix(_BOM), _BOM * text.startswith(_BOM))
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """A private file beside this one, which is gone after the block unless `replace` was given it."""
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".swarmgate-", dir=self.path.resolve().parent) as folder:
+                (draft := Path(folder, self.path.name)).touch(0o600)
+                yield draft
+        except OSError as error:
+            raise SwarmgateError(f"Cannot write {self.path}: {error.strerror}.") from None
+
+    def replace(self, draft: Path, text: str) -> None:
+        """All at once. A link stays a link, and the file keeps its mode."""
+        if self.read(self.path) != self:
+            raise SwarmgateError(f"Another program has just changed {self.path}, so it was left alone. Try again.")
+        with draft.open("wb") as file:
+            file.write((self.bom + text).encode())
+            os.fsync(file.fileno())
+        with suppress(FileNotFoundError):
+            shutil.copymode(self.path, draft)
+        draft.replace(self.path.resolve())
+
+    def back_up(self) -> Path:
+        """A private copy, which never takes the place of an earlier one."""
+        names = (f"{self.path}.backup-{number}" for number in count(1))
+        backup = Path(next(name for name in names if not os.path.lexists(name)))
+        backup.touch(0o600, exist_ok=False)
+        backup.write_bytes((self.bom + self.text).encode())
+        return backup
+
+
+def with_line_ends_of(text: str, addition: str) -> str:
+    return addition.replace("\n", "\r\n") if "\r\n" in text else addition

@@ -1,0 +1,107 @@
+"""JSON with comments and trailing commas, and edits to it that leave all else in place."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from swarmgate.onboarding.files import with_line_ends_of
+
+_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
+_COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*|/\*(?s:.*?)\*/)|/\*(?s:.*)")
+_LAST_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*[}}\]])")
+_GAP = re.compile(r"[\s:,]*")
+_COMMA = re.compile(r"\s*,")
+_REST_OF_LINE = re.compile(r"[ \t]*\r?\n")
+_INDENT = re.compile(r'(?m)^[ \t]+(?=")')
+_decode = json.JSONDecoder().raw_decode
+
+
+class _Member(NamedTuple):
+    key: str
+    start: int
+    value: int
+    end: int
+
+
+def _blanked(pattern: re.Pattern[str], text: str) -> str:
+    """With spaces in place of the pattern's group, so that positions and line numbers hold."""
+    return pattern.sub(lambda match: re.sub(r"[^\r\n]", " ", match[1]) if match[1] else match[0], text)
+
+
+def _plain(text: str) -> str:
+    return _blanked(_LAST_COMMA, _blanked(_COMMENT, text))
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:  # a client takes the last one, and the person may have meant both
+            raise ValueError(f"the key {key!r} stands twice in one object")
+        found[key] = value
+    return found
+
+
+def loads(text: str) -> Any:
+    """Raises ValueError."""
+    return json.loads(_plain(text).rstrip() or "{}", object_pairs_hook=_unique)
+
+
+def _members(plain: str, opening: int) -> list[_Member]:
+    def past_gap(position: int) -> int:
+        return gap.end() if (gap := _GAP.match(plain, position)) else position
+
+    members, start = [], past_gap(opening + 1)
+    while plain[start] != "}":
+        key, after = _decode(plain, start)
+        members.append(_Member(key, start, past_gap(after), _decode(plain, past_gap(after))[1]))
+        start = past_gap(members[-1].end)
+    return members
+
+
+def _descend(plain: str, place: Sequence[str]) -> tuple[int, list[_Member], Sequence[str]]:
+    """The innermost object on the way to `place`: where it opens, its members, and the keys still to go."""
+    members = _members(plain, opening := plain.index("{"))
+    while len(place) > 1 and (inner := next((each for each in members if each.key == place[0]), None)):
+        opening, members, place = inner.value, _members(plain, inner.value), place[1:]
+    return opening, members, place
+
+
+def put(text: str, place: Sequence[str], value: Any) -> str:
+    """A new member goes first in its object, where no other needs a comma for it."""
+    if not _plain(text).strip():
+        text += with_line_ends_of(text, "\n" * bool(text) + "{}\n")
+    plain = _plain(text)
+    opening, members, (key, *below) = _descend(plain, place)
+    for name in reversed(below):
+        value = {name: value}
+    unit = found[0] if (found := _INDENT.search(plain)) else "  "
+    outer = "\n" + unit * (len(place) - len(below) - 1)
+    written = json.dumps(value, indent=unit, ensure_ascii=False).replace("\n", outer + unit)
+    if old := next((each for each in members if each.key == key), None):
+        return text[: old.value] + with_line_ends_of(text, written) + text[old.end :]
+    written = f"{outer}{unit}{json.dumps(key, ensure_ascii=False)}: {written}" + "," * bool(members)
+    line = _REST_OF_LINE.match(plain, at := opening + 1)
+    if line and "/*" not in text[at : line.end()]:  # a comment after the brace stays there
+        at += len(line[0].rstrip("\r\n"))
+    elif not members:
+        written += outer
+    return text[:at] + with_line_ends_of(text, written) + text[at:]
+
+
+def remove(text: str, place: Sequence[str]) -> str:
+    """Comments around the member stay."""
+    bare = _blanked(_COMMENT, text)
+    _, members, (key,) = _descend(_blanked(_LAST_COMMA, bare), place)
+    index = [each.key for each in members].index(key)
+    _, start, _, end = members[index]
+    if comma := _COMMA.match(bare, end):
+        text = text[: comma.end() - 1] + text[comma.end() :]
+    line = text.rfind("\n", 0, start) + 1
+    if not text[line:start].strip() and (rest := _REST_OF_LINE.match(text, end)):
+        start, end = line, rest.end()
+    text = text[:start] + text[end:]
+    if not comma and index:
+        before = bare.index(",", members[index - 1].end)
+        text = text[:before] + text[before + 1 :]
+    return text

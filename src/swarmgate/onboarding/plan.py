@@ -1,0 +1,122 @@
+"""What `init` will do: the connectors to add, the secrets to store, and what to say about each server."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, count
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from swarmgate.config.connectors import GATEWAY, AnyConnector, ConnectorConfig, check_name
+from swarmgate.config.models import Config
+from swarmgate.errors import SwarmgateError
+from swarmgate.onboarding.client_file import Server
+from swarmgate.onboarding.entry import is_gateway
+from swarmgate.onboarding.recipes import with_recipe
+from swarmgate.onboarding.translate import translate
+from swarmgate.onboarding.variables import secret_name
+from swarmgate.onboarding.vaulting import Vaulting
+from swarmgate.protocol.jsonrpc import Json
+
+_CONNECTOR: TypeAdapter[ConnectorConfig] = TypeAdapter(AnyConnector)
+_IDENTITY = {"command", "args", "env", "url", "headers"}
+_SECRET = re.compile(r"\$\{secret:[^}]*\}")
+_LONGEST = 29  # leaves room for a number
+
+
+@dataclass
+class Outcome:
+    server: Server
+    name: str = ""
+    settings: Json = field(default_factory=dict)  # empty unless it is added
+    comment: str = ""
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    notes: list[str] = field(default_factory=list)
+    skipped: str = ""  # the reason
+    failed: bool = False  # it is in use, and has no connector
+
+
+def plan(servers: Iterable[Server], config: Config, in_vault: Collection[str]) -> list[Outcome]:
+    """Nothing that the configuration or the vault already holds is changed."""
+    outcomes: list[Outcome] = []
+    seen: dict[str, tuple[Path, Json]] = {}
+    for server in servers:
+        outcomes.append(outcome := Outcome(server))
+        if server.disabled or is_gateway(server):
+            outcome.skipped = "it is disabled" if server.disabled else "it is the gateway itself"
+            continue
+        try:
+            settings = translate(server, config.file.parent, outcome.notes)
+            if twin := next(
+                (n for n, (path, each) in seen.items() if each == settings and path != server.file.path), ""
+            ):
+                outcome.skipped = f"it is the same as {twin}"
+                continue
+            outcome.name = unused(connector_name(server.name), seen)
+            seen[outcome.name] = server.file.path, settings
+            if outcome.name not in config.connectors:
+                _add(outcome, settings, in_vault)
+            elif is_served(server, config):
+                outcome.skipped = f"{config.file.name} has it already"
+            else:
+                outcome.skipped = f"{config.file.name} has a different connector named {outcome.name}, which was kept"
+        except SwarmgateError as error:
+            outcome.skipped, outcome.failed, outcome.secrets = str(error), True, {}
+    return outcomes
+
+
+def _add(outcome: Outcome, settings: Json, in_vault: Collection[str]) -> None:
+    settings, outcome.comment = with_recipe(_vaulted(settings, outcome, in_vault))
+    _checked(settings)
+    outcome.settings = settings
+
+
+def _vaulted(settings: Json, outcome: Outcome, in_vault: Collection[str]) -> Json:
+    try:
+        return Vaulting(partial(_keep, outcome, in_vault), outcome.notes).settings(settings)
+    except ValueError as error:
+        raise SwarmgateError(str(error)) from None
+
+
+def _keep(outcome: Outcome, in_vault: Collection[str], hint: str, value: str) -> str:
+    name = unused(secret_name(f"{outcome.name}.{hint}"), {*in_vault, *outcome.secrets})
+    outcome.secrets[name] = value
+    return name
+
+
+def _checked(settings: Json) -> ConnectorConfig:
+    try:
+        return _CONNECTOR.validate_python(settings)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        problem = error["msg"].removeprefix("Value error, ")
+        raise SwarmgateError(f"{'.'.join(map(str, error['loc'][1:]))}: {problem}") from None
+
+
+def is_served(server: Server, config: Config) -> bool:
+    """Whether a connector reaches this very server. The vault gives no value away, so secrets are not compared."""
+
+    def identity(connector: ConnectorConfig) -> str:
+        return _SECRET.sub("", connector.model_dump_json(include=_IDENTITY))
+
+    try:
+        wanted = identity(_checked(_vaulted(translate(server, config.file.parent, []), Outcome(server), ())))
+    except SwarmgateError:
+        return False
+    return any(identity(connector) == wanted for connector in config.connectors.values())
+
+
+def connector_name(title: str) -> str:
+    try:
+        return check_name(title)[:_LONGEST].rstrip("-_")
+    except ValueError:
+        letters = unicodedata.normalize("NFKD", title.casefold()).encode("ascii", "ignore").decode()
+        name = "-".join(re.findall(r"[a-z0-9]+", letters))[:_LONGEST].rstrip("-")
+        return f"{name}-server" if name == GATEWAY else name or "server"
+
+
+def unused(name: str, taken: Collection[str]) -> str:
+    return next(each for each in chain([name], (f"{name}-{number}" for number in count(2))) if each not in taken)

@@ -1,0 +1,83 @@
+"""Ready-made rules for the reference servers."""
+
+import re
+from dataclasses import dataclass
+
+from swarmgate.config.references import references
+from swarmgate.protocol.jsonrpc import Json
+
+_FILE = "file.{path|path}"
+_REPOSITORY = "git.{repo_path|path}"  # no tool reads it, so it is only held
+_GRAPH = "graph-file"  # the server keeps everything in one file
+
+
+@dataclass(frozen=True)
+class Recipe:
+    package: str  # a pattern for its name in npm, PyPI, Docker or a checkout
+    comment: str
+    settings: Json
+    tools: dict[str, Json]
+
+
+FILESYSTEM = Recipe(
+    r"@modelcontextprotocol/server-filesystem|mcp-server-filesystem|mcp/filesystem",
+    "A file must be read before it is written. Only secrets are masked, so that source code stays whole.",
+    {"mask": "secrets"},
+    {
+        "read_file": {"reads": [_FILE], "error_is_read": True},
+        "read_text_file": {"reads": [_FILE], "error_is_read": True},
+        "read_multiple_files": {"reads": ["file.{paths[*]|path}"]},
+        "write_file": {"writes": [_FILE]},
+        "edit_file": {"writes": [_FILE]},
+        "move_file": {"writes": ["file.**"], "blind": True},  # a folder holds files that no argument names
+    },
+)
+GIT = Recipe(
+    r"mcp[-_]server[-_]git|mcp/git",
+    "Changes to a repository run one at a time, and after a checkout files must be read again.",
+    {"mask": "secrets"},
+    {
+        "git_add": {"writes": [_REPOSITORY]},
+        "git_reset": {"writes": [_REPOSITORY]},
+        "git_commit": {"writes": [_REPOSITORY]},
+        "git_create_branch": {"writes": [_REPOSITORY]},
+        "git_checkout": {"writes": [_REPOSITORY, "file.**"], "blind": True},
+    },
+)
+MEMORY = Recipe(
+    r"@modelcontextprotocol/server-memory|mcp-server-memory|mcp/memory",
+    "An entity must be read before it is changed. Personal data in it is masked.",
+    {},
+    {
+        "open_nodes": {"reads": ["entity.{names[*]}"]},
+        "read_graph": {"reads": ["entity.*"], "complete": True},
+        "create_entities": {"writes": ["entity.{entities[*].name}", _GRAPH]},
+        "delete_entities": {"writes": ["entity.{entityNames[*]}", _GRAPH]},
+        "add_observations": {"writes": ["entity.{observations[*].entityName}", _GRAPH]},
+        "delete_observations": {"writes": ["entity.{deletions[*].entityName}", _GRAPH]},
+        "*_relations": {"writes": [_GRAPH]},
+    },
+)
+
+
+def with_recipe(settings: Json) -> tuple[Json, str]:
+    """The settings with the recipe that fits their command, and its comment."""
+    words = [settings.get("command", ""), *settings.get("args", ())]
+    for recipe in (FILESYSTEM, GIT, MEMORY):
+        package = re.compile(rf"(?:^|/)(?:{recipe.package})(?:$|[@:=]|/dist/)")
+        if named := [index for index, word in enumerate(words) if package.search(word)]:
+            own = settings.get("tools", {})
+            tools = {name: recipe.tools.get(name, {}) | own.get(name, {}) for name in recipe.tools | own}
+            rest = {key: value for key, value in settings.items() if key != "tools"}
+            folders = _folders(words[named[-1] + 1 :], settings.get("cwd")) if recipe is FILESYSTEM else {}
+            return rest | folders | recipe.settings | {"tools": tools}, recipe.comment
+    return settings, ""
+
+
+def _folders(given: list[str], start: str | None) -> Json:
+    """The server resolves a relative path against its first folder, and without any takes the client's roots."""
+    if not given:
+        return {"roots": "caller"}
+    if references(given[0]) and not given[0].startswith("${env:HOME}"):  # a missing one would cost the whole file
+        return {}
+    return {"root": f"{start}/{given[0]}" if start and not given[0].startswith(("/", "~", "$")) else given[0]}

@@ -1,0 +1,70 @@
+"""Writing connectors into swarmgate.yaml, and leaving the rest of it as it is."""
+
+import io
+import json
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+
+from swarmgate.errors import SwarmgateError
+from swarmgate.onboarding.files import with_line_ends_of
+from swarmgate.onboarding.plan import Outcome
+
+_FIRST = """\
+# Every call to these connectors is checked, budgeted, masked and recorded.
+# After a change, `swarmgate check` says whether all is well.
+listen: {listen}
+connectors: {{}}
+"""
+
+
+def first_text(listen: str) -> str:
+    return _FIRST.format(listen=json.dumps(listen))
+
+
+def with_connectors(text: str, added: Sequence[Outcome]) -> str:
+    """They go first in the section, where no comment can be parted from its lines."""
+    if not added:
+        return text
+    root = YAML(typ="safe", pure=True).compose(text)
+    found = [(key, value) for key, value in root.value if key.value == "connectors"]
+    if not found:
+        raise SwarmgateError("Connectors can be added only to a file that has `connectors:` at its top level.")
+    [(key, section)] = found
+    if section.flow_style and (section.value or root.flow_style):
+        at = text.index("{", section.start_mark.index) + 1
+        pairs = json.dumps({each.name: each.settings for each in added}, ensure_ascii=False)[1:-1]
+        return text[:at] + pairs + ", " * bool(section.value) + text[at:]
+    if section.flow_style:
+        text = text[: section.start_mark.index].rstrip(" ") + text[section.end_mark.index :]
+    indent = section.value[0][0].start_mark.column if section.value else key.start_mark.column + 2
+    line, _, rest = text[key.end_mark.index :].partition("\n")
+    blocks = textwrap.indent("\n".join(map(_block, added)), " " * indent) + "\n" * bool(section.value)
+    return f"{text[: key.end_mark.index]}{line}\n{with_line_ends_of(text, blocks)}{rest}"
+
+
+def _block(outcome: Outcome) -> str:
+    yaml, written = YAML(), io.StringIO()
+    yaml.width = 1_000_000
+    yaml.dump(_styled({outcome.name: outcome.settings}, 0), written)
+    return (f"# {outcome.comment}\n" if outcome.comment else "") + written.getvalue()
+
+
+def _styled(value: Any, depth: int) -> Any:
+    """Each list, and each tool's rule, on one line."""
+    styled: CommentedMap | CommentedSeq
+    if isinstance(value, dict):
+        styled = CommentedMap({key: _styled(each, depth + 1) for key, each in value.items()})
+    elif isinstance(value, list):
+        styled = CommentedSeq(_styled(each, depth + 1) for each in value)
+    elif isinstance(value, str) and not value.replace("-", "").replace("_", "").isalnum():
+        return DoubleQuotedScalarString(value)
+    else:
+        return value
+    if isinstance(value, list) or depth > 2:
+        styled.fa.set_flow_style()
+    return styled
