@@ -122,9 +122,9 @@ def long_names(gateway: Gateway, backend: Backend) -> Iterator[str]:
 
 
 def idle_rules(gateway: Gateway, backend: Backend) -> Iterator[str]:
-    if backend.surface is None:
+    if backend.offered is None:
         return
-    names = [tool["name"] for tool in backend.surface.tools]
+    names = [tool["name"] for tool in backend.offered.tools]
     for rule in backend.connector.config.tools:
         if not any(name == rule or fnmatchcase(name, rule) for name in names):
             close = get_close_matches(rule.removeprefix(backend.name + SEPARATOR), names, n=1)

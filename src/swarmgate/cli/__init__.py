@@ -2,7 +2,7 @@
 
 import sys
 
-from swarmgate.cli import audit, check, connect, demo, deploy, init, new, secrets, serve, stdio, tokens, tools
+from swarmgate.cli import audit, check, connect, demo, deploy, init, lock, new, secrets, serve, stdio, tokens, tools
 from swarmgate.cli.app import app
 from swarmgate.errors import SwarmgateError
 
@@ -14,6 +14,7 @@ __all__ = [
     "demo",
     "deploy",
     "init",
+    "lock",
     "main",
     "new",
     "secrets",

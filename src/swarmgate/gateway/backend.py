@@ -5,32 +5,41 @@ import logging
 from collections.abc import Callable
 
 from swarmgate.connectors.base import Connector, ConnectorError, Surface
-from swarmgate.gateway.entries import Entries, entries_of
+from swarmgate.gateway.entries import Entries, entries_of, withheld_entries
 from swarmgate.gateway.health import Health
 from swarmgate.gateway.keyed import attach_keys
+from swarmgate.gateway.lock import Lock
 from swarmgate.gateway.maskers import Maskers
+from swarmgate.policy.contracts import Change
 from swarmgate.protocol.refusal import Refusal
 from swarmgate.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
 _BETWEEN_READS = 0.1  # seconds; a server that announces changes without end cannot keep the gateway busy
+_SUBJECTS = {"connector": "all of it is", "instructions": "its instructions are"}
 
 
 class Backend:
     """A connector that dies keeps its last listing: the list depends on configuration and credential alone."""
 
-    def __init__(self, connector: Connector, maskers: Maskers, on_read: Callable[["Backend", bool], None]) -> None:
+    def __init__(
+        self, connector: Connector, maskers: Maskers, lock: Lock, on_read: Callable[["Backend", bool], None]
+    ) -> None:
         self.name = connector.name
         self.connector = connector
         self.health = Health(connector.host.clock, connector.host.config.limits)
         self.slow: dict[str | None, Health] = {}  # timeouts by listed name: one slow tool pauses no other
-        self.surface: Surface | None = None
+        self.offered: Surface | None = None  # by the connector, and never for an agent's eyes
+        self.surface: Surface | None = None  # what the lockfile lets through
+        self.drift: list[Change] = []
+        self.withheld = False  # all of it
         self.entries = Entries()
         self.stale = True
         self.refusal: Refusal | None = None  # if it was the gateway itself that stopped the last read
         self.reading: asyncio.Task[None] | None = None
         self._maskers = maskers
+        self._lock = lock
         self._on_read = on_read
         self._again = False
         self._tasks = Tasks()
@@ -44,7 +53,12 @@ class Backend:
         """Wait for a first surface, or for the attempt to fail."""
         if self.surface is None:
             self.refresh()
-            await asyncio.wait([self.reading] if self.reading else [])
+            await self.first_read()
+
+    async def first_read(self) -> None:
+        """The same, for the read that is under way. One that announces changes without end is not waited for."""
+        while self.reading and self.surface is None:
+            await asyncio.wait([self.reading], timeout=_BETWEEN_READS)
 
     async def settled(self) -> None:
         """Returns when no read is under way."""
@@ -60,7 +74,7 @@ class Backend:
 
     def withdraw(self) -> None:
         """List nothing from now on."""
-        self.surface, self.entries, self.stale = Surface([]), Entries(), False
+        self.offered, self.surface, self.entries, self.stale = None, Surface([]), Entries(), False
         self._on_read(self, True)
 
     def refresh_if_due(self) -> None:
@@ -91,7 +105,7 @@ class Backend:
             return
         if self.surface is None:
             self.health.succeeded()
-        changed, self.surface, self.stale = surface != self.surface, surface, False
+        changed, self.offered, self.stale = surface != self.offered, surface, False
         if changed:
             self.relist()
             for problem in self.entries.problems:
@@ -99,12 +113,26 @@ class Backend:
         self._on_read(self, changed)
 
     def relist(self) -> None:
-        if self.surface:
+        if self.offered:
+            self.surface, self.entries = Surface(), Entries()  # so that a failure below leaves nothing unchecked
+            screened = self._lock.screen(self.connector, self.offered)
+            self.surface, self.drift, self.withheld = screened.surface, screened.drift, screened.whole
             masks = self._maskers.rules(self.name).mode != "off"
             masker = self._maskers.get(self.name)
             self.entries = entries_of(self.name, self.connector.config, self.surface, masker, masks)
             attach_keys(self.entries, self.connector.config, self.connector.host.config)
+            self.entries.withheld = withheld_entries(self.name, self.connector.config, screened.withheld)
+            self.entries.problems += self._drift_notes()
             self.entries.problems = [self._maskers.scrub(problem) for problem in self.entries.problems]
+
+    def _drift_notes(self) -> list[str]:
+        notes = (
+            f"{_SUBJECTS.get(each.part) or f'the {each.part} {each.name} is'} withheld, "
+            f"for a difference from {self._lock.path.name}; review it with: swarmgate lock --check"
+            for each in self.drift
+            if each.withheld
+        )
+        return list(dict.fromkeys(notes))
 
     def offers(self, capability: str) -> bool:
         return self.surface is not None and self.surface.capabilities.get(capability) is not None

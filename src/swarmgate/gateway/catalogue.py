@@ -9,6 +9,7 @@ from swarmgate.config.limits import Limits
 from swarmgate.connectors.base import CONNECTION_LOST, Agent, Connector, ConnectorError, Notice
 from swarmgate.gateway.backend import Backend
 from swarmgate.gateway.entries import Entries, Entry, resource_entry
+from swarmgate.gateway.lock import Lock
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.policy.names import SEPARATOR
 from swarmgate.policy.scopes import Scopes
@@ -20,19 +21,22 @@ _BRIEF_WAIT = 0.25  # seconds that a listing gives a connector that is being rea
 
 
 class Catalogue:
-    def __init__(self, clock: Clock, limits: Limits, maskers: Maskers, tell: Callable[[Notice], None]) -> None:
+    def __init__(
+        self, clock: Clock, limits: Limits, maskers: Maskers, lock: Lock, tell: Callable[[Notice], None]
+    ) -> None:
         self.backends: dict[str, Backend] = {}
         self.entries = Entries()
         self._clock = clock
         self._limits = limits
         self._maskers = maskers
+        self._lock = lock
         self._tell = tell
         self._started: float | None = None
         self._announced: dict[str, set[str]] = {}  # list changes to pass on once the connector has been read again
 
     def add(self, connector: Connector) -> None:
         """The table is replaced and never changed, as a listing may be walking it."""
-        self.backends = self.backends | {connector.name: Backend(connector, self._maskers, self._was_read)}
+        self.backends = self.backends | {connector.name: Backend(connector, self._maskers, self._lock, self._was_read)}
 
     def remove(self, name: str) -> None:
         self.backends = {each: backend for each, backend in self.backends.items() if each != name}
@@ -95,21 +99,39 @@ class Catalogue:
 
     def relist(self) -> None:
         for backend in self.backends.values():
+            before = backend.entries
             backend.relist()
+            self._announced.setdefault(backend.name, set()).update(_differences(before, backend.entries))
         self._merge()
+        for backend in self.backends.values():
+            if not backend.reading:
+                self._was_read(backend, changed=False)
 
     def _merge(self) -> set[str]:
         """Rebuild the table. Returns the notifications that describe what changed."""
-        before, self.entries, changes = self.entries, Entries(), set()
+        before, self.entries = self.entries, Entries()
         for kind in KINDS:
             table: dict[str, Entry] = getattr(self.entries, kind)
             for backend in self.backends.values():
                 for name, entry in getattr(backend.entries, kind).items():
                     if (first := table.setdefault(name, entry)) is not entry:
                         self.entries.problems.append(f"{name} of {backend.name} is hidden by {first.connector}'s")
-            if _listed(table.values()) != _listed(getattr(before, kind).values()):
-                changes.add(eras.LIST_CHANGES[f"{kind.replace('templates', 'resources')}ListChanged"])
-        return changes
+        for backend in self.backends.values():
+            self.entries.withheld |= backend.entries.withheld
+        return _differences(before, self.entries)
+
+    def withheld(self, kind: str, name: str) -> Entry | None:
+        """What the lockfile keeps from being used under this name, which nothing that is listed has."""
+        withheld = self.entries.withheld
+        if name in getattr(self.entries, kind):
+            return None
+        if kind != "resources" or (kind, name) in withheld:
+            return withheld.get((kind, name))
+        templates = (entry for (table, _), entry in withheld.items() if table == "templates")
+        barred = next((each for each in templates if each.name == name or each.uri_pattern.fullmatch(name)), None)
+        if barred and not any(each.uri_pattern.fullmatch(name) for each in self.entries.templates.values()):
+            return resource_entry(barred.connector, name)
+        return None
 
     def permitted(self, kind: str, scopes: Scopes) -> list[Entry]:
         table: dict[str, Entry] = getattr(self.entries, kind)
@@ -122,10 +144,11 @@ class Catalogue:
             with suppress(ConnectorError, Refusal, TimeoutError):
                 async with self._clock.timeout(self._limits.connect_timeout):
                     own = await backend.connector.own_resources(agent)
-                if own is not None:
+                if own is not None and not backend.withheld:
                     mine = {each["uri"]: resource_entry(name, each["uri"], each) for each in own}
                     found = mine | {uri: entry for uri, entry in found.items() if entry.connector != name}
-        return [entry for entry in found.values() if scopes.allows(entry.scope_name)]
+        shown = (entry for uri, entry in found.items() if not self.withheld("resources", uri))
+        return [entry for entry in shown if scopes.allows(entry.scope_name)]
 
     def resource(self, uri: str) -> Entry | None:
         """Route a URI: by listing, else by template, else to the one connector that it can belong to."""
@@ -147,8 +170,9 @@ class Catalogue:
     def concerns(self, connector: str, scopes: Scopes) -> bool:
         """Whether a token may use anything of this connector's."""
         entries = self.backends[connector].entries
+        tables = (entries.withheld, *(getattr(entries, kind) for kind in KINDS))
         return scopes.allows(connector + SEPARATOR) or any(
-            scopes.allows(entry.scope_name) for kind in KINDS for entry in getattr(entries, kind).values()
+            scopes.allows(entry.scope_name) for table in tables for entry in table.values()
         )
 
     def instructions(self, scopes: Scopes) -> str | None:
@@ -168,6 +192,15 @@ class Catalogue:
 
     async def close(self) -> None:
         await asyncio.gather(*(backend.close() for backend in self.backends.values()))
+
+
+def _differences(before: Entries, after: Entries) -> set[str]:
+    """As the notifications that announce them."""
+    return {
+        eras.LIST_CHANGES[f"{kind.replace('templates', 'resources')}ListChanged"]
+        for kind in KINDS
+        if _listed(getattr(before, kind).values()) != _listed(getattr(after, kind).values())
+    }
 
 
 def _listed(entries: Iterable[Entry]) -> list[object]:

@@ -72,6 +72,7 @@ class Entries:
     resources: dict[str, Entry] = field(default_factory=dict)
     templates: dict[str, Entry] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
+    withheld: dict[tuple[str, str], Entry] = field(default_factory=dict)  # by table and name; they hold no text
 
 
 def resource_entry(connector: str, uri: str, listed: Json | None = None) -> Entry:
@@ -121,6 +122,19 @@ def entries_of(name: str, config: ConnectorConfig, surface: Surface, masker: Mas
             uri = resource[identity]
             resource = {"name": uri} | _mended(resource, f"the resource {uri}", entries.problems)
             table[uri] = resource_entry(name, uri, masker.definition(resource, {}))
+    return entries
+
+
+def withheld_entries(
+    connector: str, config: ConnectorConfig, own_names: dict[str, list[str]]
+) -> dict[tuple[str, str], Entry]:
+    entries = {}
+    for table, names in own_names.items():
+        if table in ("tools", "prompts"):
+            for own, name in listed_names(connector if config.prefix else None, names).items():
+                entries[table, name] = Entry(connector, name, own, name, {})
+        else:
+            entries |= {(table, uri): resource_entry(connector, uri) for uri in names}
     return entries
 
 

@@ -25,6 +25,7 @@ from swarmgate.gateway.handoff_tools import HandoffTools
 from swarmgate.gateway.handoffs import Handoffs
 from swarmgate.gateway.installation import Installation, open_installation
 from swarmgate.gateway.listeners import Listeners
+from swarmgate.gateway.lock import Lock
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.memory import MemoryLadder
 from swarmgate.gateway.memory_gauge import memory_in_use
@@ -53,7 +54,8 @@ class Gateway:
         self.tokens, self.vault, self.ledger = installation.tokens, installation.vault, installation.ledger
         self.live = Live.in_memory(clock, limits)
         self.maskers = Maskers(config, self.vault)
-        self.catalogue = Catalogue(clock, limits, self.maskers, lambda notice: self.listeners.tell(notice))
+        self.lock = Lock(config, self.maskers, self._note)
+        self.catalogue = Catalogue(clock, limits, self.maskers, self.lock, lambda notice: self.listeners.tell(notice))
         self.listeners: Listeners = Listeners(self.catalogue, self.maskers, limits)
         self.budgets = Budgets(config, self.live.budgets, installation.records, self.ledger, clock)
         recorder = Recorder(self.ledger, self.maskers, config.audit, limits)
@@ -152,6 +154,11 @@ class Gateway:
     async def record(self, event: str, actor: Token, **fields: object) -> None:
         """Write to the gateway's own chain. Raises `AuditUnavailable`."""
         await self.ledger.append(Entry(GATEWAY, event, {"token": actor.id, **fields}))
+
+    def _note(self, entry: Entry) -> None:
+        """Record what the gateway noticed by itself. The ledger reports its own failures."""
+        if self.installation.folder:
+            self.ledger.append(entry).cancel()
 
     async def audit_works(self) -> bool:
         """Tries again after a failure, since an unready gateway is sent no call that would."""

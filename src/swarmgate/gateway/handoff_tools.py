@@ -75,10 +75,14 @@ class HandoffTools:
         outer = call.arguments
         handoff = await self._handoffs.enter(call, outer["handle"])
         backend, name = self._catalogue.backends[handoff.specialist], outer["tool"]
-        if (prefixed := handoff.specialist + SEPARATOR + name) in backend.entries.tools:
+        await backend.first_read()
+        prefixed, known = handoff.specialist + SEPARATOR + name, self._catalogue.entries
+        if prefixed in backend.entries.tools or ("tools", prefixed) in backend.entries.withheld:
             name = prefixed
-        elif name not in self._catalogue.entries.tools and call.token.scopes.allows(
-            name if SEPARATOR in name else prefixed
+        elif (
+            name not in known.tools
+            and ("tools", name) not in known.withheld
+            and call.token.scopes.allows(name if SEPARATOR in name else prefixed)
         ):
             raise advice.no_such_tool(
                 name, handoff

@@ -47,10 +47,18 @@ async def resolve(call: Call, catalogue: Catalogue) -> None:
         call.entry = _look_up(catalogue, kind, name)
         if unread:
             raise unavailable(unread.name, unread.health.last_error or "is still starting", unread.health.pause_left())
-    if call.entry is None:
+    withheld = catalogue.withheld(f"{kind}s", name)
+    if (entry := withheld or call.entry) is None:
         raise _unknown(call, catalogue, kind, name)
+    call.entry = entry
     if not scopes.allows(call.entry.scope_name):
         raise _forbidden(name)
+    if withheld:
+        raise Refusal(
+            Code.CONTRACT_CHANGED,
+            f"{name[:200]} is withheld, as its connector differs from what was reviewed and locked. Nothing was sent.",
+            "Do not retry. Go on without it, and tell a person: they can review the change with swarmgate lock --check.",
+        )
     if not scopes.permits(call.entry.scope_name, call.entry.verb):
         raise _forbidden(name, ": the token is read-only, and this tool can change things")
 

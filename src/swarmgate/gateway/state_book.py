@@ -35,12 +35,12 @@ class StateBook:
         connectors = self._config.connectors.values()
         reads = [text for each in connectors for rule in each.tools.values() if not rule.hidden for text in rule.reads]
         reads += [text for entry in self._guarded if entry.access for text in entry.access.declared.reads]
-        if any(each.connector.config.trust_keys and not each.surface for each in self._catalogue.backends.values()):
+        unknown = [each for each in self._catalogue.backends.values() if not each.surface or each.entries.withheld]
+        if any(each.connector.config.trust_keys for each in unknown):
             reads.append(MANY)  # what that one would declare is not known yet, so it may read anything
         declared = [rule for entry in self._guarded for rule in entry.state_rules.items()]
         self._rules = Rules([*declared, *self._config.state.items()], reads)
-        all_listed = all(backend.surface for backend in self._catalogue.backends.values())
-        logged, self._slips = set(self._slips), list(slips(self._config, self._guarded, self._rules, all_listed))
+        logged, self._slips = set(self._slips), list(slips(self._config, self._guarded, self._rules, not unknown))
         for slip in self._slips:
             if slip not in logged:
                 log.warning("Shared state: %s", slip.text)

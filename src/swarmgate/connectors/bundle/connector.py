@@ -1,6 +1,7 @@
 """A bundle as a connector."""
 
 import asyncio
+from dataclasses import replace
 
 from swarmgate.config.connectors import BundleConfig
 from swarmgate.config.units import show_size
@@ -40,7 +41,8 @@ class BundleConnector(Connector):
         return self._current[0] if self._current else None
 
     async def surface(self) -> Surface:
-        return (await self._loaded())[1].surface
+        bundle, contract = await self._loaded()
+        return replace(contract.surface, credentials=tuple(contract.credentials), bundle=bundle.hash)
 
     async def _loaded(self) -> tuple[Bundle, Contract]:
         if self._current is None:
@@ -64,6 +66,10 @@ class BundleConnector(Connector):
 
     async def inspect(self, bundle: Bundle) -> Contract:
         """Boot a bundle apart from the one that serves, to read what it offers. Raises `NotSent`."""
+        try:
+            bundle.source.decode()
+        except UnicodeDecodeError as error:
+            raise NotSent(f"has a script that is not UTF-8 (at byte {error.start}); save it as UTF-8") from None
         dweller = self._new_dweller(bundle, Share())
         try:
             async with dweller as isolate:

@@ -1,0 +1,106 @@
+"""`swarmgate lock`."""
+
+import json
+import logging
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from swarmgate.cli.acting import perform, run
+from swarmgate.cli.app import AsJson, app, config_of
+from swarmgate.cli.output import plain, print_json, remark
+from swarmgate.errors import SwarmgateError
+from swarmgate.stores.folder import FolderTaken
+
+if TYPE_CHECKING:
+    from swarmgate.admin.lock import Survey
+    from swarmgate.config.models import Config
+    from swarmgate.policy.contracts import Change
+
+
+@app.command()
+def lock(
+    context: typer.Context,
+    connectors: Annotated[list[str] | None, typer.Argument(help="Only these. [default: all]")] = None,
+    check: Annotated[bool, typer.Option("--check", help="Write nothing, and fail on any difference.")] = False,
+    fail_on: Annotated[
+        Literal["cosmetic", "safe", "risky", "breaking"] | None,
+        typer.Option(case_sensitive=False, help="Check, and fail only on a difference of this level or worse."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Record what every connector offers in swarmgate.lock. The gateway then withholds whatever departs from it."""
+    from swarmgate.policy.contracts import Level
+    from swarmgate.stores.lockfile import FILE_NAME
+
+    config, check = config_of(context), check or fail_on is not None
+    first = not config.path(FILE_NAME).exists()
+    if check and first:
+        raise SwarmgateError(f"There is no {config.path(FILE_NAME)} to check. To write it: swarmgate lock")
+    found, is_served = _survey(config, connectors or [], write=not check)
+    failing = [each for each in found.changes if check and each.level.reaches(Level(fail_on or "cosmetic"))]
+    failed = bool(failing or found.unreachable)
+    if as_json:
+        changes = [asdict(each) for each in found.changes]
+        print_json({"ok": not failed, "changes": changes, "unreachable": found.unreachable, "warnings": found.warnings})
+    else:
+        for change in () if first else found.changes:
+            print(plain(_explained(change, check)))
+        print(_summary(found, FILE_NAME, check, first))
+        for warning in found.warnings:
+            remark(f"Warning: {warning}")
+    for name, reason in found.unreachable.items():
+        fate = "Its entry is kept" if name in found.contracts else "It has no entry, and is withheld until it is locked"
+        remark(f"Error: {name} {reason}. {'It was not checked' if check else fate}.")
+    if is_served and not check:
+        behind = {each["connector"] for each in perform(context, "lock/load")["changes"] if each["withheld"]}
+        remark("The running gateway now enforces it.")
+        if behind:
+            remark(f"It still withholds parts of {', '.join(sorted(behind))}. If their files changed: swarmgate reload")
+    if failed:
+        raise typer.Exit(1)
+
+
+def _survey(config: "Config", only: list[str], write: bool) -> tuple["Survey", bool]:
+    """Also says whether a gateway is running."""
+    from swarmgate.access.tokens import OPERATOR
+    from swarmgate.admin.lock import digest, survey
+    from swarmgate.gateway.gateway import open_gateway
+    from swarmgate.serve.logs import log_to_stderr
+    from swarmgate.stores.lockfile import write_lock
+
+    async def look(own: bool) -> "Survey":
+        async with open_gateway(config, own=own) as gateway:
+            log_to_stderr(gateway.maskers.scrub, logging.ERROR)
+            found = await survey(gateway, only)
+            if write and own:
+                previous = digest(gateway.lock.locked)
+                await gateway.record("lock.load", OPERATOR, lock=digest(found.contracts), previous=previous)
+            if write:
+                write_lock(gateway.lock.path, found.contracts)
+            return found
+
+    try:
+        return run(lambda: look(own=True)), False
+    except FolderTaken:
+        return run(lambda: look(own=False)), True
+
+
+def _explained(change: "Change", check: bool) -> str:
+    subject = change.part if change.part in ("connector", "instructions") else f"{change.part} {change.name}"
+    said = f"{change.level:<8}  {change.connector}: {subject}: {change.what}."
+    lines = [said.replace("\n", "\\n") + (" Withheld." if check and change.withheld else "")]
+    for sign, value in (("-", change.before), ("+", change.after)):
+        if value is not None:
+            lines.append(f"          {sign} {json.dumps(value, ensure_ascii=False)}")
+    return "\n".join(lines)
+
+
+def _summary(found: "Survey", file: str, check: bool, first: bool) -> str:
+    differences = f"{len(found.changes) or 'no'} difference{'' if len(found.changes) == 1 else 's'}"
+    if check:
+        return f"Found {differences} from {file}." + (" To accept: swarmgate lock" if found.changes else "")
+    tools = sum(len(each.tools) for each in found.contracts.values())
+    wrote = f"Wrote {file}: {len(found.contracts)} connector(s), {tools} tool(s)"
+    return f"{wrote}." if first else f"{wrote}, {differences}."
