@@ -6,7 +6,7 @@ import psutil
 import pytest
 from aiohttp import web
 
-from swarmgate.sandbox import worker
+from swarmgate.sandbox import watchdog, worker
 from swarmgate.sandbox.isolate import Isolate
 from tests.support.gateway import text_of
 
@@ -131,6 +131,7 @@ async def yard(start, stack, site, tmp_path, monkeypatch, nothing_hidden):
         await boot(isolate, bundle, *rest)
 
     monkeypatch.setattr(Isolate, "boot", noting)
+    monkeypatch.setattr(watchdog, "_TICK", 0.05)  # it goes by real time, which a test cannot skip
     (tmp_path / "suspect.js").write_text(SUSPECT)
     (tmp_path / "neighbour.js").write_text(NEIGHBOUR)
 

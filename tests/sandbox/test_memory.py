@@ -1,8 +1,10 @@
 """The heap cap, the cap on all memory, and the stack."""
 
+import psutil
+
 from tests.support.gateway import code_of, text_of
 
-LIMITS = {"isolate_heap": "32MB", "isolate_memory": "128MB", "isolate_compute": "20s"}
+LIMITS = {"isolate_heap": "16MB", "isolate_memory": "128MB", "isolate_compute": "20s"}
 BUFFERS = "const all = []; for (let i = 0; i < 64; i++) all.push(new Uint8Array(16 << 20).fill(1));"
 
 
@@ -25,6 +27,13 @@ async def test_running_out_of_memory_ends_the_isolate_and_keeps_its_state(yard):
         assert code_of(result) == "SANDBOX_MEMORY", (code, result)
         assert f"limits.{limit}" in text_of(result) and "less data" in text_of(result), code
         assert await yard.text("return state.kept") == "before"
+
+
+async def test_the_watchdog_holds_the_cap_where_the_kernel_does_not(yard, monkeypatch):
+    monkeypatch.setattr(psutil.Process, "rlimit", lambda *_: None, raising=False)
+    yard = await yard(isolate_memory="64MB", isolate_call="10s")
+    result = await yard.fails("globalThis.held = new Uint8Array(80 << 20).fill(1); await never", ended=True)
+    assert code_of(result) == "SANDBOX_MEMORY" and "limits.isolate_memory" in text_of(result)
 
 
 async def test_a_thread_shares_the_cap(yard):

@@ -19,7 +19,7 @@ def cause_of(result):
 
 
 async def test_an_endless_loop_ends_its_isolate(yard):
-    yard = await yard(isolate_compute="300ms")
+    yard = await yard(isolate_compute="150ms")
     for loop in (
         "for (;;);",
         "for (;;) await null;",
@@ -33,7 +33,7 @@ async def test_an_endless_loop_ends_its_isolate(yard):
 
 
 async def test_a_loop_after_the_call_returned_ends_its_isolate(yard):
-    yard = await yard(isolate_compute="300ms")
+    yard = await yard(isolate_compute="150ms")
     for loop in (
         "for (;;);",
         "for (;;) { for (const end = Date.now() + 20; Date.now() < end; ); await sleep(0) }",
@@ -62,11 +62,11 @@ async def test_a_deadline_says_what_the_call_was_doing(yard, site):
 async def test_a_loop_that_yields_is_blamed_but_a_call_beside_busy_ones_is_not(yard):
     yard = await yard(isolate_call="20s")
     process = psutil.Process(yard.isolate.pid)
-    spin = "for (const end = Date.now() + 100; Date.now() < end; );"
+    spin = "for (const end = Date.now() + 50; Date.now() < end; );"
 
     async def overdue(code):
         call, before = asyncio.create_task(yard.run(code)), sum(process.cpu_times())
-        await eventually(lambda: sum(process.cpu_times()) > before + 1, 60)
+        await eventually(lambda: sum(process.cpu_times()) > before + 0.5, 60)
         await yard.gateway.clock.skip(20)
         return cause_of(await call)[1]
 

@@ -25,7 +25,7 @@ async def test_a_bundle_that_fails_to_boot_says_why_and_spares_the_rest(start, t
     }
     for name, (source, _) in cases.items():
         (tmp_path / f"{name}.js").write_text(source)
-    gateway = await start({name: {"bundle": f"{name}.js"} for name in cases}, limits={"isolate_boot": "1500ms"})
+    gateway = await start({name: {"bundle": f"{name}.js"} for name in cases}, limits={"isolate_boot": "1s"})
     wire = await gateway.wire()
     for name, (_, expected) in cases.items():
         assert expected in await said_by(wire, name)
