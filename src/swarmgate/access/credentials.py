@@ -24,7 +24,7 @@ def _templates(config: ConnectorConfig) -> Iterator[tuple[str, str, str]]:
     """Each outbound string as (setting, name, text). An argument's name is the one before it, such as `--token`."""
     for setting, value in config.model_dump(include=set(OUTBOUND), exclude_none=True).items():
         if isinstance(value, dict):
-            yield from ((setting, name, text) for name, text in value.items())
+            yield from ((setting, name, text) for name, text in value.items() if isinstance(text, str))
         elif isinstance(value, str):
             yield setting, "", value
         else:

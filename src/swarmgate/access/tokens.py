@@ -13,6 +13,7 @@ from swarmgate.stores.records import Records
 from swarmgate.stores.records.tables import tokens
 
 PREFIX = "sg_"
+SIGNED_IN = "oidc:"  # begins a signed-in caller's name, which they may choose, and must not pass for another token's
 
 
 @dataclass(eq=False)
@@ -29,7 +30,10 @@ class Token:
         """Why the token is no longer good: "revoked" or "expired"."""
         if self.revoked is not None:
             return "revoked"
-        return "expired" if self.expires is not None and now >= self.expires else None
+        return "expired" if self.expired(now) else None
+
+    def expired(self, now: float) -> bool:
+        return self.expires is not None and now >= self.expires
 
 
 ANONYMOUS = Token("anonymous", "anonymous", "anonymous", Scopes())
@@ -59,6 +63,22 @@ class Tokens:
     def identify(self, secret: str) -> Token | None:
         return self._by_digest.get(_digest(secret))
 
+    @property
+    def count(self) -> int:
+        return len(self._by_digest) - 1  # the operator's is not stored
+
+    def signed_in(self, id: str) -> Token | None:
+        return self._by_digest.get(SIGNED_IN + id)  # no secret has such a digest
+
+    async def enrol(self, caller: Token, scopes: Scopes) -> None:
+        """Store a signed-in caller, with the scopes of their latest JWT."""
+        digest = SIGNED_IN + caller.id
+        change = update(tokens).where(tokens.c.id == caller.id).values(scopes=asdict(scopes))
+        statement = change if digest in self._by_digest else insert(tokens).values(**asdict(caller), digest=digest)
+        caller.scopes = scopes
+        await self._records.write(lambda connection: connection.execute(statement))
+        self._by_digest[digest] = caller
+
     def all(self) -> list[Token]:
         issued = (token for token in self._by_digest.values() if token is not OPERATOR)
         return sorted(issued, key=lambda token: token.created)
@@ -72,7 +92,7 @@ class Tokens:
 
     async def create(self, name: str, owner: str, scopes: Scopes, lifetime: float | None) -> tuple[Token, str]:
         now = self._clock.now()
-        if name in BUILT_IN:
+        if name in BUILT_IN or name.startswith(SIGNED_IN):
             raise SwarmgateError(f"The token name {name!r} is reserved. Choose another.")
         if any(token.name == name and not token.fault(now) for token in self.all()):
             raise SwarmgateError(f"A token named {name!r} exists. Choose another name, or revoke that one first.")

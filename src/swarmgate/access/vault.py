@@ -2,6 +2,7 @@
 
 import logging
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from cryptography.exceptions import InvalidTag
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 MAX_LENGTH = 64 * 1024
 _NONCE = 12
+_MASKED_LATELY = 16  # values for each entry that the gateway renews by itself
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Vault:
         self._keys: dict[str, bytes] = {}  # oldest first
         self._secrets: dict[str, Secret] = {}
         self._seen: frozenset[str] = frozenset()
+        self._lately: dict[str, dict[str, None]] = {}  # by entry, oldest first
+        self._masked: frozenset[str] = frozenset()
 
     async def load(self) -> None:
         await self._records.write(self._load)
@@ -71,12 +75,22 @@ class Vault:
 
     def _remember(self, name: str, value: str, updated: float) -> None:
         self._secrets[name] = Secret(value, updated)
-        self._seen |= {value}
+        if SECRET_NAME.fullmatch(name):  # of the gateway's own entries only parts are secret: see `mask_lately`
+            self._seen |= {value}
+            self._masked |= {value}
+
+    def mask_lately(self, entry: str, *values: str | None) -> None:
+        """Mask values that are replaced every hour or so. Only an entry's latest few are kept."""
+        new = dict.fromkeys(value for value in values if value and len(value) >= MIN_LENGTH)
+        older = [value for value in self._lately.get(entry, ()) if value not in new]
+        self._lately[entry] = dict.fromkeys([*older, *new][-_MASKED_LATELY:])
+        if (masked := self._seen.union(*self._lately.values())) != self._masked:
+            self._masked = masked
 
     @property
     def values(self) -> frozenset[str]:
         """What must be masked. It includes values since replaced or deleted, which a running child may still hold."""
-        return self._seen
+        return self._masked
 
     def updated(self) -> dict[str, float]:
         return {name: secret.updated for name, secret in sorted(self._secrets.items())}
@@ -87,6 +101,23 @@ class Vault:
         if (value := self._secrets[name].value) is None:
             raise SwarmgateError(f"the secret {name} was altered or damaged; run: swarmgate secret set {name}")
         return value
+
+    def find(self, name: str) -> str | None:
+        return secret.value if (secret := self._secrets.get(name)) else None
+
+    async def read_again(self, name: str) -> None:
+        """Take up a newer value that another process has stored."""
+        query = select(secrets).where(secrets.c.name == name)
+        before = self._secrets.get(name)
+        row = await self._records.read(lambda connection: connection.execute(query).first())
+        if row and self._secrets.get(name) is before and (before is None or row.updated > before.updated):
+            with suppress(SwarmgateError):  # a damaged one is as good as none
+                self._remember(name, unseal(self._keys.get(row.key_id, b""), row.sealed, name).decode(), row.updated)
+
+    async def keep(self, name: str, value: str) -> None:
+        """Store an entry of the gateway's own. It is in force even if the write fails, as it cannot be had again."""
+        self._remember(name, value, self._clock.now())
+        await self._store(name, value)
 
     def fill(self, template: str) -> str:
         return fill(template, self.get)
@@ -99,6 +130,9 @@ class Vault:
                 f"A secret is {MIN_LENGTH} to {MAX_LENGTH:,} characters long; this one has {len(value):,}. "
                 "It is masked wherever it appears, so a very short one would damage ordinary text."
             )
+        await self._store(name, value)
+
+    async def _store(self, name: str, value: str) -> None:
         key_id, key = next(reversed(self._keys.items()))
         now = self._clock.now()
         row = insert(secrets).values(name=name, key_id=key_id, sealed=seal(key, value.encode(), name), updated=now)

@@ -1,16 +1,18 @@
 """Setting, listing and deleting secrets. No act returns a value."""
 
 from swarmgate.access.credentials import secrets_of
+from swarmgate.access.oauth.source import entry_name
 from swarmgate.admin.acts import Admin, act
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.protocol.jsonrpc import Json
 
 
 def _users(gateway: Gateway, secret: str) -> list[str]:
-    return [name for name, config in gateway.config.connectors.items() if secret in secrets_of(config)]
+    connectors = gateway.config.connectors.items()
+    return [name for name, config in connectors if secret in secrets_of(config) or secret == entry_name(name)]
 
 
-def _apply(gateway: Gateway, secret: str) -> None:
+def apply_secret(gateway: Gateway, secret: str) -> None:
     gateway.catalogue.relist()
     for name in _users(gateway, secret):
         backend = gateway.catalogue.backends[name]
@@ -23,7 +25,7 @@ def _apply(gateway: Gateway, secret: str) -> None:
 @act("secrets/set")
 async def set_secret(admin: Admin, name: str, value: str) -> Json:
     await admin.gateway.vault.set(name, value)
-    _apply(admin.gateway, name)
+    apply_secret(admin.gateway, name)
     await admin.record("secret.set", subject=name)
     return {"name": name, "used_by": _users(admin.gateway, name)}
 
@@ -39,6 +41,6 @@ async def list_secrets(admin: Admin) -> list[Json]:
 @act("secrets/delete")
 async def delete_secret(admin: Admin, name: str) -> Json:
     await admin.gateway.vault.delete(name)
-    _apply(admin.gateway, name)
+    apply_secret(admin.gateway, name)
     await admin.record("secret.delete", subject=name)
     return {"name": name, "used_by": _users(admin.gateway, name)}

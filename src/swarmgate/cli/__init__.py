@@ -2,7 +2,22 @@
 
 import sys
 
-from swarmgate.cli import audit, check, connect, demo, deploy, init, lock, new, secrets, serve, stdio, tokens, tools
+from swarmgate.cli import (
+    audit,
+    check,
+    connect,
+    demo,
+    deploy,
+    init,
+    lock,
+    login,
+    new,
+    secrets,
+    serve,
+    stdio,
+    tokens,
+    tools,
+)
 from swarmgate.cli.app import app
 from swarmgate.errors import SwarmgateError
 
@@ -15,6 +30,7 @@ __all__ = [
     "deploy",
     "init",
     "lock",
+    "login",
     "main",
     "new",
     "secrets",

@@ -47,7 +47,7 @@ async def _serve(config: "Config") -> None:
         async with serving(gateway) as url:
             gc.freeze()  # what start-up made lives for good, and need not be scanned again
             log.info("Serving MCP at %s/mcp", url)
-            if not gateway.tokens.all() and not config.auth.anonymous:
+            if not gateway.tokens.all() and not config.auth.anonymous and not config.auth.oidc:
                 log.info("There is no token yet. To make one: swarmgate token create NAME")
             await stop.wait()
             log.info("Stopping. Running calls finish first; signal again to cut them short.")

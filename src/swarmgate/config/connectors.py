@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 from swarmgate.config.egress import EgressRules
 from swarmgate.config.policy import Budget, Mask, ToolRule
 from swarmgate.config.references import Template
+from swarmgate.config.signin import OAuth
 from swarmgate.config.units import AnyCase, Section
 
 GATEWAY = "gateway"
@@ -17,7 +18,7 @@ EGRESS_VARIABLE = "SWARMGATE_EGRESS"  # carries `egress`, as JSON, to a connecto
 Sharing = Literal["agent", "token", "shared"]
 
 # A connector's keys whose values are `Template`s: they are filled in on the way out.
-OUTBOUND = frozenset({"command", "args", "env", "url", "base_url", "headers", "delegation", "secrets"})
+OUTBOUND = frozenset({"command", "args", "env", "url", "base_url", "headers", "oauth", "delegation", "secrets"})
 
 _NAME = re.compile(r"[A-Za-z0-9]+(?:[_-][A-Za-z0-9]+)*")
 _MAX_NAME = 32  # leaves half of a 64-character tool name for the tool
@@ -132,6 +133,8 @@ class UrlConfig(McpConfig):
     """An MCP server on Streamable HTTP or the older SSE transport."""
     headers: dict[str, Template] = Field(default_factory=dict)
     """Sent with every request to it."""
+    oauth: OAuth | None = None
+    """Get its `Authorization` header from an OAuth provider."""
     roots: Annotated[Literal["caller", "none"], AnyCase] = "caller"
     """`none` withholds the client's roots."""
 

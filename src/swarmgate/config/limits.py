@@ -137,6 +137,25 @@ class Limits(Section):
     """Origins that untrusted code may keep connections to. The longest-idle one is closed first."""
     dns_entries: PositiveInt = 4096
     """Checked addresses that are remembered, each only as long as its pooled connections."""
+    provider_timeout: Duration = written("10s")
+    """How long a sign-in provider has for one reply."""
+    provider_reply: Size = written("1MB")
+    """The largest metadata, key set or token reply."""
+    provider_retry: Duration = written("10s")
+    """The least time between fetches of a provider's keys, and between renewals of a token that keeps being refused.
+    Callers cannot make the gateway flood a provider."""
+    provider_keys_age: Duration = written("5m")
+    """The age at which a provider's keys are fetched again, which bounds how long a withdrawn one is accepted."""
+    provider_keys_lifetime: Duration = written("1h")
+    """How long those keys serve while the provider cannot be reached. After that, no JWT is accepted."""
+    clock_skew: Duration = written("30s")
+    """How far a provider's clock may differ from the gateway's when a JWT's times are checked."""
+    checked_jwts: PositiveInt = 10_000
+    """JWTs whose signature is remembered as good. One that is forgotten is checked again."""
+    signed_in_callers: PositiveInt = 100_000
+    """Stored tokens past which no new caller can sign in. Each is held in memory."""
+    login_wait: Duration = written("10m")
+    """How long `swarmgate login` waits for the person in the browser."""
     sweep_interval: Duration = written("15s")
     """How often idle sessions, children and connections are looked for."""
     keep_alive: Duration = written("65s")

@@ -43,7 +43,8 @@ def load_config(given: Path | None = None) -> Config:
 
 def _fill_early(place: Place, text: str) -> str:
     if len(place) > 2 and place[0] == "connectors" and place[2] in OUTBOUND:
-        return text
+        is_plain = place[2] == "oauth" and place[-1] != "client_secret"
+        return fill(text, _no_secret) if is_plain else text
     return fill(text, _no_secret)
 
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import PositiveInt, model_validator
 
+from swarmgate.config.signin import Oidc
 from swarmgate.config.state import ToolKeys
 from swarmgate.config.units import AnyCase, Duration, Section, written
 
@@ -61,6 +62,8 @@ class Budgets(Budget):
 class Auth(Section):
     anonymous: bool = False
     """Serve callers that have no token. Accepted only when `listen` is a loopback address."""
+    oidc: Oidc | None = None
+    """Also accept the JWTs of an OpenID provider."""
 
 
 class Audit(Section):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from swarmgate.access.oauth.source import TokenSource, TokenSources
 from swarmgate.access.vault import Vault
 from swarmgate.clock import Clock
 from swarmgate.config.connectors import ConnectorConfig, Sharing
@@ -125,6 +126,7 @@ class Host:
     upstream_sessions: Residents
     isolates: Residents
     sandbox: Sandbox
+    oauth: TokenSources
     announce: Callable[[Notice], None]
     scrub: Callable[[str], str]  # hides secrets in text that is about to be cut, logged or kept
 
@@ -162,6 +164,10 @@ class Connector(ABC):
 
     def release(self, share: str) -> None:  # noqa: B027
         """Nobody in this share will call again, so what is held for it can go."""
+
+    def token_source(self) -> TokenSource | None:
+        """Where its OAuth token comes from, if it uses one. Raises `ConnectorError`."""
+        return None
 
     def refresh_credentials(self) -> None:  # noqa: B027
         """A secret that this connector uses has changed."""

@@ -4,9 +4,11 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING
 
 from swarmgate import connectors
 from swarmgate.access.master_key import MasterKey
+from swarmgate.access.oauth.source import TokenSources
 from swarmgate.access.tokens import OPERATOR, Token
 from swarmgate.audit.entry import Entry
 from swarmgate.audit.ledger import AuditUnavailable
@@ -40,6 +42,9 @@ from swarmgate.stores.live import Live
 from swarmgate.stores.records.bundles import StoredBundles
 from swarmgate.swarm.seals import Seals
 from swarmgate.tasks import Tasks
+
+if TYPE_CHECKING:
+    from swarmgate.access.oidc.callers import Callers
 
 log = logging.getLogger(__name__)
 
@@ -92,9 +97,16 @@ class Gateway:
             sandbox=Sandbox(
                 config.path(config.data_dir) / "sandbox", installation.master.derive("code-cache"), clock, limits
             ),
+            oauth=TokenSources(egress, self.vault, clock, limits),
             announce=self.catalogue.hear,
             scrub=self.maskers.scrub,
         )
+        self.callers: Callers | None = None
+        if oidc := config.auth.oidc:
+            from swarmgate.access.oidc import callers
+
+            id_key = installation.master.derive("sign-in")
+            self.callers = callers.Callers(oidc, self.tokens, id_key, self.record, egress, clock, limits)
         self.memory = MemoryLadder(
             limits, memory_in_use, [self.host.children, self.host.upstream_sessions, self.host.isolates]
         )
@@ -134,7 +146,7 @@ class Gateway:
             if fault := call.token.fault(now):
                 call.cancel(token_ended(fault))
         for listener in list(self.listeners.open):
-            if listener.token.fault(now):
+            if listener.token.fault(now) or listener.token.expired(now):
                 listener.end()
 
     def _in_use(self, connector: str) -> bool:
@@ -207,6 +219,7 @@ async def open_gateway(
                 await gateway.drain()
                 await gateway.tasks.cancel()
                 await gateway.catalogue.close()
+                await gateway.host.oauth.close()
                 await gateway.host.sandbox.close()
         finally:
             await egress.close()

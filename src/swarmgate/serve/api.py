@@ -15,7 +15,7 @@ def api_routes(gateway: Gateway) -> list[Route]:
     async def handle(request: Request) -> Response:
         headers, name = headers_of(request.scope), request.path_params["act"]
         try:
-            actor = authenticate(gateway, headers)
+            actor = await authenticate(gateway, headers)
             if not actor.scopes.admin:
                 challenge = 'Bearer error="insufficient_scope", scope="admin"'
                 raise HttpError(403, "This needs a token made with --admin.", {"www-authenticate": challenge})

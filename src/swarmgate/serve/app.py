@@ -13,6 +13,7 @@ from swarmgate.serve.api import api_routes
 from swarmgate.serve.inbound import Headers, HttpError, headers_of, send_json
 from swarmgate.serve.mcp.endpoint import McpEndpoint
 from swarmgate.serve.origins import Origins
+from swarmgate.serve.signin import METADATA, metadata_routes
 
 _MCP = ("/mcp", "/mcp/")
 _HEALTH = ("/healthz", "/readyz")  # an orchestrator asks by address, whatever the gateway's name is
@@ -24,7 +25,7 @@ class App:
         self._origins = Origins(gateway.config)
         self._mcp = McpEndpoint(gateway)
         health = [Route("/healthz", self._alive), Route("/readyz", self._ready)]
-        self._rest = Starlette(routes=[*health, *api_routes(gateway)])
+        self._rest = Starlette(routes=[*health, *api_routes(gateway), *metadata_routes(gateway.config)])
         self._cors = CORSMiddleware(
             lambda scope, receive, send: self._route(scope, headers_of(scope), receive, send),
             allow_origins=sorted(self._origins.allowed),
@@ -36,7 +37,7 @@ class App:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = headers_of(scope)
-        if headers.get("origin") in self._origins.allowed and scope["path"] in _MCP:
+        if headers.get("origin") in self._origins.allowed and scope["path"].startswith((*_MCP, METADATA)):
             await self._cors(scope, receive, send)
         else:
             await self._route(scope, headers, receive, send)

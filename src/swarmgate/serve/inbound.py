@@ -1,14 +1,26 @@
 """What every request goes through before any door: whose it is, and how large."""
 
+import logging
 from codecs import BOM_UTF8
 from collections.abc import Mapping
+from math import ceil
+from typing import TYPE_CHECKING
 
 from starlette.types import Receive, Scope, Send
 
+from swarmgate.access.oauth.provider import ProviderError
+from swarmgate.access.oidc.errors import BadToken, NotGranted
 from swarmgate.access.tokens import ANONYMOUS, Token
 from swarmgate.config.units import show_size
+from swarmgate.errors import SwarmgateError
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.protocol.jsonrpc import encode
+from swarmgate.serve.signin import challenge
+
+if TYPE_CHECKING:
+    from swarmgate.access.oidc.callers import Callers
+
+log = logging.getLogger(__name__)
 
 Headers = dict[str, str]
 
@@ -33,19 +45,36 @@ def headers_of(scope: Scope) -> Headers:
     return headers
 
 
-def authenticate(gateway: Gateway, headers: Headers) -> Token:
+async def authenticate(gateway: Gateway, headers: Headers) -> Token:
     scheme, _, secret = headers.get("authorization", "").partition(" ")
     if not scheme and gateway.config.auth.anonymous:
         return ANONYMOUS
     if scheme.lower() != "bearer":
         message = "Send a token as 'Authorization: Bearer TOKEN'. To make one: swarmgate token create NAME"
-        raise HttpError(401, message, {"www-authenticate": "Bearer"})
+        raise HttpError(401, message, challenge(gateway.config, headers))
+    if gateway.callers and secret.count(".") == 2:
+        return await _signed_in(gateway, gateway.callers, headers, secret.strip())
     token = gateway.tokens.identify(secret.strip())
     fault = token.fault(gateway.clock.now()) if token else "not known to this gateway"
     if token is None or fault:
-        challenge = 'Bearer error="invalid_token"'
-        raise HttpError(401, f"The token is {fault}. Ask for a new one.", {"www-authenticate": challenge})
+        message = f"The token is {fault}. Ask for a new one."
+        raise HttpError(401, message, challenge(gateway.config, headers, "invalid_token"))
     return token
+
+
+async def _signed_in(gateway: Gateway, callers: "Callers", headers: Headers, jwt: str) -> Token:
+    try:
+        return await callers.identify(jwt)
+    except BadToken as fault:
+        raise HttpError(401, f"The token {fault}.", challenge(gateway.config, headers, "invalid_token")) from None
+    except NotGranted:
+        message = "You are signed in, but your claims match none of auth.oidc.grants."
+        raise HttpError(403, message, challenge(gateway.config, headers, "insufficient_scope")) from None
+    except SwarmgateError as error:  # not 401, at which a client would throw away a token that may be good
+        if not isinstance(error, ProviderError):  # that one was logged when the provider was asked
+            log.warning("A caller cannot sign in: %s", error)
+        message = "The gateway cannot check a sign-in now, and its log says why. Try again later."
+        raise HttpError(503, message, {"retry-after": str(ceil(gateway.limits.provider_retry))}) from None
 
 
 async def read_body(receive: Receive, headers: Headers, limit: int) -> bytes:

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+from swarmgate.access.oauth.source import TokenSource
 from swarmgate.config.connectors import ChildConfig, McpConfig, Sharing, UrlConfig
 from swarmgate.config.units import show_duration
 from swarmgate.connectors.base import (
@@ -259,6 +260,9 @@ class McpConnector(Connector):
         for slot in list(self._slots.values()):
             if slot.share and share in (slot.share, slot.share.partition("/")[0]):
                 slot.retire()
+
+    def token_source(self) -> TokenSource | None:
+        return Endpoint(self.name, self.config, self.host).oauth if isinstance(self.config, UrlConfig) else None
 
     def refresh_credentials(self) -> None:
         for slot in list(self._slots.values()):

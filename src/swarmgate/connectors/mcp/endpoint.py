@@ -59,10 +59,19 @@ class Endpoint:
             raise NotSent("has a url that is not valid") from None
         if self.url.scheme not in ("http", "https") or not self.url.host:
             raise NotSent("has a url that does not start with http:// or https:// and a host")
+        self.oauth = config.oauth and host.oauth.get(name, config.oauth, self.url, is_mcp=True)
 
     async def open(
         self, method: str, headers: Mapping[str, str], body: bytes | None = None, url: URL | None = None
     ) -> Response:
+        if self.oauth is None:
+            return await self._open(method, headers, body, url)
+        try:
+            return await self.oauth.send(lambda own: self._open(method, {**headers, **own}, body, url), Response.close)
+        except SwarmgateError as error:
+            raise NotSent(f"cannot be called, as {error}") from None
+
+    async def _open(self, method: str, headers: Mapping[str, str], body: bytes | None, url: URL | None) -> Response:
         if delegation.HEADER not in headers and (token := delegation_token(self._host, self._name, {})):
             headers = {**headers, delegation.HEADER: token}  # a stream or a notification, which belongs to no call
         try:
@@ -117,7 +126,8 @@ class Endpoint:
         """What an HTTP status without a JSON-RPC answer means."""
         answered = f"answered HTTP {status}" + (f" ({self._host.scrub(detail)[:200]})" if detail else "")
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-            return NotSent(f"{answered}, refusing the gateway's credentials; check connectors.{self._name}.headers")
+            setting = f"connectors.{self._name}.{'oauth' if self.oauth else 'headers'}"
+            return NotSent(f"{answered}, refusing the gateway's credentials; check {setting}")
         if status == HTTPStatus.TOO_MANY_REQUESTS:
             return NotSent(f"{answered}, asking for fewer requests")
         if status in _NOT_TAKEN:

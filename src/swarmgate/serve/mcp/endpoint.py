@@ -30,7 +30,7 @@ class McpEndpoint:
 
     async def __call__(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
         """Raises `HttpError` for a request that never becomes a JSON-RPC one."""
-        token = authenticate(self._gateway, headers)
+        token = await authenticate(self._gateway, headers)
         accept = headers.get("accept", "*/*")
         can_stream = "text/event-stream" in accept or "*/*" in accept
         reply = Reply(receive, send, can_stream, self._limits, self._lingering)

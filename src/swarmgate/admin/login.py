@@ -1,0 +1,63 @@
+"""Logging a connector in. The command line, where the browser is, carries a sealed ticket from one act to the next."""
+
+from base64 import b64decode, b64encode
+
+import msgspec
+
+from swarmgate.access.oauth import login
+from swarmgate.access.oauth.provider import ProviderError
+from swarmgate.access.oauth.source import TokenSource, entry_name
+from swarmgate.access.vault import seal, unseal
+from swarmgate.admin.acts import Admin, act
+from swarmgate.admin.secrets import apply_secret
+from swarmgate.connectors.base import ConnectorError
+from swarmgate.errors import SwarmgateError
+from swarmgate.protocol.jsonrpc import Json
+
+
+def _source(admin: Admin, connector: str) -> TokenSource:
+    if (backend := admin.gateway.catalogue.backends.get(connector)) is None:
+        raise SwarmgateError(f"There is no connector named {connector!r}. See: swarmgate check")
+    try:
+        source = backend.connector.token_source()
+    except ConnectorError as error:
+        raise SwarmgateError(f"The connector {connector} {error}.") from None
+    if source is None:
+        raise SwarmgateError(f"The connector {connector} has no oauth setting. With a url, it can take: oauth: login")
+    if source.config.grant != "login":
+        raise SwarmgateError(f"The connector {connector} uses client credentials, and needs no login.")
+    return source
+
+
+def _key(admin: Admin) -> bytes:
+    return admin.gateway.installation.master.derive("login")
+
+
+def _failed(admin: Admin, connector: str, error: ProviderError) -> SwarmgateError:
+    return SwarmgateError(admin.gateway.maskers.scrub(f"Cannot log in to {connector}: {error}"))
+
+
+@act("login/begin")
+async def begin_login(admin: Admin, connector: str, redirect_uri: str) -> Json:
+    try:
+        url, begun = await login.begin(_source(admin, connector), redirect_uri)
+    except ProviderError as error:
+        raise _failed(admin, connector, error) from None
+    ticket = b64encode(seal(_key(admin), msgspec.json.encode(begun), connector)).decode()
+    return {"url": url, "state": begun.state, "ticket": ticket, "wait": admin.gateway.limits.login_wait}
+
+
+@act("login/finish")
+async def finish_login(admin: Admin, connector: str, ticket: str, answer: dict[str, str]) -> Json:
+    source = _source(admin, connector)
+    try:
+        begun = msgspec.json.decode(unseal(_key(admin), b64decode(ticket), connector), type=login.Begun)
+    except (SwarmgateError, ValueError):
+        raise SwarmgateError(f"The ticket is not one that login/begin gave for {connector}.") from None
+    try:
+        new = await login.finish(source, begun, answer)
+    except ProviderError as error:
+        raise _failed(admin, connector, error) from None
+    apply_secret(admin.gateway, entry_name(connector))
+    await admin.record("connector.login", subject=connector)
+    return {"connector": connector, "renews": bool(new.refresh_token), "expires": new.expires}

@@ -1,0 +1,160 @@
+"""Sign-in: `auth.oidc` for callers, and a connector's `oauth` toward its upstream."""
+
+import re
+from contextlib import suppress
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from yarl import URL
+
+from swarmgate.config.egress import EgressRules
+from swarmgate.config.references import Template
+from swarmgate.config.units import AnyCase, Section
+
+# No HS256 and its kin: a provider's keys are public, and anyone could sign with one.
+Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA", "Ed25519"]
+_SCOPE = re.compile(r"[\x21\x23-\x5b\x5d-\x7e]+")  # RFC 6749, section 3.3
+
+
+def _provider_url(text: str) -> str:
+    """Kept as it is written, since an issuer is compared letter by letter."""
+    with suppress(ValueError):
+        url = URL(text := text.strip())
+        if url.scheme in ("http", "https") and url.host and not url.user and not url.fragment:
+            return text
+    raise ValueError("must be https:// and a host, such as https://login.example")
+
+
+def _issuer(text: str) -> str:
+    if "/.well-known/" in text:
+        raise ValueError("is the address of the provider's metadata; write only the part before /.well-known/")
+    return _provider_url(text)
+
+
+def _scope(text: str) -> str:
+    if not _SCOPE.fullmatch(text):
+        raise ValueError("is not a scope, which is ASCII without spaces, quotes or backslashes")
+    return text
+
+
+def _some(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    if not values:
+        raise ValueError("lists nothing")
+    return values
+
+
+def as_text(value: Any) -> Any:
+    """A claim and the value that it is compared with are both spelled this way."""
+    return str(value).lower() if isinstance(value, int) else value
+
+
+_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
+_SOME = AfterValidator(_some)
+Text = Annotated[str, BeforeValidator(as_text)]
+Issuer = Annotated[str, AfterValidator(_issuer)]
+ProviderUrl = Annotated[str, AfterValidator(_provider_url)]
+ScopeList = Annotated[
+    tuple[Annotated[str, AfterValidator(_scope)], ...],
+    BeforeValidator(lambda value: value.split() if isinstance(value, str) else value),
+]
+
+
+class Grant(Section):
+    """What a signed-in caller may do. The first grant that matches counts, and no other."""
+
+    when: dict[str, Annotated[tuple[Text, ...], _MANY, _SOME]] = Field(default_factory=dict)
+    """Claims that must all match, each with one value or a choice of values. By default, everyone."""
+    allow: Annotated[tuple[str, ...], _MANY] = ("*",)
+    """Globs over listed names."""
+    read_only: bool = False
+    """Only queries."""
+    reveal: Annotated[tuple[Annotated[str, AnyCase], ...], _MANY] = ()
+    """Kinds of data that are not masked."""
+    admin: bool = False
+    """May use the admin API. It needs a `when`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_blanks(cls, value: Any) -> Any:
+        """Elsewhere a blank means the default. Here, commenting out a line would then grant more."""
+        if value is None:
+            raise ValueError("is blank; for everyone and every tool, write allow: '*'")
+        for key in ("when", "allow"):
+            if isinstance(value, dict) and value.get(key, ()) is None:
+                raise ValueError(f"{key} lists nothing; fill it in, or remove it to grant without that limit")
+        return value
+
+    @model_validator(mode="after")
+    def _admins_are_chosen(self) -> Self:
+        if self.admin and not self.when:
+            raise ValueError("admin needs a when, or everyone who can sign in would be an administrator")
+        return self
+
+
+class Oidc(Section):
+    issuer: Issuer
+    """The provider, exactly as its tokens' `iss` names it."""
+    audience: Annotated[tuple[Text, ...], _MANY, _SOME]
+    """A token's `aud` must hold one of these. MCP clients ask for the gateway's URL, with `/mcp`."""
+    grants: Annotated[tuple[Grant, ...], _SOME]
+    """From claims to scopes. A caller that matches none gets HTTP 403."""
+    algorithms: Annotated[tuple[Algorithm, ...], _MANY, _SOME] = ("RS256", "PS256", "ES256")
+    """The signatures that are accepted."""
+    scopes: ScopeList | None = None
+    """The scopes that clients are told to ask for. By default, each `scope` that a grant without `admin` matches."""
+    name_claim: str = "preferred_username"
+    """The claim that names a caller in listings. Without it, `sub` does."""
+    egress: EgressRules = EgressRules()
+    """Where the provider's keys may be, if not on the issuer's origin."""
+
+    @model_validator(mode="after")
+    def _scopes_fit_a_header(self) -> Self:
+        if odd := [each for each in self.advertised if not _SCOPE.fullmatch(each)]:
+            raise ValueError(f"a grant's scope {odd[0]!a} is not one scope; for a choice of several, write [a, b]")
+        return self
+
+    @property
+    def advertised(self) -> tuple[str, ...]:
+        matched = (scope for grant in self.grants if not grant.admin for scope in grant.when.get("scope", ()))
+        return tuple(dict.fromkeys(matched)) if self.scopes is None else self.scopes
+
+
+class OAuth(Section):
+    """Also written as the grant alone: `oauth: login`."""
+
+    grant: Annotated[Literal["login", "client_credentials"], AnyCase] = "login"
+    """`login` acts for the person who ran `swarmgate login`, and `client_credentials` for the gateway itself."""
+    issuer: Issuer | None = None
+    """The provider. By default, the one that the upstream's metadata names."""
+    token_url: ProviderUrl | None = None
+    """For a provider that publishes no metadata."""
+    authorization_url: ProviderUrl | None = None
+    """With `token_url`, for a login."""
+    client_id: Text | None = None
+    """By default, a login registers a client."""
+    client_secret: Template | None = None
+    """It needs `issuer` or `token_url`, so that the upstream cannot choose who gets it."""
+    scopes: ScopeList | None = None
+    """By default, those that the upstream asks for."""
+    resource: ProviderUrl | None = None
+    """What the token is for. By default, what the upstream's metadata says, or else its URL."""
+    send_resource: bool = True
+    """`false` suits a provider that refuses the `resource` parameter."""
+    egress: EgressRules = EgressRules()
+    """Where the URLs in metadata may lead, beside the origins that are written here and the upstream's own."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, value: Any) -> Any:
+        return {"grant": value} if isinstance(value, str | bool) else value
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.grant == "client_credentials" and not (self.client_id and self.client_secret):
+            raise ValueError("client_credentials needs client_id and client_secret")
+        if self.client_secret and not (self.client_id and (self.issuer or self.token_url)):
+            raise ValueError("client_secret needs client_id, and issuer or token_url to say who may be sent it")
+        if self.grant == "login" and (self.token_url or self.authorization_url):  # noqa: SIM102
+            if not (self.token_url and self.authorization_url and self.client_id):
+                raise ValueError("a login without metadata needs token_url, authorization_url and client_id")
+        return self

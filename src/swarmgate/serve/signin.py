@@ -1,0 +1,46 @@
+"""How a client learns where to sign in: the gateway's metadata (RFC 9728) and its challenges (RFC 6750)."""
+
+from collections.abc import Mapping
+from urllib.parse import quote
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+from swarmgate.config.models import Config
+
+METADATA = "/.well-known/oauth-protected-resource"
+
+
+def _base(config: Config, headers: Mapping[str, str]) -> str:
+    if config.public_url:
+        return quote(config.public_url, safe=":/[]%")
+    return f"http://{quote(headers.get('host') or str(config.listen), safe=':[]')}"
+
+
+def challenge(config: Config, headers: Mapping[str, str], error: str | None = None) -> dict[str, str]:
+    parameters = {"error": error}
+    if oidc := config.auth.oidc:
+        # Under `public_url`, and not at its root, where a proxy that adds a prefix would not pass it on.
+        parameters |= {"resource_metadata": f"{_base(config, headers)}{METADATA}/mcp"}
+        parameters |= {"scope": " ".join(oidc.advertised)}
+    listed = ", ".join(f'{name}="{value}"' for name, value in parameters.items() if value)
+    return {"www-authenticate": f"Bearer {listed}".strip()}
+
+
+def metadata_routes(config: Config) -> list[Route]:
+    if (oidc := config.auth.oidc) is None:
+        return []
+
+    async def describe(request: Request) -> JSONResponse:
+        return JSONResponse(
+            {
+                "resource": f"{_base(config, request.headers)}/mcp",
+                "resource_name": "Swarmgate",
+                "authorization_servers": [oidc.issuer],
+                "bearer_methods_supported": ["header"],
+                **({"scopes_supported": oidc.advertised} if oidc.advertised else {}),
+            }
+        )
+
+    return [Route(METADATA, describe), Route(METADATA + "/{path:path}", describe)]
