@@ -52,8 +52,8 @@ class Shaper:
     def __init__(self, settings: Settings, depth: int) -> None:
         dlp, finops = settings.dlp, settings.finops if settings.finops and settings.finops.enabled else None
         self._masker = Masker(Mask(keys=dlp.patterns), frozenset()) if dlp and dlp.enabled else None
-        self._items = finops and finops.max_array_items
-        self._bytes = finops and finops.max_payload_bytes
+        self._items = finops.max_array_items if finops else None
+        self._bytes = finops.max_payload_bytes if finops else None
         self._depth = depth
 
     def masked(self, text: str) -> str:

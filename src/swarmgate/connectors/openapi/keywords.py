@@ -18,8 +18,8 @@ _KEPT: dict[str, tuple[type, ...]] = {
 }
 
 
-def shortened(text: Any) -> str:
-    text = str(text).strip()
+def shortened(value: Any) -> str:
+    text = str(value).strip()
     return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + " [cut]"
 
 

@@ -72,20 +72,25 @@ class Schemas:
             "required": [k for k in schema.get("required", ()) if k not in unsent],
         }
 
-    def _flattened(self, raw: Any, inherited: bool = False) -> Json:
+    def _flattened(self, raw: Any) -> Json:
         if not isinstance(raw, dict) or id(raw) in self._flattening:  # to inherit from itself adds nothing
             return {}
         if id(raw) not in self._flat:
             self._flattening.add(id(raw))
             try:
-                schema = self._flattened(self._document.target(raw["$ref"]), inherited) if "$ref" in raw else {}
+                schema = self._flattened(self._document.target(raw["$ref"])) if "$ref" in raw else {}
                 for parent in part(raw, "allOf", list):
-                    schema = _joined(schema, self._flattened(parent, inherited=True))
+                    schema = _joined(schema, self._inherited(parent))
                 self._flat[id(raw)] = raw, _joined(schema, self._own(raw))
             finally:
                 self._flattening.discard(id(raw))
-        schema = self._flat[id(raw)][1]
-        if inherited and "discriminator" in self._document.resolved(raw, "a schema"):  # its choices are its heirs
+        return self._flat[id(raw)][1]
+
+    def _inherited(self, raw: Any) -> Json:
+        """A discriminator's choices are the schema's heirs, so an heir does not take them."""
+        schema = self._flattened(raw)
+        parent = self._document.target(raw["$ref"]) if isinstance(raw, dict) and "$ref" in raw else None
+        if isinstance(parent, dict) and "discriminator" in parent and "properties" in parent:
             return {key: value for key, value in schema.items() if key != "anyOf"}
         return schema
 

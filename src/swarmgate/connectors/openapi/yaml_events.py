@@ -108,7 +108,7 @@ def load(text: str, max_depth: int) -> tuple[Any, Lines]:
     builder, line = _Builder(max_depth), 0
     try:
         for event in yaml.parse(text, yaml.CSafeLoader):
-            line = event.start_mark.line + 1
+            line = event.start_mark.line + 1 if event.start_mark else line
             builder.take(event)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else line
