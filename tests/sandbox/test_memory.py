@@ -4,7 +4,7 @@ import psutil
 
 from tests.support.gateway import code_of, text_of
 
-LIMITS = {"isolate_heap": "16MB", "isolate_memory": "128MB", "isolate_compute": "20s"}
+LIMITS = {"isolate_heap": "32MB", "isolate_memory": "96MB", "isolate_compute": "20s"}
 BUFFERS = "const all = []; for (let i = 0; i < 64; i++) all.push(new Uint8Array(16 << 20).fill(1));"
 
 

@@ -8,6 +8,7 @@ import asyncio
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import psutil
 
@@ -108,11 +109,10 @@ class Watchdog:
         if self._ping is None:
             self._send_ping()
         answered, before = asyncio.create_task(self._answered.wait()), None
+        either: list[asyncio.Future[Any]] = [answered, unless]
         try:
             for _ in range(int(_LONGEST_PROBE / self._tick)):
-                done, _pending = await asyncio.wait(
-                    [answered, unless], timeout=self._tick, return_when="FIRST_COMPLETED"
-                )
+                done, _pending = await asyncio.wait(either, timeout=self._tick, return_when="FIRST_COMPLETED")
                 if done:
                     return True
                 before = self.cpu if before is None else before
