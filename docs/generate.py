@@ -32,6 +32,8 @@ MEANINGS = {
     "HANDOFF_REQUIRED": "The tool belongs to a specialist, and needs a handoff to it.",
     "HANDOFF_EXPIRED": "The handle is not one of this token's open handoffs.",
     "HANDOFF_LIMIT": "Too many handoffs are open. Return from one, or wait.",
+    "APPROVAL_REQUIRED": "The tool needs a person's approval. Repeat the call, unchanged, once it is given.",
+    "HALTED": "The token, the connector or the whole gateway is halted, by a person or by a trap.",
     "CONTRACT_CHANGED": "What was called differs from `swarmgate.lock`, and is withheld until it is locked again.",
     "EGRESS_DENIED": "The connector's address, or a redirect, leads where the gateway does not connect.",
     "UPSTREAM_UNAVAILABLE": "The connector cannot be reached, or is paused after failing. Nothing was changed.",

@@ -4,10 +4,11 @@ import logging
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, Row, delete, insert, select, update
 
 from swarmgate.access.credentials import MIN_LENGTH
 from swarmgate.access.master_key import MasterKey
@@ -62,8 +63,7 @@ class Vault:
             key_id = os.urandom(8).hex()
             wrapped = seal(self._wrapping_key, os.urandom(32), key_id)
             connection.execute(insert(vault_keys).values(id=key_id, wrapped=wrapped, created=self._clock.now()))
-        for row in connection.execute(select(vault_keys).order_by(vault_keys.c.created)):
-            self._keys[row.id] = unseal(self._wrapping_key, row.wrapped, row.id)
+        self._load_keys(connection)
         for row in connection.execute(select(secrets)):
             try:
                 value = unseal(self._keys.get(row.key_id, b""), row.sealed, row.name).decode()
@@ -72,6 +72,11 @@ class Vault:
                 self._secrets[row.name] = Secret(None, row.updated)
             else:
                 self._remember(row.name, value, row.updated)
+
+    def _load_keys(self, connection: Connection) -> None:
+        """Read in each transaction that uses them, since the key may have been rotated."""
+        rows = connection.execute(select(vault_keys).order_by(vault_keys.c.created))
+        self._keys = {row.id: unseal(self._wrapping_key, row.wrapped, row.id) for row in rows}
 
     def _remember(self, name: str, value: str, updated: float) -> None:
         self._secrets[name] = Secret(value, updated)
@@ -109,7 +114,12 @@ class Vault:
         """Take up a newer value that another process has stored."""
         query = select(secrets).where(secrets.c.name == name)
         before = self._secrets.get(name)
-        row = await self._records.read(lambda connection: connection.execute(query).first())
+
+        def read(connection: Connection) -> Row[Any] | None:
+            self._load_keys(connection)
+            return connection.execute(query).first()
+
+        row = await self._records.read(read)
         if row and self._secrets.get(name) is before and (before is None or row.updated > before.updated):
             with suppress(SwarmgateError):  # a damaged one is as good as none
                 self._remember(name, unseal(self._keys.get(row.key_id, b""), row.sealed, name).decode(), row.updated)
@@ -133,16 +143,36 @@ class Vault:
         await self._store(name, value)
 
     async def _store(self, name: str, value: str) -> None:
-        key_id, key = next(reversed(self._keys.items()))
         now = self._clock.now()
-        row = insert(secrets).values(name=name, key_id=key_id, sealed=seal(key, value.encode(), name), updated=now)
 
         def replace(connection: Connection) -> None:
+            self._load_keys(connection)
+            key_id, key = next(reversed(self._keys.items()))
+            sealed = seal(key, value.encode(), name)
             connection.execute(delete(secrets).where(secrets.c.name == name))
-            connection.execute(row)
+            connection.execute(insert(secrets).values(name=name, key_id=key_id, sealed=sealed, updated=now))
 
         await self._records.write(replace)
         self._remember(name, value, now)
+
+    async def rotate(self) -> str:
+        """Encrypt every secret under a new key, and destroy the old ones, in one transaction. Returns its id."""
+        key_id, key = os.urandom(8).hex(), os.urandom(32)
+
+        def reseal(connection: Connection) -> None:
+            self._load_keys(connection)
+            for row in connection.execute(select(secrets)).all():
+                with suppress(SwarmgateError):  # one that is damaged stays so, until it is set again
+                    sealed = seal(key, unseal(self._keys.get(row.key_id, b""), row.sealed, row.name), row.name)
+                    connection.execute(
+                        update(secrets).where(secrets.c.name == row.name).values(key_id=key_id, sealed=sealed)
+                    )
+            connection.execute(delete(vault_keys))
+            wrapped = seal(self._wrapping_key, key, key_id)
+            connection.execute(insert(vault_keys).values(id=key_id, wrapped=wrapped, created=self._clock.now()))
+
+        await self._records.write(reseal)
+        return key_id
 
     async def delete(self, name: str) -> None:
         if name not in self._secrets:

@@ -4,7 +4,20 @@ An *act* is an async function that takes an `Admin` and JSON arguments, and retu
 under `/api/`.
 """
 
-from swarmgate.admin import budgets, deploy, lock, login, secrets, tokens, tools
+from swarmgate.admin import approvals, budgets, deploy, halts, lock, login, secrets, tokens, tools
 from swarmgate.admin.acts import ACTS, Admin, perform
 
-__all__ = ["ACTS", "Admin", "budgets", "deploy", "lock", "login", "perform", "secrets", "tokens", "tools"]
+__all__ = [
+    "ACTS",
+    "Admin",
+    "approvals",
+    "budgets",
+    "deploy",
+    "halts",
+    "lock",
+    "login",
+    "perform",
+    "secrets",
+    "tokens",
+    "tools",
+]

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
-from swarmgate.access.tokens import Token
+from swarmgate.access.tokens import OPERATOR, Token
 from swarmgate.errors import SwarmgateError
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.protocol.jsonrpc import Json
@@ -46,6 +46,8 @@ def _arguments_of(name: str) -> type[BaseModel]:
 
 
 async def perform(admin: Admin, name: str, arguments: Json) -> Any:
+    if admin.actor is not OPERATOR and f"token:{admin.actor.id}" in admin.gateway.halts.in_force:
+        raise SwarmgateError("This token is halted, and another must resume it.")
     try:
         checked = _arguments_of(name).model_validate(arguments)
     except ValidationError as invalid:

@@ -38,6 +38,13 @@ async def list_secrets(admin: Admin) -> list[Json]:
     ]
 
 
+@act("secrets/rotate")
+async def rotate_key(admin: Admin) -> Json:
+    key = await admin.gateway.vault.rotate()
+    await admin.record("vault.rotate", subject=key)
+    return {"key": key, "secrets": len(admin.gateway.vault.updated())}
+
+
 @act("secrets/delete")
 async def delete_secret(admin: Admin, name: str) -> Json:
     await admin.gateway.vault.delete(name)

@@ -3,11 +3,13 @@
 import sys
 
 from swarmgate.cli import (
+    approvals,
     audit,
     check,
     connect,
     demo,
     deploy,
+    halts,
     init,
     lock,
     login,
@@ -23,11 +25,13 @@ from swarmgate.errors import SwarmgateError
 
 __all__ = [
     "app",
+    "approvals",
     "audit",
     "check",
     "connect",
     "demo",
     "deploy",
+    "halts",
     "init",
     "lock",
     "login",

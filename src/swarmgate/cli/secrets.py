@@ -41,3 +41,9 @@ def delete(context: typer.Context, name: str) -> None:
     """Remove a secret."""
     users = perform(context, "secrets/delete", name=name)["used_by"]
     remark(f"Deleted {name}." + (f" These connectors need it: {', '.join(users)}." if users else ""))
+
+
+@commands.command()
+def rotate(context: typer.Context) -> None:
+    """Encrypt the vault under a new key, and destroy the old one. The secrets and the master key stay as they are."""
+    remark(f"Encrypted {perform(context, 'secrets/rotate')['secrets']} secret(s) under a new key.")

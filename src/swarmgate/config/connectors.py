@@ -5,13 +5,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, PositiveInt, Tag
 
 from swarmgate.config.egress import EgressRules
 from swarmgate.config.policy import Budget, Mask, ToolRule
 from swarmgate.config.references import Template
 from swarmgate.config.signin import OAuth
-from swarmgate.config.units import AnyCase, Section
+from swarmgate.config.units import AnyCase, Section, Size
 
 GATEWAY = "gateway"
 EGRESS_VARIABLE = "SWARMGATE_EGRESS"  # carries `egress`, as JSON, to a connector on the SDK
@@ -61,6 +61,10 @@ class ConnectorConfig(Section):
     """Added to the file's `mask`."""
     budget: Budget = Budget()
     """Overrides the file's `budget`."""
+    max_items: PositiveInt | None = None
+    """The most items of a list on one page of a result. The rest come from `gateway__more`."""
+    result_size: Size | None = None
+    """Overrides `limits.result_size`."""
     sharing: Annotated[Sharing | None, AnyCase] = None
     """Who gets their own session, child or isolate. By default `agent` (HTTP), `token` (stdio), `shared` (bundle)."""
     root: Path = Path()

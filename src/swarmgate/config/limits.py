@@ -13,6 +13,22 @@ class Limits(Section):
     response_size: Size = written("10MB")
     """The largest upstream message after decompression. It is held in memory whole while it is masked.
     It also bounds all pages of one listing together."""
+    result_size: Size = written("256KB")
+    """The most text on one page of a tool's result, so that it does not flood a model's context."""
+    page_lifetime: Duration = written("15m")
+    """How long the later pages of a cut result are kept for `gateway__more`."""
+    stored_pages: Size = written("128MB")
+    """All such pages together. Past it, the token that has most loses its oldest."""
+    reference_lifetime: Duration = written("1h")
+    """How long after it was last shown a masked reference can be used."""
+    stored_references: Size = written("32MB")
+    """All references together, at about 300 bytes each. Past it, the token that has most loses its oldest."""
+    approval_wait: Duration = written("20s")
+    """How long a call waits for a person before it gets `APPROVAL_REQUIRED`. Clients often give up at 60 s."""
+    approval_lifetime: Duration = written("1h")
+    """How long a request waits for a decision, and how long the decision then stands."""
+    approvals_per_token: PositiveInt = 50
+    """Undecided requests of one token, so that it cannot bury the others'."""
     recorded_body: Size = written("256KB")
     """The largest arguments or result stored beside the chain. Of a larger one, only the commitment is kept."""
     recorded_refusal: Size = written("4KB")

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, model_v
 
 from swarmgate.config.connectors import AnyConnector, ConnectorName
 from swarmgate.config.limits import Limits
-from swarmgate.config.policy import Audit, Auth, Budgets, Mask
+from swarmgate.config.policy import Audit, Auth, Budgets, Mask, Prices, Traps
 from swarmgate.config.state import KeyPattern, StateRule
 from swarmgate.config.units import Section, written
 
@@ -70,6 +70,10 @@ class Config(Section):
     """How many calls are allowed."""
     auth: Auth = Auth()
     """Who may call."""
+    traps: Traps = Traps()
+    """What halts a token that has gone astray."""
+    prices: Prices = Prices()
+    """What a model's tokens cost."""
     audit: Audit = Audit()
     """What is recorded."""
     limits: Limits = Limits()

@@ -1,14 +1,52 @@
 """The sections that state rules: masking, budgets, audit, sign-in and single tools."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import PositiveInt, model_validator
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt, model_validator
 
 from swarmgate.config.signin import Oidc
 from swarmgate.config.state import ToolKeys
 from swarmgate.config.units import AnyCase, Duration, Section, written
 
 Verb = Literal["query", "action", "mutation"]
+# Of masked data.
+KINDS = (
+    "email",
+    "password",
+    "secret",
+    "credit_card",
+    "ssn",
+    "phone",
+    "api_key",
+    "token",
+    "date_of_birth",
+    "bank_account",
+    "iban",
+    "private_key",
+    "custom",
+)
+
+_DECOY_NAME = re.compile(r"(?!gateway__)[A-Za-z0-9_-]{1,64}")
+_SHORTEST_CANARY = 8
+
+
+def _kind(kind: str) -> str:
+    if (folded := kind.strip().lower().replace("-", "_")) not in KINDS:
+        raise ValueError(f"is not a kind of masked data; the kinds are: {', '.join(KINDS)}")
+    return folded
+
+
+def _decoy_name(name: str) -> str:
+    if not _DECOY_NAME.fullmatch(name):
+        raise ValueError("a decoy's name is up to 64 letters, digits, - and _, and does not start with gateway__")
+    return name
+
+
+def _canary(value: str) -> str:
+    if len(value) < _SHORTEST_CANARY:
+        raise ValueError(f"a canary needs {_SHORTEST_CANARY} characters or more, or honest calls would hold it")
+    return value
 
 
 class Mask(Section):
@@ -71,6 +109,24 @@ class Audit(Section):
     """Which masked bodies are stored beside the chain."""
 
 
+class Traps(Section):
+    decoys: dict[Annotated[str, AfterValidator(_decoy_name)], str] = Field(default_factory=dict)
+    """Tools that are listed and that no honest agent calls, each with its description. A call halts the token."""
+    canaries: tuple[Annotated[str, AfterValidator(_canary)], ...] = ()
+    """Values planted in your data. Sending one in a call halts the token."""
+    secrets: bool = True
+    """Sending a secret from the vault in a call halts the token."""
+
+
+class Prices(Section):
+    """For the estimate of cost in each record. The defaults are placeholders: set those of your model."""
+
+    input: Annotated[NonNegativeFloat, Field(allow_inf_nan=False)] = 3.0
+    """Per million tokens that a model reads, which are results."""
+    output: Annotated[NonNegativeFloat, Field(allow_inf_nan=False)] = 15.0
+    """Per million tokens that a model writes, which are arguments."""
+
+
 class ToolRule(ToolKeys):
     verb: Annotated[Verb | None, AnyCase] = None
     """`query`, `action` or `mutation`. By default it comes from the tool's annotations, and is else `mutation`."""
@@ -78,3 +134,9 @@ class ToolRule(ToolKeys):
     """Leave the tool out of the list and refuse calls to it."""
     timeout: Duration | None = None
     """Overrides `limits.call_timeout`."""
+    approve: bool = False
+    """Each call needs a person's approval."""
+    unmask: dict[str, Annotated[str, AfterValidator(_kind)]] = Field(default_factory=dict)
+    """Arguments, such as `to` or `message.cc`, in which a marker of the given kind is turned back into its value."""
+    price: Annotated[NonNegativeFloat, Field(allow_inf_nan=False)] = 0.0
+    """What one call costs at the connector. It is added to the estimate in the record."""

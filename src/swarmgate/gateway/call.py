@@ -1,7 +1,7 @@
 """One call, as a door hands it to the pipeline and as the stages fill it in."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Protocol
@@ -9,12 +9,13 @@ from typing import Protocol
 from swarmgate.access.tokens import Token
 from swarmgate.connectors.base import Agent, Answers
 from swarmgate.gateway.entries import Entry
-from swarmgate.policy.masking import Tally
+from swarmgate.policy.masking import Masker, Tally
 from swarmgate.protocol.jsonrpc import MISSING_CAPABILITY, Json, RpcError
 from swarmgate.protocol.refusal import Code, Outcome, Refusal
 from swarmgate.protocol.trace import Trace
 from swarmgate.stores.live.gates import Passage
 from swarmgate.stores.live.handoffs import Handoff
+from swarmgate.stores.live.state import Seen
 from swarmgate.swarm.stake import Stake
 
 TOOL_CALL = "tools/call"
@@ -62,6 +63,9 @@ class Call:
 
     # What the stages find out.
     entry: Entry | None = None
+    given: Json | None = None  # the arguments as the agent sent them, if references in them have been restored
+    masker: Masker | None = None  # its own, which also hides what was restored
+    approval: str | None = None  # which it uses
     receipt: float | None = None  # from the budget
     handoff: Handoff | None = None  # which it runs in
     passage: Passage | None = None  # through a workflow's gate
@@ -70,6 +74,9 @@ class Call:
     has_intent: bool = False
     sent: bool = False
     masked: Tally = field(default_factory=dict)
+    has_references: bool = False  # in its result
+    saved: int = 0  # estimated tokens that sizing put off; negative for a later page
+    paged: Sequence[Seen] = ()  # the reads of a cut result, if this call gets its last page
     inputs: list[tuple[Json, Json | None]] = field(default_factory=list)  # what the client was asked, and its answer
     latency: dict[str, float] = field(default_factory=dict)  # milliseconds by stage
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from swarmgate.audit.entry import CALL, Entry
 from swarmgate.audit.ledger import AuditUnavailable, Ledger
 from swarmgate.config.connectors import GATEWAY
+from swarmgate.gateway.approving import Approving
 from swarmgate.gateway.budgets import Budgets
 from swarmgate.gateway.call import TOOL_CALL, Call
 from swarmgate.gateway.gates import Gates
@@ -28,6 +29,7 @@ class Ending:
     def __init__(
         self,
         budgets: Budgets,
+        approving: Approving,
         gates: Gates,
         state: SharedState,
         handoffs: Handoffs,
@@ -36,6 +38,7 @@ class Ending:
         ledger: Ledger,
     ) -> None:
         self._budgets = budgets
+        self._approving = approving
         self._gates = gates
         self._state = state
         self._handoffs = handoffs
@@ -54,6 +57,7 @@ class Ending:
             if call.handoff:
                 await self._handoffs.leave(call)
             if not call.sent:
+                await self._approving.give_back(call)
                 await self._budgets.settle_unsent(call)
         except Exception as failure:
             result = failure
@@ -78,7 +82,7 @@ class Ending:
                 call.outcome = Outcome.AGENT
                 return RpcError(jsonrpc.REFUSED, "The call was cancelled.")
             failure = call.stopped_by
-        masker = self._maskers.get(call.connector, call.token.scopes.reveal)
+        masker = self._maskers.of(call)
         if isinstance(failure, RpcError):
             call.outcome = Outcome.UPSTREAM if call.sent and failure.code not in _AGENT_ERRORS else Outcome.AGENT
             return RpcError(

@@ -14,6 +14,7 @@ from swarmgate.connectors.base import Surface
 from swarmgate.policy.arguments import ArgumentCheck
 from swarmgate.policy.masking import Masker, widen
 from swarmgate.policy.names import RESERVED_PREFIX, SEPARATOR, listed_names
+from swarmgate.policy.sizing import accept_cuts
 from swarmgate.policy.verbs import annotations_for, verb_of
 from swarmgate.policy.workflow import Gate, Workflow, first_problem
 from swarmgate.protocol import eras
@@ -168,7 +169,10 @@ def _tool_entry(connector: str, name: str, tool: Json, rule: ToolRule, masker: M
     if rule.verb:
         hints = listed.get("annotations")
         listed["annotations"] = (hints if isinstance(hints, dict) else {}) | annotations_for(rule.verb)
-    if masks and isinstance(listed.get("outputSchema"), dict):
-        listed["outputSchema"] = widen(listed["outputSchema"])
+    if isinstance(output := listed.get("outputSchema"), dict):
+        listed["outputSchema"] = accept_cuts(widen(output) if masks else output)
+    for argument, kind in rule.unmask.items():
+        told = f"[{argument} accepts a [REDACTED:{kind}:…] marker from a result, in place of the value.]"
+        listed["description"] = f"{listed.get('description', '')} {told}".lstrip()
     verb = rule.verb or verb_of(tool)
     return Entry(connector, name, tool["name"], name, listed, verb, rule, schema, param_headers(schema))

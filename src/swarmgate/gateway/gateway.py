@@ -18,6 +18,7 @@ from swarmgate.config.models import Config
 from swarmgate.connectors.base import Agent, Host
 from swarmgate.connectors.residents import Residents
 from swarmgate.egress import Egress
+from swarmgate.gateway.approving import Approving
 from swarmgate.gateway.budgets import Budgets
 from swarmgate.gateway.catalogue import Catalogue
 from swarmgate.gateway.deployments import Deployments
@@ -32,11 +33,14 @@ from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.memory import MemoryLadder
 from swarmgate.gateway.memory_gauge import memory_in_use
 from swarmgate.gateway.own_tools import OwnTools
+from swarmgate.gateway.pages import Pages
 from swarmgate.gateway.pipeline import Pipeline, Stages
 from swarmgate.gateway.recorder import Recorder
+from swarmgate.gateway.references import References
 from swarmgate.gateway.refusals import busy, token_ended
 from swarmgate.gateway.state import SharedState
 from swarmgate.gateway.state_book import StateBook
+from swarmgate.gateway.stops import Stops
 from swarmgate.sandbox.sandbox import Sandbox
 from swarmgate.stores.live import Live
 from swarmgate.stores.records.bundles import StoredBundles
@@ -57,13 +61,15 @@ class Gateway:
         self.installation = installation
         self.config, self.clock, self.limits = config, clock, limits
         self.tokens, self.vault, self.ledger = installation.tokens, installation.vault, installation.ledger
+        self.halts, self.approvals = installation.halts, installation.approvals
+        self.stops = Stops(config.traps, self.halts, self.vault, self.ledger)
         self.live = Live.in_memory(clock, limits)
         self.maskers = Maskers(config, self.vault)
         self.lock = Lock(config, self.maskers, self._note)
         self.catalogue = Catalogue(clock, limits, self.maskers, self.lock, lambda notice: self.listeners.tell(notice))
         self.listeners: Listeners = Listeners(self.catalogue, self.maskers, limits)
         self.budgets = Budgets(config, self.live.budgets, installation.records, self.ledger, clock)
-        recorder = Recorder(self.ledger, self.maskers, config.audit, limits)
+        recorder = Recorder(self.ledger, self.maskers, config, limits)
         self.tasks = Tasks()
         self.state_book = StateBook(config, self.catalogue, self.maskers)
         state = SharedState(self.state_book, self.live.state, Seals(installation.records, clock), limits, self.tasks)
@@ -72,16 +78,24 @@ class Gateway:
         if any(each.expose == "handoff" for each in config.connectors.values()):
             handoff_tools.add_to(self.own_tools)
         gates = Gates(self.live.gates, self.catalogue, self.tasks)
-        ending = Ending(self.budgets, gates, state, self.handoffs, self.maskers, recorder, self.ledger)
+        self.references = References(config, self.live.references, self.maskers, installation.master, limits)
+        approving = Approving(self.approvals, self.ledger, clock, limits)
+        pages = Pages(self.live.pages, self.catalogue, limits)
+        self.own_tools.add(pages.tool)
+        ending = Ending(self.budgets, approving, gates, state, self.handoffs, self.maskers, recorder, self.ledger)
         stages = Stages(
+            self.stops,
             self.catalogue,
             self.own_tools,
             self.handoffs,
             handoff_tools,
+            self.references,
             self.budgets,
+            approving,
             gates,
             state,
             self.maskers,
+            pages,
             recorder,
             ending,
         )
@@ -131,6 +145,8 @@ class Gateway:
     async def sweep(self) -> None:
         await self.live.budgets.sweep()
         await self.live.state.sweep()
+        await self.live.pages.sweep()
+        await self.live.references.sweep()
         await self.handoffs.sweep()
         self.host.children.sweep(self.limits.connection_idle)
         self.host.upstream_sessions.sweep(self.limits.connection_idle)
@@ -139,12 +155,15 @@ class Gateway:
         await self.memory.climb()
         await self.live.sessions.sweep(self.memory.session_idle)
         self.catalogue.refresh_due()
+        await self.approvals.sweep()
 
     async def cut_ended_tokens(self) -> None:
         now = self.clock.now()
         for call in list(self.pipeline.running):
             if fault := call.token.fault(now):
                 call.cancel(token_ended(fault))
+            elif halted := self.stops.refusal(call.token.id, call.connector):
+                call.cancel(halted)
         for listener in list(self.listeners.open):
             if listener.token.fault(now) or listener.token.expired(now):
                 listener.end()

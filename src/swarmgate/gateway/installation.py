@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
+from swarmgate.access.approvals import Approvals
+from swarmgate.access.halts import Halts
 from swarmgate.access.master_key import MasterKey
 from swarmgate.access.tokens import Tokens
 from swarmgate.access.vault import Vault
@@ -25,6 +27,8 @@ class Installation:
     records: Records
     tokens: Tokens
     vault: Vault
+    halts: Halts
+    approvals: Approvals
     ledger: Ledger
 
 
@@ -45,8 +49,10 @@ async def open_installation(
         tokens, vault = Tokens(records, clock, master.cli_token), Vault(records, master, clock)
         await tokens.load()
         await vault.load()
+        halts, approvals = Halts(records, clock), Approvals(records, master, clock)
+        await halts.load()
         ledger = Ledger(records, Sealer(Authority(master.derive("audit")), clock, config.limits.signing_key_lifetime))
         stack.push_async_callback(ledger.close)
         if folder:
             await ledger.recover()
-        yield Installation(config, clock, master, folder, records, tokens, vault, ledger)
+        yield Installation(config, clock, master, folder, records, tokens, vault, halts, approvals, ledger)

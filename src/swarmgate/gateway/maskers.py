@@ -5,6 +5,7 @@ from swarmgate.access.vault import Vault
 from swarmgate.config.models import Config
 from swarmgate.config.policy import Mask
 from swarmgate.errors import SwarmgateError
+from swarmgate.gateway.call import Call
 from swarmgate.policy.masking import Masker
 
 
@@ -39,6 +40,10 @@ class Maskers:
             masker = self._built.get((rules, reveal)) or Masker(rules, self._secrets, reveal)
             self._chosen[connector, reveal] = self._built[rules, reveal] = masker
         return masker
+
+    def of(self, call: Call) -> Masker:
+        """For what travels to the call's agent."""
+        return call.masker or self.get(call.connector, call.token.scopes.reveal)
 
     def scrub(self, text: str) -> str:
         """For logs and for errors that an operator reads."""

@@ -1,8 +1,8 @@
 """The one path of every call, from any door to any connector.
 
-identify > resolve > validate > budget > gate > hold > record intent > call > mask --+--> release > record > answer
-    |         |          |         |      |      |           |           |      |    |
-    +---------+----------+---------+------+------+-----------+-----------+------+----+
+identify > resolve > validate > budget > approve > gate > hold > intent > call > mask > size -+-> release > record
+    |         |          |         |        |       |      |       |       |      |      |    |
+    +---------+----------+---------+--------+-------+------+-------+-------+------+------+----+
                         a refusal, an error, a crash or a cancellation
 """
 
@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from swarmgate.clock import Clock
 from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.limits import Limits
+from swarmgate.gateway.approving import Approving
 from swarmgate.gateway.budgets import Budgets
 from swarmgate.gateway.call import TOOL_CALL, Call
 from swarmgate.gateway.catalogue import Catalogue
@@ -23,25 +24,32 @@ from swarmgate.gateway.handoff_tools import HandoffTools
 from swarmgate.gateway.handoffs import Handoffs
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.own_tools import OwnTools
+from swarmgate.gateway.pages import Pages
 from swarmgate.gateway.recorder import Recorder
+from swarmgate.gateway.references import References
 from swarmgate.gateway.refusals import busy, token_ended
-from swarmgate.gateway.resolve import resolve, validate
+from swarmgate.gateway.resolve import check_form, resolve, validate
 from swarmgate.gateway.state import SharedState
-from swarmgate.policy.masking import Masker, closing_note
+from swarmgate.gateway.stops import Stops
+from swarmgate.policy.masking import closing_note
 from swarmgate.protocol.jsonrpc import Json, RpcError
 from swarmgate.protocol.refusal import Outcome, text_block
 
 
 @dataclass(frozen=True)
 class Stages:
+    stops: Stops
     catalogue: Catalogue
     own_tools: OwnTools
     handoffs: Handoffs
     handoff_tools: HandoffTools
+    references: References
     budgets: Budgets
+    approving: Approving
     gates: Gates
     state: SharedState
     maskers: Maskers
+    pages: Pages
     recorder: Recorder
     ending: Ending
 
@@ -59,19 +67,25 @@ class Pipeline:
         """The masked and recorded answer. Nothing is raised: every way out is an answer."""
         self.running.add(call)
         call.task = asyncio.current_task()
+        stages = self._stages
         answer: Json | BaseException
         try:
             self._identify(call)
+            if trap := stages.stops.trap(call):
+                raise await stages.stops.spring(call, trap)
             await self._resolve(call)
-            validate(call)
-            await self._stages.state.arrive(call)
+            await self._validate(call)
+            await stages.state.arrive(call)
             await self._spend(call)
             call.passed("check")
+            if call.target.rule.approve:
+                await stages.approving.wait(call)
+                call.passed("approve")
             if gate := call.target.gate:
-                await self._stages.gates.enter(call, gate)
-            await self._stages.state.hold(call)
+                await stages.gates.enter(call, gate)
+            await stages.state.hold(call)
             call.passed("hold")
-            await self._stages.recorder.intent(call)
+            await stages.recorder.intent(call)
             call.passed("intent")
             answer = await self._call(call)
             call.passed("call")
@@ -82,7 +96,7 @@ class Pipeline:
             answer = failure
         call.task = None  # from here on it cannot be cancelled
         try:
-            return await self._stages.ending.answer(call, answer)
+            return await stages.ending.answer(call, answer)
         finally:
             self.running.discard(call)
             self._admitted.discard(call)
@@ -101,6 +115,8 @@ class Pipeline:
             raise asyncio.CancelledError
         if fault := call.token.fault(self._clock.now()):
             raise token_ended(fault)
+        if halted := self._stages.stops.refusal(call.token.id, call.connector):
+            raise halted
 
     async def _resolve(self, call: Call) -> None:
         stages, name = self._stages, call.params.get("name")
@@ -111,8 +127,15 @@ class Pipeline:
         if own:
             await stages.handoff_tools.unwrap(call)
         await resolve(call, stages.catalogue)
+        self._recheck(call)  # its connector may be halted
         if call.handoff or call.target.by_handoff:
             await stages.handoffs.admit(call)
+
+    async def _validate(self, call: Call) -> None:
+        check_form(call)
+        if call.target.rule.unmask:
+            await self._stages.references.restore(call)
+        validate(call)
 
     async def _spend(self, call: Call) -> None:
         if backend := self._stages.catalogue.backends.get(call.target.connector):
@@ -122,22 +145,24 @@ class Pipeline:
     async def _call(self, call: Call) -> Json:
         if (backend := self._stages.catalogue.backends.get(call.target.connector)) is None:
             return await self._stages.own_tools[call.target.name].run(call)
-        return await Dispatch(call, backend, self._masker, self._clock, self._limits, self._recheck).run()
-
-    def _masker(self, call: Call) -> Masker:
-        return self._stages.maskers.get(call.connector, call.token.scopes.reveal)
+        return await Dispatch(call, backend, self._stages.maskers.of, self._clock, self._limits, self._recheck).run()
 
     async def _present(self, call: Call, result: Json) -> Json:
-        call.succeeded = not result.get("isError")
+        stages, call.succeeded = self._stages, not result.get("isError")
         if call.connector != GATEWAY:
-            result, asked = self._stages.handoff_tools.take_request(result)
-            result = self._masker(call).message(call.method, result, call.masked)
-            if asked and call.method == TOOL_CALL:
-                result = await self._stages.handoff_tools.follow(call, result, asked)
+            result, asked = stages.handoff_tools.take_request(result)
+            result = await stages.references.mask(call, result)
+            if call.method == TOOL_CALL:
+                result = await stages.pages.size(call, result)
+                if asked:
+                    result = await stages.handoff_tools.follow(call, result, asked)
         if not call.succeeded:
             call.outcome = Outcome.UPSTREAM
-        elif call.masked:
+        elif call.masked or call.saved > 0:
             call.outcome = Outcome.POLICY
         if call.masked and call.method == TOOL_CALL and isinstance(result.get("content"), list):
-            return {**result, "content": [*result["content"], text_block(closing_note(call.masked))]}
+            return {
+                **result,
+                "content": [*result["content"], text_block(closing_note(call.masked, call.has_references))],
+            }
         return result

@@ -7,11 +7,12 @@ from swarmgate.audit.ledger import AuditUnavailable, Ledger
 from swarmgate.audit.signing import commitment
 from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.limits import Limits
-from swarmgate.config.policy import Audit
+from swarmgate.config.models import Config
 from swarmgate.gateway.call import Call
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.refusals import outcome_unknown
 from swarmgate.gateway.resolve import MAX_NAME, wanted
+from swarmgate.policy.sizing import tokens_for, tokens_in
 from swarmgate.protocol.jsonrpc import Json, RpcError, encode
 from swarmgate.protocol.refusal import Code, Refusal
 
@@ -19,11 +20,14 @@ _NAME_LENGTH = 256
 
 
 class Recorder:
-    def __init__(self, ledger: Ledger, maskers: Maskers, audit: Audit, limits: Limits) -> None:
+    def __init__(self, ledger: Ledger, maskers: Maskers, config: Config, limits: Limits) -> None:
         self._ledger = ledger
         self._maskers = maskers
-        self._bodies = audit.bodies
         self._limits = limits
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self._bodies, self._prices = config.audit.bodies, config.prices
 
     async def intent(self, call: Call) -> None:
         if call.target.verb != "query":
@@ -44,6 +48,7 @@ class Recorder:
             fields["cancelled"] = True
         fields |= {"sent": call.sent, "latency_ms": call.latency, "masked": call.masked}
         fields["sizes"]["result"] = len(result)
+        fields["estimate"] = self._estimate(call, fields["sizes"]["arguments"], shown)
         fields["commitments"]["result"] = commitment(call.salt, result)
         if self._bodies == "all" and entry.body and len(result) <= self._limits.recorded_body:
             if call.token.scopes.reveal:  # what one token may see is still kept out of the record
@@ -53,6 +58,14 @@ class Recorder:
             entry.body.result = result.decode()
         entry.closes_intent = call.has_intent
         await self._append(call, entry)
+
+    def _estimate(self, call: Call, argument_bytes: int, shown: Json) -> Json:
+        written = tokens_for(argument_bytes)
+        read = tokens_in(shown) if "content" in shown else tokens_for(len(encode(shown)))
+        cost = (written * self._prices.output + read * self._prices.input) / 1e6
+        cost += call.target.rule.price if call.sent else 0
+        estimate = {"argument_tokens": written, "result_tokens": read, "cost": round(cost, 9)}
+        return estimate | {"saved_tokens": call.saved} if call.saved else estimate
 
     def _input(self, call: Call, request: Json, reply: Json | None) -> Entry:
         """What the connector asked of the client is stored as the arguments, and the answer as the result."""
@@ -75,7 +88,8 @@ class Recorder:
     def _entry(self, call: Call, event: str) -> Entry:
         masker = self._maskers.get(call.connector)
         call.salt = call.salt or os.urandom(16)
-        arguments = encode(call.arguments)
+        given = call.given or call.arguments
+        arguments = encode(given)
         kind, name = wanted(call)
         if call.entry is None or kind == "resource":  # the caller's own text
             name = masker.text(name[:MAX_NAME], {})[:_NAME_LENGTH] if isinstance(name, str) else None
@@ -93,10 +107,12 @@ class Recorder:
         }
         if call.handoff:
             fields["handoff"] = call.handoff.id
+        if call.approval:
+            fields["approval"] = call.approval
         body = Body(call.salt)
         most = self._limits.recorded_body if call.sent or event == INTENT else self._limits.recorded_refusal
         if self._bodies != "none" and len(arguments) <= most:
-            masked = encode(masker.data(call.arguments, {}))
+            masked = encode(masker.data(given, {}))
             if masked != arguments:  # so that an edit of the stored body shows too
                 fields["commitments"]["masked_arguments"] = commitment(call.salt, masked)
             body.arguments = masked.decode()

@@ -57,7 +57,7 @@ async def resolve(call: Call, catalogue: Catalogue) -> None:
         raise Refusal(
             Code.CONTRACT_CHANGED,
             f"{name[:200]} is withheld, as its connector differs from what was reviewed and locked. Nothing was sent.",
-            "Do not retry. Go on without it, and tell a person: they can review the change with swarmgate lock --check.",
+            "Do not retry. Go on without it, and tell a person, who can review it with: swarmgate lock --check",
         )
     if not scopes.permits(call.entry.scope_name, call.entry.verb):
         raise _forbidden(name, ": the token is read-only, and this tool can change things")
@@ -80,14 +80,18 @@ def _unknown(call: Call, catalogue: Catalogue, kind: str, name: str) -> RpcError
     return RpcError(INVALID_PARAMS, f"Unknown {kind}: {name[:200]}. {advice}")
 
 
-def validate(call: Call) -> None:
+def check_form(call: Call) -> None:
     entry, arguments = call.target, call.params.get("arguments")
     if arguments is not None and not isinstance(arguments, dict):
         raise RpcError(INVALID_PARAMS, "arguments must be an object.")
     if call.mirrored is not None and entry.param_headers:
         check_params(entry.param_headers, arguments, call.mirrored)
+
+
+def validate(call: Call) -> None:
+    entry = call.target
     if entry.connector != GATEWAY:  # a summary may quote a masked result, as it goes nowhere
-        refuse_markers([arguments, call.params.get("inputResponses")])
+        refuse_markers([call.arguments, call.params.get("inputResponses")])
     if call.method == TOOL_CALL:
         refuse_unfit(entry, call.arguments)
 

@@ -88,14 +88,8 @@ class SharedState:
         version = await self._release(call, stake, answer)
         if not isinstance(answer, dict) or stake.sampled is None:
             return
-        declared, succeeded = stake.access.declared, not answer.get("isError")
-        if succeeded or declared.error_is_read:
-            whole = stake.access.reads if declared.complete else ()
-            stake.seen = [
-                Seen(key, stake.sampled, any(each.is_given(key) and covers(each.pattern, key) for each in whole))
-                for key in stake.plan.reads
-            ]
-        if succeeded and version is not None:
+        stake.seen = [] if stake.is_cut else _reads(stake, answer)
+        if not answer.get("isError") and version is not None:
             checked = stake.plan.checked
             stake.seen += [Seen(key, version) for key in stake.plan.writes if key in checked and is_concrete(key)]
 
@@ -138,11 +132,31 @@ class SharedState:
 
     async def deliver(self, call: Call) -> None:
         """A read counts only once its reply is on the way."""
-        if call.stake and call.stake.seen and not call.cancelled and call.client.present:
+        seen = call.stake.seen if call.stake else call.paged
+        if seen and not call.cancelled and call.client.present:
             try:
-                await self._store.observe(call.agent.id, call.stake.seen)
+                await self._store.observe(call.agent.id, seen)
             except Exception:
                 log.exception("Shared state failed, so a read does not count")
+
+
+def withhold_reads(call: Call, answer: Json) -> list[Seen]:
+    """For a reply that is being cut: what it reads, to be delivered with its last page."""
+    if (stake := call.stake) is None:
+        return []
+    stake.is_cut = True
+    return _reads(stake, answer)
+
+
+def _reads(stake: Stake, answer: Json) -> list[Seen]:
+    declared = stake.access.declared
+    if stake.sampled is None or (answer.get("isError") and not declared.error_is_read):
+        return []
+    whole = stake.access.reads if declared.complete else ()
+    return [
+        Seen(key, stake.sampled, any(each.is_given(key) and covers(each.pattern, key) for each in whole))
+        for key in stake.plan.reads
+    ]
 
 
 def _was_refused(answer: Json | BaseException) -> bool:

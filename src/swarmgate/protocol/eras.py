@@ -21,6 +21,7 @@ AGENT = "dev.swarmgate/agent"
 STATE = "dev.swarmgate/state"
 HANDOFF = "dev.swarmgate/handoff"
 GATE = "dev.swarmgate/gate"
+PAGE = "dev.swarmgate/page"
 ERROR = "dev.swarmgate/error"
 SDK = "dev.swarmgate/sdk"  # the capability of a connector on the SDK, and in `_meta` its prefix and masking rules
 FIELDS = "dev.swarmgate/fields"  # what a tool's result may show, so that the lockfile notices a new one

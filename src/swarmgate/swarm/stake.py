@@ -14,4 +14,5 @@ class Stake:
     basis: dict[Key, int] = field(default_factory=dict)  # the agent's reads when the call arrived
     hold: Hold | None = None
     sampled: int | None = None  # the version before the call was sent, if the store gave one
+    is_cut: bool = False  # the reply is, so its reads count only with its last page
     seen: list[Seen] = field(default_factory=list)  # what the reply will show the agent

@@ -5,7 +5,8 @@ A *marker* stands in for a hidden value and names its *kind*. A value is hidden 
 says that they could find something. Text is edited and never rebuilt, so the rest of it stays as it was.
 """
 
-from swarmgate.policy.masking.markers import KINDS, Tally, closing_note, find_marker
+from swarmgate.config.policy import KINDS
+from swarmgate.policy.masking.markers import Tally, closing_note, find_marker
 from swarmgate.policy.masking.masker import Masker
 from swarmgate.policy.masking.widen import widen
 

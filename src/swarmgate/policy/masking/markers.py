@@ -1,37 +1,36 @@
 """What stands in for a hidden value, and how it is put into text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from swarmgate.policy.masking.syntax import dumps
+from swarmgate.policy.masking.syntax import dumps, unescaped
 
 Tally = dict[str, int]  # kind -> values hidden
 Edit = tuple[int, int, str]  # start, end, replacement
 
-KINDS = (
-    "email",
-    "password",
-    "secret",
-    "credit_card",
-    "ssn",
-    "phone",
-    "api_key",
-    "token",
-    "date_of_birth",
-    "bank_account",
-    "iban",
-    "private_key",
-    "custom",
-)
 OPENING = "[REDACTED:"
+_LONGEST_REFERRED = 4096
 MARKER = re.compile(r"\[REDACTED:[a-z_]{1,32}(?::\w{1,64})?\]")
 _MASKED_KEY = re.compile(r'\[REDACTED:(?:[^"\\\n\[]++|\\.|\[(?!REDACTED:))*+(?="\s*+:)')
 
 
-def marker(kind: str, tally: Tally) -> str:
-    """Every marker is made, and counted, here."""
+class Referring(dict[str, int]):
+    """A tally for which markers of some kinds carry a reference, made by `refer(kind, value)`."""
+
+    def __init__(self, kinds: Collection[str], refer: Callable[[str, str], str], so_far: Tally) -> None:
+        super().__init__(so_far)
+        self.kinds, self.refer = kinds, refer
+
+
+def marker(kind: str, tally: Tally, value: str = "", is_json: bool = False) -> str:
+    """Every marker is made, and counted, here. Without a `value` it never carries a reference."""
     tally[kind] = tally.get(kind, 0) + 1
+    if type(tally) is Referring and kind in tally.kinds and OPENING not in value:
+        if is_json and value.startswith(("[", "{", '"')):  # only a whole string or a number can be put back
+            value = (unescaped(value[1:-1]) or "") if value[0] == value[-1] == '"' else ""
+        if 0 < len(value) <= _LONGEST_REFERRED:
+            return f"[REDACTED:{kind}:{tally.refer(kind, value)}]"
     return f"[REDACTED:{kind}]"
 
 
@@ -62,8 +61,9 @@ def find_marker(arguments: Any) -> str | None:
     return match[0] if match else None
 
 
-def closing_note(tally: Tally) -> str:
+def closing_note(tally: Tally, has_references: bool) -> str:
+    unless = ", except as it is, in an argument whose tool says that it accepts one" if has_references else ""
     return (
         f"[The gateway hid these kinds of data: {', '.join(sorted(tally))}. "
-        "The real values are unchanged. Do not write a marker back.]"
+        f"The real values are unchanged. Do not write a marker back{unless}.]"
     )

@@ -62,7 +62,7 @@ class Pairs:
                 pieces += ("".join([*piece, text[done:start]]), text[start:end])
                 piece = []
             else:
-                piece.append(f'{text[done:start]}"{marker(kind, tally)}"')
+                piece.append(f'{text[done:start]}"{marker(kind, tally, value, True)}"')
             done = end
         return [*pieces, "".join([*piece, text[done:]])]
 
@@ -116,6 +116,6 @@ class Pairs:
                 pieces += ("".join([*piece, text[done:start]]), text[start:end])
                 piece = []
             else:
-                piece += (text[done:start], marker(kind, tally))
+                piece += (text[done:start], marker(kind, tally, text[start:end]))
             done = end
         return [*pieces, "".join([*piece, text[done:]])]

@@ -83,7 +83,7 @@ class Scanner:
                 before, start, body, inner = before.removesuffix(lead), start - len(lead), lead + body, lead + inner
             kind = self._key_ending(before)
             if depth >= MAX_ESCAPING or (kind and kind != KEEP and not MARKER.fullmatch(inner)):
-                masked = marker(kind or "secret", tally)
+                masked = marker(kind or "secret", tally, inner if kind and depth < MAX_ESCAPING else "")
             else:
                 masked = (self._kept if kind else self).mask(inner, tally, depth + 1)
             quote = '"' if match.lastindex == 1 else ""
@@ -129,7 +129,8 @@ def _by_shape(text: str, shapes: Iterable[Shape], tally: Tally) -> str:
         if shape.kind == "credit_card":
             text = _hide(text, shape.find(text), shape.kind, tally)
         else:
-            text = edited(text, [(start, end, marker(shape.kind, tally)) for start, end in shape.find(text)])
+            found = shape.find(text)
+            text = edited(text, [(start, end, marker(shape.kind, tally, text[start:end])) for start, end in found])
     return text
 
 
@@ -141,7 +142,7 @@ def _hide(text: str, spans: Iterable[Span], kind: str, tally: Tally) -> str:
     for start, end in spans:
         if end <= done:
             continue
-        start, replacement = max(start, done), marker(kind, tally)
+        start, replacement = max(start, done), marker(kind, tally, "" if kind == "secret" else text[start:end])
         if text[start] in _DIGITS + "{[" and not inside(start):
             lead = text[done:start].rstrip(_DIGITS)
             before = lead.rstrip()

@@ -45,13 +45,22 @@ def _bytes(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
 
 
+def forms_of(secret: str) -> set[str]:
+    """The spellings of the whole of a secret."""
+    return {form for form in (*_spellings(secret), *_base64(secret)) if form}
+
+
+def hint_for(forms: Collection[str]) -> str:
+    starts = sorted({_bytes(form)[:_HINT_BYTES] for form in forms})
+    return "|".join("".join(rf"\x{byte:02x}" for byte in start) for start in starts)
+
+
 class Vaulted:
     def __init__(self, secrets: Collection[str]) -> None:
         secrets = [secret for secret in secrets if secret]
         self._plain = {form for secret in secrets for part in _parts(secret) for form in _spellings(part)}
         self._forms = self._plain | {form for secret in secrets for form in _base64(secret) if form}
-        starts = sorted({_bytes(form)[:_HINT_BYTES] for form in self._forms})
-        self.hint = "|".join("".join(rf"\x{byte:02x}" for byte in start) for start in starts)
+        self.hint = hint_for(self._forms)
         self.needs_escapes = any(json.dumps(secret)[1:-1] != secret for secret in secrets)
 
     def find(self, text: str) -> Iterator[Span]:

@@ -41,6 +41,8 @@ async def listing(
     start = int(cursor or 0)
     end = start + gateway.limits.page_size
     if kind == "resources":  # they are data, such as one per customer, and are masked as data
+        if halted := gateway.stops.refusal(token.id):
+            raise halted.to_error()
         entries = await gateway.catalogue.own_resources(agent, token.scopes)
         page = [
             gateway.maskers.get(entry.connector, token.scopes.reveal).message(method, entry.listed, {})
@@ -49,8 +51,9 @@ async def listing(
         return {field: page} | _next(end, entries)
     entries = gateway.catalogue.permitted(kind, token.scopes)
     handed = {each.specialist for each in await gateway.handoffs.of_agent(agent)} if has_session else set()
-    listed = gateway.own_tools.listed(token.scopes) if kind == "tools" else []
-    listed += (entry.listed for entry in entries if not entry.by_handoff or entry.connector in handed)
+    listed = [entry.listed for entry in entries if not entry.by_handoff or entry.connector in handed]
+    if kind == "tools":
+        listed = gateway.own_tools.listed(token.scopes) + gateway.stops.with_decoys(listed, token.scopes)
     return {field: listed[start:end]} | _next(end, listed)
 
 

@@ -11,6 +11,7 @@ from swarmgate.stores.live.budgets import BudgetStore, MemoryBudgets
 from swarmgate.stores.live.gates import GateStore, MemoryGates
 from swarmgate.stores.live.handoffs import HandoffStore, MemoryHandoffs
 from swarmgate.stores.live.sessions import MemorySessions, SessionStore
+from swarmgate.stores.live.stash import MemoryStash, Stash
 from swarmgate.stores.live.state import MemoryState, StateStore
 
 
@@ -21,6 +22,8 @@ class Live:
     state: StateStore
     handoffs: HandoffStore
     gates: GateStore
+    pages: Stash
+    references: Stash
 
     @classmethod
     def in_memory(cls, clock: Clock, limits: Limits) -> "Live":
@@ -30,4 +33,6 @@ class Live:
             MemoryState(clock, limits),
             MemoryHandoffs(clock, limits),
             MemoryGates(clock, limits),
+            MemoryStash(clock),
+            MemoryStash(clock),
         )

@@ -14,7 +14,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-REVISION = "0003"
+REVISION = "0004"
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")  # only INTEGER is SQLite's row id
@@ -61,6 +61,32 @@ breakers = Table(
     metadata,
     Column("account", Text, primary_key=True),
     Column("until", Double, nullable=False),
+)
+
+halts = Table(
+    "halts",
+    metadata,
+    Column("target", Text, primary_key=True),
+    Column("reason", Text, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("time", Double, nullable=False),
+)
+
+# `digest` is a keyed hash of the token, the tool and the arguments, and `arguments` is encrypted.
+approvals = Table(
+    "approvals",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("digest", Text, nullable=False),
+    Column("token", Text, nullable=False, index=True),
+    Column("agent", Text, nullable=False),
+    Column("tool", Text, nullable=False),
+    Column("arguments", LargeBinary, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("call_id", Text),
+    Column("created", Double, nullable=False),
+    Column("expires", Double, nullable=False),
 )
 
 # Immutable keys that have been written, by the SHA-256 of the key.

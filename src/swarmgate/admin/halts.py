@@ -1,0 +1,62 @@
+"""Emergency stops: halting and resuming a token, a connector or everything."""
+
+from dataclasses import asdict
+
+from swarmgate.access.halts import ALL, Halt
+from swarmgate.access.tokens import BUILT_IN
+from swarmgate.admin.acts import Admin, act
+from swarmgate.errors import SwarmgateError
+from swarmgate.protocol.jsonrpc import Json
+
+
+def _target(admin: Admin, token: str | None, connector: str | None, everything: bool) -> str:
+    gateway = admin.gateway
+    if (token is not None) + (connector is not None) + everything != 1:
+        raise SwarmgateError("Name exactly one of: --token NAME, --connector NAME, --all.")
+    if everything:
+        return ALL
+    if (target := f"token:{token}" if token is not None else f"connector:{connector}") in gateway.halts.in_force:
+        return target
+    if token is not None:
+        return target if token in BUILT_IN else f"token:{gateway.tokens.find(token).id}"
+    if connector not in gateway.catalogue.backends:
+        known = ", ".join(gateway.catalogue.backends)
+        raise SwarmgateError(f"There is no connector named {connector!r}. The connectors are: {known}.")
+    return target
+
+
+def _shown(admin: Admin, halt: Halt) -> Json:
+    kind, _, name = halt.target.partition(":")
+    names = {token.id: token.name for token in admin.gateway.tokens.all()}
+    return asdict(halt) | {"kind": kind, "name": names.get(name, name) if kind == "token" else name}
+
+
+@act("halts/halt")
+async def halt(
+    admin: Admin, token: str | None = None, connector: str | None = None, everything: bool = False, reason: str = ""
+) -> Json:
+    """Refuse new calls, and end the running ones."""
+    target = _target(admin, token, connector, everything)
+    try:
+        made = await admin.gateway.halts.halt(target, reason[:500], admin.actor.id)
+    finally:
+        await admin.gateway.cut_ended_tokens()
+    await admin.record("halt", subject=target)
+    return _shown(admin, made)
+
+
+@act("halts/resume")
+async def resume(
+    admin: Admin, token: str | None = None, connector: str | None = None, everything: bool = False
+) -> Json:
+    """Lift one halt. Lifting the halt on everything leaves those on tokens and connectors, which are in `remaining`."""
+    halts, target = admin.gateway.halts, _target(admin, token, connector, everything)
+    if resumed := target in halts.in_force:
+        await admin.record("resume", subject=target)  # first, so that nothing is let through unrecorded
+        await halts.resume(target)
+    return {"resumed": resumed, "remaining": await list_halts(admin)}
+
+
+@act("halts/list")
+async def list_halts(admin: Admin) -> list[Json]:
+    return [_shown(admin, each) for each in admin.gateway.halts.in_force.values()]

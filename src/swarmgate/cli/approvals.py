@@ -1,0 +1,51 @@
+"""`swarmgate approvals`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from swarmgate.cli.acting import perform
+from swarmgate.cli.app import AsJson, group
+from swarmgate.cli.output import print_json, print_table, remark, when
+
+commands = group("approvals", "Decide the calls that wait for a person.")
+Id = Annotated[str, typer.Argument(metavar="ID", help="From `approvals list`.")]
+
+
+@commands.command("list")
+def list_(context: typer.Context, as_json: AsJson = False) -> None:
+    """List the open requests, with their arguments."""
+    found = perform(context, "approvals/list")
+    if as_json:
+        return print_json(found)
+    rows = (
+        (
+            a["id"],
+            a["state"],
+            a["token_name"],
+            a["tool"],
+            when(a["expires"]),
+            json.dumps(a["arguments"], ensure_ascii=False),
+        )
+        for a in found
+    )
+    return print_table(("id", "state", "token", "tool", "expires", "arguments"), rows, "No call waits for approval.")
+
+
+@commands.command()
+def approve(context: typer.Context, request: Id) -> None:
+    """Let one call with exactly these arguments through."""
+    decided = perform(context, "approvals/approve", id=request)
+    remark(f"Approved one call of {decided['tool']} by {decided['token_name']}, until {when(decided['expires'])}.")
+
+
+@commands.command()
+def deny(
+    context: typer.Context,
+    request: Id,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="What the agent is told.")] = "",
+) -> None:
+    """Refuse the call, or take back an approval that has not been used."""
+    decided = perform(context, "approvals/deny", id=request, reason=reason)
+    remark(f"Denied the call of {decided['tool']} by {decided['token_name']}.")

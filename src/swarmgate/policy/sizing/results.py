@@ -1,0 +1,182 @@
+"""A tool's result as pages. Its text and its `structuredContent` are cut separately, and paged side by side."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import zip_longest
+from typing import Any, TypeVar
+
+import msgspec
+
+from swarmgate.policy.sizing.schemas import MORE, has_room_for_notice, required_names
+from swarmgate.policy.sizing.values import Cutter, Part, encode, fair_shares, has_long_list, lines
+from swarmgate.protocol import eras
+from swarmgate.protocol.jsonrpc import Json, meta_of
+from swarmgate.protocol.refusal import text_block
+
+T = TypeVar("T")
+_FEW_BLOCKS = 16  # so few all start on the first page, so that rules and hints after the data are not put off
+_BYTES_PER_TOKEN = 4
+_decode = msgspec.json.Decoder(float_hook=Decimal).decode  # keeps every digit
+
+
+@dataclass(frozen=True, slots=True)
+class Sizes:
+    page: int  # bytes
+    max_items: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    cursor: str  # which asks for it; empty for the first
+    result: Json
+
+
+@dataclass(frozen=True, slots=True)
+class _Piece:
+    """A block for a later page. It continues the text of block `index`, or its JSON at `path`, or is that block."""
+
+    index: int
+    block: Json
+    path: str | None = None
+
+
+def _text_of(block: Any) -> str:
+    holder = block.get("resource", block) if isinstance(block, dict) else None
+    return text if isinstance(holder, dict) and isinstance(text := holder.get("text"), str) else ""
+
+
+def _with_text(block: Json, text: str) -> Json:
+    return (
+        {**block, "resource": {**block["resource"], "text": text}} if "resource" in block else {**block, "text": text}
+    )
+
+
+def _weight(block: Any) -> int:
+    text = _text_of(block)
+    return len(text) if text.isascii() else len(text.encode())
+
+
+def _blocks(result: Json) -> list[Any]:
+    return content if isinstance(content := result.get("content"), list) else []
+
+
+def tokens_for(size: int) -> int:
+    return -(-size // _BYTES_PER_TOKEN)
+
+
+def tokens_in(result: Json) -> int:
+    """An estimate of what a model reads: a client shows it the text or the structured form, and not both."""
+    size = sum(map(_weight, _blocks(result)))
+    if (structured := result.get("structuredContent")) is not None:
+        size = max(size, len(encode(structured)))
+    return tokens_for(size)
+
+
+def paginate(result: Json, sizes: Sizes, schema: Json | None, new_cursor: Callable[[], str]) -> list[Page] | None:
+    """None if the result needs no cut."""
+    blocks, structured = _blocks(result), result.get("structuredContent")
+    if not sizes.max_items and tokens_in(result) * _BYTES_PER_TOKEN <= sizes.page:
+        return None
+    cutter = Cutter(sizes.page, required_names(schema))
+    head = cutter.head(structured, "", sizes.page, sizes.max_items)
+    # Some SDKs send a list as one block for each item.
+    listed = structured.get("result") if isinstance(structured, dict) else None
+    most_blocks = sizes.max_items if isinstance(listed, list) and len(listed) == len(blocks) else None
+    first, pieces = _cut_blocks(blocks, sizes, most_blocks)
+    if not pieces and not cutter.parts:
+        return None
+    texts = _packed(pieces, lambda each: (_weight(each.block), (each.index, each.path)), sizes.page, most_blocks)
+    parts = _packed(cutter.parts, lambda each: (len(encode(each.value)), each.path), sizes.page, None)
+    later = [_later(text or [], part or []) for text, part in zip_longest(texts, parts)]
+    results = [{**result, "content": first} | ({} if structured is None else {"structuredContent": head}), *later]
+    cursors, left = ["", *(new_cursor() for _ in later)], sum(map(tokens_in, later))
+    pages = []
+    for number, (cursor, following, each) in enumerate(zip_longest(cursors, cursors[1:], results)):
+        left -= tokens_in(each) if number else 0
+        in_structure = bool(number) or has_room_for_notice(schema)
+        pages.append(Page(cursor, _told(each, number + 1, len(results), following, left, in_structure)))
+    return pages
+
+
+def _cut_blocks(blocks: list[Any], sizes: Sizes, most: int | None) -> tuple[list[Any], list[_Piece]]:
+    weights = [_weight(block) for block in blocks]
+    if len(blocks) <= (_FEW_BLOCKS if most is None else min(most, _FEW_BLOCKS)):
+        rooms, shown = fair_shares(weights, sizes.page), len(blocks)
+    else:
+        rooms, shown, used = [sizes.page] * len(blocks), 1, weights[0]
+        while shown < min(len(blocks), most or len(blocks)) and (used := used + weights[shown]) <= sizes.page:
+            shown += 1
+    first, pieces = [], []
+    for index, block in enumerate(blocks):
+        head, rest = _cut_text(_text_of(block), rooms[index], sizes.page, None if most else sizes.max_items)
+        start = _with_text(block, head) if rest else block
+        if index < shown:
+            first.append(start)
+        else:
+            pieces.append(_Piece(index, start))
+        pieces += (_Piece(index, text_block(text), path) for path, text in rest)
+    return first, pieces
+
+
+def _cut_text(text: str, room: int, size: int, max_items: int | None) -> tuple[str, Sequence[tuple[str | None, str]]]:
+    weight = len(text.encode())
+    if weight <= room and not max_items:
+        return text, ()
+    try:
+        value = _decode(text) if text.lstrip().startswith(("[", "{")) else None
+    except (ValueError, RecursionError):
+        value = None
+    if value is not None and (weight > room or has_long_list(value, max_items)):
+        cutter = Cutter(size)
+        # Its white space is dropped, and must not make room: the text would then change with no notice.
+        head = cutter.head(value, "", room * len(encode(value)) // weight, max_items)
+        if cutter.parts:
+            return encode(head).decode(), [(part.path, encode(part.value).decode()) for part in cutter.parts]
+    first, *rest = lines(text, room, size)
+    return first, [(None, piece) for piece in rest]
+
+
+def _packed(
+    pieces: Sequence[T], measure: Callable[[T], tuple[int, object]], size: int, most: int | None
+) -> Iterator[list[T]]:
+    """Pages of pieces. A page continues each place once, which keeps it within `max_items`."""
+    page: dict[object, T] = {}
+    used = 0
+    for piece in pieces:
+        weight, place = measure(piece)
+        if page and (used + weight > size or place in page or len(page) == most):
+            yield list(page.values())
+            page, used = {}, 0
+        page[place] = piece
+        used += weight
+    if page:
+        yield list(page.values())
+
+
+def _later(pieces: list[_Piece], parts: list[Part]) -> Json:
+    places = [{"block": each.index} | ({} if each.path is None else {"path": each.path}) for each in pieces]
+    page: Json = {"content": [each.block for each in pieces], "_meta": {eras.PAGE: {"continues": places}}}
+    if parts:
+        page["structuredContent"] = {"parts": [{"path": each.path, "value": each.value} for each in parts]}
+        page["content"] = page["content"] or [text_block(encode(page["structuredContent"]).decode())]
+    return page
+
+
+def _told(page: Json, number: int, count: int, cursor: str | None, tokens_left: int, in_structure: bool) -> Json:
+    """The notice is the last block. It is in the structured form too, since some clients show a model only that."""
+    meta = meta_of(page)
+    about = meta.get(eras.PAGE, {}) if number > 1 else {}
+    notice = f"Page {number} of {count} of a long result."
+    if paths := [place["path"] or "the top level" for place in about.get("continues", ()) if "path" in place]:
+        notice += f" It continues the JSON at: {', '.join(paths)}."
+    if cursor:
+        size = tokens_left * _BYTES_PER_TOKEN
+        notice += f' About {size:,} bytes are left. For the next page, call {MORE} with {{"cursor": "{cursor}"}}.'
+    else:
+        notice += " This is the end."
+    about = {**about, "page": number, "pages": count} | ({"cursor": cursor} if cursor else {})
+    told = {**page, "content": [*page["content"], text_block(f"[{notice}]")], "_meta": {**meta, eras.PAGE: about}}
+    if in_structure and isinstance(structured := page.get("structuredContent"), dict) and MORE not in structured:
+        told["structuredContent"] = {**structured, MORE: notice}
+    return told

@@ -1,0 +1,53 @@
+"""Output schemas that the first page of a cut result still fits."""
+
+from typing import Any
+
+from swarmgate.protocol.jsonrpc import Json
+
+MORE = "gateway__more"  # the tool, and the member of `structuredContent` that points to it
+
+_NEED_THE_WHOLE = frozenset({"minItems", "contains", "minContains", "minProperties"})
+_NAMED = frozenset({"properties", "patternProperties", "$defs", "definitions", "dependentSchemas"})
+_DATA = frozenset({"const", "enum", "default", "examples"})
+_MAY_FORBID_MEMBERS = frozenset(
+    {"$ref", "allOf", "anyOf", "oneOf", "not", "if", "maxProperties", "propertyNames", "patternProperties", "const"}
+)
+
+
+def accept_cuts(schema: Json) -> Json:
+    loose: Json = _loosened(schema)
+    closed = any(loose.get(key, True) not in (True, {}) for key in ("additionalProperties", "unevaluatedProperties"))
+    if closed and has_room_for_notice(loose) and isinstance(properties := loose.get("properties", {}), dict):
+        loose["properties"] = {**properties, MORE: {"type": "string"}}
+    return loose
+
+
+def has_room_for_notice(schema: Json | None) -> bool:
+    return _MAY_FORBID_MEMBERS.isdisjoint(schema or ())
+
+
+def _loosened(node: Any) -> Any:
+    if isinstance(node, list):
+        return [_loosened(each) for each in node]
+    if not isinstance(node, dict):
+        return node
+    loose = {}
+    for keyword, value in node.items():
+        if keyword in _NAMED and isinstance(value, dict):
+            loose[keyword] = {name: _loosened(each) for name, each in value.items()}
+        elif keyword not in _NEED_THE_WHOLE:
+            loose[keyword] = value if keyword in _DATA else _loosened(value)
+    return loose
+
+
+def required_names(schema: Json | None) -> set[str]:
+    names: set[str] = set()
+    nodes: list[Any] = [schema]
+    for node in nodes:
+        if isinstance(node, dict):
+            if isinstance(required := node.get("required"), list):
+                names.update(name for name in required if isinstance(name, str))
+            nodes += node.values()
+        elif isinstance(node, list):
+            nodes += node
+    return names
