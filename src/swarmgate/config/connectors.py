@@ -3,9 +3,9 @@
 import re
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, PositiveInt, Tag
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, PositiveInt, Tag, model_validator
 
 from swarmgate.config.egress import EgressRules
 from swarmgate.config.policy import Budget, Mask, ToolRule
@@ -179,10 +179,18 @@ class OpenApiConfig(RestConfig):
     """Where the API is. It replaces the spec's `servers`, which are not trusted."""
     headers: dict[str, Template] = Field(default_factory=dict)
     """Sent with every request to it."""
+    oauth: OAuth | None = None
+    """Get its `Authorization` header from an OAuth provider. It needs `base_url`."""
     tags: Words = ()
     """Serve the operations that have one of these tags. With neither this nor `operations`, all are served."""
     operations: Words = ()
     """Serve the operations with these names or ids. Globs are allowed."""
+
+    @model_validator(mode="after")
+    def _token_has_one_address(self) -> Self:
+        if self.oauth and not self.base_url:
+            raise ValueError("oauth needs base_url, so that the spec cannot choose who gets the token")
+        return self
 
 
 _MODELS = (CommandConfig, UrlConfig, PythonConfig, BundleConfig, ManifestConfig, OpenApiConfig)

@@ -31,6 +31,10 @@ class _Answer(Protocol):
 A = TypeVar("A", bound=_Answer)
 
 
+class NoToken(Exception):
+    """The message is a clause that says why."""
+
+
 def entry_name(connector: str) -> str:
     """The colon keeps it out of reach of `${secret:NAME}` and `secret set`."""
     return f"oauth:{connector}"
@@ -53,11 +57,13 @@ class TokenSource:
         self._rests_until = 0.0
         self.renewal: asyncio.Task[Pass] | None = None
 
-    async def send(self, attempt: Callable[[dict[str, str]], Awaitable[A]], discard: Callable[[A], object]) -> A:
+    async def send(
+        self, attempt: Callable[[dict[str, str]], Awaitable[A]], discard: Callable[[A], object] = lambda answer: None
+    ) -> A:
         """Run `attempt` with the header to send, and once more with a new token if the answer is 401.
 
         That is safe for a write too, as 401 says that the request was not applied (RFC 9110, section 15.5.2).
-        Raises `SwarmgateError`, in which case no request was applied.
+        Raises `NoToken`, in which case no request was applied.
         """
         token = await self._token()
         answer = await attempt({"authorization": f"Bearer {token}"})
@@ -81,7 +87,7 @@ class TokenSource:
             return held.access_token
         try:
             return (await self._renewed(held)).access_token
-        except SwarmgateError:  # the old one has a little time left
+        except NoToken:  # the old one has a little time left
             self._rest()
             return held.access_token
 
@@ -104,7 +110,10 @@ class TokenSource:
         if self.renewal is None:
             self.renewal = asyncio.create_task(self._renew(stale))
             self.renewal.add_done_callback(lambda task: task.cancelled() or task.exception())
-        return await asyncio.shield(self.renewal)
+        try:
+            return await asyncio.shield(self.renewal)
+        except SwarmgateError as error:
+            raise NoToken(str(error)) from None
 
     async def _renew(self, stale: Pass | None) -> Pass:
         """The only place that spends a refresh token. Another process may have done so, hence the fresh read."""

@@ -8,6 +8,7 @@ from urllib.parse import quote
 import aiohttp
 from yarl import URL
 
+from swarmgate.access.oauth.source import NoToken
 from swarmgate.access.vault import Vault
 from swarmgate.config.connectors import UrlConfig
 from swarmgate.config.units import show_duration
@@ -68,7 +69,7 @@ class Endpoint:
             return await self._open(method, headers, body, url)
         try:
             return await self.oauth.send(lambda own: self._open(method, {**headers, **own}, body, url), Response.close)
-        except SwarmgateError as error:
+        except NoToken as error:
             raise NotSent(f"cannot be called, as {error}") from None
 
     async def _open(self, method: str, headers: Mapping[str, str], body: bytes | None, url: URL | None) -> Response:

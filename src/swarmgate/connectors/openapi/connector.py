@@ -5,9 +5,10 @@ from pathlib import Path
 
 from yarl import URL
 
+from swarmgate.access.oauth.source import TokenSource
 from swarmgate.config.connectors import OpenApiConfig
 from swarmgate.config.units import show_size
-from swarmgate.connectors.base import Host, Request, Surface
+from swarmgate.connectors.base import Host, NotSent, Request, Surface
 from swarmgate.connectors.openapi.document import Document
 from swarmgate.connectors.openapi.operation import Operation
 from swarmgate.connectors.openapi.spec import Spec
@@ -69,6 +70,13 @@ class OpenApiConnector(RestConnector[Spec]):
 
     def _headers(self) -> dict[str, str]:
         return {name.lower(): self.fill(value) for name, value in self.config.headers.items()}
+
+    def token_source(self) -> TokenSource | None:
+        if not self.config.oauth:
+            return None
+        if not origin_in(base := self.fill(self.config.base_url or "").strip()):
+            raise NotSent("has a base_url that does not start with http:// or https:// and a host")
+        return self.host.oauth.get(self.name, self.config.oauth, URL(base))
 
     async def surface(self) -> Surface:
         return (await self.description()).surface(self.name)

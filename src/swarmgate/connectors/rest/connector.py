@@ -4,6 +4,7 @@ import asyncio
 from abc import abstractmethod
 from typing import Generic, TypeVar
 
+from swarmgate.access.oauth.source import NoToken
 from swarmgate.config.connectors import OUTBOUND, RestConfig
 from swarmgate.config.egress import EgressRules
 from swarmgate.config.units import show_size
@@ -11,7 +12,7 @@ from swarmgate.connectors.base import PING, Connector, Host, Lost, NotSent, Repl
 from swarmgate.connectors.delegation import delegation_token
 from swarmgate.connectors.rest.message import JSON, Message
 from swarmgate.connectors.rest.results import Answer
-from swarmgate.egress import EgressDenied, TooLarge, Unanswered, Unsendable
+from swarmgate.egress import EgressDenied, Reply, TooLarge, Unanswered, Unsendable
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol import delegation
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError
@@ -72,22 +73,28 @@ class RestConnector(Connector, Generic[Description]):
         return self.config.egress.only_listed() if exposed else self.config.egress
 
     async def send(self, request: Request, message: Message) -> Answer:
-        """Once. Only a query follows a redirect, which would send it again."""
+        """Once, unless an OAuth token is refused. Only a query follows a redirect, which would send it again."""
         url = message.url()
         headers = {"accept": f"{JSON}, */*;q=0.8", **message.headers, **request.trace.fields()}
         if token := delegation_token(self.host, self.name, request.claims):
             headers[delegation.HEADER] = token
-        request.caller.sending()
-        try:
-            reply = await self.host.egress.fetch(
+
+        async def attempt(credentials: dict[str, str]) -> Reply:
+            request.caller.sending()
+            return await self.host.egress.fetch(
                 message.method,
                 url,
-                headers,
+                headers | credentials,
                 message.body,
                 rules=self.rules(message),
                 trusted=url if message.trusted else None,
                 redirect="follow" if request.is_query else "manual",
             )
+
+        try:
+            reply = await (oauth.send(attempt) if (oauth := self.token_source()) else attempt({}))
+        except NoToken as error:
+            raise NotSent(f"cannot be called, as {error}") from None
         except EgressDenied as denied:
             raise self._denied(denied) from None
         except Unsendable as error:
