@@ -98,9 +98,7 @@ def _advise(client: "Client", file: "ClientFile", config: "Config") -> None:
     if file.project:
         remark(f"{file.path} holds a token. Keep it and its backups out of version control.")
     elif client.project_file and Path(client.project_file).is_file():
-        remark(
-            f"The servers in {client.project_file} stay as they are. To change that file, add --file {client.project_file}."
-        )
+        remark(f"The servers in {client.project_file} stay. To change that file, add --file {client.project_file}.")
     if names := ", ".join(variables_needed(config)):
         where = f"Start {client.title} with them set, or run" if client.passes_environment else "Run"
         remark(f"The gateway needs these variables: {names}. {where} `swarmgate serve` where they are set.")

@@ -14,6 +14,7 @@ from swarmgate.onboarding.files import TextFile
 from swarmgate.protocol.jsonrpc import Json
 
 Place = tuple[str, ...]
+MAX_SERVERS = 500  # in one section; far more than a client could start
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,9 @@ class ClientFile:
         here = ("projects", str(Path.cwd()))  # Claude Code keeps a project's private servers in the user's file
         off = _list(self.section(*here).get("disabledMcpServers"))
         for place in ((*here, "mcpServers"), ("mcpServers",), ("servers",), ("mcp", "servers"), ("mcp_servers",)):
-            for name, entry in self.section(*place).items():
+            if len(section := self.section(*place)) > MAX_SERVERS:
+                raise SwarmgateError(f"{self.path}: lists more than {MAX_SERVERS} servers.")
+            for name, entry in section.items():
                 says_so = isinstance(entry, dict) and (_is(entry, "disabled", True) or _is(entry, "enabled", False))
                 yield Server(self, (*place, name), entry, says_so or name in off)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from swarmgate.onboarding.client_file import ClientFile
 
-_VARIABLE = re.compile(r"(\$*)\$\{(?:([^${}]*)\})?")
+_VARIABLE = re.compile(r"(\$?)\$\{(?:([^${}]*)\})?")
 _ENVIRONMENT = re.compile(r"(?:env:)?([A-Za-z_]\w{0,127})(?::-(.*))?", re.ASCII)
 
 

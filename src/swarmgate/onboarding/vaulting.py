@@ -61,7 +61,7 @@ class Vaulting:
 
     def _value(self, name: str, text: str) -> str:
         if references(text):
-            if self._holds_credential(re.sub(r"\S*\$\{[^}]*\}\S*", "", text)):
+            if self._holds_credential(" ".join(word for word in text.split() if "${" not in word)):
                 self._notes.append(f"{name} mixes a credential with a variable, so it stays in the file")
             return text
         value = text.replace("$${", "${")

@@ -1,0 +1,218 @@
+"""`swarmgate init`, on files as their clients and users write them."""
+
+import json
+
+import pytest
+
+from swarmgate.errors import SwarmgateError
+from swarmgate.onboarding.clients import client_named
+from tests.onboarding.conftest import connectors, save, vault
+
+DESKTOP = """{
+  "theme": "dark",
+  "mcpServers": {
+    "Équipe Notes": {"command": "uvx", "args": ["./notes", "Mes Pièces/été"],
+                     "env": {"NOTES_API_TOKEN": "invented-0987654321", "NOTES_BOOK": "sales", "PORT": 8080}}
+  }
+}
+"""
+VSCODE = """// Shared by the team
+{
+  "inputs": [{"id": "desk-pass", "type": "promptString", "password": true}, {"id": "zone", "default": "eu"}],
+  "servers": {
+    /* a "quoted" remark, } */
+    "desk": {"type": "http", "url": "http://127.0.0.1:1//${input:zone}",
+             "headers": {"Authorization": "Bearer ${input:desk-pass}",},},
+    "stock": {"type": "stdio", "command": "node", "args": ["${workspaceFolder}/stock.js",], "env": {"U": "${env:U}"}},
+  },
+}
+"""
+CURSOR = """{"mcpServers": {
+  "feed": {"url": "http://127.0.0.1:1/sse"},
+  "find": {"type": "streamable-http", "url": "http://127.0.0.1:1/mcp", "headers": {"X-Api-Key": "${FIND_KEY}"}},
+  "retired": {"command": "node", "disabled": true}
+}}
+"""
+CODEX = """model = "any"
+
+[mcp_servers.manual]
+command = "node"
+args = ["${as typed}"]
+cwd = "sub"
+env_vars = ["EDITOR"]
+enabled_tools = ["read", "drop"]
+disabled_tools = ["drop"]
+
+[mcp_servers.bugs]
+url = "http://127.0.0.1:1/mcp"
+bearer_token_env_var = "BUGS_TOKEN"
+
+[mcp_servers.off]
+command = "node"
+enabled = false
+"""
+
+
+@pytest.mark.parametrize("windows", [False, True], ids=["plain", "bom-crlf"])
+def test_every_clients_servers_are_found_and_a_second_run_changes_nothing(run, here, windows):
+    texts = {"claude-desktop": DESKTOP, "vscode": VSCODE, "cursor": CURSOR, "codex": CODEX}
+    sources = [save(client_named(name).file, text, windows) for name, text in texts.items()]
+    private = {str(here.folder): {"mcpServers": {"mine": {"command": "a"}}}, "/b": {"mcpServers": {"not": {}}}}
+    save(client_named("claude-code").file, json.dumps({"projects": private}), windows)
+    before = [path.read_bytes() for path in sources]
+
+    said = run("init")
+
+    assert connectors() == {
+        "equipe-notes": {
+            "command": "uvx",
+            "args": ["./notes", "Mes Pièces/été"],
+            "env": {"NOTES_API_TOKEN": "${secret:equipe-notes.NOTES_API_TOKEN}", "NOTES_BOOK": "sales", "PORT": "8080"},
+        },
+        "mine": {"command": "a"},
+        "desk": {"url": "http://127.0.0.1:1//eu", "headers": {"Authorization": "Bearer ${secret:desk-pass}"}},
+        "stock": {"command": "node", "args": [f"{here.folder}/stock.js"], "env": {"U": "${env:U}"}},
+        "feed": {"url": "http://127.0.0.1:1/sse"},
+        "find": {"url": "http://127.0.0.1:1/mcp", "headers": {"X-Api-Key": "${env:FIND_KEY}"}},
+        "manual": {
+            "command": "node",
+            "args": ["$${as typed}"],
+            "cwd": f"{here.folder}/sub",
+            "env": {"EDITOR": "${env:EDITOR}"},
+            "tools": {"*": {"hidden": True}, "read": {"hidden": False}, "drop": {"hidden": True}},
+        },
+        "bugs": {"url": "http://127.0.0.1:1/mcp", "headers": {"Authorization": "Bearer ${env:BUGS_TOKEN}"}},
+    }
+    assert "swarmgate secret set desk-pass" in said and "invented" not in said
+    assert "retired: skipped: it is disabled" in said and "off: skipped: it is disabled" in said
+    written = (here.folder / "swarmgate.yaml").read_bytes()
+    assert run("init").count("has it already") == 8
+    assert (here.folder / "swarmgate.yaml").read_bytes() == written
+    assert vault() == {"equipe-notes.NOTES_API_TOKEN": "invented-0987654321"}
+    assert [path.read_bytes() for path in sources] == before
+
+
+def from_servers(run, here, **servers):
+    return run("init", "--from", save(here.folder / "client.json", json.dumps({"mcpServers": servers})))
+
+
+def test_credentials_leave_the_file_wherever_they_stand_and_ordinary_values_stay(run, here):
+    ordinary = {
+        "SORT_KEY": "created_at",
+        "TOKEN_URL": "https://a.example",
+        "SSH_KEY": "~/.ssh/id",
+        "MAX_TOKENS": "100000",
+    }
+    save(here.folder / ".env", "export DB_PASSWORD='from a ${file}'\n", windows=True)
+    args = ["--api-key", "hush-one", "--token=hush-two", "postgres://ann:hush3@db/x", "--header", "X-Key:${OWN}"]
+    env = ordinary | {"OWN": "mine", "EXTRA": '{"Authorization": "Bearer hush-four"}', "PIN_KEY": "1234"}
+    said = from_servers(
+        run,
+        here,
+        a={"command": "x", "args": args, "env": env, "envFile": ".env"},
+        b={
+            "url": "http://127.0.0.1:1/?page=first-one&api_key=hush%2Ffive",
+            "headers": {"authorization": "Bearer hush-six"},
+        },
+    )
+    assert vault() == {
+        "a.api-key": "hush-one",
+        "a.token": "hush-two",
+        "a.argument": "postgres://ann:hush3@db/x",
+        "a.EXTRA": env["EXTRA"],
+        "a.DB_PASSWORD": "from a ${file}",
+        "b.api_key": "hush/five",
+        "b.authorization": "hush-six",
+    }
+    a, b = connectors().values()
+    assert a["env"].items() >= ordinary.items() and a["args"][2:] == [
+        "--token=${secret:a.token}",
+        "${secret:a.argument}",
+        "--header",
+        "X-Key:$${OWN}",
+    ]
+    assert b["url"] == "http://127.0.0.1:1/?page=first-one&api_key=${secret:b.api_key}"
+    assert b["headers"] == {"authorization": "Bearer ${secret:b.authorization}"}
+    assert "hush" not in said + (here.folder / "swarmgate.yaml").read_text() and "PIN_KEY is too short" in said
+
+
+def test_text_stays_text_and_names_stay_apart(run, here):
+    odd = [
+        "null",
+        "~",
+        "007",
+        "no",
+        "a: b # c",
+        "*x",
+        "two\nlines",
+        "",
+        " ",
+        "\x1b[31m",
+        "\u2028\x85",
+        "'\"\\",
+        "${",
+        "$${a}",
+    ]
+    names = {"My Files": {"command": "a", "args": odd}, "my.files": {"command": "b"}, "文件": {"command": "c"}}
+    from_servers(run, here, **names, gateway={"command": "d"}, null={"command": "null"})
+    found = connectors()
+    assert list(found) == ["my-files", "my-files-2", "server", "gateway-server", "null"]
+    assert found["my-files"]["args"] == [each.replace("${", "$${") for each in odd]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff# mine\r\nconnectors:  # all\r\n    # about a\r\n    a: {command: narrowed}\r\nmask: false",
+        '{"connectors": {"a": {"command": "narrowed"}}}',
+    ],
+)
+def test_what_the_file_and_the_vault_hold_is_kept(run, here, text):
+    file = save(here.folder / "swarmgate.yaml", text)
+    here.cli("secret", "set", "b.TOKEN", input="was-here-first")
+    said = from_servers(run, here, a={"command": "wide"}, b={"command": "x", "env": {"TOKEN": "came-later"}})
+    assert connectors() == {
+        "a": {"command": "narrowed"},
+        "b": {"command": "x", "env": {"TOKEN": "${secret:b.TOKEN-2}"}},
+    }
+    assert vault() == {"b.TOKEN": "was-here-first", "b.TOKEN-2": "came-later"}
+    assert "a different connector named a" in said
+    after = iter(file.read_bytes().decode())
+    assert all(char in after for char in text)
+
+
+def test_a_server_in_two_clients_is_added_once_and_a_projects_server_starts_in_its_project(run, here, tmp_path):
+    same = json.dumps({"mcpServers": {"a": {"command": "x"}}})
+    files = [save(tmp_path / name, same) for name in ("one.json", "two.json", "other/.cursor/mcp.json")]
+    run("init", *(word for file in files for word in ("--from", file)))
+    assert connectors() == {"a": {"command": "x"}, "a-2": {"command": "x", "cwd": str(tmp_path / "other")}}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.json", b'{\n// x\n"mcpServers": {"a" 1}}', "a.json:3: not valid JSON"),
+        ("a.json", b'{"mcpServers": {}} /* open', "not valid JSON"),
+        ("a.json", b'{"mcpServers": {"a": {}, "a": {}}}', "'a' stands twice"),
+        ("a.json", "{}".encode("utf-16"), "not UTF-8"),
+        ("a.json", b"[]", "must be an object"),
+        ("a.json", b"[" * 100_000, "nests too deeply"),
+        ("a.json", b'{"other": 1}', "lists no server"),
+        ("a.json", json.dumps({"servers": dict.fromkeys(range(501))}).encode(), "more than 500 servers"),
+        ("a.toml", b"[mcp_servers", "not valid TOML"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_file_is_refused_by_cause_and_nothing_is_written(run, here, name, content, cause):
+    (here.folder / name).write_bytes(content)
+    with pytest.raises(SwarmgateError, match=cause):
+        run("init", "--from", name)
+    assert [path.name for path in here.folder.iterdir()] == [name]
+
+
+def test_a_bad_server_is_named_and_costs_only_itself(run, here, capsys):
+    with pytest.raises(SwarmgateError, match="Not every server"):
+        from_servers(run, here, a={"url": "ws://x"}, b={"command": "x", "args": "y"}, c={}, d={"command": "x"})
+    said = capsys.readouterr().out
+    assert "a: skipped: url: must start" in said and "b: skipped: args:" in said and "c: skipped: it needs" in said
+    assert list(connectors()) == ["d"]
