@@ -90,6 +90,8 @@ UNREADABLE = {
     PETS.replace("      summary", "\tsummary"): ":11: not valid YAML",
     PETS.replace("    post:", "    get:"): ":17: the key get is there twice",
     '{"openapi": "3.1.0",\n"paths": {]}': ":2:11: not valid JSON",
+    "```yaml\nopenapi: 3.1.0": "remove Markdown's",
+    '{"a": NaN}': "holds NaN",
     'swagger: "2.0"': "is a Swagger 2 spec",
     "<html></html>": "is not an OpenAPI 3.0 or 3.1 spec",
     "openapi: 3.1.0\npaths: [a]": "paths must be a mapping",
@@ -119,6 +121,7 @@ async def test_mistakes_have_their_place_and_the_rest_serves_on(start, spec):
 
 async def test_a_file_as_people_save_it_reads_the_same(start, spec):
     merged = "x-base: &base {tags: [Pets]}\n" + PETS.replace("tags: [Pets]", "<<: *base")
+    merged = merged.replace("minimum: 0", 'minimum: "0"').replace("in: query", 'in: "Query "')
     forms = [PETS, f"# mine\n---\n{PETS}".replace("\n", "\r\n").encode("utf-8-sig"), PETS.encode("utf-16"), merged]
     found = await backends(await start({f"s{n}": spec(form, base_url=None) for n, form in enumerate(forms)}))
     first, *others = (each.surface for each in found.values())

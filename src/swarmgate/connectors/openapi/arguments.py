@@ -28,7 +28,7 @@ def _declared(document: Document, parameters: list[Any], path: str) -> dict[tupl
     found: dict[tuple[str, str], Json] = {}
     for each in parameters:
         declared = document.resolved(each, "a parameter")
-        name, place = part(declared, "name", str), part(declared, "in", str).lower()
+        name, place = part(declared, "name", str), part(declared, "in", str).strip().lower()
         if not name or place not in STYLES:
             raise Unservable(f"the parameter {name or 'without a name'} needs a name, and in: {' or '.join(STYLES)}")
         found[slot_of(place, name)] = declared

@@ -46,13 +46,13 @@ class Document:
     def _parse(self, content: bytes, max_depth: int) -> Any:
         try:
             text = content.decode(json.detect_encoding(content))
-            if not text.lstrip().startswith("{"):
+            if not text.lstrip().startswith(("{", "//", "/*")):
                 root, self._lines = yaml_events.load(text, max_depth)
                 return root
             try:
                 return decode(text.encode(), max_depth)
             except RpcError as error:
-                json.loads(text)  # for its error, which has a line
+                json.loads(text, parse_constant=self._refuse_constant)  # for its error, which has a line
                 raise SwarmgateError(f"{self.source}: {error}") from None
         except UnicodeError:
             raise SwarmgateError(f"{self.source}: is not UTF-8 text.") from None
@@ -62,6 +62,9 @@ class Document:
             raise SwarmgateError(f"{self.source}: nests too deeply, or holds too long a number.") from None
         except yaml_events.Malformed as error:
             raise SwarmgateError(f"{self.source}{f':{error.line}' if error.line else ''}: {error}") from None
+
+    def _refuse_constant(self, word: str) -> None:
+        raise SwarmgateError(f"{self.source}: holds {word}, which JSON does not have.")
 
     def place(self, *keys: str) -> str:
         """The file, and for YAML the line."""

@@ -1,5 +1,6 @@
 """The keywords of one schema that hold no other schema, in JSON Schema 2020-12. A malformed one is dropped."""
 
+import re
 from typing import Any
 
 from swarmgate.protocol.jsonrpc import Json
@@ -23,8 +24,18 @@ def shortened(value: Any) -> str:
     return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + " [cut]"
 
 
+def _as_meant(key: str, value: Any) -> Any:
+    """A bound that is in quotes, or a count that has a decimal point."""
+    if _KEPT[key] not in (_NUMBER, (int,)):
+        return value
+    if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,15}(\.[0-9]+)?", value.strip()):
+        value = float(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def plain_keywords(raw: Json) -> Json:
-    schema = {key: value for key, value in raw.items() if type(value) in _KEPT.get(key, ())}
+    kept = ((key, _as_meant(key, value)) for key, value in raw.items() if key in _KEPT)
+    schema = {key: value for key, value in kept if type(value) in _KEPT[key]}
     if "description" in schema:
         schema["description"] = shortened(schema["description"])
     given = raw["type"] if isinstance(raw.get("type"), list) else [raw.get("type")]

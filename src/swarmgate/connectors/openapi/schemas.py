@@ -9,6 +9,7 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any
 
 from swarmgate.connectors.openapi.document import Document, Unservable, part
@@ -124,7 +125,7 @@ class Schemas:
         if len(parents) == 1 and _NESTING & raw.keys() == {"allOf"}:  # how 3.0 puts a description beside a reference
             schema = self._inner(parents[0]) | plain_keywords(raw)
         elif parents or ("$ref" in raw and _NESTING & raw.keys() != {"$ref"}):
-            schema = self._reference(raw, "Combined")
+            schema = self._combined(raw)
         elif "$ref" in raw:
             schema = self._referred(raw["$ref"]) | plain_keywords(raw)
         else:
@@ -138,6 +139,12 @@ class Schemas:
             return schema
         schema = self._reference(target, reference.rpartition("/")[2])
         return or_null(schema) if target.get("nullable") is True else schema
+
+    def _combined(self, raw: Json) -> Json:
+        """Named by its content, so that a change elsewhere in the spec leaves this tool's contract as it was."""
+        name = "Combined_" + sha256(encode(raw)).hexdigest()[:12]
+        self._named.setdefault(name, raw)
+        return {"$ref": _DEFS + name}
 
     def _reference(self, raw: Json, name: str) -> Json:
         if id(raw) not in self._names:

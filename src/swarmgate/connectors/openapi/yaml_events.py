@@ -10,6 +10,7 @@ import yaml
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _MAX_ALIASED = 2_000_000  # values; aliases can make a small file stand for a huge tree
+_ADVICE = {"\t": "use spaces, not tabs", "```": "remove Markdown's ``` lines"}
 _LINED = 3  # lines are kept for keys down to paths./pets.get
 
 Lines = dict[tuple[str, ...], int]
@@ -112,7 +113,11 @@ def load(text: str, max_depth: int) -> tuple[Any, Lines]:
             builder.take(event)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else line
-        raise Malformed(line, f"not valid YAML: {error.problem}") from None
+        shown = text.split("\n")[line - 1 : line]
+        advice = next((f"; {advice}" for sign, advice in _ADVICE.items() if sign in "".join(shown)), "")
+        if not advice and "\N{NO-BREAK SPACE}" in text:
+            advice = "; the file holds a no-break space, as text copied from a page does"
+        raise Malformed(line, f"not valid YAML: {error.problem}{advice}") from None
     except yaml.YAMLError:
         raise Malformed(0, "it holds a control character") from None
     except ValueError as error:
