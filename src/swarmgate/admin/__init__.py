@@ -4,7 +4,7 @@ An *act* is an async function that takes an `Admin` and JSON arguments, and retu
 under `/api/`.
 """
 
-from swarmgate.admin import approvals, budgets, deploy, halts, lock, login, secrets, tokens, tools
+from swarmgate.admin import approvals, budgets, deploy, halts, lock, login, reload, secrets, tokens, tools
 from swarmgate.admin.acts import ACTS, Admin, perform
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "lock",
     "login",
     "perform",
+    "reload",
     "secrets",
     "tokens",
     "tools",

@@ -4,14 +4,13 @@
 """
 
 from dataclasses import asdict, dataclass
-from hashlib import sha256
 
 from swarmgate.admin.acts import Admin, act
 from swarmgate.errors import SwarmgateError
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.policy.contracts import Change
 from swarmgate.protocol.jsonrpc import Json
-from swarmgate.stores.lockfile import Locked, read_lock, render
+from swarmgate.stores.lockfile import Locked, digest, read_lock
 
 
 @dataclass(frozen=True)
@@ -45,10 +44,6 @@ async def survey(gateway: Gateway, only: list[str]) -> Survey:
         found.changes.extend(lock.changes(name, found.contracts[name]))
         found.warnings.extend(f"{name}: {gateway.maskers.scrub(each)}" for each in backend.offered.problems)
     return found
-
-
-def digest(locked: Locked | None) -> str | None:
-    return None if locked is None else sha256(render(locked)).hexdigest()
 
 
 @act("lock/load")

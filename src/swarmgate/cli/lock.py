@@ -57,7 +57,7 @@ def lock(
         behind = {each["connector"] for each in perform(context, "lock/load")["changes"] if each["withheld"]}
         remark("The running gateway now enforces it.")
         if behind:
-            remark(f"It still withholds parts of {', '.join(sorted(behind))}. If their files changed: swarmgate reload")
+            remark(f"It still withholds parts of {', '.join(sorted(behind))}. If they have changed: swarmgate reload")
     if failed:
         raise typer.Exit(1)
 
@@ -65,10 +65,10 @@ def lock(
 def _survey(config: "Config", only: list[str], write: bool) -> tuple["Survey", bool]:
     """Also says whether a gateway is running."""
     from swarmgate.access.tokens import OPERATOR
-    from swarmgate.admin.lock import digest, survey
+    from swarmgate.admin.lock import survey
     from swarmgate.gateway.gateway import open_gateway
     from swarmgate.serve.logs import log_to_stderr
-    from swarmgate.stores.lockfile import write_lock
+    from swarmgate.stores.lockfile import digest, write_lock
 
     async def look(own: bool) -> "Survey":
         async with open_gateway(config, own=own) as gateway:

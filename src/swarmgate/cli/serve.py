@@ -17,7 +17,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 30_000
 
 @app.command()
 def serve(context: typer.Context) -> None:
-    """Run the gateway. SIGTERM or Ctrl-C lets running calls finish, then ends every child."""
+    """Run the gateway. SIGHUP reloads it. SIGTERM or Ctrl-C lets running calls finish, then ends every child."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     config = config_of(context)
     run(lambda: _serve(config))
@@ -28,6 +28,7 @@ async def _serve(config: "Config") -> None:
     import logging
     import signal
 
+    from swarmgate.admin.reload import reload_on_signal
     from swarmgate.gateway.gateway import open_gateway
     from swarmgate.serve.logs import log_to_stderr
     from swarmgate.serve.server import serving
@@ -43,6 +44,9 @@ async def _serve(config: "Config") -> None:
 
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, on_signal)
+        asyncio.get_running_loop().add_signal_handler(
+            signal.SIGHUP, lambda: gateway.tasks.spawn(reload_on_signal(gateway))
+        )
         log_to_stderr(gateway.maskers.scrub)
         async with serving(gateway) as url:
             gc.freeze()  # what start-up made lives for good, and need not be scanned again

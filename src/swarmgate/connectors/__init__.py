@@ -1,10 +1,13 @@
 """What stands behind the gateway. `base` is the one interface; each kind of connector has its own module."""
 
+from dataclasses import replace
+
 from swarmgate.config.connectors import BundleConfig, ConnectorConfig, ManifestConfig, McpConfig, OpenApiConfig
 from swarmgate.connectors.base import Connector, Host
 
 
 def build(name: str, config: ConnectorConfig, host: Host) -> Connector:
+    host = replace(host)
     if isinstance(config, McpConfig):
         from swarmgate.connectors.mcp.connector import McpConnector
 

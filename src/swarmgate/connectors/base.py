@@ -114,9 +114,9 @@ class Notice:
     params: Json
 
 
-@dataclass(frozen=True)
+@dataclass
 class Host:
-    """What the gateway lends to its connectors."""
+    """What the gateway lends to its connectors. Each has a copy, so that a replaced one can keep its old settings."""
 
     config: Config
     clock: Clock

@@ -4,13 +4,14 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from swarmgate.connectors.base import Connector, ConnectorError, Surface
+from swarmgate.connectors.base import Connector, ConnectorError, Request, Surface
 from swarmgate.gateway.entries import Entries, entries_of, withheld_entries
 from swarmgate.gateway.health import Health
 from swarmgate.gateway.keyed import attach_keys
 from swarmgate.gateway.lock import Lock
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.policy.contracts import Change
+from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Refusal
 from swarmgate.tasks import Tasks
 
@@ -38,11 +39,19 @@ class Backend:
         self.stale = True
         self.refusal: Refusal | None = None  # if it was the gateway itself that stopped the last read
         self.reading: asyncio.Task[None] | None = None
+        self.requests = 0  # under way; a guarded write outlasts its call
         self._maskers = maskers
         self._lock = lock
         self._on_read = on_read
         self._again = False
         self._tasks = Tasks()
+
+    async def request(self, request: Request) -> Json:
+        self.requests += 1
+        try:
+            return await self.connector.request(request)
+        finally:
+            self.requests -= 1
 
     def refresh(self) -> None:
         """Read the surface in the background, once more if a read is under way."""
@@ -57,7 +66,7 @@ class Backend:
 
     async def first_read(self) -> None:
         """The same, for the read that is under way. One that announces changes without end is not waited for."""
-        while self.reading and self.surface is None:
+        while self.reading and not self.reading.done() and self.surface is None:
             await asyncio.wait([self.reading], timeout=_BETWEEN_READS)
 
     async def settled(self) -> None:

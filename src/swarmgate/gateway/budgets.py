@@ -28,6 +28,10 @@ class Budgets:
         self._records = records
         self._ledger = ledger
         self._clock = clock
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        """What is spent is kept by the account's name, so it counts against the new budgets."""
         defaults = config.budget
         self._total = [Account("total", defaults.total.over(defaults))] if defaults.total else []
         self._per_token = defaults.per_token and defaults.per_token.over(defaults)

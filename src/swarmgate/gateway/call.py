@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from swarmgate.access.tokens import Token
 from swarmgate.connectors.base import Agent, Answers
@@ -17,6 +17,9 @@ from swarmgate.stores.live.gates import Passage
 from swarmgate.stores.live.handoffs import Handoff
 from swarmgate.stores.live.state import Seen
 from swarmgate.swarm.stake import Stake
+
+if TYPE_CHECKING:
+    from swarmgate.gateway.backend import Backend
 
 TOOL_CALL = "tools/call"
 METHODS = frozenset({TOOL_CALL, "prompts/get", "resources/read", "completion/complete"})
@@ -63,6 +66,7 @@ class Call:
 
     # What the stages find out.
     entry: Entry | None = None
+    backend: "Backend | None" = None  # which it stays with, whatever is reloaded meanwhile
     given: Json | None = None  # the arguments as the agent sent them, if references in them have been restored
     masker: Masker | None = None  # its own, which also hides what was restored
     approval: str | None = None  # which it uses

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from swarmgate.clock import Clock
+from swarmgate.config.connectors import ConnectorConfig
 from swarmgate.config.limits import Limits
+from swarmgate.config.models import Config
 from swarmgate.connectors.base import CONNECTION_LOST, Agent, Connector, ConnectorError, Notice
 from swarmgate.gateway.backend import Backend
 from swarmgate.gateway.entries import Entries, Entry, resource_entry
@@ -25,6 +27,7 @@ class Catalogue:
         self, clock: Clock, limits: Limits, maskers: Maskers, lock: Lock, tell: Callable[[Notice], None]
     ) -> None:
         self.backends: dict[str, Backend] = {}
+        self.retired: set[Backend] = set()  # replaced or removed, and finishing their calls
         self.entries = Entries()
         self._clock = clock
         self._limits = limits
@@ -32,6 +35,8 @@ class Catalogue:
         self._lock = lock
         self._tell = tell
         self._started: float | None = None
+        self._has_served = False
+        self._earlier: dict[str, Entries] = {}  # while a change is announced, so that whoever lost a tool hears of it
         self._announced: dict[str, set[str]] = {}  # list changes to pass on once the connector has been read again
 
     def add(self, connector: Connector) -> None:
@@ -40,6 +45,27 @@ class Catalogue:
 
     def remove(self, name: str) -> None:
         self.backends = {each: backend for each, backend in self.backends.items() if each != name}
+
+    def retire(self, backend: Backend, settings: Config) -> None:
+        """It goes on under the settings that it had, and is no longer heard."""
+        backend.connector.host.config, backend.connector.host.announce = settings, lambda notice: None
+        self.retired.add(backend)
+
+    def rearrange(self, configs: dict[str, ConnectorConfig], fresh: dict[str, Connector]) -> None:
+        """Serve exactly these. Listings wait for the fresh ones as they do at the start."""
+        self._has_served, old = self.ready, self.backends
+        moved = [name for name in configs.keys() & old if configs[name].expose != old[name].connector.config.expose]
+        for connector in fresh.values():
+            self.add(connector)
+        self.backends = {name: self.backends[name] for name in configs}
+        for name, backend in self.backends.items():
+            backend.connector.config = configs[name]
+        if fresh:
+            self._started = self._clock.now()
+        self.refresh_due()
+        self.relist(old)
+        for name in moved:
+            self._tell(Notice(name, "", eras.LIST_CHANGES["toolsListChanged"], {}))
 
     def start(self) -> None:
         if self._started is None:
@@ -58,7 +84,7 @@ class Catalogue:
 
     @property
     def ready(self) -> bool:
-        return not self._grace_left()
+        return self._has_served or not self._grace_left()
 
     async def settle(self, patiently: bool = False) -> None:
         """Give connectors that are being read a moment to finish, or all the time that they need."""
@@ -93,19 +119,28 @@ class Catalogue:
             self._tell(notice)
 
     def _was_read(self, backend: Backend, changed: bool) -> None:
+        if backend in self.retired:
+            return
         methods = self._announced.pop(backend.name, set())
         for method in sorted(methods | self._merge() if changed else methods):
             self._tell(Notice(backend.name, "", method, {}))
 
-    def relist(self) -> None:
+    def relist(self, listed: dict[str, Backend] | None = None) -> None:
+        """List again under the present rules, and announce what differs from the entries of `listed`."""
+        earlier = {name: backend.entries for name, backend in (listed or self.backends).items()}
         for backend in self.backends.values():
-            before = backend.entries
             backend.relist()
-            self._announced.setdefault(backend.name, set()).update(_differences(before, backend.entries))
         self._merge()
-        for backend in self.backends.values():
-            if not backend.reading:
-                self._was_read(backend, changed=False)
+        self._earlier = earlier
+        try:
+            for name, before in earlier.items():
+                for method in sorted(_differences(before, self._entries_of(name))):
+                    self._tell(Notice(name, "", method, {}))
+        finally:
+            self._earlier = {}
+
+    def _entries_of(self, connector: str) -> Entries:
+        return self.backends[connector].entries if connector in self.backends else Entries()
 
     def _merge(self) -> set[str]:
         """Rebuild the table. Returns the notifications that describe what changed."""
@@ -169,8 +204,8 @@ class Catalogue:
 
     def concerns(self, connector: str, scopes: Scopes) -> bool:
         """Whether a token may use anything of this connector's."""
-        entries = self.backends[connector].entries
-        tables = (entries.withheld, *(getattr(entries, kind) for kind in KINDS))
+        known = (self._entries_of(connector), self._earlier.get(connector) or Entries())
+        tables = (getattr(entries, table) for entries in known for table in (*KINDS, "withheld"))
         return scopes.allows(connector + SEPARATOR) or any(
             scopes.allows(entry.scope_name) for table in tables for entry in table.values()
         )
@@ -191,7 +226,7 @@ class Catalogue:
         return text and self._maskers.get(backend.name).definition({"text": text}, {})["text"]
 
     async def close(self) -> None:
-        await asyncio.gather(*(backend.close() for backend in self.backends.values()))
+        await asyncio.gather(*(backend.close() for backend in (*self.backends.values(), *self.retired)))
 
 
 def _differences(before: Entries, after: Entries) -> set[str]:

@@ -2,13 +2,13 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from swarmgate import connectors
-from swarmgate.config.connectors import BundleConfig, check_name
+from swarmgate.config.connectors import BundleConfig, ConnectorConfig, check_name
 from swarmgate.connectors.base import Connector, Host, NotSent, Request, Surface
 from swarmgate.errors import SwarmgateError
 from swarmgate.gateway.catalogue import Catalogue
@@ -29,6 +29,10 @@ class _Damaged(Connector):
     """Stands in for a deployed bundle that cannot be read back. The file's bundle would be the wrong code."""
 
     _REASON = "has a deployed bundle that is damaged in the records; deploy it again, or restore another version"
+
+    def __init__(self, name: str, config: ConnectorConfig, host: Host, hash: str) -> None:
+        super().__init__(name, config, host)
+        self.hash = hash
 
     async def surface(self) -> Surface:
         raise NotSent(self._REASON)
@@ -52,23 +56,47 @@ class Deployments:
 
     async def load(self, may_write: bool) -> None:
         """Put deployed bundles in the place of the file's, and add the connectors that only a deploy has made."""
-        deployments = await self.stored.deployments()
-        for each in deployments:
+        for each in await self.stored.deployments():
             name = each.connector
             if not each.in_file:
                 self._configs.setdefault(name, _DEFAULTS)
             if isinstance(config := self._configs.get(name), BundleConfig):
                 self.serving[name] = each.hash
+                self._catalogue.add(await self.build(name, config))
+        if may_write:
+            await self.adopt(self._configs)
+
+    async def build(self, name: str, config: ConnectorConfig) -> Connector:
+        """The connector for these settings, with its deployed bundle if it has one."""
+        connector = connectors.build(name, config, self._host)
+        for each in await self.stored.deployments() if isinstance(config, BundleConfig) else ():
+            if each.connector == name:
                 try:
-                    bundle = Bundle(await self.stored.source(each.hash))
+                    cast("BundleConnector", connector).deployed = Bundle(await self.stored.source(each.hash))
                 except DamagedBundle:
-                    self._catalogue.add(_Damaged(name, config, self._host))
-                else:
-                    self._add(name).deployed = bundle
-        # Once the file has named a connector, taking it out of the file ends it. Else it would serve on without rules.
-        adopted = [each.connector for each in deployments if not each.in_file and self.in_file(each.connector)]
-        if adopted and may_write:
+                    return _Damaged(name, config, connector.host, each.hash)
+        return connector
+
+    async def adopt(self, configs: dict[str, ConnectorConfig]) -> None:
+        """Once the file has named a connector, taking it out of the file ends it. Else it would serve without rules."""
+        unnamed = [each.connector for each in await self.stored.deployments() if not each.in_file]
+        if adopted := [name for name in unnamed if configs.get(name, _DEFAULTS) is not _DEFAULTS]:
             await self.stored.mark_in_file(adopted)
+
+    def carry_over(self, configs: dict[str, ConnectorConfig]) -> None:
+        """Add the connectors that only a deploy has made to those of a new file."""
+        for name in self._configs:
+            if not self.in_file(name):
+                configs.setdefault(name, _DEFAULTS)
+
+    def switched(self, removed: Collection[str], fresh: dict[str, Connector]) -> None:
+        for name in (*removed, *fresh):
+            self.serving.pop(name, None)
+        for name, connector in fresh.items():
+            if isinstance(connector, _Damaged):
+                self.serving[name] = connector.hash
+            elif bundle := getattr(connector, "deployed", None):
+                self.serving[name] = bundle.hash
 
     def _new(self, name: str) -> "BundleConnector":
         return cast("BundleConnector", connectors.build(name, self.config_of(name), self._host))

@@ -78,7 +78,7 @@ class Dispatch:
         ticket, slow_ticket = health.attempt(), slow[name].attempt() if name in slow else 0
         try:
             async with self._deadline:
-                request = self._backend.connector.request(self._request())
+                request = self._backend.request(self._request())
                 result = await (self._steadfast.run(request) if self._steadfast else request)
         except RpcError:
             health.succeeded()

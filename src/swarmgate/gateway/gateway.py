@@ -13,6 +13,7 @@ from swarmgate.access.tokens import OPERATOR, Token
 from swarmgate.audit.entry import Entry
 from swarmgate.audit.ledger import AuditUnavailable
 from swarmgate.clock import Clock
+from swarmgate.config.changes import own_copy
 from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.models import Config
 from swarmgate.connectors.base import Agent, Host
@@ -38,6 +39,7 @@ from swarmgate.gateway.pipeline import Pipeline, Stages
 from swarmgate.gateway.recorder import Recorder
 from swarmgate.gateway.references import References
 from swarmgate.gateway.refusals import busy, token_ended
+from swarmgate.gateway.reloading import Reloading
 from swarmgate.gateway.state import SharedState
 from swarmgate.gateway.state_book import StateBook
 from swarmgate.gateway.stops import Stops
@@ -69,14 +71,14 @@ class Gateway:
         self.catalogue = Catalogue(clock, limits, self.maskers, self.lock, lambda notice: self.listeners.tell(notice))
         self.listeners: Listeners = Listeners(self.catalogue, self.maskers, limits)
         self.budgets = Budgets(config, self.live.budgets, installation.records, self.ledger, clock)
-        recorder = Recorder(self.ledger, self.maskers, config, limits)
+        recorder = self._recorder = Recorder(self.ledger, self.maskers, config, limits)
         self.tasks = Tasks()
         self.state_book = StateBook(config, self.catalogue, self.maskers)
         state = SharedState(self.state_book, self.live.state, Seals(installation.records, clock), limits, self.tasks)
         self.handoffs = Handoffs(self.live.handoffs, self.catalogue, self.listeners, self.ledger, clock, limits)
         self.own_tools, handoff_tools = OwnTools(), HandoffTools(self.handoffs, self.catalogue, self.maskers, limits)
-        if any(each.expose == "handoff" for each in config.connectors.values()):
-            handoff_tools.add_to(self.own_tools)
+        self._handoff_tools = handoff_tools
+        self._offer_handoffs()
         gates = Gates(self.live.gates, self.catalogue, self.tasks)
         self.references = References(config, self.live.references, self.maskers, installation.master, limits)
         approving = Approving(self.approvals, self.ledger, clock, limits)
@@ -115,18 +117,35 @@ class Gateway:
             announce=self.catalogue.hear,
             scrub=self.maskers.scrub,
         )
-        self.callers: Callers | None = None
-        if oidc := config.auth.oidc:
-            from swarmgate.access.oidc import callers
-
-            id_key = installation.master.derive("sign-in")
-            self.callers = callers.Callers(oidc, self.tokens, id_key, self.record, egress, clock, limits)
+        self.callers = self.callers_of(config)
         self.memory = MemoryLadder(
             limits, memory_in_use, [self.host.children, self.host.upstream_sessions, self.host.isolates]
         )
         for name, connector in config.connectors.items():
             self.catalogue.add(connectors.build(name, connector, self.host))
         self.deployments = Deployments(StoredBundles(installation.records), self.host, self.catalogue, self._in_use)
+        self.reloading = Reloading(self)
+
+    def reconfigure(self) -> None:
+        """After a reload. A part that works something out from the configuration, and keeps it, belongs here."""
+        self.maskers.configure(self.config, {each.name for each in self.catalogue.retired})
+        self.budgets.configure(self.config)
+        self.references.configure(self.config)
+        self.stops.configure(self.config.traps)
+        self._recorder.configure(self.config)
+        self._offer_handoffs()
+
+    def _offer_handoffs(self) -> None:
+        if any(each.expose == "handoff" for each in self.config.connectors.values()):
+            self._handoff_tools.add_to(self.own_tools)
+
+    def callers_of(self, config: Config) -> "Callers | None":
+        if (oidc := config.auth.oidc) is None:
+            return None
+        from swarmgate.access.oidc.callers import Callers
+
+        id_key = self.installation.master.derive("sign-in")
+        return Callers(oidc, self.tokens, id_key, self.record, self.host.egress, self.clock, self.limits)
 
     def start(self) -> None:
         """Connect to every connector, and begin the upkeep. A command that only reads or writes records does not."""
@@ -226,6 +245,7 @@ async def open_gateway(
     egress: Egress | None = None,
     own: bool = True,
 ) -> AsyncIterator[Gateway]:
+    config = own_copy(config)
     async with open_installation(config, master or MasterKey.load(), clock or Clock(), own) as installation:
         egress = egress or Egress(config.limits, clock=installation.clock)
         try:

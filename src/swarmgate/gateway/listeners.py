@@ -96,6 +96,13 @@ class Listeners:
                     notice.method, masker.message(notice.method, params | ({"_meta": meta} if meta else {}), {})
                 )
 
+    def tell_of_own_tools(self) -> None:
+        """The tools that belong to no connector have changed."""
+        method = eras.LIST_CHANGES["toolsListChanged"]
+        for listener in list(self.open):
+            if method in listener.lists:
+                listener.push(method, {})
+
     def _wants(self, listener: Listener, notice: Notice) -> bool:
         if notice.method == eras.RESOURCE_UPDATED:
             return listener.watching.get(str(notice.params.get("uri"))) == notice.connector

@@ -1,5 +1,7 @@
 """The masker for a connector and a token, rebuilt whenever the vault changes."""
 
+from collections.abc import Collection
+
 from swarmgate.access.credentials import as_echoed, outside_vault
 from swarmgate.access.vault import Vault
 from swarmgate.config.models import Config
@@ -12,8 +14,15 @@ from swarmgate.policy.masking import Masker
 class Maskers:
     def __init__(self, config: Config, vault: Vault) -> None:
         self._vault = vault
-        self._outside = {value for each in config.connectors.values() for value in outside_vault(each)}
-        self._rules = {name: each.mask.over(config.mask) for name, each in config.connectors.items()}
+        self._outside: set[str] = set()
+        self._rules: dict[str, Mask] = {}
+        self.configure(config)
+
+    def configure(self, config: Config, leaving: Collection[str] = ()) -> None:
+        """A connector that is `leaving` keeps its rules for its last calls. A credential stays hidden for good."""
+        self._outside |= {value for each in config.connectors.values() for value in outside_vault(each)}
+        self._rules = {name: rules for name, rules in self._rules.items() if name in leaving}
+        self._rules |= {name: each.mask.over(config.mask) for name, each in config.connectors.items()}
         self._default = config.mask
         self._renew()
         for name in (None, *self._rules):

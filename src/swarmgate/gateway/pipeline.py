@@ -138,12 +138,12 @@ class Pipeline:
         validate(call)
 
     async def _spend(self, call: Call) -> None:
-        if backend := self._stages.catalogue.backends.get(call.target.connector):
+        if backend := call.backend:
             refuse_if_paused(backend, call.target)  # first, so that retries on a dead one open no breaker
         await self._stages.budgets.spend(call)
 
     async def _call(self, call: Call) -> Json:
-        if (backend := self._stages.catalogue.backends.get(call.target.connector)) is None:
+        if (backend := call.backend) is None:
             return await self._stages.own_tools[call.target.name].run(call)
         return await Dispatch(call, backend, self._stages.maskers.of, self._clock, self._limits, self._recheck).run()
 

@@ -50,7 +50,7 @@ async def resolve(call: Call, catalogue: Catalogue) -> None:
     withheld = catalogue.withheld(f"{kind}s", name)
     if (entry := withheld or call.entry) is None:
         raise _unknown(call, catalogue, kind, name)
-    call.entry = entry
+    call.entry, call.backend = entry, catalogue.backends[entry.connector]
     if not scopes.allows(call.entry.scope_name):
         raise _forbidden(name)
     if withheld:

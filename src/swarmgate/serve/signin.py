@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from urllib.parse import quote
 
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
@@ -29,10 +30,9 @@ def challenge(config: Config, headers: Mapping[str, str], error: str | None = No
 
 
 def metadata_routes(config: Config) -> list[Route]:
-    if (oidc := config.auth.oidc) is None:
-        return []
-
     async def describe(request: Request) -> JSONResponse:
+        if (oidc := config.auth.oidc) is None:  # asked each time, as a reload can change it
+            raise HTTPException(404)
         return JSONResponse(
             {
                 "resource": f"{_base(config, request.headers)}/mcp",

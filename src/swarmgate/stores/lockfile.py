@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +74,10 @@ def render(locked: Locked) -> bytes:
     connectors = {name: {field: value for field, value in locked[name] if value} for name in sorted(locked)}
     text = json.dumps({"version": VERSION, "connectors": connectors}, indent=2, ensure_ascii=False)
     return _NOT_ASCII.sub(_visible, text).encode() + b"\n"
+
+
+def digest(locked: Locked | None) -> str | None:
+    return None if locked is None else sha256(render(locked)).hexdigest()
 
 
 def _visible(match: re.Match[str]) -> str:

@@ -29,8 +29,7 @@ class Waiting:
 
     def __init__(self, clock: Clock, limits: Limits) -> None:
         self._clock = clock
-        self._input_wait = limits.input_wait
-        self._per_token = max(1, limits.calls_in_flight // 4)
+        self._limits = limits
         self._by_token: dict[str, dict[str, Rounds]] = {}  # by requestState, oldest first
         self._expiry: dict[str, Timer] = {}
 
@@ -39,9 +38,9 @@ class Waiting:
         parked = self._by_token.setdefault(token_id, {})
         parked[state] = rounds
         # The call itself gives up after `input_wait`. For as long again, a late client is told how it ended.
-        self._expiry[state] = self._clock.call_later(2 * self._input_wait, lambda: self._take(token_id, state))
-        if len(parked) > self._per_token:
-            message = f"This token left {self._per_token} newer calls waiting for input (limits.calls_in_flight)."
+        self._expiry[state] = self._clock.call_later(2 * self._limits.input_wait, lambda: self._take(token_id, state))
+        if len(parked) > (most := max(1, self._limits.calls_in_flight // 4)):
+            message = f"This token left {most} newer calls waiting for input (limits.calls_in_flight)."
             refusal = Refusal(Code.SERVER_BUSY, message, "Answer each request for input before making more calls.")
             self._take(token_id, next(iter(parked))).call.cancel(refusal)
         return state
