@@ -1,8 +1,17 @@
 import pytest
 
+from swarmgate.access.master_key import MasterKey
 from tests.signin.provider import Provider, Upstream
 from tests.support.clock import SkippingClock
 from tests.support.servers import asgi_server
+
+
+async def refusal(running, act, **arguments):
+    """Why an act fails."""
+    auth = {"authorization": f"Bearer {MasterKey.load().cli_token}"}
+    async with running.http.post(f"{running.url}/api/{act}", json=arguments, headers=auth) as response:
+        assert response.status == 400
+        return (await response.json())["error"]
 
 
 @pytest.fixture

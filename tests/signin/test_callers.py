@@ -12,6 +12,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.auth import AuthorizationCodeResult, OAuthClientMetadata
 from yarl import URL
 
+from tests.signin.conftest import refusal
 from tests.signin.provider import AUDIENCE, tools
 from tests.support.clock import eventually
 from tests.support.gateway import Wire, code_of, text_of
@@ -187,6 +188,21 @@ async def test_the_chain_names_nobody_and_revocation_lasts(project, provider, oi
         assert await status(running, provider.jwt(sub="subject-2")) == 200
 
 
+async def test_a_halt_follows_a_caller_and_no_namesake(start, provider, oidc, sdk_server):
+    running = await start({"shop": await sdk_server(tools())}, auth=oidc())
+
+    async def code(**claims):
+        return code_of(await (await running.wire(token=provider.jwt(**claims))).call("shop__echo"))
+
+    assert await code() is None
+    (caller,) = await running.act("tokens/list")
+    await running.act("halt", token=caller["name"])
+    assert [await code(), await code(sub="subject-2")] == ["HALTED", None]
+    assert caller["id"] in await refusal(running, "resume", token=caller["name"])
+    await running.act("resume", token=caller["id"])
+    assert await code() is None
+
+
 async def test_keys_rotate_and_strangers_cannot_flood_the_provider(start, provider, oidc):
     running, old = await start({}, auth=oidc()), provider.jwt(exp=provider.now() + 9000)
     assert await asyncio.gather(*(status(running, old) for _ in range(50))) == [200] * 50
@@ -214,11 +230,12 @@ async def test_keys_serve_for_a_while_when_the_provider_is_down(start, provider,
 
 async def test_metadata_is_not_taken_on_trust(start, provider, oidc, upstream, caplog):
     running = await start({}, auth=oidc())
-    for provider.changes, reason in (
+    for changes, reason in (
         ({"jwks_uri": f"{upstream.url}/keys"}, "to auth.oidc.egress.private"),
         ({"issuer": f"{provider.url}/other"}, "is for another issuer"),
         ({"issuer": f"{provider.issuer}/"}, "write exactly that"),
     ):
+        provider.changes = changes
         await running.clock.skip(11)
         assert await status(running, provider.jwt()) == 503
         assert reason in caplog.text

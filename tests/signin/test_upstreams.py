@@ -8,9 +8,10 @@ import aiohttp
 import pytest
 from yarl import URL
 
-from swarmgate.access.master_key import MasterKey
+from swarmgate.admin.check import check
 from swarmgate.config.load import load_config
 from swarmgate.gateway.gateway import open_gateway
+from tests.signin.conftest import refusal
 from tests.signin.provider import CLIENT_SECRET
 from tests.support.clock import eventually
 from tests.support.gateway import code_of, text_of
@@ -45,13 +46,6 @@ async def log_in(running):
 async def echo(running):
     wire = await running.wire(token=await running.token("another"))
     return text_of(await wire.call("shop__echo"))
-
-
-async def refusal(running, act, **arguments):
-    auth = {"authorization": f"Bearer {MasterKey.load().cli_token}"}
-    async with running.http.post(f"{running.url}/api/{act}", json=arguments, headers=auth) as response:
-        assert response.status == 400
-        return (await response.json())["error"]
 
 
 async def test_client_credentials(start, shop, machine, provider, upstream, era):
@@ -139,9 +133,11 @@ async def test_a_rotated_token_survives_a_caller_who_leaves_and_a_restart(projec
 async def test_a_refresh_by_another_process_is_taken_up(start, shop, provider, clock):
     running = await start(shop())
     wire = await log_in(running)
+    await running.gateway.vault.rotate()
     await clock.skip(3600)
     async with open_gateway(load_config(running.folder / "swarmgate.yaml"), clock=clock, own=False) as checking:
-        await checking.catalogue.settle(patiently=True)
+        (report,) = (await check(checking)).connectors
+    assert (report.error, report.warnings) == (None, [])
     assert provider.asked["refresh_token"] == 1
     assert text_of(await wire.call("shop__echo")) == "hello"
     assert provider.asked["refresh_token"] == 1
@@ -196,7 +192,7 @@ async def test_metadata_is_not_taken_on_trust(start, shop, provider, upstream):
     begin = {"connector": "shop", "redirect_uri": "http://127.0.0.1/callback"}
     said = await refusal(running, "login/begin", **begin | {"connector": "guarded"})
     assert f"add {URL(provider.url).authority} to connectors.guarded.oauth.egress.private" in said
-    for upstream.changes, provider.changes, reason in (
+    for resource, metadata, reason in (
         ({"resource": f"{provider.url}/mcp"}, {}, "another resource"),
         ({"resource": f"{upstream.url}/m"}, {}, "another resource"),
         ({"authorization_servers": "x"}, {}, "cannot be used"),
@@ -206,6 +202,7 @@ async def test_metadata_is_not_taken_on_trust(start, shop, provider, upstream):
         ({}, {"authorization_endpoint": "http://login.example/"}, "not https://"),
         ({}, {"registration_endpoint": None}, "set connectors.shop.oauth.client_id"),
     ):
+        upstream.changes, provider.changes = resource, metadata
         assert reason in await refusal(running, "login/begin", **begin)
     assert not provider.asked
 

@@ -86,6 +86,9 @@ class Tokens:
     def find(self, name_or_id: str) -> Token:
         """A name means the newest token of that name."""
         named = [token for token in self.all() if token.name == name_or_id]
+        if len(named) > 1 and name_or_id.startswith(SIGNED_IN):
+            ids = ", ".join(token.id for token in named)
+            raise SwarmgateError(f"Several signed-in callers are named {name_or_id!r}. Give one's id: {ids}")
         if found := [token for token in self.all() if token.id == name_or_id] or named:
             return found[-1]
         raise SwarmgateError(f"There is no token named {name_or_id!r}. See: swarmgate token list")

@@ -4,11 +4,10 @@ import logging
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from sqlalchemy import Connection, Row, delete, insert, select, update
+from sqlalchemy import Connection, delete, insert, select, update
 
 from swarmgate.access.credentials import MIN_LENGTH
 from swarmgate.access.master_key import MasterKey
@@ -75,8 +74,11 @@ class Vault:
 
     def _load_keys(self, connection: Connection) -> None:
         """Read in each transaction that uses them, since the key may have been rotated."""
+        self._keys = self._read_keys(connection)
+
+    def _read_keys(self, connection: Connection) -> dict[str, bytes]:
         rows = connection.execute(select(vault_keys).order_by(vault_keys.c.created))
-        self._keys = {row.id: unseal(self._wrapping_key, row.wrapped, row.id) for row in rows}
+        return {row.id: unseal(self._wrapping_key, row.wrapped, row.id) for row in rows}
 
     def _remember(self, name: str, value: str, updated: float) -> None:
         self._secrets[name] = Secret(value, updated)
@@ -114,15 +116,10 @@ class Vault:
         """Take up a newer value that another process has stored."""
         query = select(secrets).where(secrets.c.name == name)
         before = self._secrets.get(name)
-
-        def read(connection: Connection) -> Row[Any] | None:
-            self._load_keys(connection)
-            return connection.execute(query).first()
-
-        row = await self._records.read(read)
+        keys, row = await self._records.read(lambda each: (self._read_keys(each), each.execute(query).first()))
         if row and self._secrets.get(name) is before and (before is None or row.updated > before.updated):
             with suppress(SwarmgateError):  # a damaged one is as good as none
-                self._remember(name, unseal(self._keys.get(row.key_id, b""), row.sealed, name).decode(), row.updated)
+                self._remember(name, unseal(keys.get(row.key_id, b""), row.sealed, name).decode(), row.updated)
 
     async def keep(self, name: str, value: str) -> None:
         """Store an entry of the gateway's own. It is in force even if the write fails, as it cannot be had again."""

@@ -70,4 +70,4 @@ def _matches(grant: Grant, claims: Claims) -> bool:
 def scopes_for(claims: Claims, config: Oidc) -> Scopes | None:
     """Grants are not added up: reading everywhere and writing in one place would make writing everywhere."""
     grant = next((each for each in config.grants if _matches(each, claims)), None)
-    return grant and Scopes(grant.allow, grant.read_only, tuple(sorted(grant.reveal)), grant.admin)
+    return Scopes(grant.allow, grant.read_only, tuple(sorted(grant.reveal)), grant.admin) if grant else None

@@ -60,7 +60,7 @@ class Endpoint:
             raise NotSent("has a url that is not valid") from None
         if self.url.scheme not in ("http", "https") or not self.url.host:
             raise NotSent("has a url that does not start with http:// or https:// and a host")
-        self.oauth = config.oauth and host.oauth.get(name, config.oauth, self.url, is_mcp=True)
+        self.oauth = host.oauth.get(name, config.oauth, self.url, is_mcp=True) if config.oauth else None
 
     async def open(
         self, method: str, headers: Mapping[str, str], body: bytes | None = None, url: URL | None = None
