@@ -172,6 +172,10 @@ class Limits(Section):
     """Stored tokens past which no new caller can sign in. Each is held in memory."""
     login_wait: Duration = written("10m")
     """How long `swarmgate login` waits for the person in the browser."""
+    redis_timeout: Duration = written("2s")
+    """How long Redis has to answer before a replica goes on without it."""
+    replica_lease: Duration = written("10s")
+    """How long the holds, workflow steps and handoff calls of a replica that has gone silent last."""
     sweep_interval: Duration = written("15s")
     """How often idle sessions, children and connections are looked for."""
     keep_alive: Duration = written("65s")

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, model_validator
 
 from swarmgate.config.connectors import AnyConnector, ConnectorName
+from swarmgate.config.fleet import DatabaseUrl, RedisUrl
 from swarmgate.config.limits import Limits
 from swarmgate.config.policy import Audit, Auth, Budgets, Mask, Prices, Traps
 from swarmgate.config.state import KeyPattern, StateRule
@@ -76,6 +77,10 @@ class Config(Section):
     """What a model's tokens cost."""
     audit: Audit = Audit()
     """What is recorded."""
+    redis: RedisUrl | None = None
+    """The Redis or Valkey that a fleet's replicas share, as `redis://` or `rediss://`. It needs `database`."""
+    database: DatabaseUrl | None = None
+    """The PostgreSQL that a fleet's replicas share, as `postgresql://`. It needs `redis`."""
     limits: Limits = Limits()
     """Sizes, counts and times."""
 
@@ -86,6 +91,12 @@ class Config(Section):
         public = urlsplit(self.public_url).hostname if self.public_url else None
         if self.auth.anonymous and not all(is_loopback(host) for host in (self.listen.host, public) if host):
             raise ValueError("auth.anonymous is accepted only when listen and public_url are on loopback")
+        return self
+
+    @model_validator(mode="after")
+    def _a_fleet_has_both_stores(self) -> Self:
+        if (self.redis is None) != (self.database is None):
+            raise ValueError("a fleet needs both redis and database; set both, or neither for a single gateway")
         return self
 
     def read_from(self, file: Path) -> Self:

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from swarmgate.access.approvals import Approvals
 from swarmgate.access.halts import Halts
@@ -13,9 +14,13 @@ from swarmgate.audit.ledger import Ledger
 from swarmgate.audit.sealer import Sealer
 from swarmgate.audit.signing import Authority
 from swarmgate.clock import Clock
+from swarmgate.config.fleet import require_drivers
 from swarmgate.config.models import Config
 from swarmgate.stores.folder import DataFolder
 from swarmgate.stores.records import Records
+
+if TYPE_CHECKING:
+    from swarmgate.stores.redis.link import Link
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Installation:
     halts: Halts
     approvals: Approvals
     ledger: Ledger
+    redis: "Link | None"  # in a fleet
 
 
 @asynccontextmanager
@@ -42,6 +48,13 @@ async def open_installation(
         folder = DataFolder(path) if own else None
         if folder:
             stack.callback(folder.release)
+        redis = None
+        if config.redis:
+            require_drivers()
+            from swarmgate.stores.redis import link
+
+            redis = link.Link(config.redis, clock, config.limits)
+            stack.push_async_callback(redis.close)
         records = Records.in_folder(path)
         stack.callback(records.close)
         records.migrate()
@@ -55,4 +68,4 @@ async def open_installation(
         stack.push_async_callback(ledger.close)
         if folder:
             await ledger.recover()
-        yield Installation(config, clock, master, folder, records, tokens, vault, halts, approvals, ledger)
+        yield Installation(config, clock, master, folder, records, tokens, vault, halts, approvals, ledger, redis)

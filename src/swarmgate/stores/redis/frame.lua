@@ -1,0 +1,45 @@
+-- What every script stands in. ARGV[1] is the request in MessagePack; any further ARGV are raw values.
+local request = cmsgpack.unpack(ARGV[1])
+local prefix, channel, replica, injected_time, operation, arguments = unpack(request)
+
+-- Runs a command on one key, which is named without the prefix.
+local function db(command, key, ...)
+  return redis.call(command, prefix .. key, ...)
+end
+
+local function real_time()
+  local time = redis.call('TIME')
+  return time[1] * 1000000 + time[2]
+end
+
+-- Microseconds by Redis's own clock, so replicas need not agree on the time.
+local now = injected_time or real_time()
+
+-- Lua's own conversion to text keeps only 14 digits.
+local function digits(number)
+  return string.format('%.0f', number)
+end
+
+local function first(key)
+  return db('ZRANGE', key, 0, 0)[1]
+end
+
+local function last(key)
+  return db('ZRANGE', key, -1, -1)[1]
+end
+
+-- Has every replica told that something by this name has changed.
+local rung = {}
+local function ring(name)
+  rung[#rung + 1] = name
+end
+
+local op = {}
+
+--[[BODY]]
+
+local result = op[operation](unpack(arguments))
+if #rung > 0 then
+  redis.call('PUBLISH', channel, cmsgpack.pack({replica, rung}))
+end
+return {rung, result or false}

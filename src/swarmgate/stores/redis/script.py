@@ -1,0 +1,21 @@
+"""Lua scripts, put together from files."""
+
+from hashlib import sha1
+from importlib.resources import files
+
+PREFIX = "swarmgate:"
+_FRAME = (files(__package__) / "frame.lua").read_text()
+
+
+def micros(seconds: float) -> int:
+    """Scripts count time in whole microseconds, which pass through Lua and Redis unrounded."""
+    return round(seconds * 1_000_000)
+
+
+class Script:
+    """Files of a package that add functions to the table `op`. What else they may use is listed in frame.lua."""
+
+    def __init__(self, package: str, *names: str) -> None:
+        body = "\n".join((files(package) / f"{name}.lua").read_text() for name in names)
+        self.text = _FRAME.replace("--[[BODY]]", body)
+        self.sha = sha1(self.text.encode(), usedforsecurity=False).hexdigest()
