@@ -196,10 +196,10 @@ async def test_a_halt_follows_a_caller_and_no_namesake(start, provider, oidc, sd
 
     assert await code() is None
     (caller,) = await running.act("tokens/list")
-    await running.act("halt", token=caller["name"])
+    await running.act("halts/halt", token=caller["name"])
     assert [await code(), await code(sub="subject-2")] == ["HALTED", None]
-    assert caller["id"] in await refusal(running, "resume", token=caller["name"])
-    await running.act("resume", token=caller["id"])
+    assert caller["id"] in await refusal(running, "halts/resume", token=caller["name"])
+    await running.act("halts/resume", token=caller["id"])
     assert await code() is None
 
 
