@@ -56,8 +56,8 @@ def lock(
     if is_served and not check:
         behind = {each["connector"] for each in perform(context, "lock/load")["changes"] if each["withheld"]}
         remark("The running gateway now enforces it.")
-        if behind:
-            remark(f"It still withholds parts of {', '.join(sorted(behind))}. If they have changed: swarmgate reload")
+        for name in sorted(behind):
+            remark(f"It still finds drift in {name}. If that is an old version: swarmgate reload --restart {name}")
     if failed:
         raise typer.Exit(1)
 

@@ -1,7 +1,7 @@
 """Every connector's entries in one table, and the view of it that each token gets."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
 from swarmgate.clock import Clock
@@ -51,7 +51,7 @@ class Catalogue:
         backend.connector.host.config, backend.connector.host.announce = settings, lambda notice: None
         self.retired.add(backend)
 
-    def rearrange(self, configs: dict[str, ConnectorConfig], fresh: dict[str, Connector]) -> None:
+    def rearrange(self, configs: Mapping[str, ConnectorConfig], fresh: dict[str, Connector]) -> None:
         """Serve exactly these. Listings wait for the fresh ones as they do at the start."""
         self._has_served, old = self.ready, self.backends
         moved = [name for name in configs.keys() & old if configs[name].expose != old[name].connector.config.expose]
@@ -89,11 +89,14 @@ class Catalogue:
     async def settle(self, patiently: bool = False) -> None:
         """Give connectors that are being read a moment to finish, or all the time that they need."""
         self.start()
+        backends = self.backends
         if reading := [each.reading for each in self.backends.values() if each.reading]:
             with suppress(TimeoutError):
                 wait = self._limits.stdio_start * 2 if patiently else max(self._grace_left(), _BRIEF_WAIT)
                 async with self._clock.timeout(wait):
                     await asyncio.wait(reading)
+        if self.backends is not backends:  # a reload has replaced what was waited for
+            await self.settle(patiently)
 
     async def await_owner(self, name: str) -> Backend | None:
         """Wait for the connector that may hold an unknown name. Returns it if it is still unread."""
@@ -104,9 +107,19 @@ class Catalogue:
         backend.refresh_if_due()
         if backend.reading:
             await asyncio.wait([backend.reading], timeout=_BRIEF_WAIT * 4 if backend.surface else None)
+        if self.backends.get(backend.name) is not backend:
+            return await self.await_owner(name)
         if backend.surface is None and (refusal := backend.refusal):
             raise refusal.with_message(refusal.message)  # a copy, as one that is raised again keeps every traceback
         return None if backend.surface else backend
+
+    async def once_read(self, connector: str) -> Backend | None:
+        """The connector of this name, after any first read that is under way. A reload may replace it meanwhile."""
+        while backend := self.backends.get(connector):
+            await backend.first_read()
+            if self.backends.get(connector) is backend:
+                break
+        return backend
 
     def hear(self, notice: Notice) -> None:
         backend = self.backends[notice.connector]

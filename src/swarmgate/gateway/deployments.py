@@ -2,13 +2,13 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from swarmgate import connectors
-from swarmgate.config.connectors import BundleConfig, ConnectorConfig, check_name
+from swarmgate.config.connectors import AnyConnector, BundleConfig, ConnectorConfig, check_name
 from swarmgate.connectors.base import Connector, Host, NotSent, Request, Surface
 from swarmgate.errors import SwarmgateError
 from swarmgate.gateway.catalogue import Catalogue
@@ -77,13 +77,13 @@ class Deployments:
                     return _Damaged(name, config, connector.host, each.hash)
         return connector
 
-    async def adopt(self, configs: dict[str, ConnectorConfig]) -> None:
+    async def adopt(self, configs: Mapping[str, ConnectorConfig]) -> None:
         """Once the file has named a connector, taking it out of the file ends it. Else it would serve without rules."""
         unnamed = [each.connector for each in await self.stored.deployments() if not each.in_file]
         if adopted := [name for name in unnamed if configs.get(name, _DEFAULTS) is not _DEFAULTS]:
             await self.stored.mark_in_file(adopted)
 
-    def carry_over(self, configs: dict[str, ConnectorConfig]) -> None:
+    def carry_over(self, configs: dict[str, AnyConnector]) -> None:
         """Add the connectors that only a deploy has made to those of a new file."""
         for name in self._configs:
             if not self.in_file(name):

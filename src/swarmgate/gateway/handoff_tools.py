@@ -74,10 +74,9 @@ class HandoffTools:
         refuse_unfit(_CALL, call.params.get("arguments") or {})
         outer = call.arguments
         handoff = await self._handoffs.enter(call, outer["handle"])
-        backend, name = self._catalogue.backends.get(handoff.specialist), outer["tool"]
+        backend, name = await self._catalogue.once_read(handoff.specialist), outer["tool"]
         if backend is None:
             raise advice.no_such_specialist(handoff.specialist, self._handoffs.specialists(call.token.scopes))
-        await backend.first_read()
         prefixed, known = handoff.specialist + SEPARATOR + name, self._catalogue.entries
         if prefixed in backend.entries.tools or ("tools", prefixed) in backend.entries.withheld:
             name = prefixed

@@ -65,9 +65,8 @@ class Reloading:
             await record(plan.changes)
             await gateway.deployments.adopt(plan.config.connectors)
             self._switch(plan)
-            started = [gateway.catalogue.backends[name] for name in plan.fresh]
-        for backend in started:
-            await backend.first_read()
+        for name in plan.fresh:
+            await gateway.catalogue.once_read(name)
         return plan.changes
 
     async def _prepare(self, wanted: Config, restart: Collection[str]) -> _Plan:
@@ -130,8 +129,7 @@ class Reloading:
                 listener.end()
 
     async def _watch_again(self, listener: Listener, uri: str, connector: str) -> None:
-        if backend := self._gateway.catalogue.backends.get(connector):
-            await backend.first_read()
+        if await self._gateway.catalogue.once_read(connector):
             with suppress(RpcError):  # the new connector need not have that resource
                 await self._gateway.listeners.watch(listener, uri)
 
