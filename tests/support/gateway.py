@@ -196,7 +196,9 @@ class Wire:
         return response["result"]
 
     async def tools(self):
-        return {tool["name"]: tool for tool in (await self.request("tools/list"))["result"]["tools"]}
+        """By name, without the one that is always listed."""
+        listed = (await self.request("tools/list"))["result"]["tools"]
+        return {tool["name"]: tool for tool in listed if tool["name"] != "gateway__more"}
 
     def start(self, tool, arguments=None, /, **params):
         return asyncio.ensure_future(self.call(tool, arguments, **params))

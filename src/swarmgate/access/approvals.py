@@ -59,7 +59,7 @@ class Approvals:
     async def ask(
         self, token: str, agent: str, tool: str, arguments: Json, lifetime: float, most: int
     ) -> tuple[Approval, bool]:
-        """The open request for this call, and whether it is new. Raises `TooManyApprovals` past `most` for the token."""
+        """The open request for this call, and whether it is new. Raises `TooManyApprovals` past `most`."""
         call = msgspec.json.encode([token, tool, arguments], order="sorted")
         digest, now = hmac.digest(self._digest_key, call, "sha256").hex(), self._clock.now()
 

@@ -68,18 +68,15 @@ class Cutter:
         return first
 
     def _list(self, items: list[Any], path: str, room: int, max_items: int | None) -> list[Any]:
-        groups = self._groups([len(encode(item)) + 1 for item in items], room, max_items)
-        return [
-            self._fill([items[at] for at in group], path, group, room, number) for number, group in enumerate(groups)
-        ][0]
-
-    def _fill(self, items: list[Any], path: str, places: range, room: int, number: int) -> list[Any]:
-        """One group, as the head or as a part. An item that is alone in it may still be too large."""
-        if number:
-            self.parts.append(Part(path, items))
-        if len(items) == 1:
-            items[0] = self.head(items[0], f"{path}/{places[0]}", (self.size if number else room) - 2, None)
-        return items
+        groups = []
+        for places in self._groups([len(encode(item)) + 1 for item in items], room, max_items):
+            groups.append(group := items[places.start : places.stop])
+            if len(groups) > 1:
+                self.parts.append(Part(path, group))
+                room = self.size
+            if len(group) == 1:  # an item that is alone may still be too large
+                group[0] = self.head(group[0], f"{path}/{places.start}", room - 2, None)
+        return groups[0]
 
     def _groups(self, sizes: Sequence[int], room: int, most: int | None) -> Iterator[range]:
         start = used = 0

@@ -1,0 +1,110 @@
+import json
+import re
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tests.pipeline.upstream import said
+from tests.support.gateway import code_of, text_of
+
+EMAIL, PHONE = "customer.1@example.com", "555 01 23"
+CUSTOMER = json.dumps({"email": EMAIL, "phone": PHONE, "ssn": "123-45-6789", "note": f"Write to {EMAIL}."})
+UNMASK = {"to": "email", "message.cc": "email", "sms": "phone"}
+
+
+@pytest.fixture
+async def running(start, up):
+    mail = up.config | {"mask": "secrets", "tools": {"write": {"unmask": UNMASK}}}
+    return await start({"crm": up.config, "mail": mail}, audit={"bodies": "all"})
+
+
+async def look_up(wire, up):
+    up.answer = lambda request: said(CUSTOMER)
+    found = json.loads(text_of(await wire.call("crm__read")))
+    up.answer = None
+    return found
+
+
+async def test_an_agent_mails_a_customer_without_seeing_the_address(running, up, era):
+    async with running.client(era) as client:
+        up.answer = lambda request: said(CUSTOMER)
+        found = await client.call_tool("crm__read")
+        customer = json.loads(text_of(found))
+        marker = customer["email"]
+        assert re.fullmatch(r"\[REDACTED:email:[a-z0-9]{8}\]", marker) and customer["note"] == f"Write to {marker}."
+        assert customer["ssn"] == "[REDACTED:ssn]"
+        up.answer = lambda request: said(f"Sent to {EMAIL.upper()} and {PHONE}")
+        arguments = {"to": marker, "message": {"cc": [f"Billing <{marker}>"]}, "sms": customer["phone"]}
+        sent = await client.call_tool("mail__write", arguments)
+        described = {tool.name: tool.description for tool in (await client.list_tools()).tools}
+    assert up.calls[-1]["arguments"] == {"to": EMAIL, "message": {"cc": [f"Billing <{EMAIL}>"]}, "sms": PHONE}
+    assert text_of(sent) == f"Sent to {marker} and {customer['phone']}"
+    assert "to accepts a [REDACTED:email" in described["mail__write"]
+    stored = b"".join(each.read_bytes() for each in running.folder.glob(".swarmgate/records*")).lower()
+    assert EMAIL.encode() not in stored and PHONE.encode() not in stored and marker.lower().encode() in stored
+
+
+async def test_a_reference_is_useless_in_another_argument_tool_or_token(running, up):
+    wire, other = await running.wire(), await running.wire()
+    marker = (await look_up(wire, up))["email"]
+    assert (await look_up(wire, up))["email"] == marker != (await look_up(other, up))["email"]
+    up.calls.clear()
+    for caller, tool, arguments in (
+        (wire, "mail__write", {"body": marker}),
+        (wire, "mail__write", {"to": marker, "message": {"body": marker}}),
+        (wire, "mail__write", {"to": {"nested": marker}}),
+        (wire, "mail__write", {"sms": marker}),
+        (wire, "mail__write", {"sms": marker.replace("email", "phone")}),
+        (wire, "mail__write", {"to": "[REDACTED:email]"}),
+        (wire, "mail__debug", {"to": marker}),
+        (wire, "crm__write", {"to": marker}),
+        (other, "mail__write", {"to": marker}),
+    ):
+        refused = await caller.call(tool, arguments)
+        assert code_of(refused) == "MASKED_VALUE" and EMAIL not in str(refused)
+    assert not up.calls
+
+
+async def test_a_reference_expires_and_reading_again_renews_it(running, up):
+    wire = await running.wire()
+    marker = (await look_up(wire, up))["email"]
+    await running.clock.skip(3601)
+    assert "Read the value again" in text_of(await wire.call("mail__write", {"to": marker}))
+    await look_up(wire, up)
+    assert code_of(await wire.call("mail__write", {"to": marker})) is None
+
+
+async def test_an_upstream_error_does_not_give_the_value_away(running, up):
+    wire = await running.wire()
+    phone = (await look_up(wire, up))["phone"]
+    up.answer = lambda request: {"error": {"code": -32602, "message": f"{PHONE} is unknown", "data": {"was": [PHONE]}}}
+    answer = await wire.request("tools/call", {"name": "mail__write", "arguments": {"sms": phone}})
+    assert answer["error"]["message"] == f"{phone} is unknown" and answer["error"]["data"] == {"was": [phone]}
+
+
+async def test_a_vault_secret_never_gets_a_reference(start, up):
+    running = await start({"up": up.config | {"tools": {"write": {"unmask": {"key": "secret"}}}}})
+    await running.act("secrets/set", name="key", value="vault-value-1234")
+    up.answer = lambda request: said(json.dumps({"secret": "vault-value-1234", "x": {"secret": "a vault-value-1234"}}))
+    shown = json.loads(text_of(await (await running.wire()).call("up__read")))
+    assert shown == {"secret": "[REDACTED:secret]", "x": {"secret": "[REDACTED:secret]"}}
+
+
+async def test_rotating_the_vaults_key_keeps_every_secret(project, up):
+    def stored():
+        with closing(sqlite3.connect(folder.folder / ".swarmgate/records.db")) as database:
+            return [
+                set(database.execute(query)) for query in ("SELECT id FROM vault_keys", "SELECT key_id FROM secrets")
+            ]
+
+    folder = project({"up": up.config | {"headers": {"x-a": "${secret:a}", "x-b": "${secret:b}"}}})
+    async with folder.run() as running:
+        await running.act("secrets/set", name="a", value="first-value")
+        before = stored()
+        key = (await running.act("secrets/rotate"))["key"]
+        await running.act("secrets/set", name="b", value="second-value")
+    assert stored() == [{(key,)}, {(key,)}] != before
+    async with folder.run() as running:
+        await (await running.wire()).call("up__read")
+    assert [up.requests[-1][0].headers[name] for name in ("x-a", "x-b")] == ["first-value", "second-value"]
