@@ -83,8 +83,8 @@ class Listeners:
             listener.watching[entry.own_name] = entry.connector
 
     def unwatch(self, listener: Listener, uri: str) -> None:
-        if connector := listener.watching.pop(uri, None):
-            self._catalogue.backends[connector].connector.unwatch(listener.agent, uri)
+        if backend := self._catalogue.backends.get(listener.watching.pop(uri, "")):
+            backend.connector.unwatch(listener.agent, uri)
 
     def tell(self, notice: Notice) -> None:
         for listener in list(self.open):
