@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that the others start quickly."""
 
+import io
 import sys
 
 from swarmgate.cli import (
@@ -48,6 +49,8 @@ __all__ = [
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may hold what the locale cannot show
     try:
         app(prog_name="swarmgate")
     except SwarmgateError as error:
