@@ -96,7 +96,9 @@ async def upstream(sdk_server, here):
     return happened
 
 
-async def test_a_client_goes_on_after_the_gateway_is_killed_and_no_call_runs_twice(pipe, upstream, era):
+async def test_a_client_goes_on_after_the_gateway_is_killed_or_stopped_and_no_call_runs_twice(
+    pipe, upstream, here, era
+):
     client = await pipe(era)
     if era == "modern":
         client.send("listen", "subscriptions/listen", notifications={"toolsListChanged": True})
@@ -108,9 +110,13 @@ async def test_a_client_goes_on_after_the_gateway_is_killed_and_no_call_runs_twi
 
     client.heard.clear()
     answer = await client.ask("tools/call", name="shop__stock", arguments={"region": "Zürich"})
+    assert "result" in answer, answer
     assert text_of(answer["result"]) == "plenty in Zürich" and upstream.count("began") == 1
     if "notifications/tools/list_changed" not in [each.get("method") for each in client.heard]:
         await client.until("method", "notifications/tools/list_changed")
+
+    assert "Stopped" in (await asyncio.to_thread(here.cli, "stop")).stderr and background().url() is None
+    assert "result" in await client.ask("tools/list") and "listen" not in [each.get("id") for each in client.heard]
     client.process.stdin.close()
     assert (await client.process.wait(), background().url() is not None) == (0, True)
 

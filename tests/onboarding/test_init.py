@@ -136,6 +136,17 @@ def test_credentials_leave_the_file_wherever_they_stand_and_ordinary_values_stay
     assert "hush" not in said + (here.folder / "swarmgate.yaml").read_text() and "PIN_KEY is too short" in said
 
 
+def test_a_server_with_a_login_asks_for_one(run, here):
+    said = from_servers(run, here, a={"url": "https://a.example/mcp", "oauth": {"clientId": "ours"}})
+    assert connectors()["a"]["oauth"] == {"grant": "login", "client_id": "ours"} and "swarmgate login a" in said
+
+
+def test_an_ascii_locale_gives_the_same_connectors(here):
+    save(here.folder / "client.json", DESKTOP)
+    here.cli("init", "--from", "client.json", env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"})
+    assert connectors()["equipe-notes"]["args"][1] == "Mes Pièces/été"
+
+
 def test_text_stays_text_and_names_stay_apart(run, here):
     odd = [
         "null",

@@ -55,7 +55,7 @@ def init(
         print(plain("\n".join(_lines(outcome, in_vault))))
     print(plain(f"{'Wrote' if text != file.text else 'No change to'} {file.path}."))
     if added and not is_new:
-        remark("A gateway that is running takes the new connectors after: swarmgate reload")
+        remark("A gateway that is running has not read this. To have clients start a new one: swarmgate stop")
     if not all_read or any(each.failed for each in outcomes):
         raise SwarmgateError("Not every server was added. Mend what is named above, and run this again.")
     remark("Next: swarmgate check, then swarmgate connect CLIENT")
@@ -116,4 +116,8 @@ def _lines(outcome: "Outcome", in_vault: Collection[str]) -> Iterator[str]:
             yield f"  needs a secret that the client asked you for; run: swarmgate secret set {name}"
     for name in needs(settings, "env"):
         yield f"  needs the environment variable {name}" + ("" if name in os.environ else ", which is not set here")
+    if "oauth" in settings:
+        yield f"  needs a login, for which only its client id was carried over; run: swarmgate login {outcome.name}"
+    elif settings.keys() == {"url"} and settings["url"].startswith("https:") and not outcome.secrets:
+        yield f"  if you logged in to it in the client, give it `oauth: login` and run: swarmgate login {outcome.name}"
     yield from (f"  {note}" for note in dict.fromkeys(outcome.notes))

@@ -70,7 +70,7 @@ class ClientFile:
         return next((each for each in inputs if isinstance(each, dict) and each.get("id") == name), {})
 
     def show(self, place: Place, entry: Json) -> str:
-        return self._syntax.put("", place, entry)
+        return str(self._syntax.put("", place, entry))
 
     def edited(self, place: Place, entry: Json, removed: list[Place]) -> str:
         """The new text, which is read back to be sure that it differs in these servers only."""

@@ -19,6 +19,10 @@ _NEEDLESS = {"type", "transport", "disabled", "enabled", "description", "gallery
 Text = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, int | float) else value)]
 
 
+class _SignIn(BaseModel):
+    client_id: str = Field("", validation_alias=AliasChoices("client_id", "clientId", "CLIENT_ID"))
+
+
 class _Entry(BaseModel, extra="allow"):
     """The keys of all the clients together."""
 
@@ -32,6 +36,7 @@ class _Entry(BaseModel, extra="allow"):
     headers: dict[str, Text] = Field({}, validation_alias=AliasChoices("headers", "http_headers"))
     env_http_headers: dict[str, str] = {}
     bearer_token_env_var: str = ""
+    oauth: _SignIn | None = Field(None, validation_alias=AliasChoices("oauth", "auth"))
     enabled_tools: list[str] | None = None
     disabled_tools: list[str] = Field([], validation_alias=AliasChoices("disabled_tools", "disabledTools"))
     tool_timeout_sec: PositiveFloat | None = None
@@ -69,7 +74,11 @@ def _remote(entry: _Entry, variables: Variables) -> Json:
     headers |= {name: f"${{env:{variable}}}" for name, variable in entry.env_http_headers.items()}
     if entry.bearer_token_env_var:
         headers["Authorization"] = f"Bearer ${{env:{entry.bearer_token_env_var}}}"
-    return {"url": variables.template(entry.url.strip()), "headers": headers}
+    settings: Json = {"url": variables.template(entry.url.strip()), "headers": headers}
+    if entry.oauth:
+        client_id = variables.template(entry.oauth.client_id)
+        settings["oauth"] = {"grant": "login"} | ({"client_id": client_id} if client_id else {})
+    return settings
 
 
 def _child(entry: _Entry, variables: Variables) -> Json:

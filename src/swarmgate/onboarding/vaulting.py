@@ -20,6 +20,7 @@ _CREDENTIAL = re.compile(
 _ORDINARY = re.compile(r"(?i)(?:sort|primary|partition|cache|public|project|space|team|issue).?key$|^pwd$")
 _KINDS = {"password", "secret", "api_key", "token", "private_key"}
 _SCHEME = re.compile(r"(?i)(?:(?:bearer|basic|token) +)?")
+_PLACEHOLDER = re.compile(r"\$\{\w+\}")  # one that the server fills in itself
 _ASSIGNMENT = re.compile(r"([\w.-]+)(=|: *(?!//))(.*)", re.DOTALL)
 _IN_URL = re.compile(r"(?<=[?&])([\w.-]+)=([^&#]+)|(?<=://)([^/:@]*):([^/@]+)(?=@)")
 
@@ -69,6 +70,8 @@ class Vaulting:
         if not named and not self._holds_credential(value):
             return text
         scheme = found[0] if (found := _SCHEME.match(value)) else ""
+        if _PLACEHOLDER.fullmatch(value, len(scheme)):
+            return text
         if len(value) - len(scheme) < MIN_LENGTH:
             self._notes.append(f"{name} is too short for the vault, so it stays in the file")
             return text
