@@ -12,11 +12,6 @@ def tool(name, description="Does a thing.", reads=True, required=(), **propertie
     return {"name": name, "description": description, "inputSchema": schema, "annotations": {"readOnlyHint": reads}}
 
 
-async def names(agent):
-    """The connectors' tools that an agent sees."""
-    return [name for name in await agent.tools() if not name.startswith("gateway__")]
-
-
 def offer(folder, name="shop", tools=(), **rest):
     """Writes what the connector offers, and returns its settings."""
     draft = folder / "draft"

@@ -6,7 +6,6 @@ import psutil
 
 from swarmgate.admin.lock import survey
 from swarmgate.stores.lockfile import write_lock
-from tests.lock.offers import names
 from tests.support.clock import eventually
 from tests.support.gateway import code_of, messages, text_of
 
@@ -28,7 +27,7 @@ async def test_running_calls_finish_on_the_old_connector(tmp_path, start, shop, 
 
     done = await reload(running, {"shop": shop(env=BLUE), "same": shop("same"), "new": shop("new")})
     assert [done[key] for key in ("added", "removed", "replaced", "updated")] == [["new"], ["gone"], ["shop"], []]
-    assert {name.partition("__")[0] for name in await names(agent)} == {"shop", "same", "new"}
+    assert {name.partition("__")[0] for name in await agent.tools()} == {"shop", "same", "new"}
     assert said(await agent.call("shop__get"))["colour"] == "blue"
     assert said(await agent.call("same__get"))["pid"] == same
 

@@ -32,7 +32,7 @@ async def test_limits_apply_and_what_needs_a_restart_is_named(start, shop, reloa
     for applied in (["limits.page_size"], []):
         done = await reload(running, {"shop": shop()}, **wanted)
         assert (done["settings"], done["needs_restart"]) == (applied, ["listen", "data_dir", "limits.children"])
-    assert len(await (await running.wire()).tools()) == 2
+    assert len((await (await running.wire()).request("tools/list"))["result"]["tools"]) == 2
     assert Limits.model_fields.keys() >= FIXED_LIMITS
 
 
