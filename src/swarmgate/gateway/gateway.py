@@ -116,6 +116,7 @@ class Gateway:
             oauth=TokenSources(egress, self.vault, clock, limits),
             announce=self.catalogue.hear,
             scrub=self.maskers.scrub,
+            mask=self.maskers.mask,
         )
         self.callers = self.callers_of(config)
         self.memory = MemoryLadder(

@@ -54,6 +54,10 @@ class Maskers:
         """For what travels to the call's agent."""
         return call.masker or self.get(call.connector, call.token.scopes.reveal)
 
+    def mask(self, connector: str, text: str) -> str:
+        """For what a connector logs, which may quote its data."""
+        return self.scrub(self.get(connector).text(text, {}))
+
     def scrub(self, text: str) -> str:
         """For logs and for errors that an operator reads."""
         if self._made_from is not self._vault.values:

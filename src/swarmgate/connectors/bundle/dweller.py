@@ -45,7 +45,8 @@ class Dweller:
         return await guarded_fetch(self._connector.name, self._config, self._host, request)
 
     def log(self, level: str, text: str) -> None:
-        line = "".join(each if each.isprintable() else repr(each)[1:-1] for each in self._host.scrub(text)[:500])
+        shown = self._host.mask(self._connector.name, text)[:500]
+        line = "".join(each if each.isprintable() else repr(each)[1:-1] for each in shown)
         self._connector.stderr.append(line)
         log.info("%s: %s", self._connector.name, line)
 
