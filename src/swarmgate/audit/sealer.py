@@ -45,7 +45,7 @@ class Sealer:
             if body := entry.body:
                 bodies.append((self._last_id, body.salt, body.arguments, body.result))
             if entry.event == INTENT:
-                opened.append((entry.fields["call_id"], self._last_id))
+                opened.append((entry.fields["call_id"], self._last_id, None))
             elif entry.closes_intent:
                 closed.append(entry.fields["call_id"])
         return [

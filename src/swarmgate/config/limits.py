@@ -174,6 +174,12 @@ class Limits(Section):
     """How long `swarmgate login` waits for the person in the browser."""
     redis_timeout: Duration = written("2s")
     """How long Redis has to answer before a replica goes on without it."""
+    database_timeout: Duration = written("5s")
+    """How long PostgreSQL has to answer. A replica that is silent for half of it loses the write that it began."""
+    audit_backlog: Size = written("256MB")
+    """Audit events that wait in Redis for the sealer. Past it, replicas go on as if Redis were down."""
+    audit_spool: Size = written("64MB")
+    """Audit events that wait in one replica's data folder for Redis. Past it, that replica refuses every call."""
     replica_lease: Duration = written("10s")
     """How long the holds, workflow steps and handoff calls of a replica that has gone silent last."""
     sweep_interval: Duration = written("15s")

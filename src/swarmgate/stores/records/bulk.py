@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain
 
-from sqlalchemy import Column, Table
+from sqlalchemy import Column, Connection, Table
 
 Statement = tuple[str, Sequence[object]]  # its parameters are written `?`
 ROWS = 64  # per statement, which bounds both its parameters and the number of statements to keep prepared
@@ -25,6 +25,13 @@ def deletes(column: Column[str], values: Sequence[str]) -> Iterator[Statement]:
     for start in range(0, len(values), ROWS):
         part = values[start : start + ROWS]
         yield f'DELETE FROM {column.table.name} WHERE "{column.name}" IN {_row(len(part))}', part
+
+
+def execute(connection: Connection, statements: Sequence[Statement]) -> None:
+    """On PostgreSQL, in one round trip."""
+    if statements:
+        sql = ";".join(sql for sql, _ in statements).replace("?", "%s")
+        connection.exec_driver_sql(sql, tuple(chain.from_iterable(parameters for _, parameters in statements)))
 
 
 @cache

@@ -8,10 +8,10 @@ from typing import Any
 from sqlalchemy import Connection, Engine, QueuePool, create_engine, event
 
 from swarmgate.stores.records.bulk import ROWS
+from swarmgate.stores.records.options import WRITES
 
 FILE_NAME = "records.db"
 BEGIN_WRITE = "BEGIN IMMEDIATE"  # a plain BEGIN that reads first fails at once if another process has written since
-WRITES = "swarmgate_writes"  # the execution option of a connection that writes
 
 _DURABLE = ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON")
 _TIDY = ("secure_delete=FAST", f"journal_size_limit={64 * 2**20}")  # the log grows while a long export reads

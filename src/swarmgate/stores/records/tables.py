@@ -10,11 +10,12 @@ from sqlalchemy import (
     LargeBinary,
     MetaData,
     Table,
-    Text,
     UniqueConstraint,
 )
 
-REVISION = "0004"
+from swarmgate.stores.records.text import Text
+
+REVISION = "0005"
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")  # only INTEGER is SQLite's row id
@@ -165,4 +166,16 @@ audit_open_intents = Table(
     metadata,
     Column("call_id", Text, primary_key=True),
     Column("record_id", BigInteger, nullable=False),
+    Column("source", Text),  # in a fleet
 )
+
+# The last batch that a fleet has sealed from each process, by which a duplicate or a gap shows.
+audit_sources = Table(
+    "audit_sources",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("batch", BigInteger, nullable=False),
+)
+
+# Calls that a fleet has closed as unknown, whose real outcome may yet arrive.
+audit_unknown_calls = Table("audit_unknown_calls", metadata, Column("call_id", Text, primary_key=True))

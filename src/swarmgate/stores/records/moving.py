@@ -1,0 +1,31 @@
+"""Copying an embedded installation's records into a fleet's database."""
+
+from sqlalchemy import Connection, Table, func, insert, select
+
+from swarmgate.stores.records.database import Records, RecordsError, upgrader
+from swarmgate.stores.records.tables import metadata
+
+_ROWS = 64  # at a time, as a body or a bundle can be megabytes
+
+
+def copy(source: Records, target: Records) -> dict[str, int]:
+    """Blocks, and copies all or nothing. Returns the number of rows by table."""
+    upgrade = upgrader()
+    with source.transaction() as old, target.transaction(writes=True, long=True) as new:
+        upgrade(new)
+        if used := [table.name for table in metadata.sorted_tables if new.execute(select(table).limit(1)).first()]:
+            raise RecordsError(
+                f"The database {target.name} is not empty: there are rows in {', '.join(used)}. Nothing was moved. "
+                "Create a new database, and move the records before a replica or another command uses it."
+            )
+        return {table.name: _copy(table, old, new) for table in metadata.sorted_tables}
+
+
+def _copy(table: Table, old: Connection, new: Connection) -> int:
+    count = 0
+    for rows in old.execute(select(table), execution_options={"yield_per": _ROWS}).mappings().partitions():
+        new.execute(insert(table), [dict(row) for row in rows])
+        count += len(rows)
+    if (serial := table.autoincrement_column) is not None:
+        new.execute(select(func.setval(func.pg_get_serial_sequence(table.name, serial.name), func.max(serial))))
+    return count
