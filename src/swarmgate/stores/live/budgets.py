@@ -36,6 +36,9 @@ class BudgetStore(Protocol):
     async def reset(self, name: str | None) -> list[str]:
         """Empty one account, or all. Returns the breakers that were open."""
 
+    async def usage(self, accounts: Sequence[Account]) -> list[tuple[int, float | None]]:
+        """For each account, the calls in its window, and when its breaker closes if that is open."""
+
     async def sweep(self) -> None: ...
 
 
@@ -101,3 +104,10 @@ class MemoryBudgets:
         now = self._clock.now()
         self._windows = {name: window for name, window in self._windows.items() if window.used(now)}
         self._open = {name: until for name, until in self._open.items() if until > now}
+
+    async def usage(self, accounts: Sequence[Account]) -> list[tuple[int, float | None]]:
+        now, found = self._clock.now(), []
+        for account in accounts:
+            window, until = self._windows.get(account.name), self._open.get(account.name, 0)
+            found.append((window.used(now) if window else 0, until if until > now else None))
+        return found

@@ -33,6 +33,9 @@ class SessionStore(Protocol):
 
     async def end(self, session: Session) -> None: ...
 
+    async def census(self, token_id: str, idle: float) -> tuple[int, int]:
+        """How many of a token's sessions are active, and how many sleep."""
+
     async def sweep(self, idle: float) -> None: ...
 
 
@@ -100,3 +103,7 @@ class MemorySessions:
                 self._count -= 1
             if not sessions:
                 del self._by_token[token_id]
+
+    async def census(self, token_id: str, idle: float) -> tuple[int, int]:
+        active = self._put_to_sleep(token_id, idle)
+        return active, len(self._by_token.get(token_id, ())) - active

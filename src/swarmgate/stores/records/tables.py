@@ -6,16 +6,18 @@ from sqlalchemy import (
     Boolean,
     Column,
     Double,
+    Index,
     Integer,
     LargeBinary,
     MetaData,
     Table,
     UniqueConstraint,
+    text,
 )
 
 from swarmgate.stores.records.text import Text
 
-REVISION = "0005"
+REVISION = "0006"
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")  # only INTEGER is SQLite's row id
@@ -179,3 +181,62 @@ audit_sources = Table(
 
 # Calls that a fleet has closed as unknown, whose real outcome may yet arrive.
 audit_unknown_calls = Table("audit_unknown_calls", metadata, Column("call_id", Text, primary_key=True))
+
+# Settings that were changed above the file. `path` is the JSON list of keys that leads to one.
+overrides = Table(
+    "overrides",
+    metadata,
+    Column("path", Text, primary_key=True),
+    Column("value", JSON, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("time", Double, nullable=False),
+)
+
+# The console's one-time links and its sessions, by the SHA-256 of their secrets.
+console_passes = Table(
+    "console_passes",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("token", Text, nullable=False),
+    Column("expires", Double, nullable=False),
+)
+
+# The report tables derive from `audit_records` alone. The one row here is the last record that they hold.
+report_cursor = Table("report_cursor", metadata, Column("position", BigInteger, nullable=False))
+
+# A row for each call, and for each other `event` of the gateway. `shelf` is the id's high part: it keeps the inserts
+# into the index of random trace ids on a few pages.
+report_index = Table(
+    "report_index",
+    metadata,
+    Column("id", _Serial, primary_key=True, autoincrement=False),
+    Column("shelf", BigInteger, nullable=False),
+    Column("time", Double, nullable=False),
+    *(Column(name, Text) for name in ("event", "outcome", "code", "connector", "tool", "token", "agent", "kinds")),
+    Column("saved_tokens", BigInteger),
+    Column("upstream_ms", Double),
+    Column("trace", Text),
+    Column("handoff", Text),
+    Index("report_index_trace", "shelf", "trace"),
+    *(
+        Index(f"report_index_{name}", name, sqlite_where=held, postgresql_where=held)
+        for name, held in (("event", text("event IS NOT NULL")), ("handoff", text("handoff IS NOT NULL")))
+    ),
+)
+
+# Sums over the `step` seconds from `start`. A facet groups by some of the text columns, and leaves the rest empty.
+report_rollups = Table(
+    "report_rollups",
+    metadata,
+    Column("step", Integer, primary_key=True, autoincrement=False),
+    Column("facet", Text, primary_key=True),
+    Column("start", BigInteger, primary_key=True, autoincrement=False),
+    *(Column(name, Text, primary_key=True) for name in ("connector", "tool", "token", "agent", "outcome", "detail")),
+    *(
+        Column(name, BigInteger, nullable=False)
+        for name in ("calls", "sent", "masks", "argument_tokens", "result_tokens", "saved_tokens")
+    ),
+    *(Column(name, Double, nullable=False) for name in ("cost", "upstream_ms", "slowest_ms", "last_time")),
+    *(Column(name, BigInteger, nullable=False) for name in ("last_id", "first_id")),
+    sqlite_with_rowid=False,
+)

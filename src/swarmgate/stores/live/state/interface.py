@@ -1,6 +1,6 @@
 """The operations on shared state. Each is atomic."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -70,8 +70,14 @@ class StateStore(Protocol):
     async def observe(self, agent: str, seen: Sequence[Seen]) -> None:
         """Remember what a reply shows the agent."""
 
+    def foresee_notices(self, agent: str) -> Callable[[], bool]:
+        """Ask along with the next operation. The function returned says whether `take_notices` is worth a call."""
+
     async def take_notices(self, agent: str, refreshed: Collection[Key]) -> list[Conflict]:
         """The keys that the agent read, that have changed, and that it has not been told of."""
+
+    async def stale(self, agent: str, latest: int) -> list[Conflict]:
+        """Those of the agent's `latest` reads that have changed since, told or not. It changes nothing."""
 
     async def forget(self, agent: str) -> None: ...
 

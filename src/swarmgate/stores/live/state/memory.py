@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from itertools import count
 
@@ -86,8 +86,15 @@ class MemoryState:
         for each in seen:
             self._views.observe(agent, each, self._changes.since(each.key, each.version))
 
+    def foresee_notices(self, agent: str) -> Callable[[], bool]:
+        return lambda: True
+
     async def take_notices(self, agent: str, refreshed: Collection[Key]) -> list[Conflict]:
         return self._views.take_untold(agent, refreshed)
+
+    async def stale(self, agent: str, latest: int) -> list[Conflict]:
+        reads = self._views.latest(agent, latest)
+        return [found for key, version in reads if (found := self._changes.since(key, version))]
 
     async def forget(self, agent: str) -> None:
         self._views.forget(agent)

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, islice
 
 from swarmgate.policy.keys import Key, covers, is_concrete
 from swarmgate.stores.live.state.index import KeyIndex
@@ -75,6 +75,10 @@ class Views:
             return []
         untold, view.untold = view.untold, {}
         return [conflict for key, conflict in untold.items() if key not in refreshed]
+
+    def latest(self, agent: str, most: int) -> list[tuple[Key, int]]:
+        reads = reversed(view.reads.items()) if (view := self._views.get(agent)) else iter(())
+        return [(key, version) for (key, _), (_, version) in islice(reads, most)]
 
     def forget(self, agent: str) -> None:
         while view := self._views.get(agent):
