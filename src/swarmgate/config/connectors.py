@@ -18,7 +18,7 @@ EGRESS_VARIABLE = "SWARMGATE_EGRESS"  # carries `egress`, as JSON, to a connecto
 Sharing = Literal["agent", "token", "shared"]
 
 # A connector's keys whose values are `Template`s: they are filled in on the way out.
-OUTBOUND = frozenset({"command", "args", "env", "url", "base_url", "headers", "oauth", "delegation", "secrets"})
+OUTBOUND = frozenset({"command", "args", "env", "url", "base_url", "a2a", "headers", "oauth", "delegation", "secrets"})
 
 _NAME = re.compile(r"[A-Za-z0-9]+(?:[_-][A-Za-z0-9]+)*")
 _MAX_NAME = 32  # leaves half of a 64-character tool name for the tool
@@ -193,7 +193,20 @@ class OpenApiConfig(RestConfig):
         return self
 
 
-_MODELS = (CommandConfig, UrlConfig, PythonConfig, BundleConfig, ManifestConfig, OpenApiConfig)
+class A2aConfig(ConnectorConfig):
+    kind = "a2a"
+
+    a2a: Url
+    """The address of an A2A 1.0 agent, or that of its card if it ends in `.json`."""
+    headers: dict[str, Template] = Field(default_factory=dict)
+    """Sent with every request to it."""
+    oauth: OAuth | None = None
+    """Get its `Authorization` header from an OAuth provider."""
+    egress: EgressRules = EgressRules()
+    """Where its card may point besides the address that you typed."""
+
+
+_MODELS = (CommandConfig, UrlConfig, PythonConfig, BundleConfig, ManifestConfig, OpenApiConfig, A2aConfig)
 KINDS: dict[str, type[ConnectorConfig]] = {model.kind: model for model in _MODELS}
 
 
@@ -209,6 +222,7 @@ AnyConnector = Annotated[
     | Annotated[UrlConfig, Tag("url")]
     | Annotated[ManifestConfig, Tag("manifest")]
     | Annotated[OpenApiConfig, Tag("openapi")]
+    | Annotated[A2aConfig, Tag("a2a")]
     | Annotated[PythonConfig, Tag("python")]
     | Annotated[BundleConfig, Tag("bundle")],
     Discriminator(

@@ -106,6 +106,12 @@ class Limits(Section):
     """The most that such a list, or a search's, may weigh, so that it does not flood a model's context."""
     delegation_ttl: Duration = written("60s")
     """How long a delegation token is good for. Each request carries a new one, so a stolen one is soon useless."""
+    tasks_per_token: PositiveInt = 250
+    """A2A tasks that one token may have open. Each is a running call, and its caller may never come back."""
+    task_lifetime: Duration = written("1h")
+    """How long a finished A2A task is kept for its caller to fetch."""
+    stored_tasks: Size = written("128MB")
+    """All finished A2A tasks together. Past it, the token that has most loses its oldest."""
     state_wait: Duration = written("5s")
     """How long a write waits for its holds before it gets `STATE_BUSY`."""
     turn_wait: Duration = written("45s")

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from swarmgate.config.connectors import BundleConfig, ConnectorConfig, ManifestConfig, McpConfig, OpenApiConfig
+from swarmgate.config.connectors import A2aConfig, BundleConfig, ConnectorConfig, ManifestConfig, McpConfig, OpenApiConfig
 from swarmgate.connectors.base import Connector, Host
 
 
@@ -24,4 +24,8 @@ def build(name: str, config: ConnectorConfig, host: Host) -> Connector:
         from swarmgate.connectors.openapi.connector import OpenApiConnector
 
         return OpenApiConnector(name, config, host)
+    if isinstance(config, A2aConfig):
+        from swarmgate.connectors.a2a.connector import A2aConnector
+
+        return A2aConnector(name, config, host)
     raise TypeError(f"no connector is built from {type(config).__name__}")

@@ -129,6 +129,7 @@ class Host:
     oauth: TokenSources
     announce: Callable[[Notice], None]
     scrub: Callable[[str], str]  # hides secrets in text that is about to be cut, logged or kept
+    derive: Callable[[str], bytes]  # a key for a purpose, the same on every replica
     mask: Callable[[str, str], str]  # hides what the named connector's answers would hide, too
 
 

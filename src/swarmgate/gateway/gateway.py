@@ -116,6 +116,7 @@ class Gateway:
             oauth=TokenSources(egress, self.vault, clock, limits),
             announce=self.catalogue.hear,
             scrub=self.maskers.scrub,
+            derive=installation.master.derive,
             mask=self.maskers.mask,
         )
         self.callers = self.callers_of(config)
@@ -166,6 +167,7 @@ class Gateway:
         await self.live.budgets.sweep()
         await self.live.state.sweep()
         await self.live.pages.sweep()
+        await self.live.tasks.sweep()
         await self.live.references.sweep()
         await self.handoffs.sweep()
         self.host.children.sweep(self.limits.connection_idle)

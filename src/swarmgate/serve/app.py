@@ -9,6 +9,7 @@ from starlette.types import Receive, Scope, Send
 
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.protocol import jsonrpc
+from swarmgate.serve.a2a.endpoint import A2A_PATHS, A2aEndpoint
 from swarmgate.serve.api import api_routes
 from swarmgate.serve.inbound import Headers, HttpError, headers_of, send_json
 from swarmgate.serve.mcp.endpoint import McpEndpoint
@@ -24,6 +25,7 @@ class App:
         self._gateway = gateway
         self._origins = Origins(gateway.config)
         self._mcp = McpEndpoint(gateway)
+        self._a2a = A2aEndpoint(gateway)
         health = [Route("/healthz", self._alive), Route("/readyz", self._ready)]
         self._rest = Starlette(routes=[*health, *api_routes(gateway), *metadata_routes(gateway.config)])
         self._cors = CORSMiddleware(
@@ -37,7 +39,7 @@ class App:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = headers_of(scope)
-        if headers.get("origin") in self._origins.allowed and scope["path"].startswith((*_MCP, METADATA)):
+        if headers.get("origin") in self._origins.allowed and scope["path"].startswith((*_MCP, *A2A_PATHS, METADATA)):
             await self._cors(scope, receive, send)
         else:
             await self._route(scope, headers, receive, send)
@@ -48,6 +50,8 @@ class App:
                 self._origins.check(headers)
             if scope["path"] in _MCP:
                 await self._mcp(scope, headers, receive, send)
+            elif scope["path"] in A2A_PATHS:
+                await self._a2a(scope, headers, receive, send)
             else:
                 await self._rest(scope, receive, send)
         except HttpError as error:

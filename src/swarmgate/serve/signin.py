@@ -13,7 +13,7 @@ from swarmgate.config.models import Config
 METADATA = "/.well-known/oauth-protected-resource"
 
 
-def _base(config: Config, headers: Mapping[str, str]) -> str:
+def base_url(config: Config, headers: Mapping[str, str]) -> str:
     if config.public_url:
         return quote(config.public_url, safe=":/[]%")
     return f"http://{quote(headers.get('host') or str(config.listen), safe=':[]')}"
@@ -23,7 +23,7 @@ def challenge(config: Config, headers: Mapping[str, str], error: str | None = No
     parameters = {"error": error}
     if oidc := config.auth.oidc:
         # Under `public_url`, and not at its root, where a proxy that adds a prefix would not pass it on.
-        parameters |= {"resource_metadata": f"{_base(config, headers)}{METADATA}/mcp"}
+        parameters |= {"resource_metadata": f"{base_url(config, headers)}{METADATA}/mcp"}
         parameters |= {"scope": " ".join(oidc.advertised)}
     listed = ", ".join(f'{name}="{value}"' for name, value in parameters.items() if value)
     return {"www-authenticate": f"Bearer {listed}".strip()}
@@ -35,7 +35,7 @@ def metadata_routes(config: Config) -> list[Route]:
             raise HTTPException(404)
         return JSONResponse(
             {
-                "resource": f"{_base(config, request.headers)}/mcp",
+                "resource": f"{base_url(config, request.headers)}/mcp",
                 "resource_name": "Swarmgate",
                 "authorization_servers": [oidc.issuer],
                 "bearer_methods_supported": ["header"],

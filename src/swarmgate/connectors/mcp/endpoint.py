@@ -33,7 +33,7 @@ _VALUES = re.compile(r"(?<=://)[^/?@]*(?=@)|(?<==)[^&#]*")
 _REFERENCE = re.compile(r"(?<!\$)\$\{[^}]*\}")
 
 
-def _filled(template: str, vault: Vault) -> URL:
+def filled_url(template: str, vault: Vault) -> URL:
     """A value is percent-encoded, or a `+`, `&` or `/` in a key would change or cut it."""
 
     def encoded(part: re.Match[str]) -> str:
@@ -52,7 +52,7 @@ class Endpoint:
         self._host = host
         self._limits = host.config.limits
         try:
-            self.url = _filled(config.url, host.vault)
+            self.url = filled_url(config.url, host.vault)
             self._headers = {name.lower(): host.vault.fill(value).strip() for name, value in config.headers.items()}
         except SwarmgateError as error:
             raise NotSent(f"cannot be called, as {error}") from None

@@ -20,10 +20,14 @@ class Exchange:
     reply: Reply
 
     def agent(self, meta: Json, default_label: str = "") -> Agent:
-        label = decode_value(self.headers.get("swarmgate-agent", "")) or meta.get(eras.AGENT) or default_label
-        if not isinstance(label, str) or len(label) > _MAX_LABEL or not label.isprintable():
-            raise RpcError(INVALID_PARAMS, f"An agent's label is at most {_MAX_LABEL} printable characters.")
-        return Agent(self.token.id, label)
+        return agent_of(self.token, self.headers, meta, default_label)
+
+
+def agent_of(token: Token, headers: Headers, meta: Json, default_label: str = "") -> Agent:
+    label = decode_value(headers.get("swarmgate-agent", "")) or meta.get(eras.AGENT) or default_label
+    if not isinstance(label, str) or len(label) > _MAX_LABEL or not label.isprintable():
+        raise RpcError(INVALID_PARAMS, f"An agent's label is at most {_MAX_LABEL} printable characters.")
+    return Agent(token.id, label)
 
 
 def log_level(level: object) -> str:

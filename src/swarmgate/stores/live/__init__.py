@@ -13,6 +13,7 @@ from swarmgate.stores.live.handoffs import HandoffStore, MemoryHandoffs
 from swarmgate.stores.live.sessions import MemorySessions, SessionStore
 from swarmgate.stores.live.stash import MemoryStash, Stash
 from swarmgate.stores.live.state import MemoryState, StateStore
+from swarmgate.stores.live.tasks import MemoryTasks, TaskStore
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Live:
     state: StateStore
     handoffs: HandoffStore
     gates: GateStore
+    tasks: TaskStore
     pages: Stash
     references: Stash
 
@@ -33,6 +35,7 @@ class Live:
             MemoryState(clock, limits),
             MemoryHandoffs(clock, limits),
             MemoryGates(clock, limits),
+            MemoryTasks(clock, limits),
             MemoryStash(clock),
             MemoryStash(clock),
         )

@@ -1,0 +1,98 @@
+"""What the gateway reads from an agent's card, and the tools that it makes of it. No I/O."""
+
+import msgspec
+
+from swarmgate.connectors.base import NotSent
+from swarmgate.protocol import a2a
+from swarmgate.protocol.a2a import Shape
+from swarmgate.protocol.jsonrpc import Json
+
+SEND, GET, CANCEL = "send_message", "get_task", "cancel_task"
+_DESCRIPTION = 8000  # characters of skills; a description goes whole into a model's context
+_LINE = 500
+
+
+class Interface(Shape):
+    url: str
+    protocol_binding: str = ""
+    protocol_version: str = ""
+    tenant: str | None = None
+
+
+class Capabilities(Shape):
+    streaming: bool | None = None
+    extended_agent_card: bool | None = None
+
+
+class Skill(Shape):
+    id: str = ""
+    name: str = ""
+    description: str = ""
+
+
+class Requirement(Shape):
+    schemes: Json = msgspec.field(default_factory=dict)
+
+
+class Card(Shape):
+    name: str
+    description: str = ""
+    supported_interfaces: list[Interface] = msgspec.field(default_factory=list)
+    capabilities: Capabilities = msgspec.field(default_factory=Capabilities)
+    skills: list[Skill] | None = None
+    security_requirements: list[Requirement] | None = None
+
+    def interface(self) -> Interface:
+        for each in self.supported_interfaces:
+            if each.protocol_binding.upper() == a2a.BINDING and a2a.is_spoken(each.protocol_version):
+                return each
+        offered = ", ".join(f"{each.protocol_binding} {each.protocol_version}" for each in self.supported_interfaces)
+        found = f"offers {offered[:200]}" if offered else "lists no supportedInterfaces, like those of A2A 0.3"
+        raise NotSent(f"has a card that {found}, and the gateway speaks {a2a.BINDING} {a2a.VERSION}")
+
+    def credentials(self) -> tuple[str, ...]:
+        return tuple(sorted({name for each in self.security_requirements or () for name in each.schemes}))
+
+
+def _skills(skills: list[Skill]) -> str:
+    text = ""
+    for shown, skill in enumerate(skills):
+        if len(text) > _DESCRIPTION:
+            return f"{text}\n- and {len(skills) - shown} more"
+        text += "\n- " + " ".join(f"{skill.name or skill.id}: {skill.description}".split())[:_LINE]
+    return text
+
+
+def _schema(required: list[str], **properties: Json) -> Json:
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
+def _text(description: str) -> Json:
+    return {"type": "string", "description": description}
+
+
+def tools_of(card: Card) -> list[Json]:
+    name, skills = card.name[:_LINE], _skills(card.skills or [])
+    one_task = _schema(["task_id"], task_id=_text(f"As {SEND} gave it."))
+    about = f"Send a message to the agent {name}. {card.description[: 4 * _LINE]}".strip()
+    return [
+        {
+            "name": SEND,
+            "description": f"{about}\nIts skills:{skills}" if skills else about,
+            "inputSchema": _schema(
+                [],
+                text=_text("What to ask or tell it. Give text, data or both."),
+                data={"type": "object", "description": "Structured input."},
+                context_id=_text("From an earlier result, to go on with that conversation."),
+                task_id=_text("From a result whose state is input_required, to answer it."),
+                wait={"type": "boolean", "description": f"false returns at once. Then use {GET}."},
+            ),
+        },
+        {
+            "name": GET,
+            "description": f"Get the state and the results of a task of the agent {name}.",
+            "inputSchema": one_task,
+            "annotations": {"readOnlyHint": True},
+        },
+        {"name": CANCEL, "description": f"Ask the agent {name} to stop a task.", "inputSchema": one_task},
+    ]

@@ -1,0 +1,160 @@
+"""HTTP to one agent. Only the origin that the operator typed is trusted: any other in its card meets the guard."""
+
+from codecs import BOM_UTF8
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from swarmgate.config.connectors import A2aConfig
+from swarmgate.config.units import show_size
+from swarmgate.connectors.a2a.card import Card, Interface
+from swarmgate.connectors.base import ConnectorError, Host, Lost, NotSent, ReplyTooLarge
+from swarmgate.connectors.delegation import delegation_token
+from swarmgate.connectors.mcp.endpoint import EVENT_STREAM, filled_url
+from swarmgate.egress import EgressDenied, Stream, TooLarge, Unanswered, Unsendable
+from swarmgate.errors import SwarmgateError
+from swarmgate.protocol import a2a, delegation, jsonrpc, sse
+from swarmgate.protocol.jsonrpc import Json, RpcError
+from swarmgate.protocol.refusal import Code, Refusal
+
+T = TypeVar("T")
+_JSON = "application/json"
+
+
+@dataclass(frozen=True, slots=True)
+class Errand:
+    """What one call adds to each request that it makes."""
+
+    headers: dict[str, str] = field(default_factory=dict)
+    claims: Json = field(default_factory=dict)
+    sending: Callable[[], None] = lambda: None
+
+
+class Remote:
+    """Raises `ConnectorError`, `Refusal` for the guard, and `RpcError` for the agent's own errors."""
+
+    def __init__(self, name: str, config: A2aConfig, host: Host) -> None:
+        self._name = name
+        self._config = config
+        self._host = host
+        self._limits = host.config.limits
+        with self._explained():
+            try:
+                self.url = filled_url(config.a2a, host.vault)
+            except ValueError:
+                raise NotSent("has an address that is not valid") from None
+            self._headers = {name.lower(): host.vault.fill(value) for name, value in config.headers.items()}
+        self.oauth = config.oauth and host.oauth.get(name, config.oauth, self.url)
+
+    async def card(self) -> Card:
+        url = self.url
+        if not url.path.endswith(".json"):
+            url = url.with_path(url.raw_path.rstrip("/") + a2a.CARD_PATH, encoded=True, keep_query=True)
+        async with self._open("GET", str(url), {"accept": _JSON}, None, Errand()) as stream:
+            if stream.status != 200:
+                raise self._failure(stream.status, "is the agent's address, or that of its card")
+            return self._read(self._decoded((await stream.whole()).body), Card)
+
+    async def call(self, interface: Interface, method: str, params: Json, shape: type[T], errand: Errand) -> T:
+        async with aclosing(self.stream(interface, method, params, shape, errand, _JSON)) as answers:
+            async for answer in answers:
+                return answer
+        raise Lost("ended its stream before answering")
+
+    async def stream(
+        self,
+        interface: Interface,
+        method: str,
+        params: Json,
+        shape: type[T],
+        errand: Errand,
+        accept: str = EVENT_STREAM,
+    ) -> AsyncGenerator[T]:
+        params = params | ({"tenant": interface.tenant} if interface.tenant else {})
+        body = jsonrpc.encode(jsonrpc.request(1, method, params))
+        async with self._open("POST", interface.url, {"content-type": _JSON, "accept": accept}, body, errand) as stream:
+            if stream.status == 200 and (stream.header("content-type") or "").lower().startswith(EVENT_STREAM):
+                parser = sse.Parser(self._limits.response_size)
+                async for chunk in stream.chunks():
+                    for event in parser.feed(chunk):
+                        yield self._result(event.data, shape)
+                return
+            reply = await stream.whole()
+        if reply.status != 200 and not (reply.status in (400, 404, 500) and b'"jsonrpc"' in reply.body):
+            raise self._failure(reply.status, "leads to a card that names the agent's JSON-RPC endpoint")
+        yield self._result(reply.body, shape)
+
+    @asynccontextmanager
+    async def _open(
+        self, method: str, url: str, own: dict[str, str], body: bytes | None, errand: Errand
+    ) -> AsyncIterator[Stream]:
+        config = self._config
+        headers = {**self._headers, **errand.headers, **own, a2a.VERSION_HEADER: a2a.VERSION}
+        # Credentials go only where the operator has said.
+        rules = config.egress.only_listed() if config.headers or config.oauth or config.delegation else config.egress
+
+        async def attempt(authorization: dict[str, str]) -> Stream:
+            if token := delegation_token(self._host, self._name, errand.claims):
+                headers[delegation.HEADER] = token
+            errand.sending()
+            opening = self._host.egress.stream(
+                method,
+                url,
+                headers | authorization,
+                body,
+                rules=rules,
+                trusted=self.url,
+                redirect="manual" if body else "follow",
+            )
+            return await stack.enter_async_context(opening)
+
+        with self._explained():
+            async with AsyncExitStack() as stack:  # it also closes a reply that is discarded
+                yield await (self.oauth.send(attempt, lambda _: None) if self.oauth else attempt({}))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except EgressDenied as denied:
+            text = f"The gateway refused to call where the agent {self._name} points: {denied}."
+            if denied.setting:
+                text += f" To permit it, add {denied.entry} to connectors.{self._name}.{denied.setting}."
+            raise Refusal(Code.EGRESS_DENIED, text, "Do not retry. Tell a person.") from None
+        except (SwarmgateError, Unsendable) as error:
+            raise NotSent(f"cannot be called, as {error}") from None
+        except Unanswered as error:
+            raise (Lost if error.sent else NotSent)(f"gave no answer, as {error}") from None
+        except (TooLarge, sse.EventTooLarge):
+            most = show_size(self._limits.response_size)
+            raise ReplyTooLarge(f"sent a reply larger than {most} (limits.response_size)") from None
+
+    def _failure(self, status: int, advice: str) -> ConnectorError:
+        answered, settings = f"answered HTTP {status}", f"connectors.{self._name}"
+        if status in (401, 403):
+            setting = "oauth" if self.oauth else "headers"
+            return NotSent(f"{answered}, refusing the gateway's credentials; check {settings}.{setting}")
+        if status in (301, 302, 307, 308, 404, 405):
+            return NotSent(f"{answered}; check that {settings}.a2a {advice}")
+        return (NotSent if status in (400, 406, 413, 415, 429) else Lost)(answered)
+
+    def _decoded(self, data: bytes) -> Any:
+        try:
+            return jsonrpc.decode(data.removeprefix(BOM_UTF8), self._limits.json_depth)
+        except RpcError as error:
+            raise Lost(f"sent a reply that cannot be read ({error.message.rstrip('.')})") from None
+
+    def _result(self, data: bytes, shape: type[T]) -> T:
+        match self._decoded(data):
+            case {"error": dict(error)}:
+                raise RpcError.from_json(error)
+            case {"result": result}:
+                return self._read(result, shape)
+        raise Lost("sent a reply that is not JSON-RPC")
+
+    def _read(self, value: Any, shape: type[T]) -> T:
+        try:
+            return a2a.read(value, shape)
+        except RpcError as error:
+            raise Lost(f"sent a reply that cannot be used ({error.message.rstrip('.')})") from None

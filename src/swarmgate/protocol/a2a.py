@@ -1,0 +1,129 @@
+"""A2A 1.0 over JSON-RPC: its names, and the messages that the gateway reads. Unknown fields are ignored."""
+
+from enum import StrEnum
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import UNSET
+
+from swarmgate.protocol.jsonrpc import INVALID_PARAMS, RpcError
+
+VERSION = "1.0"
+VERSION_HEADER = "a2a-version"
+CARD_PATH = "/.well-known/agent-card.json"
+BINDING = "JSONRPC"
+
+TASK_NOT_FOUND = -32001
+NOT_CANCELABLE = -32002
+NO_PUSH = -32003
+UNSUPPORTED_OPERATION = -32004
+UNSUPPORTED_VERSION = -32009
+
+EXACT = 2**53  # from here on, a double no longer holds every integer
+
+T = TypeVar("T")
+
+
+class State(StrEnum):
+    UNSPECIFIED = "TASK_STATE_UNSPECIFIED"
+    SUBMITTED = "TASK_STATE_SUBMITTED"
+    WORKING = "TASK_STATE_WORKING"
+    INPUT_REQUIRED = "TASK_STATE_INPUT_REQUIRED"
+    AUTH_REQUIRED = "TASK_STATE_AUTH_REQUIRED"
+    COMPLETED = "TASK_STATE_COMPLETED"
+    FAILED = "TASK_STATE_FAILED"
+    CANCELED = "TASK_STATE_CANCELED"
+    REJECTED = "TASK_STATE_REJECTED"
+
+    @property
+    def is_final(self) -> bool:
+        return self in (State.COMPLETED, State.FAILED, State.CANCELED, State.REJECTED)
+
+    @property
+    def is_settled(self) -> bool:
+        """Nothing more happens unless the client acts."""
+        return self.is_final or self in (State.INPUT_REQUIRED, State.AUTH_REQUIRED)
+
+    @property
+    def word(self) -> str:
+        return self.name.lower()
+
+
+class Shape(msgspec.Struct, rename="camel", kw_only=True):
+    """As in ProtoJSON, a field that is left out has its type's empty value."""
+
+
+class Part(Shape):
+    text: str | None = None
+    raw: str | None = None
+    url: str | None = None
+    data: Any = UNSET
+    media_type: str | None = None
+    filename: str | None = None
+
+
+class Message(Shape):
+    parts: list[Part] = msgspec.field(default_factory=list)
+    context_id: str | None = None
+    task_id: str | None = None
+
+
+class Artifact(Shape):
+    artifact_id: str = ""
+    name: str | None = None
+    parts: list[Part] = msgspec.field(default_factory=list)
+
+
+class Status(Shape):
+    state: State = State.UNSPECIFIED
+    message: Message | None = None
+
+
+class Task(Shape):
+    id: str
+    status: Status
+    context_id: str | None = None
+    artifacts: list[Artifact] | None = None
+
+
+class StatusUpdate(Shape):
+    task_id: str
+    status: Status
+    context_id: str | None = None
+
+
+class ArtifactUpdate(Shape):
+    task_id: str
+    artifact: Artifact
+    context_id: str | None = None
+    append: bool | None = None
+
+
+class Event(Shape):
+    """The answer to `SendMessage`, or one event of a stream. One field is set."""
+
+    task: Task | None = None
+    message: Message | None = None
+    status_update: StatusUpdate | None = None
+    artifact_update: ArtifactUpdate | None = None
+
+
+def read(value: Any, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(value, shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise RpcError(INVALID_PARAMS, f"This is not valid A2A {VERSION}: {str(error)[:300]}.") from None
+
+
+def is_spoken(version: str) -> bool:
+    """A patch number changes nothing on the wire."""
+    return version.strip().split(".")[:2] == VERSION.split(".")
+
+
+def with_integers(value: Any) -> Any:
+    """Peers that are built on protobuf hold each number as a double, and write 42 as 42.0."""
+    if isinstance(value, dict):
+        return {key: with_integers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_integers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < EXACT else value
