@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretStr
 from pydantic.fields import FieldInfo
 from typer.main import get_command
 
@@ -19,6 +19,7 @@ FOLDER = Path(__file__).parent / "reference"
 NOTICE = "<!-- Written by `python docs/generate.py`. Change the code, not this page. -->"
 
 TYPES = {str: "text", bool: "`true`, `false`", int: "whole number", float: "number", Path: "path", Address: "host:port"}
+TYPES[SecretStr] = "URL"
 UNITS = {parse_duration: "duration", parse_size: "size"}
 MEANINGS = {
     "VALIDATION_ERROR": "The arguments do not fit the tool's input schema. The call was not sent.",
@@ -43,7 +44,7 @@ MEANINGS = {
     "SANDBOX_TIMEOUT": "A bundle ran out of time. Its `cause` is `waiting`, `computing` or `unsettled`.",
     "SANDBOX_MEMORY": "A bundle passed its memory limit, and its isolate was ended.",
     "AUDIT_UNAVAILABLE": "The call's record cannot be written.",
-    "SERVER_BUSY": "The gateway is at a limit, or is shutting down. Try again shortly.",
+    "SERVER_BUSY": "The gateway is at a limit, is shutting down, or cannot reach Redis. Try again shortly.",
     "INTERNAL_ERROR": "The gateway failed, and withheld any answer. Its log has the call's id.",
 }
 

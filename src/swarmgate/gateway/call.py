@@ -1,7 +1,7 @@
 """One call, as a door hands it to the pipeline and as the stages fill it in."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import TYPE_CHECKING, Protocol
@@ -74,6 +74,7 @@ class Call:
     handoff: Handoff | None = None  # which it runs in
     passage: Passage | None = None  # through a workflow's gate
     stake: Stake | None = None  # in shared state
+    expects_notices: Callable[[], bool] | None = None  # if the store was asked ahead
     salt: bytes = b""
     has_intent: bool = False
     sent: bool = False

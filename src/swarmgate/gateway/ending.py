@@ -14,11 +14,12 @@ from swarmgate.gateway.gates import Gates
 from swarmgate.gateway.handoffs import Handoffs
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.recorder import Recorder
-from swarmgate.gateway.refusals import outcome_unknown
+from swarmgate.gateway.refusals import outcome_unknown, store_away
 from swarmgate.gateway.state import SharedState
 from swarmgate.protocol import jsonrpc
 from swarmgate.protocol.jsonrpc import Json, RpcError
 from swarmgate.protocol.refusal import Code, Outcome, Refusal
+from swarmgate.stores.redis import LiveUnavailable
 
 log = logging.getLogger(__name__)
 
@@ -88,6 +89,8 @@ class Ending:
             return RpcError(
                 failure.code, masker.text(failure.message, call.masked), masker.data(failure.data, call.masked)
             )
+        if isinstance(failure, LiveUnavailable) and not call.may_have_written:
+            failure = store_away()
         refusal = failure if isinstance(failure, Refusal) else _crashed(call, failure)
         call.outcome = refusal.code.outcome
         if refusal is call.stopped_by and call.may_have_written:

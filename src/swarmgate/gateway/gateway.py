@@ -65,7 +65,7 @@ class Gateway:
         self.tokens, self.vault, self.ledger = installation.tokens, installation.vault, installation.ledger
         self.halts, self.approvals = installation.halts, installation.approvals
         self.stops = Stops(config.traps, self.halts, self.vault, self.ledger)
-        self.live = Live.in_memory(clock, limits)
+        self.live = Live.on_redis(installation.redis, limits) if installation.redis else Live.in_memory(clock, limits)
         self.maskers = Maskers(config, self.vault)
         self.lock = Lock(config, self.maskers, self._note)
         self.catalogue = Catalogue(clock, limits, self.maskers, self.lock, lambda notice: self.listeners.tell(notice))

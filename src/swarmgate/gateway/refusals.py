@@ -24,5 +24,14 @@ def outcome_unknown(what_happened: str) -> Refusal:
     )
 
 
+def store_away() -> Refusal:
+    return Refusal(
+        Code.SERVER_BUSY,
+        "The gateway cannot reach its shared store (Redis), which this call needs. Nothing was sent.",
+        "Try again in a few seconds, and tell a person if it keeps failing. Plain queries still work.",
+        retry_after=2,
+    )
+
+
 def busy(why: str) -> Refusal:
     return Refusal(Code.SERVER_BUSY, why, "Nothing was changed. Try again in a few seconds.", retry_after=2)

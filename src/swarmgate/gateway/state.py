@@ -13,6 +13,7 @@ from swarmgate.protocol import jsonrpc
 from swarmgate.protocol.jsonrpc import Json, RpcError
 from swarmgate.protocol.refusal import text_block
 from swarmgate.stores.live.state import Author, Busy, Seen, Stale, StateStore, Write
+from swarmgate.stores.redis import LiveUnavailable
 from swarmgate.swarm.seals import Seals
 from swarmgate.swarm.stake import Stake
 from swarmgate.swarm.templates import TooManyKeys
@@ -37,6 +38,8 @@ class SharedState:
     async def arrive(self, call: Call) -> None:
         """Fix the reads that a write is judged by. What the agent learns while the write waits does not count."""
         if (access := call.target.access) is None:
+            if self._book.in_use and call.target.verb == "query":  # which then costs no round trip of its own
+                call.expects_notices = self._store.foresee_notices(call.agent.id)
             return
         try:
             plan = self._book.rules.plan(access, call.arguments, self._limits.keys_per_call)
@@ -65,8 +68,8 @@ class SharedState:
         if not plan.holds:
             try:
                 stake.sampled = await self._store.begin_read(call.agent.id, plan.reads)
-            except Exception:
-                log.exception("Shared state failed, so a read goes ahead and does not count")
+            except Exception as failure:
+                _report(failure, "a read goes ahead and does not count")
             return
         author = Author(call.agent.label if _NAME.fullmatch(call.agent.label) else call.token.name, call.target.name)
         held = await self._store.hold(Write(call.agent.id, author, plan.writes, plan.shared, plan.changes, stake.basis))
@@ -117,11 +120,13 @@ class SharedState:
             return answer
         if not isinstance(content := answer.get("content", []), list) or not call.client.present:
             return answer
+        if call.expects_notices and not call.expects_notices():
+            return answer
         seen = call.stake.seen if call.stake else ()
         try:
             changed = await self._store.take_notices(call.agent.id, {each.key for each in seen})
-        except Exception:  # a notice is only a courtesy: the check still refuses a stale write
-            log.exception("Shared state failed, so a result goes without its notices")
+        except Exception as failure:  # a notice is only a courtesy: the check still refuses a stale write
+            _report(failure, "a result goes without its notices")
             return answer
         if changed:
             listed = [each.key for each in seen if each.complete and not is_concrete(each.key)]
@@ -136,8 +141,8 @@ class SharedState:
         if seen and not call.cancelled and call.client.present:
             try:
                 await self._store.observe(call.agent.id, seen)
-            except Exception:
-                log.exception("Shared state failed, so a read does not count")
+            except Exception as failure:
+                _report(failure, "a read does not count")
 
 
 def withhold_reads(call: Call, answer: Json) -> list[Seen]:
@@ -157,6 +162,11 @@ def _reads(stake: Stake, answer: Json) -> list[Seen]:
         Seen(key, stake.sampled, any(each.is_given(key) and covers(each.pattern, key) for each in whole))
         for key in stake.plan.reads
     ]
+
+
+def _report(failure: Exception, consequence: str) -> None:
+    if not isinstance(failure, LiveUnavailable):  # an outage is logged once, when it begins
+        log.error("Shared state failed, so %s", consequence, exc_info=failure)
 
 
 def _was_refused(answer: Json | BaseException) -> bool:

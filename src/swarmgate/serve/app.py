@@ -15,6 +15,7 @@ from swarmgate.serve.inbound import Headers, HttpError, headers_of, send_json
 from swarmgate.serve.mcp.endpoint import McpEndpoint
 from swarmgate.serve.origins import Origins
 from swarmgate.serve.signin import METADATA, metadata_routes
+from swarmgate.stores.redis import LiveUnavailable
 
 _MCP = ("/mcp", "/mcp/")
 _HEALTH = ("/healthz", "/readyz")  # an orchestrator asks by address, whatever the gateway's name is
@@ -54,6 +55,9 @@ class App:
                 await self._a2a(scope, headers, receive, send)
             else:
                 await self._rest(scope, receive, send)
+        except LiveUnavailable:
+            away = jsonrpc.RpcError(jsonrpc.REFUSED, "The gateway cannot reach its shared store (Redis). Try again.")
+            await send_json(send, 503, jsonrpc.response(None, away), {"retry-after": "2"})
         except HttpError as error:
             code = jsonrpc.INVALID_REQUEST if error.status in (400, 405, 406, 413, 415) else jsonrpc.REFUSED
             await send_json(
@@ -72,4 +76,6 @@ class App:
             status = "audit_unavailable"
         elif not gateway.catalogue.ready:
             status = "starting"
-        return JSONResponse({"status": status}, 200 if status == "ok" else 503)
+        redis = gateway.installation.redis  # without it queries go on, so the replica stays ready
+        stores = {"redis": "unavailable" if redis.failure else "ok"} if redis else {}
+        return JSONResponse({"status": status, **stores}, 200 if status == "ok" else 503)

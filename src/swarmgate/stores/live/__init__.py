@@ -4,6 +4,7 @@ Each part offers whole atomic operations and never get and set, so that a shared
 """
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
@@ -14,6 +15,9 @@ from swarmgate.stores.live.sessions import MemorySessions, SessionStore
 from swarmgate.stores.live.stash import MemoryStash, Stash
 from swarmgate.stores.live.state import MemoryState, StateStore
 from swarmgate.stores.live.tasks import MemoryTasks, TaskStore
+
+if TYPE_CHECKING:
+    from swarmgate.stores.redis.link import Link
 
 
 @dataclass(frozen=True)
@@ -39,3 +43,9 @@ class Live:
             MemoryStash(clock),
             MemoryStash(clock),
         )
+
+    @staticmethod
+    def on_redis(link: "Link", limits: Limits) -> "Live":
+        from swarmgate.stores.live.redis import on_redis  # its driver is an extra
+
+        return on_redis(link, limits)

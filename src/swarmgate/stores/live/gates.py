@@ -19,6 +19,7 @@ class Passage:
     label: str
     workflow: str  # the connector's name and the workflow's id
     leads_to: str | None  # if its success changes the state
+    id: str = ""  # of its lease, in a shared store
 
 
 @dataclass(frozen=True, slots=True)

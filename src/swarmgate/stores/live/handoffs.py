@@ -9,7 +9,7 @@ from swarmgate.config.limits import Limits
 from swarmgate.protocol.jsonrpc import Json
 
 Full = Literal["handoffs", "handoffs_per_token"]  # the limit that was reached
-_EVERY_KEY = "**"  # stands for more keys than are kept: a list cut short would pass the rest off as unchanged
+EVERY_KEY = "**"  # stands for more keys than are kept: a list cut short would pass the rest off as unchanged
 
 
 @dataclass(slots=True)
@@ -78,8 +78,8 @@ class MemoryHandoffs:
         handoff.running -= 1
         handoff.last_used = self._clock.now()
         handoff.invalidated |= dict.fromkeys(invalidated)
-        if len(handoff.invalidated) > self._limits.keys_per_call or _EVERY_KEY in handoff.invalidated:
-            handoff.invalidated = {_EVERY_KEY: None}
+        if len(handoff.invalidated) > self._limits.keys_per_call or EVERY_KEY in handoff.invalidated:
+            handoff.invalidated = {EVERY_KEY: None}
 
     async def close(self, token_id: str, handle: str) -> Handoff | None:
         return self._open.pop(handle) if self._find(token_id, handle) else None

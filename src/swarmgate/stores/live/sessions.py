@@ -17,6 +17,7 @@ class Session:
     log_level: str = "debug"
     subscriptions: tuple[str, ...] = ()
     last_used: float = 0.0
+    as_stored: tuple[str, tuple[str, ...]] = ("debug", ())  # so that a shared store can save only what has changed
 
 
 class SessionStore(Protocol):

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from swarmgate.clock import Clock
 
-_OVERHEAD = 250  # bytes that an entry takes beside its value
+OVERHEAD = 250  # bytes that an entry takes beside its value
 
 
 class Stash(Protocol):
@@ -29,7 +29,7 @@ class _Shelf:
     size: int = 0
 
     def drop(self, key: str) -> None:
-        self.size -= len(self.values.pop(key)[0]) + _OVERHEAD
+        self.size -= len(self.values.pop(key)[0]) + OVERHEAD
 
 
 class MemoryStash:
@@ -45,7 +45,7 @@ class MemoryStash:
                 kept = value if old[0] == value else b""
                 shelf.drop(key)
             shelf.values[key] = kept, expires
-            shelf.size += len(kept) + _OVERHEAD
+            shelf.size += len(kept) + OVERHEAD
         while (excess := sum(each.size for each in self._shelves.values()) - room) > 0:
             fullest = max(self._shelves.values(), key=lambda each: each.size)
             goal = max(fullest.size - excess, fullest.size // 2)

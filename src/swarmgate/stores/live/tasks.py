@@ -124,7 +124,7 @@ class _Shelf:
     size: int = 0  # of the final ones
 
 
-def _size(task: Task) -> int:
+def size_of(task: Task) -> int:
     return _OVERHEAD + len(task.message) + len(task.artifact) + _READ * len(task.reads)
 
 
@@ -150,7 +150,7 @@ class MemoryTasks:
         self._size += size
 
     def _drop_oldest(self, shelf: _Shelf) -> None:
-        self._count(shelf, -_size(shelf.final.popitem(last=False)[1]))
+        self._count(shelf, -size_of(shelf.final.popitem(last=False)[1]))
 
     async def open(self, task: Task) -> bool:
         shelf = self._shelves.setdefault(task.token_id, _Shelf())
@@ -170,7 +170,7 @@ class MemoryTasks:
         if task.state.is_final:
             del shelf.open[task.id]
             shelf.final[task.id] = task
-            self._count(shelf, _size(task))
+            self._count(shelf, size_of(task))
             while self._size > self._limits.stored_tasks:
                 self._drop_oldest(max(self._shelves.values(), key=lambda each: each.size))
 

@@ -15,11 +15,6 @@ end
 -- Microseconds by Redis's own clock, so replicas need not agree on the time.
 local now = injected_time or real_time()
 
--- Lua's own conversion to text keeps only 14 digits.
-local function digits(number)
-  return string.format('%.0f', number)
-end
-
 local function first(key)
   return db('ZRANGE', key, 0, 0)[1]
 end

@@ -77,9 +77,11 @@ class Link:
         """Call `op[operation]`. It runs whether or not the reply is awaited, which may raise `LiveUnavailable`."""
         return self._ask(_Request(script, operation, arguments, values, _reply()), hurry)
 
-    def owe(self, script: Script, operation: str, *arguments: object) -> asyncio.Future[Any]:
+    def owe(
+        self, script: Script, operation: str, *arguments: object, values: Sequence[bytes] = ()
+    ) -> asyncio.Future[Any]:
         """For what is safe to repeat: on a failure the reply is None, and it runs first when Redis is back."""
-        return self._ask(_Request(script, operation, arguments, (), _reply(), owed=True), True)
+        return self._ask(_Request(script, operation, arguments, values, _reply(), owed=True), True)
 
     def _ask(self, request: _Request, hurry: bool) -> asyncio.Future[Any]:
         if self.failure:

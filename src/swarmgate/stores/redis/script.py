@@ -1,6 +1,6 @@
 """Lua scripts, put together from files."""
 
-from hashlib import sha1
+from hashlib import blake2b, sha1
 from importlib.resources import files
 
 PREFIX = "swarmgate:"
@@ -10,6 +10,11 @@ _FRAME = (files(__package__) / "frame.lua").read_text()
 def micros(seconds: float) -> int:
     """Scripts count time in whole microseconds, which pass through Lua and Redis unrounded."""
     return round(seconds * 1_000_000)
+
+
+def word(*texts: str) -> str:
+    """Stands for text of a caller's choosing in the name of a key, where it could pass for a separator."""
+    return blake2b(repr(texts).encode(), digest_size=16).hexdigest()
 
 
 class Script:

@@ -1,0 +1,16 @@
+-- Renews a replica's leases in a sorted set of expiry times, and returns those of any replica that have run out.
+-- If nobody was heard for a while, it was Redis that was away: all then get a whole lease's time to speak up.
+local function renew(leases, ids, length)
+  local pulse = leases .. ':pulse'
+  if now - (tonumber(db('HGET', pulse, 'heard')) or 0) > length / 2 then
+    db('HSET', pulse, 'amnesty', now + length)
+  end
+  db('HSET', pulse, 'heard', now)
+  for _, id in ipairs(ids) do
+    db('ZADD', leases, 'XX', 'GT', now + length, id)
+  end
+  if now < tonumber(db('HGET', pulse, 'amnesty')) then
+    return {}
+  end
+  return db('ZRANGEBYSCORE', leases, '-inf', now)
+end

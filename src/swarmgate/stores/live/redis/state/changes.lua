@@ -1,0 +1,53 @@
+-- The latest change to each key.
+-- state:counter  hash   the `version`, and the `floor` under which changes are not remembered
+-- state:changes  index  keys, by version
+-- state:authors  hash   who changed each key
+
+-- Every operation is given the limits, and the highest version that its replica has seen.
+local limits = table.remove(arguments)
+local seen_before = table.remove(arguments)
+
+local version = tonumber(db('HGET', 'state:counter', 'version'))
+
+-- A Redis that has lost data begins a new epoch, above every earlier version: the counter never grows by one
+-- in a microsecond. All earlier reads are then under the floor.
+if not version or version < seen_before then
+  version = math.max(real_time(), seen_before + 1)
+  db('HSET', 'state:counter', 'version', version, 'floor', version)
+end
+
+local function bump(keys, author)
+  version = db('HINCRBY', 'state:counter', 'version', 1)
+  for _, key in ipairs(keys) do
+    index_put('state:changes', key, version)
+    db('HSET', 'state:authors', key, author)
+  end
+  for _ = limits.keys + 1, db('ZCARD', 'state:changes') do
+    local oldest = first('state:changes')
+    local floor = tonumber(db('HGET', 'state:counter', 'floor'))
+    db('HSET', 'state:counter', 'floor', math.max(floor, tonumber(db('ZSCORE', 'state:changes', oldest))))
+    index_remove('state:changes', oldest)
+    db('HDEL', 'state:authors', oldest)
+  end
+end
+
+-- The author of a change after `read_at` that overlaps `key`; '' if there may have been one that is forgotten.
+local function changed_since(key, read_at)
+  if read_at == version then
+    return nil
+  end
+  local author = search('state:changes', key, read_at, function(other)
+    return db('HGET', 'state:authors', other)
+  end)
+  local is_unknown = read_at > version or read_at < tonumber(db('HGET', 'state:counter', 'floor'))
+  return author or (is_unknown and '') or nil
+end
+
+local function conflicts_of(basis)
+  local found = {}
+  for _, read in ipairs(basis) do
+    local author = changed_since(read[1], read[2])
+    found[#found + 1] = author and {read[1], author}
+  end
+  return found
+end

@@ -1,0 +1,157 @@
+"""The replica's side of shared state: the waiting, the leases, and keys as the scripts spell them."""
+
+import asyncio
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+import msgspec
+
+from swarmgate.clock import Timer
+from swarmgate.config.limits import Limits
+from swarmgate.policy.keys import Key, is_concrete
+from swarmgate.stores.live.redis.bells import Bells
+from swarmgate.stores.live.state import Author, Busy, Conflict, Hold, Seen, Stale, Write
+from swarmgate.stores.redis import LiveUnavailable
+from swarmgate.stores.redis.link import Link
+from swarmgate.stores.redis.script import Script, micros, word
+
+_PARTS = ("keys", "index", "changes", "views", "claims", "turns", "operations")
+_SCRIPT = Script("swarmgate.stores.live.redis", "leases", *(f"state/{name}" for name in _PARTS))
+
+
+def _spelled(key: Key) -> str:
+    return ".".join(key) + "."
+
+
+def _author(author: Author) -> str:
+    return msgspec.json.encode(author).decode()
+
+
+def _conflict(key: bytes, author: bytes) -> Conflict:
+    return Conflict(tuple(key.decode().split(".")[:-1]), msgspec.json.decode(author, type=Author) if author else None)
+
+
+class RedisState:
+    def __init__(self, link: Link, bells: Bells, limits: Limits) -> None:
+        self._link = link
+        self._bells = bells
+        self._limits = limits
+        self._rules = {
+            "keys": limits.state_keys,
+            "reads": limits.state_reads,
+            "reads_per_agent": limits.reads_per_agent,
+            "line": limits.calls_in_flight,
+            "lease": micros(limits.replica_lease),
+            "turn_length": micros(limits.turn_length),
+        }
+        self._numbers = count(1)
+        self._writes: dict[int, Write] = {}  # held or waiting
+        self._turn_ends: dict[str, Timer] = {}
+        self._highest = 0  # of the versions seen, by which a Redis that has lost changes is found out
+
+    def _run(self, operation: str, *arguments: object, hurry: bool = True) -> asyncio.Future[Any]:
+        return self._link.run(_SCRIPT, operation, *arguments, self._highest, self._rules, hurry=hurry)
+
+    def _owe(self, operation: str, *arguments: object) -> asyncio.Future[Any]:
+        return self._link.owe(_SCRIPT, operation, *arguments, self._highest, self._rules)
+
+    def _saw(self, version: int) -> int:
+        self._highest = max(self._highest, version)
+        return version
+
+    def _id(self, ticket: int) -> str:
+        return f"hold:{self._link.replica}:{ticket}"
+
+    def renew(self) -> None:
+        self._run("renew", [self._id(ticket) for ticket in self._writes])
+
+    async def begin_read(self, agent: str, keys: Sequence[Key]) -> int:
+        name, asked = word(agent), [(_spelled(key),) for key in keys]
+        try:
+            reply = await self._bells.wait(
+                f"turn:{name}",
+                self._limits.turn_wait,
+                lambda: self._run("begin_read", name, asked),
+                lambda is_last: self._run("await_turn", name, asked, is_last),
+            )
+        except asyncio.CancelledError:
+            self._run("await_turn", name, asked, True)
+            raise
+        if turn := reply[1:]:
+            self._end_turn_in(turn[1] / 1e6, name, turn[0])
+        return self._saw(reply[0])
+
+    def _end_turn_in(self, delay: float, name: str, ticket: int) -> None:
+        """Its lease would end it too, but only at the next beat."""
+
+        def end() -> None:
+            del self._turn_ends[name]
+            self._run("end_turn", name, ticket)
+
+        if earlier := self._turn_ends.get(name):
+            earlier.cancel()
+        self._turn_ends[name] = self._link.clock.call_later(max(delay, 0), end)
+
+    async def basis(self, agent: str, keys: Sequence[Key]) -> dict[Key, int]:
+        versions = await self._run("basis", word(agent), [_spelled(key) for key in keys])
+        return {key: version for key, version in zip(keys, versions, strict=True) if version is not None}
+
+    async def hold(self, write: Write) -> Hold | Stale | Busy:
+        id = self._id(ticket := next(self._numbers))
+        wants = dict.fromkeys(write.shared, False) | dict.fromkeys(write.exclusive, True)
+        claim = {
+            "id": id,
+            "agent": word(write.agent),
+            "author": _author(write.author),
+            "wants": [(_spelled(key), is_exclusive) for key, is_exclusive in wants.items()],
+            "changes": [_spelled(key) for key in write.changes],
+            "basis": [(_spelled(key), version) for key, version in write.basis.items()],
+        }
+        self._writes[ticket] = write
+        try:
+            verdict, *detail = await self._bells.wait(
+                id,
+                self._limits.state_wait,
+                lambda: self._run("hold", claim),
+                lambda is_last: self._run("await_hold", id, is_last),
+            )
+        except BaseException:
+            del self._writes[ticket]
+            self._run("release", id, False, (), "")  # if this fails too, the lease runs out
+            raise
+        if verdict == b"held":
+            return Hold(ticket, self._saw(detail[0]))
+        del self._writes[ticket]
+        if verdict == b"stale":
+            return Stale([_conflict(*each) for each in detail[0]])
+        if verdict == b"busy":
+            return Busy(_conflict(*detail[0]))
+        raise LiveUnavailable(f"Redis at {self._link.address} lost a write's place while it waited.")
+
+    async def release(self, hold: Hold, sent: bool) -> int | None:
+        write = self._writes.pop(hold.ticket)
+        changes = [_spelled(key) for key in write.changes]
+        version = await self._owe("release", self._id(hold.ticket), sent, changes, _author(write.author))
+        return self._saw(version) if version else None
+
+    async def observe(self, agent: str, seen: Sequence[Seen]) -> None:
+        reads = [(_spelled(each.key), each.version, each.complete and not is_concrete(each.key)) for each in seen]
+        await self._run("observe", word(agent), reads)
+
+    def foresee_notices(self, agent: str) -> Callable[[], bool]:
+        reply = self._run("has_notices", word(agent), hurry=False)
+        return lambda: not reply.done() or (not reply.exception() and bool(reply.result()))
+
+    async def take_notices(self, agent: str, refreshed: Collection[Key]) -> list[Conflict]:
+        untold = await self._run("take_notices", word(agent))
+        conflicts = (_conflict(key, author) for key, author in zip(untold[::2], untold[1::2], strict=True))
+        return [each for each in conflicts if each.key not in refreshed]
+
+    async def forget(self, agent: str) -> None:
+        await self._owe("forget", word(agent))
+
+    async def sweep(self) -> None:
+        with suppress(LiveUnavailable):
+            await self._run("sweep", micros(self._limits.line_wait))
