@@ -116,7 +116,7 @@ async def test_a_tool_asks_for_a_handoff_and_the_specialist_verifies_it(start):
     assert text_of(said) == "A refund {'invoice': '7'}"
 
 
-def test_a_mistake_is_reported_with_its_place_and_the_others_serve_on(project, tmp_path):
+async def test_a_mistake_is_reported_with_its_place_and_the_others_serve_on(start, tmp_path):
     opening = "from swarmgate.sdk import *\nconnector = Connector('c')\n"
     files = {
         "syntax": opening + "def broken(:\n",
@@ -127,11 +127,12 @@ def test_a_mistake_is_reported_with_its_place_and_the_others_serve_on(project, t
     }
     for name, source in files.items():
         (tmp_path / f"{name}.py").write_bytes(source.encode())
-    folder = project({name: {"python": f"{name}.py"} for name in (*files, "absent")})
-    said = " ".join(folder.cli("check", check=False, env={"COLUMNS": "1000"}).stdout.split())
+    running = await start({name: {"python": f"{name}.py"} for name in (*files, "absent")})
+    await running.gateway.catalogue.settle(patiently=True)
+    said = json.dumps((await running.act("tools/list"))["unavailable"])
     assert "syntax.py:3: SyntaxError" in said
     assert "key.py:4: TypeError: the key a.{sku} names no argument of get" in said
     assert "open.py:5: TypeError: M.rest can hold anything" in said
     assert "none.py: it must define exactly one" in said
     assert "absent.py: FileNotFoundError" in said
-    assert "hé" in folder.cli("call", "saved__hello").stdout
+    assert "hé" in text_of(await (await running.wire()).call("saved__hello"))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -10,20 +11,23 @@ from pathlib import Path
 import pytest
 from starlette.staticfiles import StaticFiles
 
+from swarmgate.errors import SwarmgateError
 from swarmgate.sdk.testing import backward_imports
 from tests.deploy.conftest import esbuild  # noqa: F401
 from tests.support.gateway import Project, text_of
 from tests.support.servers import asgi_server
 
 
-def generate(project, name, *options):
-    """Gives the steps that it advises, of which the first, its test, has passed."""
-    done = project.cli("new", name, *options)
+async def generate(cli, project, name, *options):
+    """Gives the steps that it advises, of which the first is its test."""
+    done = await cli("new", name, *options, folder=project.folder)
     (project.folder / "swarmgate.yaml").write_text(done.stdout)
-    steps = [shlex.split(line, comments=True) for line in done.stderr.splitlines() if line.startswith("  ")]
-    tested = run(project, steps[0])
+    return [shlex.split(line, comments=True) for line in done.stderr.splitlines() if line.startswith("  ")]
+
+
+def passes(project, test):
+    tested = run(project, test)
     assert tested.returncode == 0 and " passed" in tested.stdout, tested.stdout + tested.stderr
-    return steps
 
 
 def run(project, step):
@@ -35,30 +39,36 @@ def run(project, step):
 
 
 @pytest.fixture
-def here(tmp_path):
+def here(tmp_path, monkeypatch):
     (tmp_path / "my work é").mkdir()
+    monkeypatch.chdir(tmp_path / "my work é")
     return Project(tmp_path / "my work é")
 
 
-def test_python(here):
-    test, call = generate(here, "3d-Shop")
-    said = here.cli(*call[1:]).stdout
+async def test_python(here, cli):
+    await generate(cli, here, "wrong")
+    test, call = await generate(cli, here, "3d-Shop")
+    said = (await cli(*call[1:], folder=here.folder)).stdout
     assert json.loads(said.splitlines()[0])[0] == {"sku": "CHAIN-9", "stock": 120, "price_cents": 1850}
     assert "- 3d-Shop__set_stock: TYRE-28 is sold out" in said
-    with next(here.folder.rglob("models.py")).open("a") as models:
+    with next(here.folder.glob("wrong/*/models.py")).open("a") as models:
         models.write("\n\ndef late():\n    from . import tools\n")
-    assert "models.py:13: models must not import tools" in run(here, [*test, "-vv"]).stdout
+    said = run(here, [*test, "wrong", "-vv"]).stdout
+    assert "models.py:13: models must not import tools" in said
+    assert set(re.findall(r"(?m)^3d-Shop/\S+ (\w+)", said)) == {"PASSED"}
 
 
 @pytest.mark.usefixtures("esbuild")
-def test_typescript(here):
-    _, deploy, call = generate(here, "jot", "--language", "TypeScript")
-    here.cli(*deploy[1:])
-    assert json.loads(here.cli(*call[1:]).stdout) == {"count": 1}
+async def test_typescript(here, cli):
+    test, deploy, call = await generate(cli, here, "jot", "--language", "TypeScript")
+    passes(here, test)
+    await cli(*deploy[1:], folder=here.folder)
+    assert json.loads((await cli(*call[1:], folder=here.folder)).stdout) == {"count": 1}
 
 
-async def test_yaml(here, stack):
-    *_, call = generate(here, "007", "-l", "yaml")
+async def test_yaml(here, cli, stack):
+    test, _, call = await generate(cli, here, "007", "-l", "yaml")
+    passes(here, test)
     files = StaticFiles(directory=here.folder / "007/sample")
     api = await stack.enter_async_context(asgi_server(files))
     config = here.folder / "swarmgate.yaml"
@@ -67,11 +77,11 @@ async def test_yaml(here, stack):
     assert json.loads(text_of(await wire.call(call[-1])))[0] == {"sku": "CHAIN-9", "stock": 120}
 
 
-def test_nothing_is_overwritten_or_written_elsewhere(here):
+async def test_nothing_is_overwritten_or_written_elsewhere(here, cli):
     (here.folder / "shop").mkdir()
     for name, said in (("shop", "already exists"), ("../shop", "letters and digits")):
-        done = here.cli("new", name, check=False)
-        assert done.returncode == 1 and said in done.stderr
+        with pytest.raises(SwarmgateError, match=said):
+            await cli("new", name, folder=here.folder)
     assert [each.name for each in here.folder.parent.rglob("*")] == [here.folder.name, "shop"]
 
 

@@ -2,7 +2,10 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterator, Sized
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from itertools import islice
 from types import NoneType, UnionType
 from typing import Any, Literal, Never, NoReturn, Union, get_args, get_origin, get_type_hints
 
@@ -16,10 +19,12 @@ from swarmgate.sdk.audience import Audience
 from swarmgate.sdk.context import Context
 from swarmgate.sdk.model import Model
 from swarmgate.sdk.outcomes import Handoff, ToolError, sendable
-from swarmgate.sdk.presenter import Presenter
+from swarmgate.sdk.presenter import Presenter, is_many
 
 Function = Callable[..., Any]
 Returns = type[Model] | Presenter | None
+
+_THREADS = ThreadPoolExecutor(64)  # the loop's own pool has about one for each core, and looks up host names too
 
 
 class _Untitled(GenerateJsonSchema):
@@ -76,9 +81,32 @@ class Handler:
     async def run(self, arguments: Json, context: Context) -> Any:
         arguments = arguments | dict.fromkeys(self._contexts, context)
         if inspect.iscoroutinefunction(self._function):
-            return await self._function(**arguments)
-        value = await asyncio.to_thread(self._function, **arguments)
-        return await value if inspect.isawaitable(value) else value
+            value = self._function(**arguments)
+        else:
+            value = await asyncio.wrap_future(_THREADS.submit(copy_context().run, self._run_sync, arguments))
+        if inspect.isawaitable(value):
+            value = await value
+        return await self._read_async(value) if isinstance(value, AsyncIterable) and not is_many(value) else value
+
+    def _run_sync(self, arguments: Json) -> Any:
+        """A generator or a cursor is read here, as it may block, or belong to the thread that made it."""
+        value = self._function(**arguments)
+        if not self.presenter or inspect.isawaitable(value) or isinstance(value, Sized) or not is_many(value):
+            return value
+        items = list(islice(value, self.presenter.most_read))
+        if isinstance(value, Generator):
+            value.close()
+        return iter(items)  # a list's length would be taken for the total
+
+    async def _read_async(self, value: AsyncIterable[Any]) -> Iterator[Any]:
+        items = []
+        async for item in value:
+            items.append(item)
+            if not self.presenter or len(items) == self.presenter.most_read:
+                break
+        if isinstance(value, AsyncGenerator):
+            await value.aclose()
+        return iter(items)
 
     def present(self, value: Any, audience: Audience) -> list[str]:
         if self.presenter and value is not None:

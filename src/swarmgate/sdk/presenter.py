@@ -40,6 +40,7 @@ class Presenter:
             raise TypeError("rules and redact are lists, and limit is at least 1")
         self.model, self._limit, self._blocks, self._suggest = model, limit, blocks, suggest
         self._redact = [path.replace("[*]", "") for path in redact]
+        self.most_read = limit and limit + 1  # one more than is shown tells whether there are more
         self._nested = dict(nested or {})
         self.fields = fields_of(model)
         self._check(*self._nested)
@@ -60,7 +61,7 @@ class Presenter:
                 raise TypeError(f"{self.model.__name__} shows no field {path!r}. It shows: {', '.join(self.fields)}")
 
     def present(self, value: Any, audience: Audience) -> list[str]:
-        many = _is_many(value)
+        many = is_many(value)
         notices: list[str] = []
         models = [self.model.model_validate(item) for item in self._cut(value if many else [value], "items", notices)]
         rows = [
@@ -84,7 +85,7 @@ class Presenter:
         return texts
 
     def _cut(self, items: Any, what: str, notices: list[str]) -> list[Any]:
-        taken = list(islice(items, self._limit and self._limit + 1))
+        taken = list(islice(items, self.most_read))
         if self._limit is None or len(taken) <= self._limit:
             return taken
         total = f"of {len(items)} {what}" if isinstance(items, Sized) else f"{what}; there are more"
@@ -124,7 +125,7 @@ class Presenter:
             yield from inner._levels(_held(shown, name))
 
 
-def _is_many(value: Any) -> bool:
+def is_many(value: Any) -> bool:
     single = isinstance(value, Mapping | BaseModel | sqlite3.Row | str | bytes) or hasattr(value, "_fields")
     return not single and hasattr(value, "__iter__")
 

@@ -1,0 +1,27 @@
+"""Fixtures that spare tests the start of a process."""
+
+import asyncio
+
+import pytest
+from typer.testing import CliRunner
+
+from swarmgate.cli import app
+from swarmgate.sandbox import sandbox
+
+
+@pytest.fixture(autouse=True)
+def no_spare_worker(monkeypatch):
+    """A gateway that lives for one test starts a spare that it seldom uses. tests/starts has the spare."""
+    monkeypatch.setattr(sandbox, "_SETTLE", 3600)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Commands, in a thread of this process."""
+    monkeypatch.setattr("swarmgate.serve.logs.log_to_stderr", lambda *_: None)
+
+    def run(*args, folder=tmp_path):
+        args = ["-c", str(folder / "swarmgate.yaml"), *map(str, args)]
+        return asyncio.to_thread(CliRunner().invoke, app, args, catch_exceptions=False)
+
+    return run
