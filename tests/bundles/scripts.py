@@ -76,3 +76,8 @@ def announcing(definition, dispatch=ECHO):
       globalThis.__vinkius_edge_getState = () => JSON.stringify(state);
       globalThis.__vinkius_edge_setState = (saved) => (state = JSON.parse(saved));
     }});"""
+
+
+async def own_tools(client):
+    """What the official client lists of the connector `b`."""
+    return [tool for tool in (await client.list_tools()).tools if tool.name.startswith("b__")]

@@ -7,7 +7,7 @@ import logging
 import pytest
 from mcp import MCPError
 
-from tests.bundles.scripts import NAMES, QUERIES
+from tests.bundles.scripts import NAMES, QUERIES, fusion_script, own_script, own_tools
 from tests.support.clock import eventually
 from tests.support.gateway import code_of, text_of
 
@@ -21,9 +21,12 @@ async def gateway(run, script):
     return gateway
 
 
+@pytest.mark.parametrize(
+    ("script", "era"), [(own_script(), "modern"), (fusion_script(), "legacy")], ids=["own", "fusion"]
+)
 async def test_tools_prompts_and_errors_reach_the_official_client_masked(gateway, era):
     async with gateway.client(era) as client:
-        tools = (await client.list_tools()).tools
+        tools = await own_tools(client)
         assert {tool.name: (tool.description, tool.annotations.read_only_hint) for tool in tools} == {
             f"b__{name}": (f"The tool {name}", name in QUERIES) for name in NAMES
         }
@@ -45,8 +48,8 @@ async def test_tools_prompts_and_errors_reach_the_official_client_masked(gateway
             await client.read_resource("file:///b.js")
 
 
-async def test_a_refused_call_never_reaches_the_bundle_and_each_is_recorded(run, script):
-    gateway = await run(script, budget={"requests": 3}, tools={"wake": {"hidden": True}})
+async def test_a_refused_call_never_reaches_the_bundle_and_each_is_recorded(run):
+    gateway = await run(own_script(), budget={"requests": 3}, tools={"wake": {"hidden": True}})
     wire, reader = await gateway.wire(), await gateway.wire(token=await gateway.token(read_only=True))
     assert set(await reader.tools()) == {f"b__{name}" for name in QUERIES}
     assert "b__wake" not in await wire.tools()
@@ -65,13 +68,13 @@ async def test_a_changed_secret_reaches_the_next_call_and_the_state_stays(gatewa
     assert text_of(await wire.call("b__peek")) == '{"n":1}'
 
 
-async def test_a_log_line_is_one_line_of_text_without_secrets(gateway, caplog):
+async def test_a_log_line_is_one_line_of_masked_text(gateway, caplog):
     caplog.set_level(logging.INFO, "swarmgate")
     wire = await gateway.wire()
-    await wire.call("b__say", {"text": "é\r\nERROR\x1b[2J\u2028"})
+    await wire.call("b__say", {"text": "ada@example.com é\r\nERROR\x1b[2J\u2028"})
     await wire.call("b__say", {"text": "long " * 1000})
     first, second = [line for line in caplog.messages if line.startswith("b: ")]
-    assert first == r"b: é\r\nERROR\x1b[2J\u2028 [REDACTED:secret]"
+    assert first == r"b: [REDACTED:email] é\r\nERROR\x1b[2J\u2028 [REDACTED:secret]"
     assert second == "b: " + "long " * 100
     assert wire.heard == []
 

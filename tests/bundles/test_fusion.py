@@ -3,7 +3,7 @@
 import json
 
 from swarmgate.protocol import eras
-from tests.bundles.scripts import announcing, group
+from tests.bundles.scripts import announcing, group, own_tools
 from tests.support.gateway import code_of, text_of
 
 BILLING = group(
@@ -24,7 +24,7 @@ FLOW = {"id": "pay", "initial": "open", "states": {"open": {"on": {"PAY": "paid"
 
 async def test_groups_are_listed_flat_and_the_name_decides_the_action(run, era):
     async with (await run(announcing({"tools": [BILLING, ADMIN]}))).client(era) as client:
-        tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+        tools = {tool.name: tool for tool in await own_tools(client)}
         assert {
             name: (tool.description, list(tool.input_schema["properties"]), tool.input_schema["required"])
             for name, tool in tools.items()
@@ -104,7 +104,7 @@ async def test_a_binding_gates_by_each_of_its_spellings(run):
     assert sorted(shut) == ["b__x_pay", "b__y_pay", "b__z_get", "b__z_pay"]
 
 
-def test_check_names_what_is_wrong_or_doubtful_in_each_definition(project, tmp_path):
+async def test_check_names_what_is_wrong_or_doubtful_in_each_definition(project, cli, tmp_path):
     def bound(*tools, config=FLOW):
         return {"fsm": {"config": config, "bindings": [{"tool": tool, "states": ["open"]} for tool in tools]}}
 
@@ -123,7 +123,8 @@ def test_check_names_what_is_wrong_or_doubtful_in_each_definition(project, tmp_p
     }
     for number, definition in enumerate(cases.values()):
         (tmp_path / f"{number}.js").write_text(announcing({"tools": [BILLING]} | definition))
-    said = project({f"b{n}": {"bundle": f"{n}.js"} for n in range(len(cases))}).cli("check", check=False).stdout
+    project({f"b{n}": {"bundle": f"{n}.js"} for n in range(len(cases))})
+    said = (await cli("check")).stdout
     for cause, report in zip(cases, f"\n{said}".split("\nb")[1:], strict=True):
         assert cause in report
     assert "SPARE" not in said

@@ -3,6 +3,7 @@
 import pytest
 from mcp import MCPError
 
+from tests.bundles.scripts import own_tools
 from tests.support.gateway import text_of
 
 VALUES = """// A café's connector
@@ -29,7 +30,7 @@ async def test_what_a_handler_returns_becomes_a_result(run, era):
         ]:
             result = await client.call_tool("b__give", arguments)
             assert ([each.text for each in result.content], result.structured_content) == (texts, structured)
-        assert all(tool.annotations.destructive_hint for tool in (await client.list_tools()).tools)
+        assert all(tool.annotations.destructive_hint for tool in await own_tools(client))
         cycle = await client.call_tool("b__cycle", {})
         assert cycle.is_error
         assert "circular" in text_of(cycle)
@@ -44,7 +45,7 @@ async def test_a_script_saved_on_windows_runs(run):
     assert text_of(await wire.call("b__give", {"value": "ran"})) == "ran"
 
 
-def test_check_names_what_is_wrong_with_each_script(project, tmp_path):
+async def test_check_names_what_is_wrong_with_each_script(project, cli, tmp_path):
     flow = 'workflow: {initial: "a", states: {a: {}}}'
     mistakes = {
         "": "never calls swarmgate.connector()",
@@ -63,6 +64,7 @@ def test_check_names_what_is_wrong_with_each_script(project, tmp_path):
     for number, source in enumerate(mistakes):
         (tmp_path / f"{number}.js").write_bytes(source if isinstance(source, bytes) else source.encode())
     causes = [*mistakes.values(), "cannot read its bundle"]
-    done = project({f"b{n}": {"bundle": f"{n}.js"} for n in range(len(causes))}).cli("check", check=False)
+    project({f"b{n}": {"bundle": f"{n}.js"} for n in range(len(causes))})
+    done = await cli("check")
     said = dict(line.split(": error: ") for line in done.stdout.splitlines() if ": error: " in line)
     assert {cause: said[f"b{n}"] for n, cause in enumerate(causes) if cause not in said[f"b{n}"]} == {}

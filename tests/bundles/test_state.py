@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.bundles.scripts import own_script
+from tests.bundles.scripts import fusion_script, own_script
 from tests.support.gateway import text_of
 
 
@@ -19,8 +19,13 @@ async def hibernate(gateway):
 
 
 @pytest.mark.parametrize(
-    ("sharing", "first", "woken"),
-    [(None, [1, 2, 3], [3, 3, 3]), ("token", [1, 2, 1], [2, 2, 1]), ("agent", [1, 1, 1], [1, 1, 1])],
+    ("script", "sharing", "first", "woken"),
+    [
+        (own_script(), None, [1, 2, 3], [3, 3, 3]),
+        (fusion_script(), "token", [1, 2, 1], [2, 2, 1]),
+        (own_script(), "agent", [1, 1, 1], [1, 1, 1]),
+    ],
+    ids=["shared", "token", "agent"],
 )
 async def test_each_share_has_its_own_state_and_wakes_with_it(run, script, sharing, first, woken):
     gateway = await run(script, sharing=sharing)

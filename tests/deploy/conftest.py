@@ -1,17 +1,15 @@
-import asyncio
 import os
 from base64 import b64encode
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 import swarmgate
 from swarmgate.access.master_key import MasterKey
-from swarmgate.cli import app
 from swarmgate.errors import SwarmgateError
 from swarmgate.sandbox.bundler import build
 from tests.support.outside import CACHE, cached, missing
+from tests.support.quick import cli, no_spare_worker  # noqa: F401
 
 TEMPLATE = Path(swarmgate.__file__).parent / "templates/typescript"
 
@@ -63,15 +61,3 @@ def esbuild(monkeypatch):
 
     monkeypatch.setenv("DENO_DIR", os.fspath(CACHE / "esbuild"))
     cached("esbuild", download)
-
-
-@pytest.fixture
-def cli(tmp_path, monkeypatch):
-    """Commands, in a thread of this process, which spares each the start of an interpreter."""
-    monkeypatch.setattr("swarmgate.serve.logs.log_to_stderr", lambda *_: None)
-
-    def run(*args):
-        args = ["-c", str(tmp_path / "swarmgate.yaml"), *map(str, args)]
-        return asyncio.to_thread(CliRunner().invoke, app, args, catch_exceptions=False)
-
-    return run

@@ -123,11 +123,62 @@ def test_a_remote_import_is_refused_without_a_request(tmp_path):
             server.accept()
 
 
-async def test_a_bundle_that_needs_node_is_told_so(project, cli, tmp_path):
-    project({})
-    write(tmp_path, {"index.ts": f'import {{readFileSync as word}} from "node:fs"; {USE}'})
-    with pytest.raises(SwarmgateError, match=r"(?s)node:fs.*none of Node's modules"):
-        await cli("deploy", "b", tmp_path)
+NODE = """
+import assert from "node:assert";
+import {AsyncLocalStorage} from "node:async_hooks";
+import {Buffer} from "node:buffer";
+import {createHash, randomUUID} from "node:crypto";
+import EventEmitter, {once} from "node:events";
+import {readFileSync} from "node:fs";
+import http from "node:http";
+import {tmpdir} from "node:os";
+import path from "node:path";
+import {stringify} from "node:querystring";
+import {Readable} from "node:stream";
+import {StringDecoder} from "node:string_decoder";
+import {fileURLToPath} from "node:url";
+import {format} from "node:util";
+import {gunzipSync, gzipSync} from "node:zlib";
+import older from "older";
+
+class Unused extends http.Server {}
+const folder = path.join(tmpdir(), "a");
+async function compute() {
+  assert.deepStrictEqual([1], [1]);
+  const events = new EventEmitter(), store = new AsyncLocalStorage();
+  setTimeout(() => events.emit("go", "heard"));
+  return [
+    createHash("sha256").update("a").digest("hex").slice(0, 6), randomUUID().length, older, folder,
+    ...await once(events, "go"), ...await Readable.from(["piece"]).toArray(), store.run(7, () => store.getStore()),
+    stringify({a: "b c"}), format("%d", 3), fileURLToPath("file:///x"),
+    new StringDecoder().write(gunzipSync(gzipSync(Buffer.from("é")))),
+  ].join(" ");
+}
+swarmgate.connector({tools: {compute: {handler: compute}, read: {handler: () => readFileSync("index.ts", Unused)}}});
+"""
+
+
+async def test_nodes_modules_compute_and_those_that_need_the_machine_say_so(start, cli, tmp_path):
+    files = {
+        "index.ts": NODE,
+        "env.js": "swarmgate; process.env.HOME",
+        "package.json": '{"dependencies": {"older": "1"}}',
+        "node_modules/older/package.json": '{"name": "older", "version": "1.0.0"}',
+        "node_modules/older/index.js": 'module.exports = require("path").basename("/a/old");',
+    }
+    folder, gateway = write(tmp_path / "b", files), await start({})
+    await cli("deploy", "b", folder)
+    wire = await gateway.wire()
+    assert text_of(await wire.call("b__compute")) == "ca9781 36 old /tmp/a heard piece 7 a=b%20c 3 /x é"
+    assert "readFileSync() of node:fs cannot be used" in text_of(await wire.call("b__read"))
+    with pytest.raises(SwarmgateError, match=r"(?s)process is not defined.*work in a browser"):
+        await cli("deploy", "b", folder / "env.js")
+
+
+def test_a_bundler_that_does_not_say_what_it_read_is_not_believed(tmp_path, monkeypatch):
+    monkeypatch.setattr("swarmgate.sandbox.bundler._LOG", {})
+    with pytest.raises(SwarmgateError, match="the imports cannot be checked"):
+        build(write(tmp_path, {"index.ts": USE}), LIMIT)
 
 
 async def test_a_wider_project_can_be_named(start, cli, tmp_path):

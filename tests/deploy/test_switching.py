@@ -75,7 +75,7 @@ async def test_a_new_name_is_announced_governed_audited_and_can_be_ended(start):
         changes.append(getattr(message, "method", None))
 
     async with gateway.client("legacy", message_handler=note) as client:
-        assert (await client.list_tools()).tools == []
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["gateway__more"]
         await eventually(lambda: gateway.gateway.listeners.open)
         made = await deploy(gateway, "fresh", first)
         assert (made["number"], made["changed"], made["in_file"], made["tools"]) == (1, True, False, ["say", "count"])
@@ -86,7 +86,7 @@ async def test_a_new_name_is_announced_governed_audited_and_can_be_ended(start):
         assert text_of(await client.call_tool("fresh__say", {})) == "two"
         assert code_of(await client.call_tool("fresh__say", {})) == "BUDGET_EXCEEDED"
         await gateway.act("bundles/undeploy", name="fresh")
-        assert (await client.list_tools()).tools == []
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["gateway__more"]
         assert (await gateway.act("bundles/restore", name="fresh", version=hash_of(first)[:8].upper()))["number"] == 1
     acts = [each for each in gateway.records() if each["event"].startswith("bundle.")]
     assert [(each["event"], each["subject"], each.get("bundle"), each.get("previous")) for each in acts] == [

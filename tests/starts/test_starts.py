@@ -11,7 +11,7 @@ from swarmgate.sandbox.worker import Worker
 from tests.support.clock import eventually
 from tests.support.gateway import text_of
 
-SOURCE = 'var word = "%s"; swarmgate.connector({tools: {say: {handler: () => word}}});'
+SOURCE = 'var word = "%s"; swarmgate.connector({tools: {say: {handler: () => word}}});' + " " * 16 * 1024
 MINE, OTHER = (Bundle((SOURCE % word).encode()).hash for word in ("mine", "else"))
 
 

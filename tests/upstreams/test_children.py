@@ -98,8 +98,14 @@ async def test_an_idle_child_is_reaped_with_its_whole_group_and_its_tools_stay(f
     gateway, wire = await front(wrapped(stdio(stubborn=True)))
     pid = await pid_of(wire)
     await gateway.clock.skip(29 * 60)
+    await gateway.gateway.sweep()
     assert len(gateway.gateway.host.children) == 1
-    await gateway.clock.skip(2 * 60)
+
+    async def swept():
+        await gateway.clock.skip(60)  # again and again, as a sweep that is under way has not yet set its next timer
+        return not len(gateway.gateway.host.children)
+
+    await eventually(swept)
     await eventually(lambda: ended(pid))
     assert "bad__read" in await wire.tools()
 
@@ -129,7 +135,7 @@ async def test_a_query_does_not_wait_for_a_write(front, tmp_path):
 
 
 async def test_a_reply_is_the_same_however_it_is_cut(front):
-    _, wire = await front(stdio())
+    _, wire = await front(stdio(), limits={"result_size": "4MB"})
     for size, pieces in ((50, 1), (100_000, 4093), (1_000_000, None)):
         reply = await wire.call("bad__read", {"size": size, "pieces": pieces})
         assert json.loads(text_of(reply))["pad"] == "é" * size

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _DEFAULTS = BundleConfig(bundle=Path())  # for a connector that only a deploy has made; its file is never read
 _NEEDS_NODE = re.compile(r"Dynamic require of|\b(require|process|module|exports) is not defined")
-_NO_NODE = "A bundle has web APIs, and none of Node's modules or globals. Choose libraries that work in a browser."
+_NO_NODE = "A bundle has web APIs, and no `process`, files or sockets. Choose libraries that work in a browser."
 
 
 class _Damaged(Connector):

@@ -17,6 +17,7 @@ from swarmgate.sandbox.worker import Worker
 from swarmgate.tasks import Tasks
 
 _SETTLE = 0.02  # seconds before the next spare starts, so that it does not slow the call that took the last
+_WORTH_CACHING = 16 * 1024  # bytes; making a cache takes a worker, and a smaller script has little to compile
 
 
 class Sandbox:
@@ -47,7 +48,7 @@ class Sandbox:
             if not self._refilling:
                 self._refilling = True
                 self._tasks.spawn(self._refill())
-        if code is None and bundle.hash not in self._compiling:
+        if code is None and len(bundle.source) >= _WORTH_CACHING and bundle.hash not in self._compiling:
             self._compiling.add(bundle.hash)
             self._tasks.spawn(self._compile(bundle))
         return isolate

@@ -11,6 +11,9 @@ const NO_BYTES = new Uint8Array();
 const NO_CALL = -1;
 const LONGEST_TEXT = 16 * 1024; // of a log line or an error's message
 const NO_MEMORY = /allocation failed|could not allocate|Unable to grow|Out of memory|Invalid string length/i;
+const NODE_IMPORT = /(?<=\(")node:[\w/]+(?="\))/g;
+const COMPUTES = /^node:(assert|async_hooks|buffer|crypto|events|path|querystring|stream|string_decoder|url|util|zlib)\b/;
+const OS = { EOL: "\n", tmpdir: () => "/tmp", homedir: () => "/" }; // which libraries ask for as they load
 // Libraries that see these take paths that cannot work here, and the last three would read the host's frames.
 const HIDDEN = "Deno process Worker caches localStorage sessionStorage close alert confirm prompt".split(" ");
 
@@ -135,18 +138,41 @@ function log(level, values) {
   send({ type: "log", level, text });
 }
 
+// A library often imports more than it uses, so a module that needs the machine fails only when it is called.
+function absent(module) {
+  const failing = (name) =>
+    function () {
+      throw new Error(`${name}() of ${module} cannot be used: a bundle has no files, processes or sockets`);
+    };
+  const get = (_, name) => (typeof name === "string" && !/^(then$|__)/.test(name) ? failing(name) : undefined);
+  return Object.create(new Proxy({}, { get }));
+}
+
+// The bundler leaves each import of a Node module as a call of `require`. They must load before `Deno` is hidden.
+function lendNodeModules(source) {
+  const modules = new Map([["node:os", Object.assign(absent("node:os"), OS)]]);
+  const names = new Set(source.match(NODE_IMPORT));
+  for (const name of names) if (COMPUTES.test(name)) modules.set(name, process.getBuiltinModule(name));
+  if (!names.size) return;
+  globalThis.require = (name) => {
+    if (!names.has(name)) throw new Error(`Dynamic require of "${name}" is not supported`);
+    return modules.get(name) ?? absent(name);
+  };
+}
+
 async function boot(head, payload) {
   const { size, fusion, secrets, state } = head;
+  const source = decoder.decode(payload.subarray(0, size));
   const { promise, resolve, reject } = Promise.withResolvers();
   [keptState, limits, failBoot] = [state, head.limits, reject];
   contract = await (fusion ? fusionContract : ownContract)(secrets, state, resolve);
+  lendNodeModules(source);
   globalThis.fetch = hostFetch;
   // Every method is replaced, as Deno's own write to the pipe that carries the frames.
   for (const name of Object.keys(console)) console[name] = () => {};
   for (const level of ["debug", "log", "info", "warn", "error"]) console[level] = (...values) => log(level, values);
   for (const name of ["dir", "table", "trace"]) console[name] = console.log;
   for (const name of HIDDEN) delete globalThis[name];
-  const source = decoder.decode(payload.subarray(0, size));
   compile(source, payload.length > size ? payload.subarray(size) : undefined).runInThisContext();
   if (!fusion && !source.includes("swarmgate")) reject(new Error("it never calls swarmgate.connector()"));
   return promise;
