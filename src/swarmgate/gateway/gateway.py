@@ -33,6 +33,7 @@ from swarmgate.gateway.lock import Lock
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.memory import MemoryLadder
 from swarmgate.gateway.memory_gauge import memory_in_use
+from swarmgate.gateway.overrides import Overrides
 from swarmgate.gateway.own_tools import OwnTools
 from swarmgate.gateway.pages import Pages
 from swarmgate.gateway.pipeline import Pipeline, Stages
@@ -43,6 +44,7 @@ from swarmgate.gateway.reloading import Reloading
 from swarmgate.gateway.state import SharedState
 from swarmgate.gateway.state_book import StateBook
 from swarmgate.gateway.stops import Stops
+from swarmgate.reports.follower import Follower
 from swarmgate.sandbox.sandbox import Sandbox
 from swarmgate.stores.live import Live
 from swarmgate.stores.records.bundles import StoredBundles
@@ -125,8 +127,10 @@ class Gateway:
         )
         for name, connector in config.connectors.items():
             self.catalogue.add(connectors.build(name, connector, self.host))
+        self.follower = Follower(installation.records, clock)
         self.deployments = Deployments(StoredBundles(installation.records), self.host, self.catalogue, self._in_use)
         self.reloading = Reloading(self)
+        self.overrides = Overrides(installation.records, self.reloading, clock)
 
     def reconfigure(self) -> None:
         """After a reload. A part that works something out from the configuration, and keeps it, belongs here."""
@@ -154,6 +158,7 @@ class Gateway:
         self.catalogue.start()
         self.tasks.spawn(self._every(self.limits.sweep_interval, self.sweep))
         self.tasks.spawn(self._every(_TOKEN_CHECK, self.cut_ended_tokens))
+        self.tasks.spawn(self._every(self.limits.sweep_interval, self.follower.upkeep))
 
     async def _every(self, interval: float, work: Callable[[], Awaitable[None]]) -> None:
         while True:
@@ -255,6 +260,7 @@ async def open_gateway(
             gateway = Gateway(installation, egress)
             await gateway.budgets.load()
             await gateway.deployments.load(may_write=own)
+            await gateway.overrides.sync()
             try:
                 yield gateway
             finally:

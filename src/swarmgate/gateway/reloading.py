@@ -4,7 +4,7 @@ prepare, where anything may be refused > record > switch, with no pause in it > 
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import file_digest
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from swarmgate.access.tokens import ANONYMOUS
 from swarmgate.config.changes import differing, needs_new_connector, overwrite, own_copy, reachable
 from swarmgate.config.models import Config
+from swarmgate.config.overrides import Path, laid_over
 from swarmgate.connectors.base import Connector
 from swarmgate.errors import SwarmgateError
 from swarmgate.gateway.backend import Backend
@@ -54,6 +55,8 @@ class Reloading:
     def __init__(self, gateway: "Gateway") -> None:
         self._gateway = gateway
         self._files = _files_of(gateway.config)
+        self.file = own_copy(gateway.config)  # as it was last read
+        self.overrides: Mapping[Path, object] = {}
 
     async def apply(
         self, wanted: Config, record: Callable[[Changes], Awaitable[None]], restart: Collection[str] = ()
@@ -61,23 +64,35 @@ class Reloading:
         """If this raises, nothing has changed. It returns once each new connector has answered or failed."""
         gateway = self._gateway
         async with gateway.deployments.changing:
-            plan = await self._prepare(wanted, restart)
+            plan = await self._prepare(laid_over(wanted, self.overrides), restart)
             await record(plan.changes)
             await gateway.deployments.adopt(plan.config.connectors)
+            self.file = wanted
             self._switch(plan)
         for name in plan.fresh:
             await gateway.catalogue.once_read(name)
         return plan.changes
 
-    async def _prepare(self, wanted: Config, restart: Collection[str]) -> _Plan:
+    async def override(
+        self, overrides: Mapping[Path, object], commit: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        """The same file under other overrides. Nothing is read from disk: only a reload may bring that in."""
+        async with self._gateway.deployments.changing:
+            plan = await self._prepare(laid_over(self.file, overrides), (), from_disk=False)
+            if commit:
+                await commit()
+            self.overrides = overrides
+            self._switch(plan)
+
+    async def _prepare(self, wanted: Config, restart: Collection[str], from_disk: bool = True) -> _Plan:
         gateway, running = self._gateway, self._gateway.config
         if gateway.pipeline.draining:
             raise SwarmgateError("The gateway is shutting down.")
-        target, locked = reachable(running, wanted), read_lock(gateway.lock.path)
+        target, locked = reachable(running, wanted), read_lock(gateway.lock.path) if from_disk else gateway.lock.locked
         config = target.config
         Maskers(config, gateway.vault)  # raises on a rule that is not valid
         callers = gateway.callers if config.auth.oidc == running.auth.oidc else gateway.callers_of(config)
-        files = _files_of(config)
+        files = _files_of(config) if from_disk else self._files
         gateway.deployments.carry_over(config.connectors)
         if unknown := [name for name in restart if name not in config.connectors]:
             raise SwarmgateError(f"There is no connector named {unknown[0]} to restart.")

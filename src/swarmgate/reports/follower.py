@@ -1,0 +1,109 @@
+"""Keeping the index and the rollups in step with the records."""
+
+import asyncio
+import logging
+from time import perf_counter, process_time
+
+from sqlalchemy import Connection, Text, cast, delete, func, literal, select, update
+
+from swarmgate.clock import Clock
+from swarmgate.reports.digest import digest
+from swarmgate.reports.periods import PERIODS, Window
+from swarmgate.stores.records import Records, RecordsError
+from swarmgate.stores.records.bulk import Statement, inserts
+from swarmgate.stores.records.tables import audit_records, report_cursor, report_index, report_rollups
+
+log = logging.getLogger(__name__)
+
+BATCH = 1024  # records; calls wait for the writer while a batch is stored
+_PATIENCE = 0.1  # seconds that a report spends catching up before it answers with what there is
+_LOOK = 0.02  # seconds over which the upkeep judges whether the gateway is busy
+_FACETS = ("tool", "agent", "use", "speed", "kind")
+
+_OLD = report_rollups.name
+_MERGE = " ON CONFLICT ({}) DO UPDATE SET {}".format(
+    ",".join(f'"{column.name}"' for column in report_rollups.primary_key),
+    ",".join(
+        f"{name} = CASE WHEN excluded.{name} > {_OLD}.{name} THEN excluded.{name} ELSE {_OLD}.{name} END"
+        if name.startswith(("slowest", "last"))
+        else f"{name} = {_OLD}.{name} + excluded.{name}"
+        for name in (column.name for column in report_rollups.columns if not column.primary_key)
+        if name != "first_id"
+    ),
+)
+
+_id = audit_records.c.id
+_POSITION = select(report_cursor.c.position)
+_ENDS = select(report_cursor.c.position, select(func.coalesce(func.max(_id), 0)).scalar_subquery())
+_LINE = literal("[") + cast(_id, Text) + "," + audit_records.c.payload + "]"
+
+
+class Follower:
+    def __init__(self, records: Records, clock: Clock) -> None:
+        self._records = records
+        self._clock = clock
+        self._turn = asyncio.Lock()
+
+    async def catch_up(self) -> int:
+        """Returns how many of the records that there were at the start are still to be read."""
+        gives_up = perf_counter() + _PATIENCE
+        position, last = await self._records.read(lambda connection: connection.execute(_ENDS).one())
+        try:
+            while position < last and perf_counter() < gives_up:
+                position = await self._step()
+        except RecordsError as error:  # a full disk is when an operator most needs to look
+            log.debug("Reports are behind: %s", error)
+        return max(0, int(last - position))
+
+    async def upkeep(self) -> None:
+        """Catch up with the time that calls leave over, and drop what no period reaches."""
+        try:
+            position, last = await self._records.read(lambda connection: connection.execute(_ENDS).one())
+            while position < last and await _is_idle():
+                position = await self._step()
+                if position >= last:
+                    await self._records.write(self._prune)
+        except RecordsError as error:  # the ledger reports a database that fails
+            log.debug("Reports are behind: %s", error)
+
+    async def _step(self) -> int:
+        async with self._turn:
+            start, end, statements = await self._records.read(self._prepare)
+
+            def store(connection: Connection) -> None:
+                advance = update(report_cursor).where(report_cursor.c.position == start).values(position=end)
+                if connection.execute(advance).rowcount:  # else another replica has stored these records
+                    mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
+                    for sql, values in statements:
+                        connection.exec_driver_sql(sql.replace("?", mark), tuple(values))
+
+            if end > start:
+                await self._records.write(store)
+            return end
+
+    def _prepare(self, connection: Connection) -> tuple[int, int, list[Statement]]:
+        start = connection.execute(_POSITION).scalar_one()
+        batch = select(_id, _LINE.label("line")).where(_id > start).order_by(_id).limit(BATCH).subquery()
+        # As one text, since the driver gives up the interpreter lock for every row that it fetches.
+        end, text = connection.execute(select(func.max(batch.c.id), func.aggregate_strings(batch.c.line, "\n"))).one()
+        if end is None:
+            return start, start, []
+        index, rollups = digest(text.split("\n"), self._clock.now())
+        merges = ((sql + _MERGE, values) for sql, values in inserts(report_rollups, rollups))
+        return start, end, [*inserts(report_index, index), *merges]
+
+    def _prune(self, connection: Connection) -> None:
+        rollup, row = report_rollups.c, report_index.c
+        windows = [Window.of(period, self._clock.now()) for period in PERIODS]
+        for window in windows:
+            old = (rollup.step == window.step, rollup.facet.in_(_FACETS), rollup.start < window.since)
+            connection.execute(delete(report_rollups).where(*old))
+        first = connection.scalar(select(func.min(row.id)).where(row.event.is_(None))) or 0
+        old_calls = (row.id.between(first, first + 64 * BATCH), row.event.is_(None), row.time < windows[-1].since)
+        connection.execute(delete(report_index).where(*old_calls))
+
+
+async def _is_idle() -> bool:
+    before = process_time()
+    await asyncio.sleep(_LOOK)
+    return process_time() - before < _LOOK / 2
