@@ -4,7 +4,21 @@ An *act* is an async function that takes an `Admin` and JSON arguments, and retu
 under `/api/`.
 """
 
-from swarmgate.admin import approvals, budgets, deploy, halts, lock, login, reload, secrets, tokens, tools
+from swarmgate.admin import (
+    approvals,
+    budgets,
+    console,
+    deploy,
+    halts,
+    lock,
+    login,
+    overrides,
+    reload,
+    reports,
+    secrets,
+    tokens,
+    tools,
+)
 from swarmgate.admin.acts import ACTS, Admin, perform
 
 __all__ = [
@@ -12,12 +26,15 @@ __all__ = [
     "Admin",
     "approvals",
     "budgets",
+    "console",
     "deploy",
     "halts",
     "lock",
     "login",
+    "overrides",
     "perform",
     "reload",
+    "reports",
     "secrets",
     "tokens",
     "tools",

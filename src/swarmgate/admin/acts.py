@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
-from swarmgate.access.tokens import OPERATOR, Token
+from swarmgate.access.tokens import BUILT_IN, OPERATOR, Token
 from swarmgate.errors import SwarmgateError
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.protocol.jsonrpc import Json
@@ -26,6 +26,9 @@ class Admin:
 
     async def record(self, event: str, **fields: object) -> None:
         await self.gateway.record(event, self.actor, **fields)
+
+    def token_names(self) -> dict[str, str]:
+        return {id: id for id in BUILT_IN} | {token.id: token.name for token in self.gateway.tokens.all()}
 
 
 def act(name: str) -> Callable[[A], A]:

@@ -7,13 +7,17 @@ from swarmgate.protocol.jsonrpc import Json
 
 
 @act("budgets/reset")
-async def reset_budget(admin: Admin, connector: str | None = None, token: str | None = None) -> Json:
-    """One connector's budget, one token's, or with neither, every budget."""
+async def reset_budget(
+    admin: Admin, connector: str | None = None, token: str | None = None, total: bool = False
+) -> Json:
+    """One connector's budget, one token's, the `total` one, or with none of these, every budget."""
     gateway = admin.gateway
     if connector is not None and connector not in gateway.config.connectors:
         known = ", ".join(gateway.config.connectors)
         raise SwarmgateError(f"There is no connector named {connector!r}. The connectors are: {known}.")
     accounts: list[str | None] = [f"connector:{connector}"] if connector else []
+    if total:
+        accounts.append("total")
     if token is not None:
         accounts.append(f"token:{token if token in BUILT_IN else gateway.tokens.find(token).id}")
     reopened = [name for account in accounts or [None] for name in await gateway.budgets.reset(account)]

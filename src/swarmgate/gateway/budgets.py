@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 
 from sqlalchemy import Connection, delete, insert, select
 
+from swarmgate.access.tokens import BUILT_IN, Token
 from swarmgate.audit.entry import Entry
 from swarmgate.audit.ledger import Ledger
 from swarmgate.clock import Clock
@@ -94,6 +96,13 @@ class Budgets:
             f"Its calls are blocked for about {minutes} more minute(s). This one was not sent.",
             "Do not retry. Stop, and ask a person to check whether you are in a loop; they can lift the block.",
         )
+
+    async def usage(self, tokens: Sequence[Token]) -> list[tuple[Account, int, float | None]]:
+        """Every account, with the calls in its window, and when its breaker closes if that is open."""
+        accounts = [*self._total, *(self._shared(name)[0] for name in self._config.connectors)]
+        if per_token := self._per_token:
+            accounts += (Account(f"token:{id}", per_token) for id in (*BUILT_IN, *(token.id for token in tokens)))
+        return [(account, *use) for account, use in zip(accounts, await self._store.usage(accounts), strict=True)]
 
     async def reset(self, account: str | None) -> list[str]:
         reopened = await self._store.reset(account)

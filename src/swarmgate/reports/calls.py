@@ -18,7 +18,7 @@ _FACETS = {"tool": {"connector", "tool", "outcome", "code"}, "agent": {"token", 
 
 @dataclass(frozen=True)
 class Wanted:
-    among: dict[str, Sequence[str]]  # the values that a column may have
+    among: dict[str, list[str]]  # the values that a column may have
     masked: str | None  # a kind, or `any`
     sized: bool
     min_ms: float | None

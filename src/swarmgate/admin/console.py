@@ -1,0 +1,59 @@
+"""What the console needs beside reports: its sign-in link, a preview of masking, and a check of the chains."""
+
+import asyncio
+from typing import Annotated
+
+from pydantic import Field
+
+from swarmgate.access.passes import LINK_LIFETIME, Passes
+from swarmgate.admin.acts import Admin, act
+from swarmgate.audit import stored
+from swarmgate.audit.signing import Authority
+from swarmgate.audit.verify import Unsound, public_key, verify_stored
+from swarmgate.errors import SwarmgateError
+from swarmgate.policy.masking import Tally
+from swarmgate.protocol.jsonrpc import Json
+
+PREVIEW_LENGTH = 100_000
+
+
+def passes_of(admin: Admin) -> Passes:
+    return Passes(admin.gateway.installation.records, admin.gateway.clock)
+
+
+@act("console/link")
+async def link(admin: Admin) -> Json:
+    """A `path` under the gateway's address that signs one browser in as the caller, within `expires_in` seconds."""
+    code = await passes_of(admin).issue("link", admin.actor)
+    await admin.record("console.link")
+    return {"path": f"/console/sign-in#{code}", "expires_in": LINK_LIFETIME}
+
+
+@act("mask/preview")
+async def preview(
+    admin: Admin, text: Annotated[str, Field(max_length=PREVIEW_LENGTH)], connector: str | None = None
+) -> Json:
+    """The text as an agent would get it under the rules in force. It is neither stored nor recorded."""
+    if connector is not None and connector not in admin.gateway.config.connectors:
+        raise SwarmgateError(f"There is no connector named {connector!r}.")
+    masked: Tally = {}
+    return {"text": admin.gateway.maskers.get(connector).text(text, masked), "masked": masked}
+
+
+@act("audit/verify")
+async def verify(admin: Admin) -> Json:
+    """Check every stored record and body, and record the verdict. It takes time in proportion to the records."""
+    installation = admin.gateway.installation
+    master = public_key(Authority(installation.master.derive("audit")).public_key)
+
+    def check() -> Json:
+        with installation.records.transaction(long=True) as connection:
+            try:
+                heads = verify_stored(stored.keys(connection), stored.records(connection, bodies=True), master).heads
+            except Unsound as unsound:
+                return {"sound": False, "problem": str(unsound)}
+        return {"sound": True, "records": sum(head.seq for head in heads.values())}
+
+    verdict = await asyncio.to_thread(check)
+    await admin.record("audit.verify", **verdict)
+    return verdict

@@ -1,0 +1,44 @@
+"""Agents: what each has done, what it holds now, and whether it looks stuck."""
+
+from swarmgate.admin.acts import Admin, act
+from swarmgate.admin.reports.reading import read
+from swarmgate.connectors.base import Agent
+from swarmgate.policy.keys import show
+from swarmgate.protocol.jsonrpc import Json
+from swarmgate.reports.flags import RECENT, flags_of
+from swarmgate.reports.periods import Period
+from swarmgate.reports.rollups import BY_OUTCOME, Rollups
+
+_LATEST_READS = 50
+_FIGURES = (*BY_OUTCOME, "conflicts", "last_time")
+
+
+@act("reports/agents")
+async def agents(admin: Admin, period: Period = "1h") -> Json:
+    """The agents that called last, flagged ones first, with their tokens' sessions and open handoffs."""
+    gateway, now = admin.gateway, admin.gateway.clock.now()
+    live, mask = gateway.live, gateway.maskers.get(None).text
+
+    def work(rollups: Rollups) -> Json:
+        flags = flags_of(rollups.connection, now)
+        rows = rollups.sums("agent", ["token", "agent"], _FIGURES, "last_time")
+        for row in rows:
+            row |= {"flags": flags.get((row["token"], row["agent"]), []), "active": row["last_time"] >= now - RECENT}
+        rows.sort(key=lambda row: (not row["flags"], not row["active"], -row["calls"]))
+        return {"agents": rows, "conflicts": rollups.sums("tool", [], ["conflicts"])[0]["conflicts"]}
+
+    report, names = await read(admin, period, work), admin.token_names()
+    for row in report["agents"]:
+        stale = await live.state.stale(Agent(row["token"], row["agent"]).id, _LATEST_READS)
+        row["stale_keys"] = list(dict.fromkeys(mask(show(each.key), {}) for each in stale))
+    sessions, handoffs = [], []
+    for token in dict.fromkeys([*(row["token"] for row in report["agents"]), *list(names)[-100:]]):
+        whose = {"token": token, "token_name": names.get(token, token)}
+        active, asleep = await live.sessions.census(token, gateway.memory.session_idle)
+        if active or asleep:
+            sessions.append(whose | {"active": active, "asleep": asleep, "limit": gateway.limits.sessions_per_token})
+        for each in await live.handoffs.of_token(token):
+            intent = gateway.maskers.get(each.source).text(each.intent, {})
+            about = {"agent": mask(each.label, {}), "specialist": each.specialist, "intent": intent}
+            handoffs.append(whose | about | {"last_time": each.last_used})
+    return report | {"sessions": sessions, "handoffs": handoffs}

@@ -1,0 +1,64 @@
+"""The calls behind a figure, and the trace of one."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from swarmgate.admin.acts import Admin, act
+from swarmgate.admin.reports.reading import read
+from swarmgate.protocol.jsonrpc import Json
+from swarmgate.reports.calls import Wanted, matching
+from swarmgate.reports.periods import Period
+from swarmgate.reports.rollups import Rollups
+from swarmgate.reports.traces import trace_of
+
+MOST_CALLS = 5000
+Whole = Annotated[int, Field(ge=0, lt=2**62)]
+Name = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
+
+
+@act("reports/calls")
+async def calls(
+    admin: Admin,
+    period: Period = "1h",
+    connector: Name | None = None,
+    tool: Name | None = None,
+    token: Name | None = None,
+    agent: Name | None = None,
+    outcome: Name | None = None,
+    code: Name | None = None,
+    masked: Name | None = None,
+    sized: bool = False,
+    min_ms: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None,
+    start: Whole | None = None,
+    before: Whole | None = None,
+    limit: Annotated[int, Field(ge=1, le=MOST_CALLS)] = 50,
+) -> Json:
+    """The records of matching calls, newest first. `token` is an id. `outcome` and `code` take several, joined by
+    commas. `masked` is a kind or `any`. `start` names one step of the period. For the next page, pass `older` as
+    `before`."""
+    exact = {"connector": connector, "tool": tool, "token": token, "agent": agent}
+    several = {"outcome": outcome and outcome.lower(), "code": code and code.upper()}
+    among = {name: [value] for name, value in exact.items() if value is not None}
+    among |= {name: [each.strip() for each in text.split(",")] for name, text in several.items() if text is not None}
+    wanted = Wanted(among, masked, sized, min_ms, start, before)
+
+    def work(rollups: Rollups) -> Json:
+        found = matching(rollups, wanted, limit + 1)
+        return {"calls": found[:limit], "older": found[limit - 1]["id"] if len(found) > limit else None}
+
+    return await read(admin, period, work)
+
+
+@act("reports/trace")
+async def trace(admin: Admin, id: Whole) -> Json:
+    """A call by its record's `id`, and the calls and events that share its trace or its handoffs."""
+
+    def work(rollups: Rollups) -> Json:
+        call, related, cut = trace_of(rollups.connection, id)
+        for each in related:  # a record's time is that of its end
+            each["duration_ms"] = sum(each.get("latency_ms", {}).values())
+            each["start"] = each["time"] - each["duration_ms"] / 1000
+        return {"call": call, "spans": sorted(related, key=lambda each: each["start"]), "cut": cut}
+
+    return await read(admin, "30d", work)

@@ -1,0 +1,54 @@
+"""Mission Control."""
+
+from swarmgate.admin.acts import Admin, act
+from swarmgate.admin.halts import list_halts
+from swarmgate.admin.reports.reading import read
+from swarmgate.gateway.backend import Backend
+from swarmgate.gateway.gateway import Gateway
+from swarmgate.protocol.jsonrpc import Json
+from swarmgate.reports.calls import latest
+from swarmgate.reports.periods import Period
+from swarmgate.reports.rollups import BY_OUTCOME, NO_PERCENTILES, Rollups, total
+
+_ACTIVITY = 25
+
+
+def _state(gateway: Gateway, backend: Backend) -> str:
+    if gateway.halts.in_force.keys() & {"all", f"connector:{backend.name}"}:
+        return "halted"
+    if backend.withheld:
+        return "withheld"
+    if backend.health.failures:
+        return "down" if backend.surface is None or backend.health.pause_left() else "failing"
+    return "up" if backend.surface else "starting"
+
+
+def health_of(gateway: Gateway, backend: Backend) -> Json:
+    scrub, error = gateway.maskers.get(backend.name).text, backend.health.last_error
+    return {
+        "connector": backend.name,
+        "kind": backend.connector.config.kind,
+        "state": _state(gateway, backend),
+        "last_error": error and scrub(error, {}),
+        "stderr": scrub("\n".join(backend.connector.stderr), {}),
+    }
+
+
+@act("reports/overview")
+async def overview(admin: Admin, period: Period = "1h") -> Json:
+    """Totals, the latest calls, each connector's health, memory pressure, and what waits for a person."""
+    gateway = admin.gateway
+
+    def work(rollups: Rollups) -> Json:
+        series = rollups.series(*BY_OUTCOME, "masks", "cost")
+        totals = total(series) | rollups.percentiles().get((), NO_PERCENTILES)
+        return {"totals": totals, "series": series, "activity": latest(rollups.connection, _ACTIVITY)}
+
+    return await read(admin, period, work) | {
+        "connectors": [health_of(gateway, each) for each in gateway.catalogue.backends.values()],
+        "memory": {"pressure": gateway.memory.pressure, "warn": gateway.limits.memory_warn},
+        "running": len(gateway.pipeline.running),
+        "approvals": sum(each.state == "pending" for each in await gateway.approvals.open()),
+        "halts": await list_halts(admin),
+        "breakers": sum(until is not None for _, _, until in await gateway.budgets.usage(gateway.tokens.all())),
+    }

@@ -1,0 +1,43 @@
+"""Security Posture."""
+
+from dataclasses import asdict
+
+from swarmgate.admin.acts import Admin, act
+from swarmgate.admin.reports.reading import read
+from swarmgate.audit import stored
+from swarmgate.protocol.jsonrpc import Json
+from swarmgate.protocol.refusal import Code
+from swarmgate.reports.calls import events
+from swarmgate.reports.periods import Period
+from swarmgate.reports.rollups import MOST_ROWS, Rollups
+
+
+@act("reports/security")
+async def security(admin: Admin, period: Period = "1h") -> Json:
+    """Masked values, egress refusals, sprung traps, differences from the lockfile, and the state of the chains."""
+    gateway = admin.gateway
+
+    def work(rollups: Rollups) -> Json:
+        connection, window, series = rollups.connection, rollups.window, rollups.series("masks")
+        masks, denied = sum(step["masks"] for step in series), {"detail": [Code.EGRESS_DENIED.value]}
+        return {
+            "totals": {
+                "masks": masks,
+                "masks_per_hour": masks * 3600 / (window.until - window.since),
+                "egress": rollups.sums("tool", [], ["calls"], None, **denied)[0]["calls"],
+            },
+            "series": series,
+            "kinds": rollups.sums("kind", ["detail"], ["masks"], "masks"),
+            "connectors": rollups.sums("tool", ["connector"], ["masks"], "masks"),
+            "agents": rollups.sums("agent", ["token", "agent"], ["masks"], "masks"),
+            "egress": rollups.sums("tool", ["connector", "tool"], ["calls", "last_time"], "calls", **denied),
+            "traps": events(connection, ["trap"], window.since, MOST_ROWS),
+            "chains": {chain: head.seq for chain, head in stored.heads(connection).items()},
+            "verified": next(iter(events(connection, ["audit.verify"], most=1)), None),
+        }
+
+    drift = [asdict(change) for backend in gateway.catalogue.backends.values() for change in backend.drift]
+    return await read(admin, period, work) | {
+        "lock": {"enforced": gateway.lock.locked is not None, "changes": drift},
+        "audit_works": gateway.ledger.failure is None,
+    }
