@@ -13,6 +13,7 @@ from sqlite3 import connect
 
 import aiohttp
 import httpx2
+import psycopg
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
@@ -65,10 +66,14 @@ class Project:
         return done
 
     def records(self, chain=None, event=None):
-        """The audit records' payloads, in order."""
-        with closing(connect(self.folder / ".swarmgate/records.db")) as database:
+        """The audit records' payloads, in order. Those of a fleet come a moment after their calls' answers."""
+        url = None if (file := self.folder / ".swarmgate/records.db").exists() else self._database()
+        with closing(psycopg.connect(url) if url else connect(file)) as database:
             found = [json.loads(row[0]) for row in database.execute("SELECT payload FROM audit_records ORDER BY id")]
         return [each for each in found if chain in (None, each["chain"]) and event in (None, each["event"])]
+
+    def _database(self):
+        return (url := load_config(self.folder / "swarmgate.yaml").database) and url.get_secret_value()
 
     @asynccontextmanager
     async def serve(self, **options):

@@ -27,15 +27,23 @@ class Checked:
     connectors: list[Report]
     state_errors: list[str]  # shared state spans connectors
     state_warnings: list[str]
+    fleet_errors: list[str]
+    fleet_warnings: list[str]
 
 
 async def check(gateway: Gateway) -> Checked:
     await gateway.catalogue.settle(patiently=True)
     slips = gateway.state_book.slips
+    fleet: tuple[list[str], list[str]] = [], []
+    if link := gateway.installation.redis:
+        from swarmgate.admin.fleet_check import check_redis
+
+        fleet = await check_redis(link)
     return Checked(
         [_report(gateway, backend) for backend in gateway.catalogue.backends.values()],
         [gateway.maskers.scrub(slip.text) for slip in slips if slip.is_error],
         [gateway.maskers.scrub(slip.text) for slip in slips if not slip.is_error],
+        *fleet,
     )
 
 

@@ -139,6 +139,16 @@ def unchecked_schemas(gateway: Gateway, backend: Backend) -> Iterator[str]:
             yield f"the tool {entry.own_name} is only partly checked: {entry.arguments.caveat}"
 
 
+def state_per_replica(gateway: Gateway, backend: Backend) -> Iterator[str]:
+    """Whether it keeps state cannot be seen, but one that offers only queries is unlikely to."""
+    local = backend.connector.config.kind in ("command", "python", "bundle")
+    if gateway.config.redis and local and any(entry.verb != "query" for entry in backend.entries.tools.values()):
+        yield (
+            "each replica runs a copy of its own, and an agent's calls may reach any of them; "
+            "if it keeps state in memory or in local files, run it once as an HTTP server and give its url"
+        )
+
+
 FINDINGS: tuple[Finding, ...] = (
     plain_credentials,
     missing_references,
@@ -148,4 +158,5 @@ FINDINGS: tuple[Finding, ...] = (
     long_names,
     idle_rules,
     unchecked_schemas,
+    state_per_replica,
 )

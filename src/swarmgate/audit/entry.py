@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
-from swarmgate.protocol.jsonrpc import Json
+from swarmgate.protocol.jsonrpc import Json, encode
 
 FORMAT = 1
 INTENT = "intent"
 CALL = "call"
-HEADER = frozenset({"v", "chain", "key", "time", "event"})  # the fields that the sealer puts first in every payload
+LATE = "call.late"  # the outcome of a call that had been closed as unknown
+GAP = "audit.gap"
+HEADER = frozenset({"v", "chain", "key", "time", "event", "occurred"})  # the fields that the sealer puts first
 
 
 @dataclass(slots=True)
@@ -20,9 +22,25 @@ class Body:
 
 
 @dataclass(slots=True)
+class Origin:
+    """In a fleet, which process sent an entry and when. It may be sealed much later."""
+
+    source: str
+    time: float
+
+
+@dataclass(slots=True)
 class Entry:
     chain: str
     event: str
     fields: Json  # no person's name and no body: these are signed, and so are kept for good
     body: Body | None = None
     closes_intent: bool = False  # an intent and its outcome share `fields["call_id"]`
+    origin: Origin | None = None
+
+
+Encoded = tuple[Entry, bytes]  # with its fields as JSON
+
+
+def encoded(entry: Entry) -> Encoded:
+    return entry, encode(entry.fields)

@@ -2,13 +2,11 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
+from typing import Protocol
 
-from swarmgate.audit import stored
-from swarmgate.audit.entry import HEADER, INTENT, Entry
-from swarmgate.audit.sealer import Sealer
+from swarmgate.audit.entry import HEADER, INTENT, Encoded, Entry, encoded
 from swarmgate.errors import SwarmgateError
-from swarmgate.protocol.jsonrpc import encode
-from swarmgate.stores.records import Records
 
 log = logging.getLogger(__name__)
 
@@ -21,33 +19,27 @@ class AuditUnavailable(SwarmgateError):
     pass
 
 
-class Ledger:
-    """One task seals and commits, a batch at a time, so nothing is sealed on top of a commit that may yet fail."""
+class Outlet(Protocol):
+    async def commit(self, entries: Sequence[Encoded]) -> str | None:
+        """Make the entries durable, or raise. If all but the intents are, returns why."""
 
-    def __init__(self, records: Records, sealer: Sealer) -> None:
-        self._records = records
-        self._sealer = sealer
-        self._entries: list[tuple[Entry, bytes]] = []
+
+class Ledger:
+    """One task commits, a batch at a time, so nothing is sealed on top of a commit that may yet fail."""
+
+    def __init__(self, outlet: Outlet) -> None:
+        self._outlet = outlet
+        self._entries: list[Encoded] = []
         self._waiters: list[asyncio.Future[None]] = []
         self._writing: asyncio.Task[None] | None = None
-        self._in_step = False  # whether the sealer knows where the stored chains end
-        self._owns_intents = False
-        self._running: set[str] = set()  # calls with an intent, whose outcome is still to come
         self.failure: str | None = None  # why the latest commit failed
-
-    async def recover(self) -> None:
-        """Close as unknown the intents that a stopped gateway left open. Only the records' owner may."""
-        self._owns_intents = True
-        await self._resume()
 
     def append(self, entry: Entry) -> asyncio.Future[None]:
         """Resolves once the entry is durable, or raises `AuditUnavailable`. Cancelling does not withdraw it."""
         if not entry.fields.keys().isdisjoint(HEADER):
             raise ValueError(f"The fields {sorted(HEADER)} are the sealer's.")
-        self._entries.append((entry, encode(entry.fields)))  # here, so that a bad entry fails alone
+        self._entries.append(encoded(entry))  # here, so that a bad entry fails alone
         self._waiters.append(durable := asyncio.get_running_loop().create_future())
-        if entry.event == INTENT:
-            self._running.add(entry.fields["call_id"])
         if self._writing is None:
             self._writing = asyncio.create_task(self._write())
         return durable
@@ -56,16 +48,14 @@ class Ledger:
         while self._entries:
             await self._fill()
             entries, waiters, self._entries, self._waiters = self._entries, self._waiters, [], []
-            await self._commit(entries)
+            refused = await self._commit(entries)
             for (entry, _), durable in zip(entries, waiters, strict=True):
-                if entry.closes_intent:
-                    self._running.discard(entry.fields["call_id"])
                 if durable.cancelled():
                     continue
-                if self.failure is None:
-                    durable.set_result(None)
+                if failure := refused if entry.event == INTENT else self.failure:
+                    durable.set_exception(AuditUnavailable(f"The audit record cannot be written. {failure}"))
                 else:
-                    durable.set_exception(AuditUnavailable(f"The audit record cannot be written. {self.failure}"))
+                    durable.set_result(None)
         self._writing = None
 
     async def _fill(self) -> None:
@@ -74,30 +64,19 @@ class Ledger:
             size = len(self._entries)
             await asyncio.sleep(0)
 
-    async def _commit(self, entries: list[tuple[Entry, bytes]]) -> None:
+    async def _commit(self, entries: list[Encoded]) -> str | None:
+        """Why the intents among them were not stored, if they were not. `failure` says the same of the rest."""
         try:
-            if not self._in_step:
-                await self._resume()
-            await self._records.apply(self._sealer.seal(entries))
+            refused = await self._outlet.commit(entries)
         except Exception as error:
             if self.failure is None:
                 log.error("The audit record cannot be written, so calls are refused. %s", error)
-            self.failure, self._in_step = str(error), False
-        else:
-            if self.failure is not None:
-                log.info("The audit record can be written again.")
-            self.failure = None
-
-    async def _resume(self) -> None:
-        """A commit that failed may still have landed, so only the store knows where the chains end."""
-        heads, last_id, unknown = await self._records.read(
-            lambda connection: (stored.heads(connection), stored.last_id(connection), stored.as_unknown(connection))
-        )
-        self._sealer.resume(heads, last_id)
-        lost = [(entry, encode(entry.fields)) for entry in unknown if entry.fields["call_id"] not in self._running]
-        if lost and self._owns_intents:
-            await self._records.apply(self._sealer.seal(lost))
-        self._in_step = True
+            self.failure = str(error) or type(error).__name__
+            return self.failure
+        if self.failure is not None:
+            log.info("The audit record can be written again.")
+        self.failure = None
+        return refused
 
     async def close(self) -> None:
         if self._writing:

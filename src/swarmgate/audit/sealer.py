@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from swarmgate.audit.entry import FORMAT, INTENT, Entry
+from swarmgate.audit.entry import FORMAT, INTENT, Encoded
 from swarmgate.audit.lines import Head
 from swarmgate.audit.signing import FIRST_PREV, Authority, SigningKey, b64, signed_text, text_hash
 from swarmgate.clock import Clock
@@ -26,8 +26,8 @@ class Sealer:
         """Go on from what is stored, with a new key: a failed transaction may have held the last one's certificate."""
         self._key, self._heads, self._last_id = None, heads, last_id
 
-    def seal(self, entries: Sequence[tuple[Entry, bytes]]) -> list[Statement]:
-        """The statements that store entries, each given with its fields as JSON. If they fail, `resume`."""
+    def seal(self, entries: Sequence[Encoded]) -> list[Statement]:
+        """The statements that store entries. If they fail, `resume`."""
         now = round(self._clock.now(), 6)
         keys, records, bodies, opened, closed = [], [], [], [], []
         if (key := self._key) is None or not key.not_before <= now < key.not_after:
@@ -36,8 +36,10 @@ class Sealer:
         for entry, fields in entries:
             head = self._heads.get(entry.chain, _START)
             seq, self._last_id = head.seq + 1, self._last_id + 1
-            header = encode({"v": FORMAT, "chain": entry.chain, "key": key.id, "time": now, "event": entry.event})
-            payload = b"%b,%b" % (header[:-1], fields[1:]) if entry.fields else header
+            first = {"v": FORMAT, "chain": entry.chain, "key": key.id, "time": now, "event": entry.event}
+            if origin := entry.origin:
+                first["occurred"] = round(origin.time, 6)
+            payload = encode(first) if fields == b"{}" else b"%b,%b" % (encode(first)[:-1], fields[1:])
             text = signed_text(b64(payload), head.hash, seq)
             self._heads[entry.chain] = Head(seq, digest := text_hash(text))
             row = (self._last_id, entry.chain, seq, payload.decode(), head.hash, digest, key.id, key.sign(text))
@@ -45,7 +47,7 @@ class Sealer:
             if body := entry.body:
                 bodies.append((self._last_id, body.salt, body.arguments, body.result))
             if entry.event == INTENT:
-                opened.append((entry.fields["call_id"], self._last_id, None))
+                opened.append((entry.fields["call_id"], self._last_id, origin and origin.source))
             elif entry.closes_intent:
                 closed.append(entry.fields["call_id"])
         return [

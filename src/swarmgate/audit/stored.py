@@ -1,6 +1,6 @@
 """Reading the stored chains. What yields rows holds only a few at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 from sqlalchemy import Connection, LargeBinary, cast, func, select
@@ -42,12 +42,13 @@ def payload_of(text: str, chain: str, seq: int) -> Json:
         raise SwarmgateError(f"Record {seq} of the chain {chain} is damaged. Run: swarmgate audit verify") from None
 
 
-def as_unknown(connection: Connection) -> list[Entry]:
-    """For each intent that has no outcome, the entry that would close it as unknown."""
+def as_unknown(connection: Connection, lost: Callable[[str | None, str], bool]) -> list[Entry]:
+    """For each open intent that is `lost`, given its source and call id, the entry that would close it as unknown."""
     joined = audit_open_intents.join(audit_records, _record.id == audit_open_intents.c.record_id)
-    rows = connection.execute(select(_record.payload, _record.chain, _record.seq).select_from(joined)).all()
+    query = select(audit_open_intents, _record.payload, _record.chain, _record.seq).select_from(joined)
+    rows = [row for row in connection.execute(query) if lost(row.source, row.call_id)]
     entries = []
-    for text, chain, seq in sorted(rows, key=lambda row: row.seq):
+    for *_, text, chain, seq in sorted(rows, key=lambda row: row.seq):
         fields = {name: value for name, value in payload_of(text, chain, seq).items() if name not in HEADER}
         fields.pop("commitments", None)  # their salt stays with the intent
         fields |= {"outcome": Outcome.GATEWAY, "code": Code.OUTCOME_UNKNOWN}

@@ -1,4 +1,4 @@
-"""`swarmgate audit`. Each command reads one snapshot and changes nothing, so all work while a gateway runs."""
+"""`swarmgate audit`. Each command but `seal` reads one snapshot and changes nothing. All work while a gateway runs."""
 
 import json
 import os
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     from swarmgate.audit.lines import Line
     from swarmgate.audit.signing import Authority
+    from swarmgate.config.models import Config
 
 commands = group("audit", "Read, export and verify the signed record.")
 
@@ -92,9 +93,15 @@ def _print_tables(records: Iterator[dict[str, Any]]) -> None:
 def _row(record: dict[str, Any]) -> tuple[object, ...]:
     get = record.get
     arguments = json.dumps(record["arguments"], ensure_ascii=False) if "arguments" in record else ""
-    about = get("tool") or get("subject_name") or get("subject") or get("account") or ""
+    about = get("tool") or get("subject_name") or get("subject") or get("account") or get("cause") or ""
     return (
-        *(when(get("time")), get("chain"), get("seq"), get("event"), get("token_name") or get("token")),
+        *(
+            when(get("occurred") or get("time")),
+            get("chain"),
+            get("seq"),
+            get("event"),
+            get("token_name") or get("token"),
+        ),
         " ".join(str(about).split()),  # an agent chose it, and a line break would pass for another record
         " ".join(filter(None, (get("outcome"), get("code")))),
         arguments if len(arguments) <= 60 else f"{arguments[:57]}...",
@@ -104,7 +111,7 @@ def _row(record: dict[str, Any]) -> tuple[object, ...]:
 @commands.command()
 def verify(
     context: typer.Context,
-    file: Annotated[Path | None, typer.Argument(help="An export. Without one, the data folder's own records.")] = None,
+    file: Annotated[Path | None, typer.Argument(help="An export. Without one, the stored records.")] = None,
     key: Annotated[
         str | None, typer.Option("--key", metavar="KEY", help="The master public key, as `audit key` prints it.")
     ] = None,
@@ -160,12 +167,37 @@ def key() -> None:
     print(_authority().public_key)
 
 
-@contextmanager
-def _records(context: typer.Context) -> Iterator["Connection"]:
-    from swarmgate.stores.records import snapshot
+@commands.command()
+def seal(context: typer.Context) -> None:
+    """Seal a fleet's audit events here until stopped, in place of the replicas, which take over when it ends."""
+    from swarmgate.cli.acting import run
 
     config = config_of(context)
-    with snapshot(config.path(config.data_dir)) as connection:
+    run(lambda: _seal(config))
+
+
+async def _seal(config: "Config") -> None:
+    import asyncio
+    import signal
+
+    from swarmgate.access.master_key import MasterKey
+    from swarmgate.clock import Clock
+    from swarmgate.gateway.installation import open_sealer
+    from swarmgate.serve.logs import log_to_stderr
+
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    log_to_stderr(str)  # it opens no vault, and so holds no secret to scrub
+    async with open_sealer(config, MasterKey.load(), Clock()):
+        await stop.wait()
+
+
+@contextmanager
+def _records(context: typer.Context) -> Iterator["Connection"]:
+    from swarmgate.stores.records import snapshot_of
+
+    with snapshot_of(config_of(context)) as connection:
         yield connection
 
 

@@ -28,17 +28,24 @@ def check(context: typer.Context, as_json: AsJson = False) -> None:
         print_json({"ok": False, "errors": str(error).splitlines(), "warnings": [], "connectors": []})
         raise typer.Exit(1) from None
     reports = checked.connectors
-    errors = [f"{report.name} {report.error}" for report in reports if report.error] + checked.state_errors
+    errors = [f"{report.name} {report.error}" for report in reports if report.error]
+    errors += checked.state_errors + checked.fleet_errors
+    general = checked.state_warnings + checked.fleet_warnings
     if as_json:
         connectors = [asdict(report) for report in reports]
-        print_json({"ok": not errors, "errors": errors, "warnings": checked.state_warnings, "connectors": connectors})
+        print_json({"ok": not errors, "errors": errors, "warnings": general, "connectors": connectors})
     else:
         for report in reports:
             print(plain("\n".join(_lines(report))))
-        for level, texts in (("error", checked.state_errors), ("warning", checked.state_warnings)):
+        for label, texts in (
+            ("shared state: error", checked.state_errors),
+            ("shared state: warning", checked.state_warnings),
+            ("fleet: error", checked.fleet_errors),
+            ("fleet: warning", checked.fleet_warnings),
+        ):
             for text in texts:
-                print(plain(f"shared state: {level}: {text}"))
-        warnings = sum(len(report.warnings) for report in reports) + len(checked.state_warnings)
+                print(plain(f"{label}: {text}"))
+        warnings = sum(len(report.warnings) for report in reports) + len(general)
         print(f"{_some(len(reports), 'connectors')}, {_some(len(errors), 'errors')}, {_some(warnings, 'warnings')}.")
     if errors:
         raise typer.Exit(1)

@@ -1,7 +1,7 @@
-"""What one deployment keeps: its data folder, and the records, tokens, vault and ledger in it."""
+"""What one deployment keeps: its data folder, and its records, tokens, vault and ledger."""
 
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,17 +10,23 @@ from swarmgate.access.halts import Halts
 from swarmgate.access.master_key import MasterKey
 from swarmgate.access.tokens import Tokens
 from swarmgate.access.vault import Vault
-from swarmgate.audit.ledger import Ledger
+from swarmgate.audit.direct import Direct
+from swarmgate.audit.entry import Encoded
+from swarmgate.audit.ledger import Ledger, Outlet
 from swarmgate.audit.sealer import Sealer
 from swarmgate.audit.signing import Authority
 from swarmgate.clock import Clock
 from swarmgate.config.fleet import require_drivers
 from swarmgate.config.models import Config
+from swarmgate.errors import SwarmgateError
 from swarmgate.stores.folder import DataFolder
-from swarmgate.stores.records import Records
+from swarmgate.stores.records import Records, sqlite
 
 if TYPE_CHECKING:
+    from swarmgate.audit.fleet.member import Member
     from swarmgate.stores.redis.link import Link
+
+_STREAM = "audit-stream"  # the purpose of the key that authenticates batches
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class Installation:
     approvals: Approvals
     ledger: Ledger
     redis: "Link | None"  # in a fleet
+    member: "Member | None"  # in a fleet, if this process owns the data folder
 
 
 @asynccontextmanager
@@ -55,17 +62,66 @@ async def open_installation(
 
             redis = link.Link(config.redis, clock, config.limits)
             stack.push_async_callback(redis.close)
-        records = Records.in_folder(path)
-        stack.callback(records.close)
-        records.migrate()
-        await records.write(master.claim)
+        records = await stack.enter_async_context(_open_records(config, master))
         tokens, vault = Tokens(records, clock, master.cli_token), Vault(records, master, clock)
         await tokens.load()
         await vault.load()
         halts, approvals = Halts(records, clock), Approvals(records, master, clock)
         await halts.load()
-        ledger = Ledger(records, Sealer(Authority(master.derive("audit")), clock, config.limits.signing_key_lifetime))
+        sealer, member = _sealer(config, master, clock), None
+        outlet: Outlet = _Onlooker()
+        if redis is None:
+            outlet = direct = Direct(records, sealer)
+            if folder:
+                await direct.recover()
+        elif folder:
+            from swarmgate.audit.fleet.member import join
+
+            joined = join(redis, records, sealer, master.derive(_STREAM), path, clock, config.limits)
+            member = await stack.enter_async_context(joined)
+            outlet = member.sender
+        ledger = Ledger(outlet)
         stack.push_async_callback(ledger.close)
-        if folder:
-            await ledger.recover()
-        yield Installation(config, clock, master, folder, records, tokens, vault, halts, approvals, ledger, redis)
+        yield Installation(
+            config, clock, master, folder, records, tokens, vault, halts, approvals, ledger, redis, member
+        )
+
+
+@asynccontextmanager
+async def open_sealer(config: Config, master: MasterKey, clock: Clock) -> AsyncIterator[None]:
+    """Seal a fleet's audit events in place of its replicas. It takes no data folder."""
+    if config.redis is None:
+        raise SwarmgateError("Only a fleet has a sealer of its own. Without redis and database, the gateway seals.")
+    async with _open_records(config, master) as records:
+        from swarmgate.audit.fleet.member import seal_alone
+        from swarmgate.stores.redis.link import Link
+
+        link, sealer = Link(config.redis, clock, config.limits), _sealer(config, master, clock)
+        try:
+            async with seal_alone(link, records, sealer, master.derive(_STREAM), clock, config.limits):
+                yield
+        finally:
+            await link.close()
+
+
+@asynccontextmanager
+async def _open_records(config: Config, master: MasterKey) -> AsyncIterator[Records]:
+    with closing(Records.of(config)) as records:
+        embedded = config.path(config.data_dir) / sqlite.FILE_NAME
+        if config.database and embedded.exists() and records.revision() is None:
+            raise SwarmgateError(
+                f"The database {records.name} is new, and {embedded} holds a single gateway's records. "
+                "To take them along, run: swarmgate move. To start without them, set another data_dir."
+            )
+        records.migrate()
+        await records.write(master.claim)
+        yield records
+
+
+def _sealer(config: Config, master: MasterKey, clock: Clock) -> Sealer:
+    return Sealer(Authority(master.derive("audit")), clock, config.limits.signing_key_lifetime)
+
+
+class _Onlooker:
+    async def commit(self, entries: Sequence[Encoded]) -> None:
+        raise SwarmgateError("Another process owns the data folder.")

@@ -1,7 +1,10 @@
 """Copying an embedded installation's records into a fleet's database."""
 
+from pathlib import Path
+
 from sqlalchemy import Connection, Table, func, insert, select
 
+from swarmgate.stores.records import sqlite
 from swarmgate.stores.records.database import Records, RecordsError, upgrader
 from swarmgate.stores.records.tables import metadata
 
@@ -19,6 +22,14 @@ def copy(source: Records, target: Records) -> dict[str, int]:
                 "Create a new database, and move the records before a replica or another command uses it."
             )
         return {table.name: _copy(table, old, new) for table in metadata.sorted_tables}
+
+
+def retire(folder: Path) -> Path:
+    """Rename the embedded records, so that no gateway goes on with their chains or honours their tokens."""
+    old, new = folder / sqlite.FILE_NAME, folder / "records.moved.db"
+    for log in folder.glob(f"{old.name}-*"):  # there only while some command still reads
+        log.rename(f"{new}{log.name.removeprefix(old.name)}")
+    return old.rename(new)
 
 
 def _copy(table: Table, old: Connection, new: Connection) -> int:

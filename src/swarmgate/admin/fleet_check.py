@@ -1,0 +1,31 @@
+"""What `check` says about a fleet's Redis."""
+
+from contextlib import suppress
+
+from redis.exceptions import RedisError, ResponseError
+
+from swarmgate.stores.redis.link import Link
+
+_NEEDED = {
+    "appendonly": ("yes", "a restart loses audit events of calls that were answered"),
+    "appendfsync": ("always", "a crash can lose audit events of calls that were answered"),
+    "no-appendfsync-on-rewrite": ("no", "a crash during a rewrite can lose audit events of calls that were answered"),
+    "maxmemory-policy": ("noeviction", "it can drop audit events and shared state when its memory is full"),
+}
+
+
+async def check_redis(link: Link) -> tuple[list[str], list[str]]:
+    """Errors, and warnings."""
+    try:
+        await link.client.ping()
+        with suppress(ResponseError):  # hosted services often turn CONFIG off
+            found = {name: (await link.client.config_get(name)).get(name) for name in _NEEDED}
+            return [], [
+                f"Redis is not durable: {name} is {found[name]}, so {harm}; set {name} {value}"
+                for name, (value, harm) in _NEEDED.items()
+                if found[name] != value
+            ]
+    except (RedisError, OSError) as error:
+        return [f"Redis at {link.address} is unavailable: {error}"], []
+    needed = ", ".join(f"{name} {value}" for name, (value, _) in _NEEDED.items())
+    return [], [f"Redis does not show its settings, so it may not be durable; it needs {needed}"]

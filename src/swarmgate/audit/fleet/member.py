@@ -1,0 +1,73 @@
+"""One process's part in a fleet's audit, from its start to its end."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from swarmgate.audit.fleet.batch import Codec
+from swarmgate.audit.fleet.candidate import Candidate
+from swarmgate.audit.fleet.sender import Sender
+from swarmgate.audit.fleet.spool import Spool
+from swarmgate.audit.fleet.stream import Stream
+from swarmgate.audit.sealer import Sealer
+from swarmgate.clock import Clock
+from swarmgate.config.limits import Limits
+from swarmgate.stores.records import Records
+from swarmgate.stores.redis import LiveUnavailable
+from swarmgate.stores.redis.link import Link
+
+_BETWEEN_LOOKS = 0.02  # seconds
+
+
+@dataclass(frozen=True)
+class Member:
+    stream: Stream
+    sender: Sender
+    candidate: Candidate
+
+    async def sealed(self) -> None:
+        """Wait, however long it takes, until all that the ledger has made durable is in the chains."""
+        while self.sender.spool.size or await self.stream.holds_own():
+            await asyncio.sleep(_BETWEEN_LOOKS)
+
+
+@asynccontextmanager
+async def join(
+    link: Link, records: Records, sealer: Sealer, key: bytes, folder: Path, clock: Clock, limits: Limits
+) -> AsyncIterator[Member]:
+    """A command stands for election too, so that its records are sealed when no replica runs."""
+    stream, codec = Stream(link, limits), Codec(key)
+    with closing(Spool(folder)) as spool:
+        sender = Sender(stream, spool, codec, clock, limits)
+        member = Member(stream, sender, Candidate(stream, records, sealer, codec, clock, dedicated=False))
+        async with _standing(stream, member.candidate):
+            keeping_up = asyncio.create_task(sender.keep_up())
+            try:
+                yield member
+            finally:
+                await sender.stop(keeping_up)
+                if not sender.obstacle and not member.candidate.failure:
+                    with suppress(TimeoutError, LiveUnavailable):
+                        await asyncio.wait_for(member.sealed(), limits.redis_timeout)
+
+
+@asynccontextmanager
+async def seal_alone(
+    link: Link, records: Records, sealer: Sealer, key: bytes, clock: Clock, limits: Limits
+) -> AsyncIterator[Candidate]:
+    stream = Stream(link, limits)
+    async with _standing(stream, candidate := Candidate(stream, records, sealer, Codec(key), clock, dedicated=True)):
+        yield candidate
+
+
+@asynccontextmanager
+async def _standing(stream: Stream, candidate: Candidate) -> AsyncIterator[None]:
+    running = asyncio.create_task(candidate.run())
+    try:
+        yield
+    finally:
+        while running.cancel():  # the driver can swallow a cancellation that meets its own timeout
+            await asyncio.wait([running], timeout=stream.pulse)
+        await stream.resign()

@@ -1,0 +1,119 @@
+"""A replica's outlet: each batch goes to the stream, or else, without its intents, to the spool.
+
+An intent is refused rather than spooled, because nobody else could close it if this replica were lost.
+"""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from swarmgate.audit.entry import INTENT, Encoded
+from swarmgate.audit.fleet.batch import Batch, Codec, Event
+from swarmgate.audit.fleet.spool import Spool
+from swarmgate.audit.fleet.stream import Stream
+from swarmgate.clock import Clock
+from swarmgate.config.limits import Limits
+from swarmgate.errors import SwarmgateError
+from swarmgate.stores.redis import LiveUnavailable
+
+log = logging.getLogger(__name__)
+
+_FULL = "The audit stream is full (limits.audit_backlog), as the sealer is behind or PostgreSQL is down."
+
+
+class Sender:
+    def __init__(self, stream: Stream, spool: Spool, codec: Codec, clock: Clock, limits: Limits) -> None:
+        self._stream = stream
+        self.spool = spool
+        self._codec = codec
+        self._clock = clock
+        self._limits = limits
+        self._in_order = asyncio.Lock()
+        self._number = 0  # of the last batch that may exist anywhere
+        self._running: set[str] = set()  # calls with an intent, whose outcome is still to come
+        self._ended_since_roll_call = False
+        self._full = False  # until the next pulse, so that a full stream is not asked for every call
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why batches are spooled, while they are."""
+        link = self._stream.link
+        if link.failure:
+            return f"Redis at {link.address} is unavailable: {link.failure}"
+        return _FULL if self._full else None
+
+    async def commit(self, entries: Sequence[Encoded]) -> str | None:
+        events = [Event.of(*each) for each in entries]
+        async with self._in_order:
+            for event in events:
+                if event.call_id and event.event == INTENT:
+                    self._running.add(event.call_id)
+                elif event.call_id:
+                    self._running.discard(event.call_id)
+                    self._ended_since_roll_call = True
+            return await self._send(events)
+
+    async def _send(self, events: list[Event], running: list[str] | None = None) -> str | None:
+        await self._drain()
+        batch, in_doubt = Batch(self._stream.source, self._number + 1, self._clock.now(), events, running), False
+        if not self.spool.size and not self.obstacle:
+            try:
+                if await self._add([self._codec.pack(batch)]):
+                    self._number = batch.number
+                    return None
+            except LiveUnavailable:  # it may have arrived, so its number is used, and the spool must account for it
+                self._number, in_doubt = batch.number, True
+        obstacle = self.obstacle or "The audit stream was out of reach."
+        kept = [event for event in events if event.event != INTENT]
+        if kept or in_doubt:
+            if self.spool.size >= self._limits.audit_spool:
+                raise SwarmgateError(f"This replica's spool is full (limits.audit_spool). {obstacle}")
+            if not self.spool.size:
+                log.warning("Audit events go to the spool, and calls that are not queries are refused. %s", obstacle)
+            self._number = batch.number  # even if this fails, since it too may have landed
+            await self.spool.add(self._codec.pack(replace(batch, events=kept)))
+        return obstacle
+
+    async def _add(self, batches: list[bytes]) -> bool:
+        self._full = not await self._stream.add(batches)
+        return not self._full
+
+    async def _drain(self) -> None:
+        with suppress(LiveUnavailable):
+            while self.spool.size and not self.obstacle:
+                oldest = await self.spool.oldest()
+                if await self._add(list(oldest.values())):
+                    await self.spool.drop_through(max(oldest))
+                    if not self.spool.size:
+                        log.info("The audit spool has drained.")
+
+    async def drain(self) -> None:
+        async with self._in_order:
+            self._full = False
+            await self._drain()
+
+    async def keep_up(self) -> None:
+        """Shows that this source is alive, drains its spool, and has intents closed whose outcomes were lost."""
+        roll_call = self._clock.now() + self._stream.lease
+        while True:
+            self._stream.beat()
+            try:
+                await self.drain()
+                if self._ended_since_roll_call and not self.obstacle and self._clock.now() >= roll_call:
+                    roll_call = self._clock.now() + self._stream.lease
+                    async with self._in_order:
+                        self._ended_since_roll_call = await self._send([], list(self._running)) is not None
+            except Exception as error:
+                log.error("Audit events cannot be sent on. %s", error)
+            await asyncio.sleep(self._stream.pulse)
+
+    async def stop(self, keeping_up: asyncio.Task[None]) -> None:
+        async with self._in_order:  # never between sending a batch and counting it
+            keeping_up.cancel()
+        await asyncio.wait([keeping_up])
+        await self.drain()
+        if self.spool.size:
+            log.error("Audit events wait in the data folder's spool. They are sent when the folder is next used.")

@@ -1,0 +1,54 @@
+local EVENTS = 'audit:events'    -- the stream of batches
+local STATE = 'audit:state'      -- its `size` in bytes, and an `epoch` that lasts as long as Redis keeps its data
+local SOURCES = 'audit:sources'  -- until when each counts as alive
+local SEALER = 'audit:sealer'    -- the lease
+
+local function size()
+  local bytes = tonumber(db('HGET', STATE, 'size') or 0)
+  if bytes > 0 and db('XLEN', EVENTS) == 0 then  -- the stream alone was evicted or deleted
+    db('DEL', STATE)
+    return 0
+  end
+  return bytes
+end
+
+function op.beat(lease)
+  db('ZADD', SOURCES, now + lease, replica)
+end
+
+function op.add(lease, most)
+  op.beat(lease)
+  if size() >= most then
+    return false
+  end
+  local id
+  for index = 2, #ARGV do
+    id = db('XADD', EVENTS, '*', 'batch', ARGV[index])
+    db('HINCRBY', STATE, 'size', #ARGV[index])
+  end
+  return id
+end
+
+function op.turn(lease, dedicated, new_epoch, sealed)
+  for _, batch in ipairs(sealed) do
+    if db('XDEL', EVENTS, batch[1]) == 1 then
+      db('HINCRBY', STATE, 'size', -batch[2])
+    end
+  end
+  local holder, expires, rank = unpack(db('HMGET', SEALER, 'holder', 'expires', 'dedicated'))
+  local in_force = holder and tonumber(expires) > now
+  if in_force and holder ~= replica and tonumber(rank) >= dedicated then
+    return false
+  end
+  db('HSET', SEALER, 'holder', replica, 'expires', now + lease, 'dedicated', dedicated)
+  size()
+  db('HSETNX', STATE, 'epoch', new_epoch)
+  db('ZREMRANGEBYSCORE', SOURCES, '-inf', now)
+  return {(in_force and holder == replica) and 1 or 0, db('HGET', STATE, 'epoch'), db('ZRANGE', SOURCES, 0, -1)}
+end
+
+function op.resign()
+  if db('HGET', SEALER, 'holder') == replica then
+    db('DEL', SEALER)
+  end
+end

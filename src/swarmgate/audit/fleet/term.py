@@ -1,0 +1,121 @@
+"""One sealer's time in office: turning batches into records, each exactly once.
+
+A term's id is stored when it begins, and each of its transactions checks that under the write lock. So a sealer that
+was replaced stores nothing, and what a term remembers of the chains is always what is stored. A term ends at its first
+failure, as a commit that failed may still have landed.
+"""
+
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from sqlalchemy import Connection, delete, insert, select
+
+from swarmgate.audit import stored
+from swarmgate.audit.entry import GAP, LATE, Encoded, Entry, Origin, encoded
+from swarmgate.audit.fleet.batch import Batch
+from swarmgate.audit.lines import Head
+from swarmgate.audit.sealer import Sealer
+from swarmgate.config.connectors import GATEWAY
+from swarmgate.stores.records import Records, bulk
+from swarmgate.stores.records.tables import audit_sources, audit_unknown_calls, settings
+
+_TERM, _EPOCH = "audit_term", "audit_epoch"
+
+
+class Replaced(Exception):
+    pass
+
+
+class Term:
+    def __init__(self, records: Records, sealer: Sealer) -> None:
+        self._records = records
+        self._sealer = sealer
+        self._id = secrets.token_hex(8)
+        self._epoch: str | None = None
+        self._numbers: dict[str, int] = {}  # of the sources seen lately
+        self._unknown: set[str] = set()
+
+    async def begin(self) -> None:
+        def take_over(connection: Connection) -> tuple[dict[str, Head], int]:
+            connection.execute(delete(settings).where(settings.c.name == _TERM))
+            connection.execute(insert(settings).values(name=_TERM, value=self._id))
+            self._epoch = _setting(connection, _EPOCH)
+            self._unknown = set(connection.scalars(select(audit_unknown_calls)))
+            return stored.heads(connection), stored.last_id(connection)
+
+        self._sealer.resume(*await self._records.write(take_over))
+
+    async def follow(self, epoch: str) -> None:
+        """Another epoch means that Redis lost its data, and with it whatever was not yet sealed."""
+        if epoch != self._epoch:
+            gaps = [_gap("emptied")] if self._epoch else []
+            await self._store(
+                gaps, [*bulk.deletes(settings.c.name, [_EPOCH]), *bulk.inserts(settings, [(_EPOCH, epoch)])]
+            )
+            self._epoch = epoch
+
+    async def seal(self, batches: Sequence[Batch | None]) -> None:
+        """In one transaction. None stands for a batch that is not genuine."""
+        sources = list({batch.source for batch in batches if batch})
+        await self._recall(sources)
+        entries, late = [], []
+        for batch in batches:
+            if batch is None:
+                entries.append(_gap("unreadable"))
+            elif (step := batch.number - self._numbers[batch.source]) > 0:
+                if step > 1:
+                    entries.append(_gap("missing", source=batch.source, batches=step - 1))
+                self._numbers[batch.source], origin = batch.number, Origin(batch.source, batch.time)
+                for event in batch.events:
+                    entry, fields = event.encoded(origin)
+                    if entry.closes_intent and event.call_id in self._unknown:
+                        entry = replace(entry, event=LATE)
+                        late.append(entry.fields["call_id"])
+                    entries.append((entry, fields))
+        self._unknown.difference_update(late)
+        statements = [
+            *bulk.deletes(audit_sources.c.id, sources),
+            *bulk.inserts(audit_sources, [(source, self._numbers[source]) for source in sources]),
+            *bulk.deletes(audit_unknown_calls.c.call_id, late),
+        ]
+        await self._store(entries, statements)
+
+    async def _recall(self, sources: list[str]) -> None:
+        if new := [source for source in sources if source not in self._numbers]:
+            query = select(audit_sources).where(audit_sources.c.id.in_(new))
+            rows = await self._records.read(lambda connection: connection.execute(query).all())
+            self._numbers |= dict.fromkeys(new, 0) | {row.id: row.batch for row in rows}
+
+    async def close_absent(self, roll_call: Batch) -> None:
+        running = set(roll_call.running or ())
+        await self._close(lambda source, call_id: source == roll_call.source and call_id not in running)
+
+    async def close_dead(self, alive: frozenset[str]) -> None:
+        self._numbers = {source: number for source, number in self._numbers.items() if source in alive}
+        await self._close(lambda source, _: source not in alive)
+
+    async def _close(self, lost: Callable[[str | None, str], bool]) -> None:
+        if entries := await self._records.read(lambda connection: stored.as_unknown(connection, lost)):
+            calls = [entry.fields["call_id"] for entry in entries]
+            self._unknown.update(calls)
+            remember = bulk.inserts(audit_unknown_calls, [(call,) for call in calls])
+            await self._store([encoded(entry) for entry in entries], list(remember))
+
+    async def _store(self, entries: list[Encoded], statements: list[bulk.Statement]) -> None:
+        statements += self._sealer.seal(entries) if entries else ()  # signed before the write lock is taken
+
+        def write(connection: Connection) -> None:
+            if _setting(connection, _TERM) != self._id:
+                raise Replaced
+            bulk.execute(connection, statements)
+
+        await self._records.write(write)
+
+
+def _setting(connection: Connection, name: str) -> str | None:
+    return connection.scalar(select(settings.c.value).where(settings.c.name == name))
+
+
+def _gap(cause: str, **fields: object) -> Encoded:
+    return encoded(Entry(GATEWAY, GAP, {"cause": cause, **fields}))
