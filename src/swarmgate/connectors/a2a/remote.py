@@ -45,7 +45,7 @@ class Remote:
             except ValueError:
                 raise NotSent("has an address that is not valid") from None
             self._headers = {name.lower(): host.vault.fill(value) for name, value in config.headers.items()}
-        self.oauth = config.oauth and host.oauth.get(name, config.oauth, self.url)
+        self.oauth = host.oauth.get(name, config.oauth, self.url) if config.oauth else None
 
     async def card(self) -> Card:
         url = self.url

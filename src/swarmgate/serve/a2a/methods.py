@@ -55,7 +55,8 @@ class Methods:
             case "SendMessage" | "SendStreamingMessage":
                 return await self._send(asking, method in STREAMED)
             case "SubscribeToTask":
-                return await self._subscribe(asking)
+                await self._subscribe(asking)
+                return None
             case "GetTask":
                 return await self._get(asking)
             case "ListTasks":
@@ -80,7 +81,8 @@ class Methods:
             ):
                 task, updates = begun
                 if streams:
-                    return await self._stream(asking, task, updates, lambda state: state.is_settled)
+                    await self._stream(asking, task, updates, lambda state: state.is_settled)
+                    return None
                 while waits and not task.state.is_settled:
                     task = await anext(updates)
                 return {"task": views.whole(await self._given(task))}
