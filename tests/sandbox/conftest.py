@@ -9,6 +9,7 @@ from aiohttp import web
 from swarmgate.sandbox import watchdog, worker
 from swarmgate.sandbox.isolate import Isolate
 from tests.support.gateway import text_of
+from tests.support.quick import no_spare_worker  # noqa: F401
 
 # `load` imports a module, which a script cannot do directly. `raw` and `frame` write on the worker's pipe.
 SUSPECT = """
@@ -118,6 +119,12 @@ def nothing_hidden(tmp_path, monkeypatch):
     assert hiding
     (folder / "worker.js").write_text(before + after)
     monkeypatch.setattr(worker, "_HERE", folder)
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """For tests that block a worker on purpose."""
+    monkeypatch.setattr(watchdog, "_LEAST_BLOCK", 0.3)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import psutil
 
 from tests.support.gateway import code_of, text_of
 
-LIMITS = {"isolate_heap": "32MB", "isolate_memory": "96MB", "isolate_compute": "20s"}
+LIMITS = {"isolate_heap": "16MB", "isolate_memory": "96MB", "isolate_compute": "20s"}
 BUFFERS = "const all = []; for (let i = 0; i < 64; i++) all.push(new Uint8Array(16 << 20).fill(1));"
 
 
@@ -61,9 +61,5 @@ async def test_deep_recursion_and_oversized_answers_fail_only_their_call(yard):
         ("throw new Error('!' + '\\u{1F600}'.repeat(1e5))", "!\U0001f600"),
     ):
         assert said in text_of(await yard.fails(code, ended=False)), code
-
-
-async def test_half_a_character_is_replaced(yard):
-    yard = await yard()
     half = "const half = '\\u{1F600}'.slice(0, 1); console.log(half); state.half = half;"
     assert await yard.text(half + r"return half + '\\ud83d'") == "\ufffd\\ud83d"

@@ -4,8 +4,8 @@ from tests.support.clock import eventually
 from tests.support.gateway import code_of, text_of
 
 
-async def test_garbage_on_the_pipe_ends_the_isolate(yard):
-    yard = await yard(isolate_compute="500ms")
+async def test_garbage_on_the_pipe_ends_the_isolate(yard, impatient):
+    yard = await yard(isolate_compute="300ms")
     for code in (
         "raw(new TextEncoder().encode('not a frame at all'))",
         "raw([0, 0, 0, 2, 255, 255, 255, 255])",
@@ -21,7 +21,8 @@ async def test_garbage_on_the_pipe_ends_the_isolate(yard):
         assert code_of(result) == "OUTCOME_UNKNOWN" and "wrote garbage" in text_of(result), (code, result)
 
 
-async def test_a_worker_that_exits_or_floods_the_pipe_is_replaced(yard, site):
+async def test_a_worker_that_exits_or_floods_the_pipe_is_replaced(yard, site, monkeypatch):
+    monkeypatch.setattr("swarmgate.sandbox.isolate._FRAMES", (400, 100))
     yard = await yard()
     flood = "const bytes = framed(%s); for (;;) raw(bytes)"
     fetches = f"for (let i = 0; i < 500; i++) fetch('{site.url}/hang').catch(() => {{}});"

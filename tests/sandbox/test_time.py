@@ -18,7 +18,7 @@ def cause_of(result):
     return code_of(result), text_of(result).partition('key="cause">')[2].partition("<")[0]
 
 
-async def test_an_endless_loop_ends_its_isolate(yard):
+async def test_an_endless_loop_ends_its_isolate(yard, impatient):
     yard = await yard(isolate_compute="150ms")
     for loop in (
         "for (;;);",
@@ -66,7 +66,7 @@ async def test_a_loop_that_yields_is_blamed_but_a_call_beside_busy_ones_is_not(y
 
     async def overdue(code):
         call, before = asyncio.create_task(yard.run(code)), sum(process.cpu_times())
-        await eventually(lambda: sum(process.cpu_times()) > before + 0.5, 60)
+        await eventually(lambda: sum(process.cpu_times()) > before + 0.4, 60)
         await yard.gateway.clock.skip(20)
         return cause_of(await call)[1]
 
