@@ -65,7 +65,7 @@ def test_an_unknown_key_gets_its_line_and_the_nearest_valid_one(complaint, conte
         (CHILD + "prefix: my", ":4: connectors.a.prefix: must be true or false"),
         (CHILD + "era: new", "must be 'modern' or 'legacy'"),
         (CHILD + "env: {A: '${API_KEY}'}", "written ${env:API_KEY} or ${secret:API_KEY}"),
-        (CHILD + "args: [${env:A}]", "put a value that holds ${...} in quotes"),
+        (CHILD + "args: [${env:A}]", "put a value that holds {name} or ${...} in quotes"),
         (CHILD + 'args: ["C:\\Users"]', "single quotes"),
         (CHILD + "args: [@scope/server]", "put the value in quotes"),
         (CHILD + "command: y", ":4: connectors.a.command: this key is already on line 3"),

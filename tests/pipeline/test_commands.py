@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from swarmgate.cli import app
 from swarmgate.errors import SwarmgateError
+from tests.pipeline.upstream import said
 from tests.support.clock import eventually
 from tests.support.gateway import code_of, text_of
 
@@ -52,7 +53,9 @@ async def test_secret_tools_and_call_commands(cli, up):
     listed = await cli("tools")
     assert "up__write" in listed.stdout and "locked is left out" in listed.stderr
     assert "Used by: locked" in (await cli("secret", "set", "key", input="\ufeffplum-tree\r\n")).stderr
-    called = await cli("call", "locked__read", "-", input='\ufeff{"say": "plum-tree"}\r\n')
+    up.answer = lambda request: said(request.headers["x"])
+    called = await cli("call", "locked__read", "-", input='\ufeff{"say": "fine"}\r\n')
+    assert up.calls[-1]["arguments"] == {"say": "fine"}
     assert called.exit_code == 0 and called.stdout.startswith("[REDACTED:secret]\n")
     assert "plum-tree" in [request.headers.get("x") for request, _ in up.requests]
     assert [each["name"] for each in json.loads((await cli("secret", "list", "--json")).stdout)] == ["key"]

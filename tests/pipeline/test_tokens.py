@@ -17,7 +17,7 @@ async def test_scopes_decide_what_is_listed_and_what_is_called(start, up, era):
         ({"allow": ["up__w*"]}, {"up__write"}),
     ]:
         async with running.client(era, await running.token(**scopes)) as client:
-            assert {tool.name for tool in (await client.list_tools()).tools} == names
+            assert {tool.name for tool in (await client.list_tools()).tools} == names | {"gateway__more"}
             for name in ("up__read", "up__write"):
                 assert code_of(await client.call_tool(name, {})) == (None if name in names else "FORBIDDEN")
     assert [call["name"] for call in up.calls] == ["read", "write", "read", "write"]
@@ -140,7 +140,7 @@ async def test_only_an_admin_token_reaches_the_api(start, up, anonymous):
 
 
 async def test_reveal_is_for_one_token_alone(start, up):
-    running = await start({"up": up.config}, audit={"bodies": "all"})
+    running = await start({"up": up.config}, audit={"bodies": "all"}, traps={"secrets": False})
     address = "ada@lovelace.org"
     seeing, other = await running.wire(token=await running.token(reveal=["Email", "secret"])), await running.wire()
     assert text_of(await seeing.call("up__read", {"say": address})) == address

@@ -13,6 +13,7 @@ from tests.support.gateway import code_of, text_of
 
 CORE = "plum4tree9"  # stays the same in every quoting of the secret
 SECRET = f'{CORE}/"q+ é'
+UNTRAPPED = {"secrets": False}  # a test sends a secret to have it echoed
 BEARER = {"headers": {"Authorization": "Bearer ${secret:key}"}}
 
 
@@ -21,7 +22,7 @@ def files_holding(folder, text):
 
 
 async def test_a_secret_takes_effect_while_the_gateway_runs(start, up):
-    running = await start({"up": up.config | BEARER | {"url": up.url + "?key=${secret:key}"}})
+    running = await start({"up": up.config | BEARER | {"url": up.url + "?key=${secret:key}"}}, traps=UNTRAPPED)
     wire = await running.wire()
     assert "swarmgate secret set key" in text_of(await wire.call("up__read"))
     for value in ("first-value", "second-value"):
@@ -60,7 +61,9 @@ async def test_a_secret_that_an_http_upstream_echoes_reaches_nobody(start, up, m
 
 async def test_a_secret_that_a_child_echoes_reaches_nobody(project, child):
     lines = f"{{\n  the first line of {CORE}\n  the second line of {CORE}\n}}"
-    folder = project({"kid": child("${secret:key}", env={"GIVEN": "${secret:file}"})}, audit={"bodies": "all"})
+    folder = project(
+        {"kid": child("${secret:key}", env={"GIVEN": "${secret:file}"})}, audit={"bodies": "all"}, traps=UNTRAPPED
+    )
     async with folder.serve() as running:
         await running.act("secrets/set", name="key", value=SECRET)
         await running.act("secrets/set", name="file", value=lines)

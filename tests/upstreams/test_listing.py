@@ -92,6 +92,6 @@ async def test_a_bad_tool_is_mended_or_left_out_aloud_and_spoils_no_list(start, 
     async with (await start({"bad": stdio(tools=tools)})).client(era) as client:
         names = [each.name.removeprefix("bad__") for each in (await client.list_tools()).tools]
         assert [each.name for each in (await client.list_resources()).resources] == ["bad://thing"]
-    assert names == ["read", "write", "optional_task", "odd", "bare"]
+    assert names == ["gateway__more", "read", "write", "optional_task", "odd", "bare"]
     for problem in ("task is left out", "array is left out", "an entry with no name", "malformed description"):
         assert problem in caplog.text
