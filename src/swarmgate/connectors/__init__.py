@@ -2,7 +2,14 @@
 
 from dataclasses import replace
 
-from swarmgate.config.connectors import A2aConfig, BundleConfig, ConnectorConfig, ManifestConfig, McpConfig, OpenApiConfig
+from swarmgate.config.connectors import (
+    A2aConfig,
+    BundleConfig,
+    ConnectorConfig,
+    ManifestConfig,
+    McpConfig,
+    OpenApiConfig,
+)
 from swarmgate.connectors.base import Connector, Host
 
 
