@@ -1,9 +1,11 @@
 """The real pipeline on a clock that stands still, with a connector and a ledger that the test releases by hand."""
 
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from unittest.mock import patch
+
+from pydantic import SecretStr
 
 from swarmgate import connectors
 from swarmgate.access.master_key import MasterKey
@@ -16,6 +18,8 @@ from swarmgate.gateway.call import TOOL_CALL, Call, Silent
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.gateway.installation import open_installation
 from swarmgate.protocol.trace import Trace
+from swarmgate.stores.redis.link import Link
+from tests.support.clock import eventually
 from tests.support.gateway import code_of, write_config
 
 OK = {"content": []}
@@ -38,11 +42,31 @@ TOOLS = {
     "pay": {"needs": ["total"]},
 }
 STATE = {"quote.*": {"depends_on": ["price.*"]}, "total": {"depends_on": ["quote.*"]}, "rate": {"mark": "volatile"}}
+LINKS = []
 
 
 async def settle():
-    for _ in range(16):
-        await asyncio.sleep(0)
+    """Let everything run that can without the clock or the test."""
+    while True:
+        before = sum(link.round_trips for link in LINKS)
+        was_busy = any([await link.flush() for link in LINKS])
+        for _ in range(16):
+            await asyncio.sleep(0)
+        is_busy = any([await link.flush() for link in LINKS])
+        if not was_busy and not is_busy and before == sum(link.round_trips for link in LINKS):
+            return
+
+
+@asynccontextmanager
+async def linked(url, clock, limits):
+    """One replica's link, for which `settle` waits."""
+    LINKS.append(link := Link(SecretStr(url), clock, limits))
+    try:
+        await eventually(lambda: link.hearing)
+        yield link
+    finally:
+        LINKS.remove(link)
+        await link.close()
 
 
 class StillClock(Clock):
@@ -132,9 +156,10 @@ class _Scripted(Connector):
 
 
 class Rig:
-    def __init__(self, installation):
+    def __init__(self, installation, redis):
         self.installation, self.clock = replace(installation, ledger=self), installation.clock
         self.flights, self.gateway = {}, None
+        self.redis, self.link = redis, AsyncExitStack()
 
     async def append(self, entry):
         flight = self.flights[entry.fields["call_id"]]
@@ -153,10 +178,16 @@ class Rig:
         if self.gateway:
             await self.gateway.tasks.cancel()
             await self.gateway.catalogue.close()
+        await self.link.aclose()
         self.flights.clear()
 
     async def restart(self):
+        """Live state is lost, as it is by a single gateway."""
         await self.stop()
+        if self.redis:
+            self.redis.empty()
+            link = linked(self.redis.url, self.clock, self.installation.config.limits)
+            self.installation = replace(self.installation, redis=await self.link.enter_async_context(link))
         with patch.object(connectors, "build", _Scripted):
             self.gateway = Gateway(self.installation, None)
         self.gateway.catalogue.backends["up"].connector.flights = self.flights
@@ -176,13 +207,14 @@ class Rig:
 
 
 @asynccontextmanager
-async def open_rig(folder, tools=TOOLS, state=STATE, **limits):
+async def open_rig(folder, redis=None, tools=TOOLS, state=STATE, **limits):
     times = {"call_timeout": f"{TIMEOUT}s", "call_ceiling": f"{CEILING}s", "failures_before_pause": 10**6}
+    times |= {"redis_timeout": "30s"}
     verbs = {name: {"verb": "mutation" if {"writes", "needs"} & set(keys) else "query"} for name, keys in tools.items()}
     up = {"command": "unused", "tools": {name: keys | verbs[name] for name, keys in tools.items()}}
     config = load_config(write_config(folder, {"up": up}, state=state, limits=times | limits))
     async with open_installation(config, MasterKey.load(), StillClock(), True) as installation:
-        rig = Rig(installation)
+        rig = Rig(installation, redis)
         await rig.restart()
         try:
             yield rig

@@ -12,7 +12,7 @@ from swarmgate.protocol.jsonrpc import RpcError
 from tests.state_model.reference import Reading, Reference, effect
 from tests.state_model.rig import CEILING, ERROR, OK, STATE_WAIT, TIMEOUT, TOOLS, open_rig, settle
 
-SEEDS, STEPS = 18, 400
+SEEDS, SEEDS_ON_REDIS, STEPS = 18, 5, 400
 MODES = {
     "exact": {"line_wait": "1ms"},  # nobody stays in line, so every wait and refusal can be foretold
     "turns": {},
@@ -185,10 +185,10 @@ class Run:
 
 
 @pytest.mark.parametrize("mode", MODES)
-async def test_interleavings_lose_nothing_and_refuse_nothing_needlessly(tmp_path, mode):
+async def test_interleavings_lose_nothing_and_refuse_nothing_needlessly(tmp_path, redis, mode):
     tally = Counter()
-    async with open_rig(tmp_path, **MODES[mode]) as rig:
-        for seed in range(SEEDS):
+    async with open_rig(tmp_path, redis, **MODES[mode]) as rig:
+        for seed in range(SEEDS_ON_REDIS if redis else SEEDS):
             print("seed", seed)
             await rig.restart()
             await Run(rig, mode, seed, tally).run()

@@ -2,7 +2,6 @@
 
 import pytest
 
-from swarmgate.stores.live.state import MemoryState
 from tests.state_model.rig import CEILING, ERROR, TIMEOUT, TOOLS
 
 
@@ -77,7 +76,7 @@ async def test_a_failing_store_refuses_guarded_writes_and_answers_reads(rig, mon
         raise ConnectionError
 
     for name in broken:
-        monkeypatch.setattr(MemoryState, name, unreachable)
+        monkeypatch.setattr(rig.gateway.live.state, name, unreachable)
     assert (await rig.do("x", "get_price", "a")).state == "done"
     write = await rig.do("x", "set_price", "a")
     assert write.state == ("INTERNAL_ERROR" if broken[0] in ("basis", "hold") else "READ_FIRST")

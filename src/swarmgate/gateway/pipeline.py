@@ -117,6 +117,7 @@ class Pipeline:
             raise token_ended(fault)
         if halted := self._stages.stops.refusal(call.token.id, call.connector):
             raise halted
+        self._stages.state.check_held(call)
 
     async def _resolve(self, call: Call) -> None:
         stages, name = self._stages, call.params.get("name")

@@ -6,6 +6,7 @@ import re
 
 from swarmgate.config.limits import Limits
 from swarmgate.gateway.call import TOOL_CALL, Call
+from swarmgate.gateway.refusals import busy
 from swarmgate.gateway.state_advice import Advice, invalidation
 from swarmgate.gateway.state_book import StateBook
 from swarmgate.policy.keys import covers, is_concrete
@@ -80,6 +81,11 @@ class SharedState:
         stake.hold, stake.sampled = held, held.version
         if plan.seals and (sealed := await self._seals.seal(plan.seals, call.trace.span_id)):
             raise self._advice.immutable(sealed)
+
+    def check_held(self, call: Call) -> None:
+        """A replica that stalled after taking its holds must not send a write that others have since overtaken."""
+        if call.stake and call.stake.hold and not call.sent and not self._store.is_held(call.stake.hold):
+            raise busy("The gateway lost this call's holds before it could send it.")
 
     async def release(self, call: Call, answer: Json | BaseException) -> None:
         """End the holds, now or when the upstream has finished, and work out what the reply shows."""

@@ -2,7 +2,8 @@
 -- If nobody was heard for a while, it was Redis that was away: all then get a whole lease's time to speak up.
 local function renew(leases, ids, length)
   local pulse = leases .. ':pulse'
-  if now - (tonumber(db('HGET', pulse, 'heard')) or 0) > length / 2 then
+  local heard = tonumber(db('HGET', pulse, 'heard'))
+  if not heard or now - heard > length / 2 then
     db('HSET', pulse, 'amnesty', now + length)
   end
   db('HSET', pulse, 'heard', now)

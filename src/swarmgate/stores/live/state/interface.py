@@ -64,6 +64,9 @@ class StateStore(Protocol):
     async def hold(self, write: Write) -> Hold | Stale | Busy:
         """Take all of a write's holds in one step, or wait holding none. A stale writer is put in line."""
 
+    def is_held(self, hold: Hold) -> bool:
+        """Whether the holds are sure not to have ended. It asks nobody, so it can be the last thing before sending."""
+
     async def release(self, hold: Hold, sent: bool) -> int | None:
         """End the holds, and if the write was sent, bump what it changes. Returns the new version, if it was whole."""
 

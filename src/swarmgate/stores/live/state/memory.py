@@ -73,6 +73,9 @@ class MemoryState:
             if not kept:
                 self._drop(claim)
 
+    def is_held(self, hold: Hold) -> bool:
+        return hold.ticket in self._holds
+
     async def release(self, hold: Hold, sent: bool) -> int | None:
         claim, version = self._holds.pop(hold.ticket), None
         if sent:

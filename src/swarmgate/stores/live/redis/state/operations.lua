@@ -123,7 +123,7 @@ function op.sweep(line_wait)
   end
 end
 
--- A silent replica may have sent what it held keys for.
+-- Returns whether each claim still stands. A silent replica may have sent what it held keys for.
 function op.renew(ids)
   for _, id in ipairs(renew(LEASES, ids, limits.lease)) do
     local claim = load_claim(id)
@@ -133,5 +133,8 @@ function op.renew(ids)
     drop_claim(claim)
     ring(id)
   end
-  return version
+  for place, id in ipairs(ids) do
+    ids[place] = db('HEXISTS', 'state:claims', id)
+  end
+  return ids
 end

@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import count
+from math import inf
 from typing import Any
 
 import msgspec
@@ -33,6 +35,12 @@ def _conflict(key: bytes, author: bytes) -> Conflict:
     return Conflict(tuple(key.decode().split(".")[:-1]), msgspec.json.decode(author, type=Author) if author else None)
 
 
+@dataclass(slots=True)
+class _Leased:
+    write: Write
+    renewed: float  # when this replica last asked, which is before Redis began to count
+
+
 class RedisState:
     def __init__(self, link: Link, bells: Bells, limits: Limits) -> None:
         self._link = link
@@ -47,7 +55,7 @@ class RedisState:
             "turn_length": micros(limits.turn_length),
         }
         self._numbers = count(1)
-        self._writes: dict[int, Write] = {}  # held or waiting
+        self._writes: dict[int, _Leased] = {}  # held or waiting
         self._turn_ends: dict[str, Timer] = {}
         self._highest = 0  # of the versions seen, by which a Redis that has lost changes is found out
 
@@ -65,7 +73,17 @@ class RedisState:
         return f"hold:{self._link.replica}:{ticket}"
 
     def renew(self) -> None:
-        self._run("renew", [self._id(ticket) for ticket in self._writes])
+        writes, asked = dict(self._writes), self._link.clock.now()
+
+        def note(reply: asyncio.Future[Any]) -> None:
+            if not reply.exception():
+                for leased, stands in zip(writes.values(), reply.result(), strict=True):
+                    leased.renewed = asked if stands else -inf
+
+        self._run("renew", [self._id(ticket) for ticket in writes]).add_done_callback(note)
+
+    def is_held(self, hold: Hold) -> bool:
+        return self._link.clock.now() < self._writes[hold.ticket].renewed + self._limits.replica_lease
 
     async def begin_read(self, agent: str, keys: Sequence[Key]) -> int:
         name, asked = word(agent), [(_spelled(key),) for key in keys]
@@ -109,7 +127,7 @@ class RedisState:
             "changes": [_spelled(key) for key in write.changes],
             "basis": [(_spelled(key), version) for key, version in write.basis.items()],
         }
-        self._writes[ticket] = write
+        self._writes[ticket] = _Leased(write, self._link.clock.now())
         try:
             verdict, *detail = await self._bells.wait(
                 id,
@@ -131,7 +149,7 @@ class RedisState:
         raise LiveUnavailable(f"Redis at {self._link.address} lost a write's place while it waited.")
 
     async def release(self, hold: Hold, sent: bool) -> int | None:
-        write = self._writes.pop(hold.ticket)
+        write = self._writes.pop(hold.ticket).write
         changes = [_spelled(key) for key in write.changes]
         version = await self._owe("release", self._id(hold.ticket), sent, changes, _author(write.author))
         return self._saw(version) if version else None
