@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any
 
 import aiohttp
@@ -19,12 +20,14 @@ Response = aiohttp.ClientResponse
 Broken = aiohttp.ClientError  # the request may have arrived
 
 BETWEEN_STREAMS = 0.5  # seconds before a stream that has ended is opened again
+_DYING = 2.0  # seconds
 
 
 class Link:
     def __init__(self, background: Background, token: str, patience: float) -> None:
         self._background = background
         self._patience = patience
+        self._url: str | None = None  # where the last request went
         self._finding = asyncio.Lock()
         headers = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
         self._http = aiohttp.ClientSession(
@@ -52,6 +55,12 @@ class Link:
                     f"See {self._background.log}"
                 ) from None
 
+    async def settle(self) -> None:
+        """A dying gateway drops its calls a moment before its port, where the next request would be lost too."""
+        if url := self._url:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._listens(url), _DYING)
+
     async def _listens(self, url: str) -> bool:
         try:
             async with self._http.get(f"{url}/healthz"):
@@ -62,6 +71,7 @@ class Link:
     async def if_running(self, method: str, message: object, headers: Headers) -> Response | None:
         """The folder is asked each time, as another program may have the port of a gateway that has ended."""
         if url := self._background.url():
+            self._url = url
             try:
                 body = None if message is None else encode(message)
                 return await self._http.request(method, f"{url}/mcp", data=body, headers=headers)

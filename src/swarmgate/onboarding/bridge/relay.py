@@ -89,12 +89,13 @@ class Relay:
         era = self._modern if eras.PROTOCOL_VERSION in meta else self._legacy
         answer = jsonrpc.response(None, RpcError(INTERNAL_ERROR, _LOST))
         try:
-            with suppress(Broken):
-                async for each in era.exchange(message, {} if eras.AGENT in meta else self._label):
-                    if "method" in each:
-                        self._lines.write(each)
-                    else:
-                        answer = each
+            async for each in era.exchange(message, {} if eras.AGENT in meta else self._label):
+                if "method" in each:
+                    self._lines.write(each)
+                else:
+                    answer = each
+        except Broken:
+            await self._link.settle()
         except RpcError as error:
             answer = jsonrpc.response(None, error)
         except (SwarmgateError, OSError) as error:
