@@ -55,7 +55,7 @@ def init(
         print(plain("\n".join(_lines(outcome, in_vault))))
     print(plain(f"{'Wrote' if text != file.text else 'No change to'} {file.path}."))
     if added and not is_new:
-        remark("A gateway that is running has not read this. To have clients start a new one: swarmgate stop")
+        remark("A gateway that is running takes the new connectors after: swarmgate reload")
     if not all_read or any(each.failed for each in outcomes):
         raise SwarmgateError("Not every server was added. Mend what is named above, and run this again.")
     remark("Next: swarmgate check, then swarmgate connect CLIENT")
