@@ -9,7 +9,13 @@ from tests.support.gateway import text_of
 VALUES = """// A café's connector
 swarmgate.connector({
   instructions: "Be brief.",
-  tools: {give: {handler: ({value}) => value}, cycle: {handler() { const a = {}; return (a.a = a); }}},
+  tools: {
+    give: {handler: ({value}) => value},
+    cycle: {handler() { const a = {}; return (a.a = a); }},
+    typed: {outputSchema: {type: "object"}, handler: ({value}) => value},
+    raise: {handler({value}) { throw value ?? new RangeError(); }},
+    late: {handler: () => import("node:crypto")},
+  },
   prompts: {odd: {handler: () => 7}, fail: {handler() { throw new Error("no ada@example.com"); }}},
 });
 """
@@ -34,6 +40,16 @@ async def test_what_a_handler_returns_becomes_a_result(run, era):
         cycle = await client.call_tool("b__cycle", {})
         assert cycle.is_error
         assert "circular" in text_of(cycle)
+        assert (await client.call_tool("b__typed", {"value": {}})).structured_content == {}
+        for tool, arguments, said in [
+            ("typed", {"value": "text"}, "The tool ran, but returned no object, which its outputSchema promises."),
+            ("raise", {"value": "plain"}, "plain"),
+            ("raise", {"value": {"status": 404}}, '{"status":404} was thrown'),
+            ("raise", {}, "RangeError"),
+            ("late", {}, "a bundle cannot import() a module as it runs"),
+        ]:
+            result = await client.call_tool(f"b__{tool}", arguments)
+            assert (result.is_error, text_of(result)) == (True, said)
         with pytest.raises(MCPError, match="must return a string"):
             await client.get_prompt("b__odd")
         with pytest.raises(MCPError, match=r"no \[REDACTED:email\]"):
@@ -63,7 +79,7 @@ async def test_check_names_what_is_wrong_with_each_script(project, cli, tmp_path
     }
     for number, source in enumerate(mistakes):
         (tmp_path / f"{number}.js").write_bytes(source if isinstance(source, bytes) else source.encode())
-    causes = [*mistakes.values(), "cannot read its bundle"]
+    causes = [*mistakes.values(), "No such file or directory; to build one from source, run: swarmgate deploy"]
     project({f"b{n}": {"bundle": f"{n}.js"} for n in range(len(causes))})
     done = await cli("check")
     said = dict(line.split(": error: ") for line in done.stdout.splitlines() if ": error: " in line)

@@ -1,6 +1,7 @@
-"""Fixtures that spare tests the start of a process."""
+"""Fixtures that spare tests the start of a process, or a wait."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
@@ -13,6 +14,13 @@ from swarmgate.sandbox import sandbox
 def no_spare_worker(monkeypatch):
     """A gateway that lives for one test starts a spare that it seldom uses. tests/starts has the spare."""
     monkeypatch.setattr(sandbox, "_SETTLE", 3600)
+
+
+@pytest.fixture(autouse=True)
+def prompt_shutdown(monkeypatch):
+    """Uvicorn sleeps a tenth of a second between looks at whether to stop, and again as it stops."""
+    hurried = vars(asyncio) | {"sleep": lambda seconds: asyncio.sleep(seconds / 10)}
+    monkeypatch.setattr("uvicorn.server.asyncio", SimpleNamespace(**hurried))
 
 
 @pytest.fixture

@@ -194,9 +194,15 @@ function sendState(id) {
   send({ type: "state", id }, encoder.encode(state).subarray(0, limits.state + 1));
 }
 
+function textOf(error) {
+  if (error?.code === "ERR_VM_DYNAMIC_IMPORT_CALLBACK_MISSING") return "a bundle cannot import() a module as it runs";
+  if (error?.message || error instanceof Error) return String(error.message || error.name);
+  return typeof error === "string" && error ? error : `${stringify(error)} was thrown`;
+}
+
 function describe(error) {
   try {
-    const thrown = String(error?.message ?? error).slice(0, LONGEST_TEXT);
+    const thrown = textOf(error).slice(0, LONGEST_TEXT);
     if (error instanceof RangeError && NO_MEMORY.test(thrown)) return { failure: "memory" };
     return { thrown, code: typeof error?.code === "string" ? error.code.slice(0, 100) : undefined };
   } catch {

@@ -59,7 +59,9 @@ class BundleConnector(Connector):
             with path.open("rb") as file:
                 source = file.read(most + 1)
         except OSError as error:
-            raise NotSent(f"cannot read its bundle {path}: {error.strerror}") from None
+            absent = isinstance(error, FileNotFoundError)
+            advice = f"; to build one from source, run: swarmgate deploy {self.name} PATH" if absent else ""
+            raise NotSent(f"cannot read its bundle {path}: {error.strerror}{advice}") from None
         if len(source) > most:
             raise NotSent(f"has a bundle larger than {show_size(most)} (limits.bundle_size)")
         return Bundle(source)
@@ -129,7 +131,7 @@ class BundleConnector(Connector):
             request.caller.sending()
             timeout = self.config.rule_for(name).timeout
             value = await isolate.call("tool", target.name, arguments | target.added, request.trace, timeout)
-            return contract.tool_result(value)
+            return contract.tool_result(target, value)
         if request.method == "prompts/get" and (prompt := contract.prompt(name)):
             if missing := [a["name"] for a in prompt["arguments"] if a["required"] and a["name"] not in arguments]:
                 raise RpcError(INVALID_PARAMS, f"The prompt {name} needs a value for {', '.join(missing)}.")

@@ -18,6 +18,7 @@ class Target:
 
     name: str
     added: Json = field(default_factory=dict)  # arguments that the listed name stands for
+    structured: bool = False  # it lists an output schema
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,14 @@ class Contract:
     to_result: Callable[[Any], Json]
     credentials: dict[str, str] = field(default_factory=dict)  # the labels of the secrets that it requires, by name
 
-    def tool_result(self, value: Any) -> Json:
+    def tool_result(self, target: Target, value: Any) -> Json:
         match value:
             case {"_MCPFUSION_handoff": True, "payload": {"target": str()} as asked}:
                 return {"content": [], "_meta": {eras.HANDOFF: asked}}
             case {"_MCPFUSION_handoff": True}:
                 return failure("The tool asked for a handoff without naming its target.")
+        if target.structured and not isinstance(value, dict):  # a client would reject the whole result
+            return failure("The tool ran, but returned no object, which its outputSchema promises.")
         return self.to_result(value)
 
     def prompt(self, name: str) -> Json | None:

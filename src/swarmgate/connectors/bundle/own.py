@@ -78,7 +78,8 @@ def read_own(given: Any) -> Contract:
         for name, prompt in definition.prompts.items()
     ]
     surface = surface_of(tools, prompts, definition.instructions, [])
-    return Contract(surface, {name: Target(name) for name in definition.tools}, _result)
+    targets = {name: Target(name, structured=bool(tool.output_schema)) for name, tool in definition.tools.items()}
+    return Contract(surface, targets, _result)
 
 
 def _listed(name: str, tool: _Tool, given: Json, workflow: Workflow | None) -> Json:
