@@ -32,8 +32,10 @@ async def test_the_window_slides_and_a_breaker_outlasts_a_short_cooldown(pair, c
     assert (await a.budgets.spend(two)).until == began + 60
     await clock.skip(30)
     await a.budgets.sweep()
+    assert await b.budgets.usage([*two, account(2, "unused")]) == [(1, None), (0, None)]
     assert await b.budgets.spend(two) == began + 60
     assert (await b.budgets.spend(two)).until == began + 90
+    assert await a.budgets.usage(two) == [(2, began + 90)]
 
 
 async def test_a_call_counts_against_all_accounts_or_none_until_refunded_or_reset(pair, clock):
@@ -58,6 +60,7 @@ async def test_the_session_cap_is_fifty_in_all_and_a_sleeper_wakes_anywhere(pair
     assert sum(opened) == 50 and await a.sessions.open(session("other", "u"), 120)
     await clock.skip(120)
     assert await b.sessions.open(session("late"), 120)
+    assert await a.sessions.census("t", 120) == (1, 50)
     sleeper = str(opened.index(True))
     for live in (a, b):
         assert (await live.sessions.use("t", sleeper)).id == sleeper
@@ -126,6 +129,7 @@ async def test_a_handoff_expires_once_and_not_while_a_call_runs(pair, clock):
         await clock.skip(25)
         assert await b.handoffs.take_expired() == []
         await a.handoffs.leave(call, [])
+    assert (await b.handoffs.of_token("t"))[0].last_used == clock.now()
     await clock.skip(5)
     assert await b.handoffs.enter("t", "h") is None
     assert [len(await live.handoffs.take_expired()) for live in (b, a)] == [1, 0]
@@ -196,6 +200,7 @@ async def test_a_write_waits_for_another_replicas_and_learns_that_it_is_stale(pa
     told = [Conflict(key, Author("x", "set"))]
     assert await second == Stale(told)
     assert [await live.state.take_notices("y", []) for live in (a, b)] == [told, []]
+    assert await a.state.stale("y", 5) == told
 
 
 async def test_agents_on_two_replicas_lose_no_update(pair):

@@ -58,15 +58,21 @@ async def running(start, stack, fleet):
 
 
 async def test_an_unguarded_query_costs_live_state_one_round_trip_and_still_brings_notices(running, era, monkeypatch):
-    monkeypatch.setattr("swarmgate.stores.redis.link._UNHURRIED", 60)
     x, y = await running.wire(era), await running.wire(era)
     for wire in (x, y):
         await wire.call("up__read", A)
     await x.call("up__plain")
-    before = running.link.round_trips
+    trips, exchange = [], running.link._exchange
+
+    async def counted(batch, by_hash):
+        trips.append({each.operation for each in batch})
+        return await exchange(batch, by_hash)
+
+    monkeypatch.setattr(running.link, "_exchange", counted)
     for _ in range(10):
         assert len((await x.call("up__plain"))["content"]) == 1
-    assert running.link.round_trips - before == 10
+    assert sum("spend" in trip for trip in trips) == 10 and not any("take_notices" in trip for trip in trips)
+    assert not [trip for trip in trips if trip and trip <= {"use", "has_notices"}]
     await y.call("up__write", A)
     assert 'domains="item.a"' in (await x.call("up__plain"))["content"][-1]["text"]
 

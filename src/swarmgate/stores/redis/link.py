@@ -74,7 +74,10 @@ class Link:
     def run(
         self, script: Script, operation: str, *arguments: object, values: Sequence[bytes] = (), hurry: bool = True
     ) -> asyncio.Future[Any]:
-        """Call `op[operation]`. It runs whether or not the reply is awaited, which may raise `LiveUnavailable`."""
+        """Call `op[operation]`. It runs whether or not the reply is awaited, which may raise `LiveUnavailable`.
+
+        Redis's MessagePack has no bytes, so those go in `values`. An absent argument is False, as None ends a list.
+        """
         return self._ask(_Request(script, operation, arguments, values, _reply()), hurry)
 
     def owe(

@@ -48,6 +48,25 @@ function op.open_breaker(name, closes)
   db('ZADD', 'budget:open', closes, name)
 end
 
+function op.usage(accounts)
+  local found = {}
+  for place, account in ipairs(accounts) do
+    local name, length = unpack(account)
+    local counted = db('LLEN', window(name))
+    local low, high = 0, counted
+    while low < high do
+      local middle = math.floor((low + high) / 2)
+      if tonumber(db('LINDEX', window(name), middle)) + length > now then
+        high = middle
+      else
+        low = middle + 1
+      end
+    end
+    found[place] = {counted - low, open_until(name) > now and open_until(name)}
+  end
+  return found
+end
+
 local function empty(name)
   db('UNLINK', window(name))
   db('ZREM', 'budget:windows', name)

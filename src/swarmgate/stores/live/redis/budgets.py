@@ -50,6 +50,15 @@ class RedisBudgets:
         await self._alone.open_breaker(name, until)
         await self._link.owe(_SCRIPT, "open_breaker", name, micros(until))
 
+    async def usage(self, accounts: Sequence[Account]) -> list[tuple[int, float | None]]:
+        try:
+            rows = await self._link.run(
+                _SCRIPT, "usage", [(each.name, micros(each.budget.window)) for each in accounts]
+            )
+        except LiveUnavailable:
+            return await self._alone.usage(accounts)
+        return [(used, until / 1e6 if until else None) for used, until in rows]
+
     async def reset(self, name: str | None) -> list[str]:
         return sorted(each.decode() for each in await self._link.run(_SCRIPT, "reset", name or False))
 

@@ -26,7 +26,8 @@ local function select_from(handles, idle, live)
 end
 
 local function whole(handle)
-  return {db('HGET', 'handoff:one:' .. handle, 'data'), db('ZRANGE', 'handoff:written:' .. handle, 0, -1)}
+  local data, used = unpack(db('HMGET', 'handoff:one:' .. handle, 'data', 'used'))
+  return {data, db('ZRANGE', 'handoff:written:' .. handle, 0, -1), tonumber(used)}
 end
 
 local function take(handle)

@@ -18,6 +18,7 @@ _SCRIPT = Script(__package__, "leases", "handoffs")
 def _handoff(reply: Any) -> Handoff:
     handoff = msgspec.json.decode(reply[0], type=Handoff)
     handoff.invalidated = {key.decode(): None for key in reply[1]}
+    handoff.last_used = reply[2] / 1e6
     return handoff
 
 

@@ -64,6 +64,11 @@ function op.save(token, id, level, added, removed)
   ring('session:' .. id)
 end
 
+function op.census(token, idle)
+  local active = db('ZCOUNT', 'session:active:' .. token, now - idle + 1, '+inf')
+  return {active, db('ZCARD', 'session:used:' .. token) - active}
+end
+
 function op.sweep(idle, lifetime)
   for _, token in ipairs(db('ZRANGE', SHARES, 0, -1)) do
     db('ZREMRANGEBYSCORE', 'session:active:' .. token, '-inf', now - idle)

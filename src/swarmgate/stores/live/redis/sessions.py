@@ -110,6 +110,10 @@ class RedisSessions:
         self._drop(session.id)
         await self._link.owe(_SCRIPT, "close", session.token_id, session.id)
 
+    async def census(self, token_id: str, idle: float) -> tuple[int, int]:
+        active, asleep = await self._link.run(_SCRIPT, "census", token_id, micros(idle))
+        return active, asleep
+
     async def sweep(self, idle: float) -> None:
         lifetime = self._limits.session_lifetime
         while (oldest := next(iter(self._copies.values()), None)) and not self._copy(oldest.token_id, oldest.id):

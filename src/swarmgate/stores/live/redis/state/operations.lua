@@ -109,6 +109,14 @@ function op.take_notices(agent)
   return untold
 end
 
+function op.stale(agent, latest)
+  local basis = {}
+  for place, read in ipairs(db('ZREVRANGE', 'state:reads:' .. agent, 0, latest - 1)) do
+    basis[place] = {read:sub(2), tonumber(db('HGET', 'state:versions:' .. agent, read))}
+  end
+  return conflicts_of(basis)
+end
+
 function op.forget(agent)
   for _ = 1, db('ZCARD', 'state:reads:' .. agent) do
     drop_oldest_read(agent)

@@ -167,6 +167,9 @@ class RedisState:
         conflicts = (_conflict(key, author) for key, author in zip(untold[::2], untold[1::2], strict=True))
         return [each for each in conflicts if each.key not in refreshed]
 
+    async def stale(self, agent: str, latest: int) -> list[Conflict]:
+        return [_conflict(*each) for each in await self._run("stale", word(agent), latest)]
+
     async def forget(self, agent: str) -> None:
         await self._owe("forget", word(agent))
 
