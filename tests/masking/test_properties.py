@@ -126,3 +126,18 @@ def test_a_widened_schema_still_informs():
     assert 'format "email"' in wide["properties"]["to"]["description"]
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"to": "", "size": "XL"}, wide)
+
+
+_members = st.tuples(
+    st.sampled_from(["email", "phone", "apiKey", "note", "next_token", "x"]),
+    st.sampled_from(
+        ["a@example.com", "", "plain", 'say "hi"', "[REDACTED:email]", "[REDACTED:x", 7, None, {"dob": "1"}]
+    ),
+)
+
+
+@given(st.lists(st.lists(_members, max_size=5).map(dict), min_size=1, max_size=6), st.sampled_from([None, 1]))
+def test_a_long_list_of_records_is_masked_as_each_record_is_alone(records, indent):
+    masker = Masker(Mask())
+    alone = [json.loads(masker.text(json.dumps(record), {})) for record in records]
+    assert masker.text(json.dumps(records * 40, indent=indent), {}) == json.dumps(alone * 40, indent=indent)

@@ -5,6 +5,8 @@ from functools import lru_cache
 
 import re2
 
+from swarmgate.policy.masking.markers import OPENING
+
 _MEMORY = 32 << 20  # a ceiling for RE2's automaton, which grows only as texts need it
 
 
@@ -14,6 +16,17 @@ def key_hint(names: Collection[str]) -> str:
         return ""
     gap = '[^a-z0-9"]{0,3}'
     return f'(?i:{"|".join(gap.join(name) for name in names)})[^a-zA-Z",:=\\n]*'
+
+
+def _not_a_marker() -> str:
+    """Matches the start of any JSON value but a marker in quotes. RE2 has no look-ahead, so it is spelled out."""
+    rest = r'[a-z_]{33}|[a-z_]*(?:[^a-z_\]]|\z|\](?:[^"]|\z))'
+    for char in map(re2.escape, reversed(OPENING)):
+        rest = rf"[^{char}]|\z|{char}(?:{rest})"
+    return rf'(?:[^ "]|\z| (?:[^"]|\z)| ?"(?:{rest}))'
+
+
+NOT_A_MARKER = _not_a_marker()
 
 
 class Hints:

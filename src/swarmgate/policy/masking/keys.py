@@ -76,6 +76,7 @@ class Keys:
         self._reveal = reveal
         self._rules = [(_path("keep", each), KEEP) for each in rules.keep]
         self._rules += [(_path("keys", each), "custom") for each in rules.keys]
+        self.by_key_alone = all(len(path) == 1 and verdict != KEEP for path, verdict in self._rules)
         self.depth = max((len(path) - 1 for path, _ in self._rules), default=0)
         self.names = sorted({*_KIND_OF, *(path[-1] for path, _ in self._rules)})
         self.verdicts: dict[str, str] = {}

@@ -4,14 +4,17 @@ Both passes return the masked text in pieces. The pieces at odd places are value
 """
 
 import re
+from functools import lru_cache
 
 from swarmgate.policy.masking.keys import BY_PATH, KEEP, LONGEST, Keys
-from swarmgate.policy.masking.markers import MARKER, OPENING, Tally, marker
+from swarmgate.policy.masking.markers import MARKER, OPENING, Referring, Tally, marker
 from swarmgate.policy.masking.syntax import STRING_BODY, Ancestors, Quotes, container_end
 
 _BARE = r'(?!true\b|false\b|null\b)[^\s,"\[\]{}](?:[^\s,"\]}]|[ ](?=\d))*+'  # a number, or what is not quite JSON
 _VALUE = rf'\s*+(?=("[^"\\\n]*+"|"{STRING_BODY}"?|[\[{{](?!\s*+[\]}}])|{_BARE}))'
 _ANY_MEMBER = re.compile(rf'"(?<!\\")\s*+:{_VALUE}')
+_STRING_MEMBER = re.compile(r'"(\w{1,64})": ?"', re.ASCII)
+_SAMPLE, _BULK_KEYS = 4096, 8  # characters in which keys are looked for, and how many get a pass of their own
 
 _SEPARATOR = re.compile(r"[:=](?<![:=!<>].)(?![=:]|//)>?[ \t]*+")
 _KEY_BACKWARDS = re.compile(r"[ \t]*+(\]?'|\*\*)?([\w.-]++(?: [\w.-]++){0,3}+)")
@@ -28,6 +31,11 @@ _PERSONAL_START = re.compile(r"[^\s\d@]*+(?:[\d@]|\s\d)")
 _CREDENTIALS = frozenset({"password", "secret", "api_key", "token", "private_key", "custom", KEEP})
 
 
+@lru_cache(256)
+def _member(lead: str) -> re.Pattern[str]:
+    return re.compile(re.escape(lead) + r'(?!\[REDACTED:)[^"\\\n]++"(?!\s*+:)')
+
+
 class Pairs:
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
@@ -35,6 +43,24 @@ class Pairs:
         tails = "|".join(sorted({name[-3:].rjust(3, ".") for name in keys.names}))
         not_three_letters = r'[^a-z"][a-z]{2}|[\s\S][^a-z][^\\]|[\s\S][a-z][^a-z\\]'
         self._likely_member = re.compile(rf'":(?:(?<=(?:{tails}|{not_three_letters})":)|(?<=\A"\w":)){_VALUE}')
+
+    def in_bulk(self, text: str, tally: Tally) -> str:
+        """A head start for `members`: in a list of like records, the first one's keys recur in all the others.
+
+        Each such key's plain strings are hidden in one pass that never leaves the regex engine.
+        """
+        if not self._keys.by_key_alone or type(tally) is Referring:
+            return text
+        seen: set[str] = set()
+        for match in _STRING_MEMBER.finditer(text, 0, _SAMPLE):
+            if (lead := match[0]) in seen or len(seen) == _BULK_KEYS:
+                break
+            if kind := self._keys.verdict(match[1]):
+                seen.add(lead)
+                text, count = _member(lead).subn(f'{lead}{marker(kind, {})}"', text)
+                if count:
+                    tally[kind] = tally.get(kind, 0) + count
+        return text
 
     def members(self, text: str, tally: Tally, spaced: bool) -> list[str]:
         """`spaced` says that some key has an escape in it, or space before its colon."""

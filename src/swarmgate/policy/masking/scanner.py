@@ -14,6 +14,7 @@ from swarmgate.policy.masking.vaulted import Vaulted
 
 MAX_ESCAPING = 12  # strings within strings; each level is read again, so a deeper one is hidden whole
 
+_BULK = 512  # characters from which a text may be a list of like records
 _VAULTED, _MEMBER, _SPACED_MEMBER, _LINE, _ESCAPE, _FIRST_SHAPE = range(6)
 _NEVER = r"[^\x00-\xff]"
 _HIDING_ESCAPE = r"\\u00[0-7]|\\/|@[\w.-]*\\u|\\[tnr]\\*[:=]"
@@ -34,7 +35,7 @@ class Scanner:
         patterns = [vaulted.hint or _NEVER, _NEVER, _NEVER, _NEVER, _HIDING_ESCAPE]
         if keys:
             key = hints.key_hint(keys.names)
-            patterns[_MEMBER] = key + '":'
+            patterns[_MEMBER] = key + '":' + hints.NOT_A_MARKER
             patterns[_SPACED_MEMBER] = key + r'"\s+:|\\u[0-9a-fA-F]{4}[^"]*"\s*:'
             patterns[_LINE] = key + "[:=]"
         if vaulted.needs_escapes or (keys and not key):
@@ -48,6 +49,10 @@ class Scanner:
             return text if masked is narrow else masked
         if not (hinted := self._hints(text)):
             return text
+        if self._pairs and _MEMBER in hinted and _VAULTED not in hinted and len(text) > _BULK:
+            bulk = self._pairs.in_bulk(text, tally)
+            if bulk is not text and not (hinted := self._hints(text := bulk)):
+                return text
         masked = _hide(text, self._vaulted.find(text), "secret", tally) if _VAULTED in hinted else text
         renamed = masked is not text  # a key may have been masked
         pieces = [masked]
