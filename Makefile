@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint format conformance bench constraints clean
+.PHONY: demo test lint format conformance bench soak constraints clean
 
 demo: $(VENV)/.run
 	$(BIN)/swarmgate demo
@@ -26,6 +26,9 @@ conformance: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m bench $(ARGS)
+
+soak: $(VENV)/.dev
+	$(BIN)/python -m bench.soak $(ARGS)
 
 constraints: $(VENV)/.run
 	$(INSTALL) --upgrade --upgrade-strategy eager -e '.[dev]'
