@@ -9,6 +9,7 @@ from typing import Any
 
 from swarmgate.access.credentials import secrets_of
 from swarmgate.config.connectors import BundleConfig, ConnectorConfig
+from swarmgate.config.models import Config
 from swarmgate.config.references import references
 from swarmgate.connectors.base import Connector, Surface
 from swarmgate.gateway.maskers import Maskers
@@ -62,8 +63,9 @@ class Portable:
         return Contract.model_construct(**self.of(fields))
 
 
-def contract_of(connector: Connector, surface: Surface, maskers: Maskers, portable: Portable) -> Contract:
+def contract_of(connector: Connector, surface: Surface, maskers: Maskers, portable: Portable, file: Config) -> Contract:
     config, masker = connector.config, maskers.get(connector.name)
+    in_file = file.connectors.get(connector.name, config)
     fields: Json = {
         "kind": config.kind,
         "bundle": surface.bundle,
@@ -80,7 +82,7 @@ def contract_of(connector: Connector, surface: Surface, maskers: Maskers, portab
     for name, tool in list(fields["tools"].items()):
         rule = config.rule_for(name)
         tool["verb"] = rule.verb or verb_of(tool)
-        if rule.hidden:
+        if rule.hidden and in_file.rule_for(name).hidden:  # an override that hides a tool is no drift
             del fields["tools"][name]
     for uri, resource in list(fields["resources"].items()):
         fields["resources"][uri] = kept = {key: resource[key] for key in _OF_A_RESOURCE if key in resource}

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from swarmgate.audit.entry import Entry
+from swarmgate.config.changes import own_copy
 from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.models import Config
 from swarmgate.connectors.base import Connector, Surface
@@ -29,6 +30,7 @@ class Lock:
     def __init__(self, config: Config, maskers: Maskers, record: Callable[[Entry], None]) -> None:
         self.path = config.path(FILE_NAME)
         self.locked: Locked | None = read_lock(self.path)
+        self.file = own_copy(config)  # without overrides
         self._maskers = maskers
         self._record = record
         self._recorded: dict[str, list[Change]] = {}
@@ -37,7 +39,7 @@ class Lock:
         return Portable(self.path.parent, self._maskers.scrub)
 
     def contract(self, connector: Connector, surface: Surface) -> Contract:
-        return contract_of(connector, surface, self._maskers, self._portable())
+        return contract_of(connector, surface, self._maskers, self._portable(), self.file)
 
     def changes(self, name: str, now: Contract | None) -> list[Change]:
         return compare(name, self._entry(name, self._portable()), now)
@@ -52,7 +54,7 @@ class Lock:
             return Screened(surface)
         portable = self._portable()
         locked = self._entry(connector.name, portable)
-        drift = compare(connector.name, locked, contract_of(connector, surface, self._maskers, portable))
+        drift = compare(connector.name, locked, contract_of(connector, surface, self._maskers, portable, self.file))
         self._note(connector.name, drift)
         barred = {(each.part, each.name) for each in drift if each.withheld}
         if locked is None or ("connector", connector.name) in barred:

@@ -49,6 +49,7 @@ class _Plan:
     changes: Changes
     fresh: dict[str, Connector]
     files: dict[str, bytes]
+    restart: Collection[str]
 
 
 class Reloading:
@@ -67,7 +68,7 @@ class Reloading:
             plan = await self._prepare(laid_over(wanted, self.overrides), restart)
             await record(plan.changes)
             await gateway.deployments.adopt(plan.config.connectors)
-            self.file = wanted
+            self.file = gateway.lock.file = wanted
             self._switch(plan)
         for name in plan.fresh:
             await gateway.catalogue.once_read(name)
@@ -110,7 +111,7 @@ class Reloading:
             name: await gateway.deployments.build(name, config.connectors[name])
             for name in (*changes.added, *changes.replaced)
         }
-        return _Plan(config, locked, callers, changes, fresh, files)
+        return _Plan(config, locked, callers, changes, fresh, files, restart)
 
     def _switch(self, plan: _Plan) -> None:
         gateway, catalogue, config = self._gateway, self._gateway.catalogue, self._gateway.config
@@ -118,6 +119,8 @@ class Reloading:
         for name in (*plan.changes.removed, *plan.changes.replaced):
             catalogue.retire(backend := catalogue.backends[name], before)
             gateway.tasks.spawn(self._close_when_idle(backend))
+            if name in plan.fresh and name not in plan.restart:
+                plan.fresh[name].take_over(backend.connector)
         overwrite(config, plan.config)
         self._files, gateway.lock.locked = plan.files, plan.locked
         gateway.reconfigure()

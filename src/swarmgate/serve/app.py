@@ -7,6 +7,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from swarmgate.console.routes import console_routes
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.protocol import jsonrpc
 from swarmgate.serve.a2a.endpoint import A2A_PATHS, A2aEndpoint
@@ -28,7 +29,9 @@ class App:
         self._mcp = McpEndpoint(gateway)
         self._a2a = A2aEndpoint(gateway)
         health = [Route("/healthz", self._alive), Route("/readyz", self._ready)]
-        self._rest = Starlette(routes=[*health, *api_routes(gateway), *metadata_routes(gateway.config)])
+        self._rest = Starlette(
+            routes=[*health, *api_routes(gateway), *console_routes(gateway), *metadata_routes(gateway.config)]
+        )
         self._cors = CORSMiddleware(
             lambda scope, receive, send: self._route(scope, headers_of(scope), receive, send),
             allow_origins=sorted(self._origins.allowed),

@@ -1,0 +1,26 @@
+"""`swarmgate console`."""
+
+import typer
+
+from swarmgate.cli.acting import perform_on
+from swarmgate.cli.app import app, config_of
+from swarmgate.cli.output import remark
+from swarmgate.errors import SwarmgateError
+from swarmgate.stores.folder import DataFolder, FolderTaken
+
+
+@app.command()
+def console(context: typer.Context) -> None:
+    """Print a link that signs one browser in to the running gateway's console."""
+    config, url = config_of(context), None
+    try:
+        DataFolder(config.path(config.data_dir)).release()
+    except FolderTaken as taken:
+        url = taken.owner.url
+    if config.database:  # any replica honours the link
+        url = url or config.public_url
+    if url is None:
+        raise SwarmgateError("No gateway is running here. Start one with: swarmgate serve")
+    link = perform_on(config, "console/link")
+    print((config.public_url or url) + link["path"])
+    remark(f"It works once, within {link['expires_in'] // 60} minutes.")

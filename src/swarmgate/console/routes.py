@@ -1,0 +1,127 @@
+"""The console's addresses, and the headers that each answer carries."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response, StreamingResponse
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from swarmgate.admin import ACTS, perform
+from swarmgate.admin.reports.calls import MOST_CALLS
+from swarmgate.config.units import show_size
+from swarmgate.console.exports import audit_lines, calls_csv
+from swarmgate.console.pages import PAGES, render
+from swarmgate.console.sessions import Sessions
+from swarmgate.errors import SwarmgateError
+from swarmgate.gateway.gateway import Gateway
+from swarmgate.protocol.jsonrpc import Json, RpcError, decode, encode
+
+Handler = Callable[[Request], Awaitable[Response]]
+
+_SIGN_IN_SIZE = 4096
+_HEADERS = {
+    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "cache-control": "no-store",
+}
+
+
+class _Console:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._sessions = Sessions(gateway)
+
+    def guarded(self, handler: Handler) -> Handler:
+        async def handle(request: Request) -> Response:
+            try:
+                response = await handler(request)
+            except HTTPException as error:
+                response = self._refusal(request, error.status_code, error.detail)
+            except (SwarmgateError, RpcError, ClientDisconnect) as error:
+                response = self._refusal(request, 400, self._gateway.maskers.scrub(str(error)))
+            response.headers.update(_HEADERS)
+            return response
+
+        return handle
+
+    def _refusal(self, request: Request, status: int, message: str) -> Response:
+        if request.method == "POST":
+            return JSONResponse({"error": message}, status)
+        return HTMLResponse(render("sign_in") if status == 401 else render("problem", message=message), status)
+
+    async def _body(self, request: Request, limit: int) -> Json:
+        if request.headers.get("content-type") != "application/json":  # which no other site can send unasked
+            raise HTTPException(415, "Send the body as 'Content-Type: application/json'.")
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                raise HTTPException(413, f"The request is larger than {show_size(limit)}.")
+        if not isinstance(found := decode(bytes(body), self._gateway.limits.json_depth), dict):
+            raise HTTPException(400, "The body must be a JSON object.")
+        return found
+
+    async def sign_in(self, request: Request) -> Response:
+        if request.method != "POST":
+            return HTMLResponse(render("sign_in"))
+        body, response = await self._body(request, _SIGN_IN_SIZE), JSONResponse({})
+        await self._sessions.begin(request, str(body.get("credential", "")).strip(), response)
+        return response
+
+    async def sign_out(self, request: Request) -> Response:
+        await self._sessions.end(await self._sessions.of(request))
+        return JSONResponse({})
+
+    async def page(self, request: Request) -> Response:
+        session, path = await self._sessions.of(request), request.path_params.get("page", "")
+        if (page := PAGES.get(path)) is None:
+            raise HTTPException(404, "The console has no such page.")
+        query = dict(request.query_params)
+        report = await perform(session.admin, f"reports/{page.report}", query)
+        return HTMLResponse(render(page.report, r=report, page=page, path=path, query=query, session=session))
+
+    async def act(self, request: Request) -> Response:
+        session = await self._sessions.of(request)
+        if (name := request.path_params["act"]) not in ACTS:
+            raise HTTPException(404, "There is no such act.")
+        result = await perform(session.admin, name, await self._body(request, self._gateway.limits.request_size))
+        return Response(encode(result), media_type="application/json")
+
+    async def calls_file(self, request: Request) -> Response:
+        session = await self._sessions.of(request)
+        report = await perform(session.admin, "reports/calls", {**request.query_params, "limit": MOST_CALLS})
+        return Response(calls_csv(report["calls"]), headers=_download("calls.csv"), media_type="text/csv")
+
+    async def audit_file(self, request: Request) -> Response:
+        await (await self._sessions.of(request)).admin.record("audit.export")
+        lines = audit_lines(self._gateway.installation)
+        return StreamingResponse(lines, headers=_download("audit.jsonl"), media_type="application/jsonl")
+
+
+def _download(name: str) -> dict[str, str]:
+    return {"content-disposition": f'attachment; filename="swarmgate-{name}"'}
+
+
+def console_routes(gateway: Gateway) -> list[BaseRoute]:
+    console = _Console(gateway)
+    handlers: list[tuple[str, Handler, list[str]]] = [
+        ("", console.page, ["GET"]),
+        ("sign-in", console.sign_in, ["GET", "POST"]),
+        ("sign-out", console.sign_out, ["POST"]),
+        ("api/{act:path}", console.act, ["POST"]),
+        ("calls.csv", console.calls_file, ["GET"]),
+        ("audit.jsonl", console.audit_file, ["GET"]),
+        ("{page}", console.page, ["GET"]),
+    ]
+    return [
+        Route("/console", RedirectResponse("console/")),
+        Mount("/console/static", StaticFiles(directory=Path(__file__).parent / "static")),
+        *(Route(f"/console/{path}", console.guarded(handler), methods=methods) for path, handler, methods in handlers),
+    ]

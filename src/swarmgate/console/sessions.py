@@ -1,0 +1,76 @@
+"""Who a browser is: a cookie that stands for an admin token, and a second value that only our own pages know."""
+
+import hashlib
+import hmac
+from dataclasses import dataclass
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from swarmgate.access.passes import SESSION_LIFETIME, Passes
+from swarmgate.access.tokens import OPERATOR, Token
+from swarmgate.admin import Admin
+from swarmgate.errors import SwarmgateError
+from swarmgate.gateway.gateway import Gateway
+
+
+@dataclass(frozen=True)
+class Session:
+    admin: Admin
+    secret: str
+
+    @property
+    def csrf(self) -> str:
+        return hmac.new(self.secret.encode(), b"csrf", hashlib.sha256).hexdigest()
+
+
+def _cookie(request: Request) -> str:
+    """Browsers keep cookies by host and not by port, so two gateways on one host need two names."""
+    port = request.headers.get("host", "").rpartition(":")[2]
+    return f"swarmgate_{port}" if port.isascii() and port.isdigit() else "swarmgate"
+
+
+class Sessions:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._passes = Passes(gateway.installation.records, gateway.clock)
+
+    def _token(self, id: str | None) -> Token | None:
+        try:
+            return None if id is None else OPERATOR if id == OPERATOR.id else self._gateway.tokens.find(id)
+        except SwarmgateError:
+            return None
+
+    def _admin(self, token: Token | None) -> Admin | None:
+        gateway = self._gateway
+        is_good = token and token.scopes.admin and not token.fault(gateway.clock.now())
+        if token is None or not is_good or (token is not OPERATOR and f"token:{token.id}" in gateway.halts.in_force):
+            return None
+        return Admin(gateway, token)
+
+    async def of(self, request: Request) -> Session:
+        secret = request.cookies.get(_cookie(request), "")
+        if not secret or (admin := self._admin(self._token(await self._passes.holder("session", secret)))) is None:
+            raise HTTPException(401, "You are not signed in. For a link, run: swarmgate console")
+        session = Session(admin, secret)
+        sent = request.headers.get("x-csrf-token", "").encode()
+        if request.method == "POST" and not hmac.compare_digest(sent, session.csrf.encode()):
+            raise HTTPException(403, "This request did not come from a page of the console. Reload the page.")
+        return session
+
+    async def begin(self, request: Request, credential: str, response: Response) -> None:
+        """`credential` is an admin token, or the code of a link."""
+        token = self._gateway.tokens.identify(credential) or self._token(await self._passes.take("link", credential))
+        if (admin := self._admin(token)) is None:
+            raise HTTPException(401, "That is neither an admin token in force nor a link that is still unused.")
+        await admin.record("console.sign_in")
+        secret = await self._passes.issue("session", admin.actor)
+        secure = (self._gateway.config.public_url or "").startswith("https:")
+        # With no path the browser takes this page's folder, whatever prefix a proxy has added.
+        response.set_cookie(
+            _cookie(request), secret, SESSION_LIFETIME, path=None, secure=secure, httponly=True, samesite="strict"
+        )
+
+    async def end(self, session: Session) -> None:
+        await self._passes.take("session", session.secret)
