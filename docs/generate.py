@@ -12,6 +12,7 @@ from swarmgate.cli import app
 from swarmgate.config.limits import Limits
 from swarmgate.config.mistakes import alternatives
 from swarmgate.config.models import Address, Config
+from swarmgate.config.sinks import SinkConfig
 from swarmgate.config.units import parse_duration, parse_size
 from swarmgate.protocol.refusal import Code
 
@@ -67,7 +68,8 @@ def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
 
 
 def title(model: type[BaseModel]) -> str:
-    return f"Connector with {model.kind}" if hasattr(model, "kind") else model.__name__
+    family = "Sink" if issubclass(model, SinkConfig) else "Connector"
+    return f"{family} with {model.kind}" if hasattr(model, "kind") else model.__name__
 
 
 def type_of(annotation: Any) -> str:

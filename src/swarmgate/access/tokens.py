@@ -4,7 +4,7 @@ import hashlib
 import secrets
 from dataclasses import asdict, dataclass
 
-from sqlalchemy import insert, select, update
+from sqlalchemy import Connection, insert, select, update
 
 from swarmgate.clock import Clock
 from swarmgate.errors import SwarmgateError
@@ -13,6 +13,7 @@ from swarmgate.stores.records import Records
 from swarmgate.stores.records.tables import tokens
 
 PREFIX = "sg_"
+ERASED = "(erased)"  # stands for the owner of a token whose names were erased
 SIGNED_IN = "oidc:"  # begins a signed-in caller's name, which they may choose, and must not pass for another token's
 
 
@@ -115,3 +116,15 @@ class Tokens:
         token.revoked = token.revoked or self._clock.now()  # in force even if the write fails
         change = update(tokens).where(tokens.c.id == token.id).values(revoked=token.revoked)
         await self._records.write(lambda connection: connection.execute(change))
+
+    async def forget_names(self, erased: list[Token]) -> None:
+        """Each then goes by its id, and works as before."""
+        names = {token.id: SIGNED_IN * token.name.startswith(SIGNED_IN) + token.id for token in erased}
+
+        def rename(connection: Connection) -> None:
+            for id, name in names.items():
+                connection.execute(update(tokens).where(tokens.c.id == id).values(name=name, owner=ERASED))
+
+        await self._records.write(rename)
+        for token in erased:
+            token.name, token.owner = names[token.id], ERASED

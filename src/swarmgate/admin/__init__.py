@@ -9,6 +9,7 @@ from swarmgate.admin import (
     budgets,
     console,
     deploy,
+    erase,
     halts,
     lock,
     login,
@@ -16,6 +17,7 @@ from swarmgate.admin import (
     reload,
     reports,
     secrets,
+    sinks,
     tokens,
     tools,
 )
@@ -28,6 +30,7 @@ __all__ = [
     "budgets",
     "console",
     "deploy",
+    "erase",
     "halts",
     "lock",
     "login",
@@ -36,6 +39,7 @@ __all__ = [
     "reload",
     "reports",
     "secrets",
+    "sinks",
     "tokens",
     "tools",
 ]

@@ -9,6 +9,7 @@ from swarmgate.admin.findings import FINDINGS, credentials
 from swarmgate.gateway.backend import Backend
 from swarmgate.gateway.catalogue import KINDS
 from swarmgate.gateway.gateway import Gateway
+from swarmgate.sinks.sinks import Status
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Report:
 @dataclass(frozen=True)
 class Checked:
     connectors: list[Report]
+    sinks: list[Status]
     state_errors: list[str]  # shared state spans connectors
     state_warnings: list[str]
     fleet_errors: list[str]
@@ -41,6 +43,7 @@ async def check(gateway: Gateway) -> Checked:
         fleet = await check_redis(link)
     return Checked(
         [_report(gateway, backend) for backend in gateway.catalogue.backends.values()],
+        await gateway.sinks.status(),
         [gateway.maskers.scrub(slip.text) for slip in slips if slip.is_error],
         [gateway.maskers.scrub(slip.text) for slip in slips if not slip.is_error],
         *fleet,

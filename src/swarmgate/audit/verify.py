@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from swarmgate.audit.entry import Body
 from swarmgate.audit.lines import Checkpoint, CheckpointLine, Head, KeyLine, Line, RecordLine
+from swarmgate.audit.repeats import without_repeats
 from swarmgate.audit.signing import FIRST_PREV, checkpoint_text, commitment, signed_text, text_hash
 from swarmgate.errors import SwarmgateError
 
@@ -195,7 +196,7 @@ def verify_export(
     lines: Iterable[tuple[str, Line]], master: Ed25519PublicKey, earlier: Sequence[Checkpoint] = ()
 ) -> Verified:
     chains, own = _Chains(master, earlier), None
-    for place, line in lines:
+    for place, line in without_repeats(lines):
         with _at(place):
             own = None
             if isinstance(line, KeyLine):

@@ -25,18 +25,22 @@ def check(context: typer.Context, as_json: AsJson = False) -> None:
     except SwarmgateError as error:
         if not as_json:
             raise
-        print_json({"ok": False, "errors": str(error).splitlines(), "warnings": [], "connectors": []})
+        print_json({"ok": False, "errors": str(error).splitlines(), "warnings": [], "connectors": [], "sinks": []})
         raise typer.Exit(1) from None
     reports = checked.connectors
     errors = [f"{report.name} {report.error}" for report in reports if report.error]
     errors += checked.state_errors + checked.fleet_errors
+    errors += [f"the sink {sink.name} fails: {sink.error}" for sink in checked.sinks if sink.error]
     general = checked.state_warnings + checked.fleet_warnings
     if as_json:
-        connectors = [asdict(report) for report in reports]
-        print_json({"ok": not errors, "errors": errors, "warnings": general, "connectors": connectors})
+        parts = {"connectors": list(map(asdict, reports)), "sinks": list(map(asdict, checked.sinks))}
+        print_json({"ok": not errors, "errors": errors, "warnings": general, **parts})
     else:
         for report in reports:
             print(plain("\n".join(_lines(report))))
+        for sink in checked.sinks:
+            state = f"error: {sink.error}" if sink.error else "ok" if sink.delivered else "nothing delivered yet"
+            print(plain(f"sink {sink.name}: {state}; {_some(sink.behind, 'records')} behind"))
         for label, texts in (
             ("shared state: error", checked.state_errors),
             ("shared state: warning", checked.state_warnings),

@@ -47,7 +47,7 @@ async def _serve(config: "Config") -> None:
         asyncio.get_running_loop().add_signal_handler(
             signal.SIGHUP, lambda: gateway.tasks.spawn(reload_on_signal(gateway))
         )
-        log_to_stderr(gateway.maskers.scrub)
+        log_to_stderr(gateway.maskers.scrub, as_json=lambda: gateway.config.telemetry.logs == "json")
         async with serving(gateway) as url:
             gc.freeze()  # what start-up made lives for good, and need not be scanned again
             log.info("Serving MCP at %s/mcp", url)

@@ -10,8 +10,8 @@ from swarmgate.config.units import Section
 from swarmgate.errors import SwarmgateError
 
 # A section that is not named here waits for a restart, so a new one is never reported as applied when it is not.
-_LIVE = frozenset({"state", "mask", "budget", "auth", "traps", "prices"})
-_LIVE_AUDIT = frozenset({"bodies"})
+_LIVE = frozenset({"state", "mask", "budget", "auth", "traps", "prices", "telemetry"})
+_LIVE_AUDIT = frozenset({"bodies", "retention", "sinks"})
 # Tables, sockets and timers are made to these at the start. Every other limit is read where it is used.
 FIXED_LIMITS = frozenset(
     {"children", "upstream_sessions", "isolates", "bundle_states", "state_keys", "state_reads", "reads_per_agent"}

@@ -199,3 +199,13 @@ class Limits(Section):
     """How long running calls get to finish after SIGTERM. It ends before an orchestrator's usual 30 s."""
     signing_key_lifetime: Duration = written("24h")
     """How long one audit signing key is used, which bounds what a stolen one can sign."""
+    export_interval: Duration = written("1s")
+    """How often new records go to each sink, and new spans to the collector."""
+    export_timeout: Duration = written("10s")
+    """How long a sink or the collector has to take one batch. A dead replica's sinks move on after three times it."""
+    export_on_stop: Duration = written("2s")
+    """How long a gateway that stops goes on sending records and spans. Records that are left go at the next start."""
+    queued_spans: PositiveInt = 16_384
+    """Spans that wait for the collector. Past it, new ones are dropped and counted."""
+    metric_series: PositiveInt = 2000
+    """Series of `swarmgate_calls_total`. Past it, new ones are counted under the tool `(other)`."""

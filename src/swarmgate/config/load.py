@@ -7,6 +7,7 @@ from swarmgate.config.connectors import OUTBOUND
 from swarmgate.config.mistakes import Place
 from swarmgate.config.models import Config
 from swarmgate.config.references import fill
+from swarmgate.config.sinks import is_template
 from swarmgate.config.yaml_file import YamlFile
 from swarmgate.errors import SwarmgateError
 
@@ -45,7 +46,7 @@ def _fill_early(place: Place, text: str) -> str:
     if len(place) > 2 and place[0] == "connectors" and place[2] in OUTBOUND:
         is_plain = place[2] == "oauth" and place[-1] != "client_secret"
         return fill(text, _no_secret) if is_plain else text
-    return fill(text, _no_secret)
+    return text if is_template(place) else fill(text, _no_secret)
 
 
 def _no_secret(name: str) -> str:

@@ -14,6 +14,7 @@ from swarmgate.config.fleet import DatabaseUrl, RedisUrl
 from swarmgate.config.limits import Limits
 from swarmgate.config.policy import Audit, Auth, Budgets, Mask, Prices, Traps
 from swarmgate.config.state import KeyPattern, StateRule
+from swarmgate.config.telemetry import Telemetry
 from swarmgate.config.units import Section, written
 
 _HOST = re.compile(r"[\w.-]*|\[[\w:.%]+\]")
@@ -77,6 +78,8 @@ class Config(Section):
     """What a model's tokens cost."""
     audit: Audit = Audit()
     """What is recorded."""
+    telemetry: Telemetry = Telemetry()
+    """Metrics, spans and the log."""
     redis: RedisUrl | None = None
     """The Redis or Valkey that a fleet's replicas share, as `redis://` or `rediss://`. It needs `database`."""
     database: DatabaseUrl | None = None

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt, model_validator
 
 from swarmgate.config.signin import Oidc
+from swarmgate.config.sinks import AnySink, SinkName
 from swarmgate.config.state import ToolKeys
 from swarmgate.config.units import AnyCase, Duration, Section, written
 
@@ -107,6 +108,10 @@ class Auth(Section):
 class Audit(Section):
     bodies: Annotated[Literal["none", "arguments", "all"], AnyCase] = "arguments"
     """Which masked bodies are stored beside the chain."""
+    retention: Duration | None = None
+    """How long bodies and salts are kept, such as `90d`. By default for good, as the signed records always are."""
+    sinks: dict[SinkName, AnySink] = Field(default_factory=dict)
+    """Places that get every record, by name. A new name starts from the first record."""
 
 
 class Traps(Section):

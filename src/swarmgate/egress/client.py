@@ -24,7 +24,7 @@ from swarmgate.config.egress import EgressRules
 from swarmgate.config.limits import Limits
 from swarmgate.config.models import is_loopback
 from swarmgate.egress.addresses import is_link_local
-from swarmgate.egress.errors import EgressDenied
+from swarmgate.egress.errors import EgressDenied, Unanswered
 from swarmgate.egress.exchange import Dialer, Pool, Response, Route
 from swarmgate.egress.following import Redirect, follow
 from swarmgate.egress.guard import Permit
@@ -96,7 +96,8 @@ class Egress:
         self._tls: ssl.SSLContext | None = None
         self._route = lru_cache(_ROUTES)(self._new_route)
         self._timeout = aiohttp.ClientTimeout(total=None, connect=limits.connect_timeout)
-        self._pool = Pool(_CheckedResolver(resolver), dialer, limits.keep_alive_outbound, cache_dns=True)
+        self._resolver = _CheckedResolver(resolver)
+        self._pool = Pool(self._resolver, dialer, limits.keep_alive_outbound, cache_dns=True)
 
     async def request(self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None = None) -> Response:
         """A streamed reply from a configured origin, following only redirects within it.
@@ -171,11 +172,19 @@ class Egress:
             skip_auto_headers=("content-type",),
             loop=asyncio.get_running_loop(),
             proxy=None if direct else _proxy_for(url),
-            ssl=self._trust() if url.scheme == "https" else True,
+            ssl=self.trust() if url.scheme == "https" else True,
         )
         return Route(request)
 
-    def _trust(self) -> ssl.SSLContext:
+    async def addresses(self, host: str, port: int) -> list[str]:
+        """Where a configured host may be dialled, for a protocol other than HTTP."""
+        _refuse_link_local(host, host)
+        try:
+            return [answer["host"] for answer in await self._resolver.resolve(host, port, socket.AF_UNSPEC)]
+        except (OSError, UnicodeError):
+            raise Unanswered(f"the name {host} was not found", sent=False) from None
+
+    def trust(self) -> ssl.SSLContext:
         """The system's authorities, plus any that other tools on this machine were told to trust."""
         if self._tls is None:
             tls = ssl.create_default_context()

@@ -67,11 +67,11 @@ class Ending:
             shown = await self._state.tell(call, shown)
             await self._recorder.outcome(call, shown)
         except Refusal as unrecorded:
-            return _worded(call, unrecorded)
+            return _withheld(call, unrecorded)
         except Exception as failure:
             with suppress(AuditUnavailable):
                 await self._ledger.append(_bare_record(call))
-            return _worded(call, _crashed(call, failure))
+            return _withheld(call, _crashed(call, failure))
         await self._state.deliver(call)
         return shown
 
@@ -101,6 +101,11 @@ class Ending:
 
 def _worded(call: Call, refusal: Refusal) -> Json | RpcError:
     return refusal.to_result() if call.method == TOOL_CALL else refusal.to_error()
+
+
+def _withheld(call: Call, refusal: Refusal) -> Json | RpcError:
+    call.outcome, call.code = Outcome.GATEWAY, refusal.code
+    return _worded(call, refusal)
 
 
 def _crashed(call: Call, error: BaseException) -> Refusal:

@@ -12,6 +12,7 @@ from swarmgate.access.oauth.source import TokenSources
 from swarmgate.access.tokens import OPERATOR, Token
 from swarmgate.audit.entry import Entry
 from swarmgate.audit.ledger import AuditUnavailable
+from swarmgate.audit.signing import Authority
 from swarmgate.clock import Clock
 from swarmgate.config.changes import own_copy
 from swarmgate.config.connectors import GATEWAY
@@ -33,6 +34,7 @@ from swarmgate.gateway.lock import Lock
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.memory import MemoryLadder
 from swarmgate.gateway.memory_gauge import memory_in_use
+from swarmgate.gateway.monitoring import Monitoring
 from swarmgate.gateway.overrides import Overrides
 from swarmgate.gateway.own_tools import OwnTools
 from swarmgate.gateway.pages import Pages
@@ -44,12 +46,16 @@ from swarmgate.gateway.reloading import Reloading
 from swarmgate.gateway.state import SharedState
 from swarmgate.gateway.state_book import StateBook
 from swarmgate.gateway.stops import Stops
+from swarmgate.keeping.retention import expire
 from swarmgate.reports.follower import Follower
 from swarmgate.sandbox.sandbox import Sandbox
+from swarmgate.sinks.courier import Depot
+from swarmgate.sinks.sinks import Sinks
 from swarmgate.stores.live import Live
 from swarmgate.stores.records.bundles import StoredBundles
 from swarmgate.swarm.seals import Seals
 from swarmgate.tasks import Tasks
+from swarmgate.telemetry.posting import Poster
 
 if TYPE_CHECKING:
     from swarmgate.access.oidc.callers import Callers
@@ -71,22 +77,27 @@ class Gateway:
         self.maskers = Maskers(config, self.vault)
         self.lock = Lock(config, self.maskers, self._note)
         self.catalogue = Catalogue(clock, limits, self.maskers, self.lock, lambda notice: self.listeners.tell(notice))
-        self.listeners: Listeners = Listeners(self.catalogue, self.maskers, limits)
+        self.listeners: Listeners = Listeners(self.catalogue, self.maskers, self.stops, limits)
         self.budgets = Budgets(config, self.live.budgets, installation.records, self.ledger, clock)
         recorder = self._recorder = Recorder(self.ledger, self.maskers, config, limits)
         self.tasks = Tasks()
         self.state_book = StateBook(config, self.catalogue, self.maskers)
         state = SharedState(self.state_book, self.live.state, Seals(installation.records, clock), limits, self.tasks)
-        self.handoffs = Handoffs(self.live.handoffs, self.catalogue, self.listeners, self.ledger, clock, limits)
+        self.handoffs = Handoffs(
+            self.live.handoffs, self.catalogue, self.listeners, self.stops, self.ledger, clock, limits
+        )
         self.own_tools, handoff_tools = OwnTools(), HandoffTools(self.handoffs, self.catalogue, self.maskers, limits)
         self._handoff_tools = handoff_tools
         self._offer_handoffs()
         gates = Gates(self.live.gates, self.catalogue, self.tasks)
         self.references = References(config, self.live.references, self.maskers, installation.master, limits)
         approving = Approving(self.approvals, self.ledger, clock, limits)
-        pages = Pages(self.live.pages, self.catalogue, limits)
+        pages = Pages(self.live.pages, self.stops, limits)
         self.own_tools.add(pages.tool)
         ending = Ending(self.budgets, approving, gates, state, self.handoffs, self.maskers, recorder, self.ledger)
+        poster, authority = Poster(egress, self.vault.fill), Authority(installation.master.derive("audit"))
+        self.sinks = Sinks(config, poster, Depot(installation.records, authority, clock, limits, self.maskers.scrub))
+        self.monitoring = Monitoring(self, poster)
         stages = Stages(
             self.stops,
             self.catalogue,
@@ -102,6 +113,7 @@ class Gateway:
             pages,
             recorder,
             ending,
+            self.monitoring,
         )
         self.pipeline = Pipeline(stages, clock, limits)
         self.host = Host(
@@ -139,6 +151,7 @@ class Gateway:
         self.references.configure(self.config)
         self.stops.configure(self.config.traps)
         self._recorder.configure(self.config)
+        self.sinks.configure()
         self._offer_handoffs()
 
     def _offer_handoffs(self) -> None:
@@ -158,6 +171,9 @@ class Gateway:
         self.catalogue.start()
         self.tasks.spawn(self._every(self.limits.sweep_interval, self.sweep))
         self.tasks.spawn(self._every(_TOKEN_CHECK, self.cut_ended_tokens))
+        self.tasks.spawn(self._every(self.limits.sweep_interval, self._expire_bodies))
+        self.tasks.spawn(self.monitoring.spans.run())
+        self.sinks.start()
         self.tasks.spawn(self._every(self.limits.sweep_interval, self.follower.upkeep))
 
     async def _every(self, interval: float, work: Callable[[], Awaitable[None]]) -> None:
@@ -183,6 +199,10 @@ class Gateway:
         await self.live.sessions.sweep(self.memory.session_idle)
         self.catalogue.refresh_due()
         await self.approvals.sweep()
+
+    async def _expire_bodies(self) -> None:
+        if retention := self.config.audit.retention:
+            await expire(self.installation.records, self.clock.now() - retention)
 
     async def cut_ended_tokens(self) -> None:
         now = self.clock.now()
@@ -266,6 +286,7 @@ async def open_gateway(
             finally:
                 await gateway.drain()
                 await gateway.tasks.cancel()
+                await asyncio.gather(gateway.sinks.close(), gateway.monitoring.spans.close())
                 await gateway.catalogue.close()
                 await gateway.host.oauth.close()
                 await gateway.host.sandbox.close()

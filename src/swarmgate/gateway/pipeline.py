@@ -23,6 +23,7 @@ from swarmgate.gateway.handoff_advice import CALL
 from swarmgate.gateway.handoff_tools import HandoffTools
 from swarmgate.gateway.handoffs import Handoffs
 from swarmgate.gateway.maskers import Maskers
+from swarmgate.gateway.monitoring import Monitoring
 from swarmgate.gateway.own_tools import OwnTools
 from swarmgate.gateway.pages import Pages
 from swarmgate.gateway.recorder import Recorder
@@ -52,6 +53,7 @@ class Stages:
     pages: Pages
     recorder: Recorder
     ending: Ending
+    monitoring: Monitoring
 
 
 class Pipeline:
@@ -100,6 +102,7 @@ class Pipeline:
         finally:
             self.running.discard(call)
             self._admitted.discard(call)
+            stages.monitoring.observe(call)
 
     def _identify(self, call: Call) -> None:
         self._recheck(call)
@@ -144,9 +147,10 @@ class Pipeline:
         await self._stages.budgets.spend(call)
 
     async def _call(self, call: Call) -> Json:
+        stages, clock = self._stages, self._clock
         if (backend := call.backend) is None:
-            return await self._stages.own_tools[call.target.name].run(call)
-        return await Dispatch(call, backend, self._stages.maskers.of, self._clock, self._limits, self._recheck).run()
+            return await stages.own_tools[call.target.name].run(call)
+        return await Dispatch(call, backend, stages.maskers.of, clock, self._limits, self._recheck, stages.stops).run()
 
     async def _present(self, call: Call, result: Json) -> Json:
         stages, call.succeeded = self._stages, not result.get("isError")

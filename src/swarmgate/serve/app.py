@@ -14,12 +14,13 @@ from swarmgate.serve.a2a.endpoint import A2A_PATHS, A2aEndpoint
 from swarmgate.serve.api import api_routes
 from swarmgate.serve.inbound import Headers, HttpError, headers_of, send_json
 from swarmgate.serve.mcp.endpoint import McpEndpoint
+from swarmgate.serve.metrics import METRICS, metrics_route
 from swarmgate.serve.origins import Origins
 from swarmgate.serve.signin import METADATA, metadata_routes
 from swarmgate.stores.redis import LiveUnavailable
 
 _MCP = ("/mcp", "/mcp/")
-_HEALTH = ("/healthz", "/readyz")  # an orchestrator asks by address, whatever the gateway's name is
+_HEALTH = ("/healthz", "/readyz", METRICS)  # monitors ask by address, whatever the gateway's name is
 
 
 class App:
@@ -28,7 +29,7 @@ class App:
         self._origins = Origins(gateway.config)
         self._mcp = McpEndpoint(gateway)
         self._a2a = A2aEndpoint(gateway)
-        health = [Route("/healthz", self._alive), Route("/readyz", self._ready)]
+        health = [Route("/healthz", self._alive), Route("/readyz", self._ready), metrics_route(gateway)]
         self._rest = Starlette(
             routes=[*health, *api_routes(gateway), *console_routes(gateway), *metadata_routes(gateway.config)]
         )

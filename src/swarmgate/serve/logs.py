@@ -1,20 +1,31 @@
 """The log, which never holds a secret, whoever writes to it."""
 
+import json
 import logging
 from collections.abc import Callable
+from datetime import UTC, datetime
 
 
 class _Scrubbing(logging.Formatter):
-    def __init__(self, scrub: Callable[[str], str]) -> None:
+    def __init__(self, scrub: Callable[[str], str], as_json: Callable[[], bool]) -> None:
         super().__init__("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
-        self._scrub = scrub
+        self._scrub, self._as_json = scrub, as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        return self._scrub(super().format(record))
+        if not self._as_json():
+            return self._scrub(super().format(record))
+        texts = {"logger": record.name, "message": record.getMessage()}
+        if record.exc_info:
+            texts["exception"] = self.formatException(record.exc_info)
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        scrubbed = {name: self._scrub(text) for name, text in texts.items()}  # first, as escaping would hide a secret
+        return json.dumps({"time": time, "level": record.levelname.lower(), **scrubbed})
 
 
-def log_to_stderr(scrub: Callable[[str], str], level: int = logging.INFO) -> None:
+def log_to_stderr(
+    scrub: Callable[[str], str], level: int = logging.INFO, as_json: Callable[[], bool] = lambda: False
+) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Scrubbing(scrub))
+    handler.setFormatter(_Scrubbing(scrub, as_json))
     logging.basicConfig(handlers=[handler], level=max(level, logging.WARNING), force=True)
     logging.getLogger("swarmgate").setLevel(level)

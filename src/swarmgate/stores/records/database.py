@@ -110,6 +110,22 @@ class Records:
             self._let_go()
             raise self._failed(error) from error
 
+    async def rewrite(self) -> None:
+        """Leave nothing that was deleted in SQLite's file or its log. Writes wait meanwhile."""
+        await self._writer.submit(self._rewrite)
+
+    def _rewrite(self) -> None:
+        try:
+            with closing(self._engine.raw_connection()) as connection:
+                cursor = connection.cursor()
+                cursor.execute("VACUUM")
+                cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                is_read = cursor.fetchall()[0][0]
+        except Exception as error:
+            raise self._failed(error) from error
+        if is_read:
+            raise RecordsError("Another command, such as an export or a backup, is still reading it")
+
     def _let_go(self) -> None:
         kept, self._kept = self._kept, None
         if kept:

@@ -32,11 +32,16 @@ def retire(folder: Path) -> Path:
     return old.rename(new)
 
 
-def _copy(table: Table, old: Connection, new: Connection) -> int:
+def copy_rows(table: Table, old: Connection, new: Connection) -> int:
     count = 0
     for rows in old.execute(select(table), execution_options={"yield_per": _ROWS}).mappings().partitions():
         new.execute(insert(table), [dict(row) for row in rows])
         count += len(rows)
+    return count
+
+
+def _copy(table: Table, old: Connection, new: Connection) -> int:
+    count = copy_rows(table, old, new)
     if (serial := table.autoincrement_column) is not None:
         new.execute(select(func.setval(func.pg_get_serial_sequence(table.name, serial.name), func.max(serial))))
     return count

@@ -17,7 +17,7 @@ from sqlalchemy import (
 
 from swarmgate.stores.records.text import Text
 
-REVISION = "0006"
+REVISION = "0007"
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")  # only INTEGER is SQLite's row id
@@ -181,6 +181,21 @@ audit_sources = Table(
 
 # Calls that a fleet has closed as unknown, whose real outcome may yet arrive.
 audit_unknown_calls = Table("audit_unknown_calls", metadata, Column("call_id", Text, primary_key=True))
+
+# `position` is the last of `audit_records.id` that a sink has taken, and `heads` is where the chains end there.
+# `holder` alone delivers to it before `until`.
+sink_cursors = Table(
+    "sink_cursors",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("position", BigInteger, nullable=False),
+    Column("heads", JSON, nullable=False),
+    Column("holder", Text, nullable=False),
+    Column("until", Double, nullable=False),
+    Column("failures", Integer, nullable=False),
+    Column("error", Text),
+    Column("delivered", Double),
+)
 
 # Settings that were changed above the file. `path` is the JSON list of keys that leads to one.
 overrides = Table(

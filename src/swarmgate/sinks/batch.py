@@ -1,0 +1,75 @@
+"""The lines that follow a cursor."""
+
+import base64
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+from sqlalchemy import Connection, select
+
+from swarmgate.audit.export import checkpoint
+from swarmgate.audit.lines import Head, KeyLine, Line, RecordLine
+from swarmgate.audit.repeats import BATCH_RECORDS
+from swarmgate.audit.signing import Authority, b64
+from swarmgate.protocol.jsonrpc import Json, encode
+from swarmgate.stores.records.tables import audit_keys, audit_records
+
+_PAYLOAD_BYTES = 256 * 1024  # so that a request stays under the 1MB that many receivers stop at
+_RECORD_BYTES = 256  # what a line adds to its payload, counted toward the same
+_record = audit_records.c
+
+
+@dataclass(frozen=True)
+class Readable:
+    """A line for a system that people search. `text` is the line, and for a record also its decoded `fields`."""
+
+    type: str
+    time: float
+    fields: Json
+    text: bytes
+
+
+@dataclass(frozen=True)
+class Batch:
+    id: str  # the same for the same records
+    time: float
+    lines: list[Line]
+    end: int
+    heads: dict[str, Head]
+    is_full: bool
+
+    def json_lines(self) -> bytes:
+        return msgspec.json.Encoder().encode_lines(self.lines)
+
+    def readable(self) -> list[Readable]:
+        return [self._readable(line) for line in self.lines]
+
+    def _readable(self, line: Line) -> Readable:
+        shown, fields = msgspec.to_builtins(line), {}
+        if isinstance(line, RecordLine):
+            with suppress(msgspec.DecodeError):  # a damaged record goes out as it stands
+                shown["fields"] = fields = msgspec.json.decode(base64.b64decode(line.payload), type=Json)
+        time = fields.get("time")
+        is_time = isinstance(time, float) and 0 < time < 2**33
+        return Readable(shown["type"], fields["time"] if is_time else self.time, fields, encode(shown))
+
+
+def after(
+    connection: Connection, position: int, heads: dict[str, Head], authority: Authority, now: float
+) -> Batch | None:
+    """`heads` is where the chains end at `position`. A batch read again holds at least the same records."""
+    query = select(audit_records).where(_record.id > position).order_by(_record.id).limit(BATCH_RECORDS)
+    records, heads, size, end = list[RecordLine](), dict(heads), 0, position
+    for end, chain, seq, payload, *link in connection.execute(query).all():  # noqa: B007
+        data = str(payload).encode()
+        records.append(record := RecordLine(str(chain), seq, b64(data), *map(str, link)))
+        heads[record.chain] = Head(seq, record.hash)
+        if (size := size + len(data) + _RECORD_BYTES) >= _PAYLOAD_BYTES:
+            break
+    if not records:
+        return None
+    used = select(audit_keys).where(audit_keys.c.id.in_({record.key for record in records}))
+    keys = [KeyLine(str(row.certificate), str(row.sig)) for row in connection.execute(used)]
+    lines = [*keys, *records, *checkpoint(authority, now, heads)]
+    is_full = size >= _PAYLOAD_BYTES or len(records) == BATCH_RECORDS
+    return Batch(f"msg_{position}_{end}_{records[-1].hash[:16]}", now, lines, end, heads, is_full)

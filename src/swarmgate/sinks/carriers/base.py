@@ -1,0 +1,37 @@
+"""What every carrier does."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Generic, TypeVar
+
+from swarmgate.config.models import Config
+from swarmgate.config.sinks import OUTBOUND, SinkConfig
+from swarmgate.sinks.batch import Batch
+from swarmgate.telemetry.posting import Poster
+
+S = TypeVar("S", bound=SinkConfig)
+T = TypeVar("T")
+
+
+class Carrier(ABC, Generic[S]):
+    def __init__(self, sink: S, config: Config, poster: Poster) -> None:
+        self.sink, self.config, self.poster = sink, config, poster
+        self._thread = ThreadPoolExecutor(1, "sink")  # its own, so that a sink that hangs takes no other's
+
+    @abstractmethod
+    async def send(self, batch: Batch) -> None:
+        """Returns once the sink has all of it, or raises `SwarmgateError`."""
+
+    def check(self) -> None:
+        """Raises `SwarmgateError` for a secret or a variable that is not set. It does no I/O."""
+        settings = self.sink.model_dump()
+        for value in (*settings.pop("headers", {}).values(), *(settings[key] for key in settings.keys() & OUTBOUND)):
+            self.poster.fill(value or "")
+
+    async def aside(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,86 @@
+"""RFC 5424 messages, each after its length (RFC 6587 section 3.4.1 on TCP, RFC 5425 section 4.3 on TLS).
+
+Syslog has no acknowledgement. So each batch has its own connection, and counts as taken once the server, having read
+to the end, closes its side too. A server that dies with bytes unread resets the connection instead.
+"""
+
+import json
+import os
+import re
+import socket
+import ssl
+from contextlib import suppress
+from datetime import UTC, datetime
+from urllib.parse import urlsplit
+
+from swarmgate.config.sinks import SYSLOG_PORTS, SyslogSink
+from swarmgate.egress import EgressDenied, Unanswered
+from swarmgate.sinks.batch import Batch
+from swarmgate.sinks.carriers.base import Carrier
+from swarmgate.telemetry.posting import Undelivered
+
+_PRIORITY = 13 * 8 + 6  # the facility "log audit", and the severity "informational"
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
+
+
+def frames(batch: Batch) -> bytes:
+    host, framed = re.sub(r"[^!-~]", "", socket.gethostname())[:255] or "-", []
+    for line in batch.readable():
+        time = datetime.fromtimestamp(line.time, UTC).isoformat(timespec="microseconds")
+        # In ASCII, since UTF-8 would need a byte-order mark, which many readers of JSON refuse.
+        text = _NOT_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], line.text.decode())
+        message = f"<{_PRIORITY}>1 {time} {host} swarmgate {os.getpid()} {line.type} - {text}"
+        framed.append(f"{len(message)} {message}")
+    return "".join(framed).encode()
+
+
+class Syslog(Carrier[SyslogSink]):
+    async def send(self, batch: Batch) -> None:
+        url = urlsplit(self.sink.syslog)
+        host, port = url.hostname or "", url.port or SYSLOG_PORTS[url.scheme]
+        try:
+            addresses = await self.poster.egress.addresses(host, port)
+            tls = await self.aside(self._tls) if url.scheme == "tls" else None
+            await self.aside(lambda: self._write(self._dial(addresses, port), host, tls, frames(batch)))
+        except (EgressDenied, Unanswered) as error:
+            raise Undelivered(str(error)) from None
+        except ssl.SSLCertVerificationError:
+            raise Undelivered(f"{host} has a certificate that is not trusted for it (see ca)") from None
+        except ssl.SSLError as error:
+            raise Undelivered(f"TLS with {host} failed: {error.reason or 'no reason was given'}") from None
+        except OSError as error:
+            raise Undelivered(f"{host} did not take a batch on port {port}: {error.strerror or error}") from None
+
+    def _tls(self) -> ssl.SSLContext:
+        """Made for each batch, so that a renewed certificate is used."""
+        sink, path = self.sink, self.config.path
+        if not sink.ca and not sink.certificate:
+            return self.poster.egress.trust()
+        try:
+            tls = ssl.create_default_context(cafile=path(sink.ca) if sink.ca else None)
+            if sink.certificate:
+                tls.load_cert_chain(path(sink.certificate), password=self.poster.fill(sink.password or ""))
+        except OSError as error:
+            raise Undelivered(f"its ca, or its certificate and password, cannot be used: {error.strerror}") from None
+        return tls
+
+    def _dial(self, addresses: list[str], port: int) -> socket.socket:
+        timeout = self.config.limits.connect_timeout
+        for address in addresses[:-1]:
+            with suppress(OSError):
+                return socket.create_connection((address, port), timeout)
+        return socket.create_connection((addresses[-1], port), timeout)
+
+    def _write(self, plain: socket.socket, host: str, tls: ssl.SSLContext | None, data: bytes) -> None:
+        plain.settimeout(self.config.limits.export_timeout)
+        with plain, tls.wrap_socket(plain, server_hostname=host) if tls else plain as connection:
+            connection.sendall(data)
+            if isinstance(connection, ssl.SSLSocket):
+                with suppress(ssl.SSLEOFError):  # some servers close without the answer of RFC 5425 section 4.4
+                    connection.unwrap()
+            else:
+                connection.shutdown(socket.SHUT_WR)
+                if connection.recv(1):
+                    raise Undelivered(f"{host} answered, which a syslog server does not; check the port")
+                if code := connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+                    raise OSError(code, os.strerror(code))

@@ -1,0 +1,65 @@
+"""Each sink's row: how far it has come, who delivers to it, and why it fails. Each function is one transaction."""
+
+from dataclasses import dataclass
+
+import msgspec
+from sqlalchemy import Connection, func, insert, select, update
+
+from swarmgate.audit.lines import Head
+from swarmgate.sinks.batch import Batch
+from swarmgate.stores.records.tables import audit_records, sink_cursors
+
+_column = sink_cursors.c
+
+
+class Cursor(msgspec.Struct, frozen=True):
+    position: int = 0
+    heads: dict[str, Head] = {}
+    holder: str = ""
+    until: float = 0.0  # the end of its lease
+    failures: int = 0  # in a row
+    error: str | None = None
+    delivered: float | None = None
+
+
+def read(connection: Connection, name: str) -> Cursor:
+    row = connection.execute(select(sink_cursors).where(_column.name == name)).mappings().first()
+    return msgspec.convert(dict(row), Cursor) if row else Cursor()
+
+
+def last_record(connection: Connection) -> int:
+    return connection.scalar(select(func.max(audit_records.c.id))) or 0
+
+
+@dataclass(frozen=True)
+class Lease:
+    name: str
+    holder: str
+
+    def is_open(self, cursor: Cursor, now: float) -> bool:
+        return cursor.holder == self.holder or cursor.until <= now
+
+    def take(self, connection: Connection, now: float, until: float) -> Cursor | None:
+        if connection.scalar(select(_column.name).where(_column.name == self.name)) is None:
+            connection.execute(insert(sink_cursors).values(name=self.name, **msgspec.to_builtins(Cursor())))
+        free = (_column.holder == self.holder) | (_column.until <= now)
+        change = update(sink_cursors).where(_column.name == self.name, free).values(holder=self.holder, until=until)
+        return read(connection, self.name) if connection.execute(change).rowcount else None
+
+    def advance(self, connection: Connection, batch: Batch, until: float) -> None:
+        heads = msgspec.to_builtins(batch.heads)
+        self._set(
+            connection, position=batch.end, heads=heads, until=until, failures=0, error=None, delivered=batch.time
+        )
+
+    def fail(self, connection: Connection, error: str, retry_at: float) -> None:
+        """The lease ends with the pause, so that the sink is left alone until then, and any replica may try next."""
+        self._set(connection, failures=_column.failures + 1, error=error, until=retry_at)
+
+    def release(self, connection: Connection) -> None:
+        self._set(connection, until=0.0)
+
+    def _set(self, connection: Connection, **values: object) -> None:
+        """Changes nothing once another replica has taken over."""
+        mine = (_column.name == self.name) & (_column.holder == self.holder)
+        connection.execute(update(sink_cursors).where(mine).values(values))

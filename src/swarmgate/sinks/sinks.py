@@ -1,0 +1,87 @@
+"""A courier for each sink of the configuration, kept in step with it."""
+
+import asyncio
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from swarmgate.config.models import Config
+from swarmgate.config.sinks import SinkConfig
+from swarmgate.errors import SwarmgateError
+from swarmgate.sinks import carriers, cursors
+from swarmgate.sinks.courier import Courier, Depot
+from swarmgate.tasks import Tasks
+from swarmgate.telemetry.posting import Poster
+
+
+@dataclass(frozen=True)
+class Status:
+    name: str
+    kind: str
+    state: str  # `ok` or `failing`
+    behind: int  # records
+    delivered: float | None  # when it last took a batch
+    failures: int
+    error: str | None
+    retry_at: float | None
+
+
+class Sinks:
+    def __init__(self, config: Config, poster: Poster, depot: Depot) -> None:
+        self._config, self._poster, self._depot = config, poster, depot
+        # One process at a time owns a data folder, so there a new one need not wait out the last one's lease.
+        self._holder = os.urandom(8).hex() if config.database else "embedded"
+        self._running: dict[str, tuple[SinkConfig, Courier, asyncio.Task[None]]] = {}
+        self._tasks = Tasks()
+        self._started = False
+
+    def start(self) -> None:
+        self._started = True
+        self.configure()
+
+    def configure(self) -> None:
+        wanted = self._config.audit.sinks if self._started else {}
+        for name, (sink, _, task) in list(self._running.items()):
+            if wanted.get(name) != sink:
+                task.cancel()
+                del self._running[name]
+        for name in wanted.keys() - self._running.keys():
+            carrier = carriers.build(wanted[name], self._config, self._poster)
+            courier = Courier(cursors.Lease(name, self._holder), carrier, self._depot)
+            self._running[name] = wanted[name], courier, self._tasks.spawn(courier.run())
+
+    async def close(self) -> None:
+        self._started = False
+        for _, courier, _ in self._running.values():
+            courier.stop()
+        with suppress(TimeoutError):
+            async with self._depot.clock.timeout(self._depot.limits.export_on_stop):
+                await self._tasks.wait()
+        await self._tasks.cancel()
+
+    async def status(self) -> list[Status]:
+        """From the records, so it is the same on every replica, and in a command. It contacts no sink."""
+        if not (sinks := dict(self._config.audit.sinks)):
+            return []
+
+        def read(connection: Connection) -> tuple[int, dict[str, cursors.Cursor]]:
+            return cursors.last_record(connection), {name: cursors.read(connection, name) for name in sinks}
+
+        last, found = await self._depot.records.read(read)
+        return [self._status(name, sink, found[name], last) for name, sink in sinks.items()]
+
+    def _status(self, name: str, sink: SinkConfig, cursor: cursors.Cursor, last: int) -> Status:
+        error = cursor.error
+        try:
+            carriers.check(sink, self._config, self._poster)
+        except SwarmgateError as fault:
+            error = self._depot.scrub(str(fault))
+        if cursor.position > last:
+            error = (
+                f"it has taken {cursor.position:,} records, but only {last:,} are stored; run: swarmgate audit verify"
+            )
+        state, behind = "failing" if error else "ok", max(0, last - cursor.position)
+        retry_at = cursor.until if cursor.error and cursor.until else None
+        return Status(name, sink.kind, state, behind, cursor.delivered, cursor.failures, error, retry_at)

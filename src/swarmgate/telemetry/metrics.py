@@ -1,0 +1,94 @@
+"""Sums over calls. Counting is a few additions to plain lists; the Prometheus library only writes them out."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, Literal
+
+from swarmgate.config.limits import Limits
+from swarmgate.telemetry.finished import Finished
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+OTHER = "(other)"
+_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0)  # seconds
+_CALL_LABELS = ("connector", "method", "tool", "outcome", "code")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One metric at one moment. Without `labels`, the one key of `values` is `()`."""
+
+    name: str
+    help: str
+    values: Mapping[Any, float]  # by a tuple of label values
+    labels: tuple[str, ...] = ()
+    kind: Literal["gauge", "counter"] = "gauge"
+
+
+class Metrics:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._calls: dict[tuple[str, ...], int] = {}
+        self._durations: dict[str, list[float]] = defaultdict(lambda: [0.0] * (len(_BOUNDS) + 2))  # then +Inf, sum
+        self._stages: dict[str, float] = defaultdict(float)
+        self._masked: dict[str, int] = defaultdict(int)
+
+    def count(self, call: Finished) -> None:
+        calls, series = self._calls, call[:5]
+        if series not in calls and len(calls) >= self._limits.metric_series:
+            series = (call.connector, call.method, OTHER, call.outcome, "")
+        calls[series] = calls.get(series, 0) + 1
+        stages, seconds = self._stages, 0.0
+        for stage, milliseconds in call.stages.items():
+            stages[stage] += milliseconds
+            seconds += milliseconds / 1000
+        durations = self._durations[call.connector]
+        durations[bisect_left(_BOUNDS, seconds)] += 1
+        durations[-1] += seconds
+        for kind, count in call.masked.items():
+            self._masked[kind] += count
+
+    def snapshot(self, others: Iterable[Reading]) -> "Snapshot":
+        stages = {(stage,): total / 1000 for stage, total in self._stages.items()}
+        masked = {(kind,): count for kind, count in self._masked.items()}
+        own = [
+            Reading("calls", "Calls that have ended.", dict(self._calls), _CALL_LABELS, "counter"),
+            Reading("stage_seconds", "Time that calls spent in each stage.", stages, ("stage",), "counter"),
+            Reading("masked_values", "Values that were hidden from agents.", masked, ("kind",), "counter"),
+        ]
+        return Snapshot([*own, *others], {connector: list(row) for connector, row in self._durations.items()})
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A copy, so that another thread can write it out."""
+
+    readings: list[Reading]
+    durations: dict[str, list[float]]
+
+    def collect(self) -> Iterator["Metric"]:
+        from prometheus_client import ProcessCollector, core
+
+        for reading in self.readings:
+            kind = core.CounterMetricFamily if reading.kind == "counter" else core.GaugeMetricFamily
+            family = kind(f"swarmgate_{reading.name}", reading.help, labels=reading.labels)
+            for labels, value in reading.values.items():
+                family.add_metric(labels, value)
+            yield family
+        help = "Time from a call's arrival to its recorded answer."
+        histogram = core.HistogramMetricFamily("swarmgate_call_duration_seconds", help, labels=("connector",))
+        for connector, (*counts, total) in self.durations.items():
+            buckets = zip((*map(str, _BOUNDS), "+Inf"), accumulate(counts), strict=True)
+            histogram.add_metric((connector,), list(buckets), total)
+        yield histogram
+        yield from ProcessCollector(registry=None).collect()
+
+    def text(self) -> bytes:
+        from prometheus_client import generate_latest
+
+        return generate_latest(self)

@@ -1,0 +1,92 @@
+"""Spans wait in one bounded queue, and one task encodes and sends them. A call only appends to the queue."""
+
+import asyncio
+import logging
+from collections import deque
+from contextlib import suppress
+from importlib import import_module
+from itertools import islice
+
+from swarmgate.clock import Clock
+from swarmgate.config.models import Config
+from swarmgate.config.telemetry import Traces
+from swarmgate.errors import SwarmgateError
+from swarmgate.telemetry.finished import Finished
+from swarmgate.telemetry.posting import Poster, Undelivered
+
+log = logging.getLogger(__name__)
+
+_BATCH = 512
+_RANDOM_DIGITS = 14  # the end of a trace id, which W3C Trace Context asks to be random
+
+
+class Spans:
+    def __init__(self, config: Config, poster: Poster, clock: Clock) -> None:
+        self._config, self._limits, self._poster, self._clock = config, config.limits, poster, clock
+        self._queue: deque[tuple[float, Finished]] = deque()
+        self._sending = asyncio.Lock()
+        self._pause = 0.0  # while sending fails
+        self.sent = self.dropped = 0
+
+    def add(self, call: Finished) -> None:
+        traces, trace = self._config.telemetry.traces, call.trace
+        if traces is None or not int(trace.flags, 16) & 1:
+            return
+        if int(trace.trace_id[-_RANDOM_DIGITS:], 16) >= traces.sample * 16**_RANDOM_DIGITS:
+            return
+        if len(self._queue) < self._limits.queued_spans:
+            self._queue.append((self._clock.now(), call))
+        else:
+            self.dropped += 1
+
+    async def run(self) -> None:
+        while True:
+            await self._clock.sleep(self._pause or self._limits.export_interval)
+            await self._flush()
+
+    async def close(self) -> None:
+        if not self._pause:
+            with suppress(TimeoutError):
+                async with self._clock.timeout(self._limits.export_on_stop):
+                    await self._flush()
+
+    async def _flush(self) -> None:
+        async with self._sending:
+            while self._queue and (traces := self._config.telemetry.traces):
+                batch = list(islice(self._queue, _BATCH))
+                if (accepted := await self._try(traces, batch)) is None:
+                    return
+                self.sent, self.dropped = self.sent + accepted, self.dropped + len(batch) - accepted
+                for _ in batch:
+                    self._queue.popleft()
+                if self._pause or len(batch) < _BATCH:  # or a busy gateway would send one small batch after another
+                    return
+            self._queue.clear()  # a reload may have ended tracing
+
+    async def _try(self, traces: Traces, batch: list[tuple[float, Finished]]) -> int | None:
+        """How many the collector took, or None if the batch is worth sending again."""
+        limits = self._limits
+        try:
+            accepted = len(batch) - await self._send(traces, batch)
+        except SwarmgateError as error:
+            failure = error if isinstance(error, Undelivered) else Undelivered(str(error))
+            if not self._pause:
+                log.warning("Spans cannot be sent: %s.", failure)
+            self._pause = min(max(self._pause * 2, limits.pause_min, failure.retry_after), limits.pause_max)
+            return None if failure.passing else 0
+        if self._pause:
+            log.info("Spans are sent again.")
+        self._pause = 0.0
+        return max(accepted, 0)
+
+    async def _send(self, traces: Traces, batch: list[tuple[float, Finished]]) -> int:
+        await asyncio.to_thread(import_module, "swarmgate.telemetry.otlp")
+        from swarmgate.telemetry import otlp
+
+        body = await asyncio.to_thread(otlp.spans_request, self._config.telemetry.service, batch)
+        url = self._poster.endpoint(traces.otlp, "/v1/traces")
+        try:
+            async with self._clock.timeout(self._limits.export_timeout):
+                return otlp.rejected_spans(await self._poster.post(url, traces.headers, otlp.HEADERS, body))
+        except TimeoutError:
+            raise Undelivered("the collector gave no answer in time (limits.export_timeout)", passing=True) from None
