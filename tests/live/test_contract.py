@@ -257,8 +257,9 @@ async def test_a_task_is_followed_answered_and_cancelled_from_another_replica(pa
     await a.tasks.publish(one)
     updates = [(each.state, each.message) async for each in following]
     assert updates == [(State.INPUT_REQUIRED, b"\xff"), (State.WORKING, b""), (State.COMPLETED, b"")]
-    assert (await b.tasks.get("t", "1")).state == State.COMPLETED
+    assert await b.tasks.get("t", "1") == replace(one, state=State.COMPLETED, reads=reads)
     assert [await live.tasks.take_reads("t", "1") for live in (b, a)] == [reads, ()]
+    assert await b.tasks.get("t", "1") == replace(one, state=State.COMPLETED)
 
 
 async def test_tasks_are_found_by_page_and_kept_within_time_and_room(pair, clock):

@@ -1,5 +1,5 @@
 -- A task's NAME is "TOKEN:ID". Its *row* is {data, updated, what has become of it since, the count of its updates}.
--- task:one:NAME       hash        its row, its `reads`, and what it is found by
+-- task:one:NAME       hash        its row, and what it is found by
 -- task:updates:NAME   list        its latest rows, once it has been followed
 -- task:commands:NAME  list        answers, or '' to cancel
 -- task:by:TOKEN:CONTEXT:STATE  sorted set  ids, by update; an empty CONTEXT or STATE stands for any
@@ -78,7 +78,7 @@ end
 
 function op.publish(token, id, task)
   if is_open(token, id) then
-    update(token, id, task.updated, task.is_final, 'data', ARGV[2], 'reads', ARGV[3], 'since', '',
+    update(token, id, task.updated, task.is_final, 'data', ARGV[2], 'since', '',
       'context', task.context, 'state', task.state, 'asked', task.asked, 'size', task.size)
   end
 end
@@ -162,10 +162,10 @@ end
 
 function op.take_reads(token, id)
   expire(token)
-  if db('ZSCORE', 'task:final:' .. token, id) then
-    local reads = db('HGET', one(token, id), 'reads')
-    db('HDEL', one(token, id), 'reads')
-    return reads
+  if db('ZSCORE', 'task:final:' .. token, id) and db('HGET', one(token, id), 'since') == '' then
+    local before = row(token, id)
+    db('HSET', one(token, id), 'since', 'taken')
+    return before
   end
 end
 
@@ -178,6 +178,6 @@ end
 function op.renew(names, failed)
   for _, name in ipairs(renew(LEASES, names, limits.lease)) do
     local token, id = name:match('([^:]*):(.*)')
-    update(token, id, now, true, 'since', 'lost', 'state', failed, 'asked', '', 'reads', '')
+    update(token, id, now, true, 'since', 'lost', 'state', failed, 'asked', '')
   end
 end

@@ -1,4 +1,4 @@
-"""A2A tasks for a whole fleet. A task's reads are kept apart from it, and only `take_reads` gives them."""
+"""A2A tasks for a whole fleet."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Collection
@@ -24,6 +24,8 @@ def _task(row: Any) -> Task:
     task, updated, since = msgspec.msgpack.decode(row[0], type=Task), int(row[1]) / 1e6, row[2]
     if since == b"answered":
         return replace(task, updated=updated, state=State.WORKING, message=b"", asked=())
+    if since == b"taken":
+        return replace(task, reads=())
     return task.lost(updated) if since == b"lost" else task
 
 
@@ -59,7 +61,7 @@ class RedisTasks:
             "asked": word(*sorted(set(task.asked))),
             "size": size_of(task),
         }
-        values = [msgspec.msgpack.encode(replace(task, reads=())), msgspec.msgpack.encode(task.reads)]
+        values = [msgspec.msgpack.encode(task)]
         send = self._link.owe if owed else self._link.run
         return send(_SCRIPT, operation, word(task.token_id), task.id, found_by, self._rules, values=values)
 
@@ -122,8 +124,8 @@ class RedisTasks:
         return Command(answers or None)
 
     async def take_reads(self, token_id: str, task_id: str) -> tuple[Seen, ...]:
-        reads = await self._run("take_reads", token_id, task_id)
-        return msgspec.msgpack.decode(reads, type=tuple[Seen, ...]) if reads else ()
+        row = await self._run("take_reads", token_id, task_id)
+        return _task(row).reads if row else ()
 
     async def sweep(self) -> None:
         with suppress(LiveUnavailable):
