@@ -1,6 +1,7 @@
 import pytest
 
 from tests.pipeline.upstream import Upstream
+from tests.support.quick import cli  # noqa: F401
 
 
 @pytest.fixture

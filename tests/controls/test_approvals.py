@@ -111,13 +111,13 @@ async def test_an_agent_can_never_approve_resume_or_read_the_vault(start, up, gu
     assert (await pending(running))["id"] == asked
 
 
-async def test_the_commands_work_across_a_restart(project, up, guarded):
+async def test_the_commands_work_across_a_restart(cli, project, up, guarded):
     folder = project(guarded, limits=AT_ONCE)
     async with folder.run() as running:
         token = await running.token()
         await (await running.wire(token=token)).call("up__write", PAY)
     assert b"payee@example.com" not in b"".join(each.read_bytes() for each in folder.folder.glob(".swarmgate/records*"))
-    [asked] = json.loads(folder.cli("approvals", "list", "--json").stdout)
-    assert "Approved one call of up__write" in folder.cli("approvals", "approve", asked["id"]).stderr
+    [asked] = json.loads((await cli("approvals", "list", "--json")).stdout)
+    assert "Approved one call of up__write" in (await cli("approvals", "approve", asked["id"])).stderr
     async with folder.run() as running:
         assert code_of(await (await running.wire(token=token)).call("up__write", PAY)) is None

@@ -161,3 +161,38 @@ def test_any_result_is_paged_within_its_size_and_comes_back_whole(value, prose, 
     for page in results:
         text = [block["text"] for block in page["content"]][: -1 if pages else None]
         assert len("".join(text).encode()) <= 1.5 * size
+
+
+def pages_of(texts, max_items=None, size=2**16, **fields):
+    result = {"content": [{"type": "text", "text": text} for text in texts], **fields}
+    return [page.result for page in paginate(result, Sizes(size, max_items), None, map(str, count(1)).__next__)]
+
+
+@pytest.mark.parametrize("shape", ["list", "lists", "blocks"])
+def test_a_tiny_max_items_makes_a_bounded_number_of_pages(shape):
+    numbers = list(range(3000))
+    whole = {f"k{n}": numbers[:60] for n in range(50)} if shape == "lists" else {"result": numbers}
+    sent = numbers if shape == "blocks" else [whole]
+    pages = pages_of(map(json.dumps, sent), 1, structuredContent=whole)
+    texts, structured = joined(pages)
+    assert 900 < len(pages) < 1010 and structured == whole
+    assert texts == (list(map(str, numbers)) if shape == "blocks" else sent)
+    assert {len(each) for key, each in pages[0]["structuredContent"].items() if key != MORE} == {1}
+
+
+def test_paths_count_toward_the_size_of_a_page():
+    whole = {f"{'key' * 20}{n}": [1, 2] for n in range(2000)}
+    pages = pages_of([json.dumps(whole)], 1, size=2**15)
+    assert joined(pages) == ([whole], None) and max(len(json.dumps(page)) for page in pages) < 2**16
+    long = {"k" * 2000: [1] * 100, "short": [1, 2]}
+    assert len(pages := pages_of([json.dumps(long)], 1)) == 2 and joined(pages) == ([long], None)
+
+
+@pytest.mark.parametrize(
+    ("opening", "closing"),
+    [('{"a":' * 150 + "[" * 750, "]" * 750 + "}" * 150), ("[1e" + "9" * 30 + ",", "]")],
+    ids=["deep", "exponent"],
+)
+def test_json_that_cannot_be_cut_as_json_is_cut_as_text(opening, closing):
+    text = f'{opening}"{"x" * 70_000}"{closing}'
+    assert joined(pages_of([text])) == ([text], None)

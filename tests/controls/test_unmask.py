@@ -5,7 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from tests.pipeline.upstream import said
+from swarmgate.admin.check import check
+from tests.pipeline.upstream import said, tool
 from tests.support.gateway import code_of, text_of
 
 EMAIL, PHONE = "customer.1@example.com", "555 01 23"
@@ -37,7 +38,7 @@ async def test_an_agent_mails_a_customer_without_seeing_the_address(running, up,
         up.answer = lambda request: said(f"Sent to {EMAIL.upper()} and {PHONE}")
         arguments = {"to": marker, "message": {"cc": [f"Billing <{marker}>"]}, "sms": customer["phone"]}
         sent = await client.call_tool("mail__write", arguments)
-        described = {tool.name: tool.description for tool in (await client.list_tools()).tools}
+        described = {each.name: each.description for each in (await client.list_tools()).tools}
     assert up.calls[-1]["arguments"] == {"to": EMAIL, "message": {"cc": [f"Billing <{EMAIL}>"]}, "sms": PHONE}
     assert text_of(sent) == f"Sent to {marker} and {customer['phone']}"
     assert "to accepts a [REDACTED:email" in described["mail__write"]
@@ -50,7 +51,7 @@ async def test_a_reference_is_useless_in_another_argument_tool_or_token(running,
     marker = (await look_up(wire, up))["email"]
     assert (await look_up(wire, up))["email"] == marker != (await look_up(other, up))["email"]
     up.calls.clear()
-    for caller, tool, arguments in (
+    for caller, name, arguments in (
         (wire, "mail__write", {"body": marker}),
         (wire, "mail__write", {"to": marker, "message": {"body": marker}}),
         (wire, "mail__write", {"to": {"nested": marker}}),
@@ -61,7 +62,7 @@ async def test_a_reference_is_useless_in_another_argument_tool_or_token(running,
         (wire, "crm__write", {"to": marker}),
         (other, "mail__write", {"to": marker}),
     ):
-        refused = await caller.call(tool, arguments)
+        refused = await caller.call(name, arguments)
         assert code_of(refused) == "MASKED_VALUE" and EMAIL not in str(refused)
     assert not up.calls
 
@@ -108,3 +109,33 @@ async def test_rotating_the_vaults_key_keeps_every_secret(project, up):
     async with folder.run() as running:
         await (await running.wire()).call("up__read")
     assert [up.requests[-1][0].headers[name] for name in ("x-a", "x-b")] == ["first-value", "second-value"]
+
+
+async def test_many_references_and_long_ones_are_hidden_in_an_echo(running, up):
+    wire = await running.wire()
+    phones = [f"Büro {n:04}" for n in range(999)] + ["long " * 100]
+    longer = [f"{n:0500}x" for n in range(201)]
+    up.answer = lambda request: said(json.dumps([{"phone": each} for each in phones + longer]))
+    shown = [each["phone"] for each in json.loads(text_of(await wire.call("crm__read")))]
+    markers, huge = shown[:1000], shown[1000:]
+    up.answer = lambda request: said("|".join([*map(str.upper, phones[:-1]), phones[-1]]))
+    assert text_of(await wire.call("mail__write", {"sms": markers})) == "|".join(markers)
+    assert "may use 1000" in text_of(await wire.call("mail__write", {"sms": shown}))
+    assert "100,000 bytes" in text_of(await wire.call("mail__write", {"sms": huge}))
+
+
+async def test_check_names_rules_and_decoys_that_miss_their_mark(start, up):
+    message = {"type": "array", "items": {"properties": {"cc": {}}}}
+    up.tools = [
+        tool("send", {"properties": {"to": {}, "message": message, "any": {}}}),
+        tool("list", {"properties": {}}),
+    ]
+    unmask = dict.fromkeys(["to", "message[*].cc", "any.thing", "too", "message.bcc"], "email")
+    rules = {"send": {"unmask": unmask}, "*": {"unmask": {"to": "email"}}, "sned": {"approve": True}}
+    running = await start({"up": up.config | {"tools": rules}}, traps={"decoys": {"up__list": "", "up__other": ""}})
+    assert (await check(running.gateway)).connectors[0].warnings == [
+        "the rule tools.sned matches no tool; did you mean 'send'?",
+        "tools.send.unmask names too, which is not an argument of that tool",
+        "tools.send.unmask names message.bcc, which is not an argument of that tool",
+        "the decoy up__list has the name of a real tool, so an honest call of it halts the token; rename it",
+    ]

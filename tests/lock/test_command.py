@@ -6,54 +6,57 @@ from swarmgate.errors import SwarmgateError
 from swarmgate.policy.contracts import Contract
 from swarmgate.stores.lockfile import read_lock, render
 from tests.lock.offers import offer, tool
+from tests.support.gateway import Project
 
 KEY = "ghp_" + "a1B2" * 9
 TEXT = {"type": "string"}
 
 
-def test_the_file_is_the_same_anywhere_and_holds_no_secret_or_path(tmp_path, project):
-    def lock(folder, order):
+async def test_the_file_is_the_same_anywhere_and_holds_no_secret_or_path(tmp_path, cli):
+    def prepared(folder, order):
         folder.mkdir()
         fields = dict.fromkeys(order("ab"), TEXT)
         tools = [tool("find", f"Café\u200b in {folder}/docs, with {KEY}.", required=order("ab"), **fields), tool("x")]
         resources = [{"uri": f"file://{folder}/a", "name": "a"}, {"uri": "crm://1", "name": "ada@example.com"}]
-        here = project({})
         settings = offer(folder, tools=order(tools), resources=resources)
         (folder / "swarmgate.yaml").write_text(json.dumps({"connectors": {"shop": settings}}))
-        here.cli("-c", folder / "swarmgate.yaml", "lock")
-        return (folder / "swarmgate.lock").read_bytes()
+        return folder
 
-    first = lock(tmp_path / "one", list)
-    assert first == lock(tmp_path / "two", lambda items: list(reversed(items)))
+    await cli("lock", folder=prepared(tmp_path / "one", list))
+    Project(prepared(tmp_path / "two", lambda items: list(reversed(items)))).cli("lock")  # with another hash seed
+    first, second = ((tmp_path / each / "swarmgate.lock").read_bytes() for each in ("one", "two"))
+    assert first == second
     assert "Café\\u200b in ${project}/docs, with [REDACTED" in first.decode()
     assert list(json.loads(first)["connectors"]["shop"]["resources"]) == ["file://${project}/a"]
 
 
-def test_check_explains_drift_and_fails_by_level(tmp_path, project):
-    here = project({"shop": offer(tmp_path, tools=[tool("pay", "Pay a bill.")])})
-    here.cli("lock")
-    assert "no differences" in here.cli("lock", "--check").stdout
+async def test_check_explains_drift_and_fails_by_level(tmp_path, cli, project):
+    project({"shop": offer(tmp_path, tools=[tool("pay", "Pay a bill.")])})
+    assert (await cli("lock")).exit_code == 0
+    done = await cli("lock", "--check")
+    assert done.exit_code == 0 and "no differences" in done.stdout
     locked = (tmp_path / "swarmgate.lock").read_bytes()
     offer(tmp_path, tools=[tool("pay", "Pay\x1b me.")])
-    done = here.cli("lock", "--check", check=False)
-    assert done.returncode == 1
+    done = await cli("lock", "--check")
+    assert done.exit_code == 1
     assert "risky     shop: tool pay: the description was changed" in done.stdout
     assert '- "Pay a bill."' in done.stdout and '+ "Pay\\u001b me."' in done.stdout
-    relaxed = json.loads(here.cli("lock", "--check", "--fail-on", "BREAKING", "--json").stdout)
-    assert relaxed["ok"] and [each["level"] for each in relaxed["changes"]] == ["risky"]
+    done = await cli("lock", "--check", "--fail-on", "BREAKING", "--json")
+    relaxed = json.loads(done.stdout)
+    assert done.exit_code == 0 and relaxed["ok"] and [each["level"] for each in relaxed["changes"]] == ["risky"]
     assert (tmp_path / "swarmgate.lock").read_bytes() == locked
 
 
-def test_an_unreachable_connector_keeps_its_entry(tmp_path, project):
-    here = project({"shop": offer(tmp_path, tools=[tool("pay")]), "bank": offer(tmp_path, "bank")})
-    here.cli("lock")
+async def test_an_unreachable_connector_keeps_its_entry(tmp_path, cli, project):
+    project({"shop": offer(tmp_path, tools=[tool("pay")]), "bank": offer(tmp_path, "bank")})
+    await cli("lock")
     (tmp_path / "shop.json").unlink()
     offer(tmp_path, "bank", [tool("lend")])
-    done = here.cli("lock", check=False)
-    assert done.returncode == 1 and "Its entry is kept" in done.stderr
+    done = await cli("lock")
+    assert done.exit_code == 1 and "Its entry is kept" in done.stderr
     locked = read_lock(tmp_path / "swarmgate.lock")
     assert "pay" in locked["shop"].tools and "lend" in locked["bank"].tools
-    assert here.cli("lock", "--fail-on", "breaking", check=False).returncode == 1
+    assert (await cli("lock", "--fail-on", "breaking")).exit_code == 1
 
 
 LOCKED = {"shop": Contract(kind="url", instructions="Café")}
@@ -87,7 +90,7 @@ def test_a_broken_file_names_its_cause(tmp_path, saved, cause):
         read_lock(tmp_path / "lock")
 
 
-def test_a_gateway_does_not_start_on_a_broken_file(tmp_path, project):
+async def test_a_gateway_does_not_start_on_a_broken_file(tmp_path, start):
     (tmp_path / "swarmgate.lock").write_text("{")
-    done = project({}).cli("serve", check=False)
-    assert done.returncode == 1 and "swarmgate.lock is broken: line 1" in done.stderr
+    with pytest.raises(SwarmgateError, match=r"swarmgate\.lock is broken: line 1"):
+        await start({})

@@ -8,6 +8,7 @@ from mcp.server import MCPServer
 
 from swarmgate.admin.lock import survey
 from swarmgate.stores.lockfile import render, write_lock
+from tests.a2a.agent import serving_agent
 from tests.support.gateway import code_of
 
 SCRIPT = b'swarmgate.connector({tools: {hello: {description: "Greet", handler: () => "hi"}}})'
@@ -80,3 +81,19 @@ async def test_every_kind_is_locked_and_new_code_is_withheld(tmp_path, start, sd
     deployed = await running.act("bundles/deploy", name="bundle", bundle=b64encode(SCRIPT + b";").decode())
     assert "all of it is withheld" in deployed["warnings"][0]
     assert code_of(await (await running.wire()).call("bundle__hello")) == "CONTRACT_CHANGED"
+
+
+async def test_an_agent_is_locked_by_its_card(stack, start):
+    planner = await stack.enter_async_context(serving_agent())
+    running = await start({"planner": {"a2a": planner.url}})
+    wire, path = await running.wire(), running.gateway.lock.path
+    locked = (await survey(running.gateway, [])).contracts
+    assert (locked["planner"].kind, locked["planner"].credentials) == ("a2a", ["staff"])
+    write_lock(path, locked)
+    assert (await running.act("lock/load"))["changes"] == []
+    assert code_of(await wire.call("planner__send_message", {"text": "hello"})) is None
+
+    path.write_text(path.read_text().replace("Books a seat.", "Looks at a seat."))
+    await running.act("lock/load")
+    assert code_of(await wire.call("planner__send_message", {"text": "hello"})) == "CONTRACT_CHANGED"
+    assert set(await wire.tools()) == {"planner__get_task", "planner__cancel_task"}

@@ -157,6 +157,26 @@ async def test_errors_say_what_to_do_and_hold_no_secret(serve, api):
     assert "nothing could be extracted" in text_of(await wire.call("shop__list_orders", {"customer": "c"}))
 
 
+async def test_no_reply_gets_past_extract_or_the_size_limit_by_its_encoding(serve, api):
+    narrow = manifest(api, tools=[tool(response={"extract": ["id"]})])
+    small = manifest(api, tools=[tool()], settings={"finops": {"enabled": True, "max_payload_bytes": 10}})
+    wire = await (await serve(narrow=narrow, small=small)).wire()
+    for kind in ("application/json; charset=utf8mb4", "application/octet-stream", "image/png"):
+        api.replies.append(web.Response(body=b'{"id": 1, "margin": "\xff"}', headers={"content-type": kind}))
+    assert texts(await wire.call("narrow__it")) == ["1"]
+    assert texts(await wire.call("narrow__it")) == [
+        "The API's reply is not JSON, so nothing could be extracted from it."
+    ]
+    assert code_of(await wire.call("small__it")) == "RESPONSE_TOO_LARGE"
+
+
+async def test_a_location_does_not_give_a_credential_away(serve, api):
+    auth = {"auth": {"type": "custom_header", "header_value": "typed-in-the-file"}}
+    wire = await (await serve(shop=manifest(api, auth, tools=[tool("POST")]))).wire()
+    api.replies.append(web.Response(status=201, headers={"location": "/9?k=typed-in-the-file"}))
+    assert text_of(await wire.call("shop__it")) == "HTTP 201 Created, at /9?k=[REDACTED:secret]"
+
+
 async def test_a_redirect_to_an_unlisted_private_host_is_refused(serve, api, stack):
     other = await stack.enter_async_context(recording_api())
     wire = await (await serve(shop=SHOP)).wire()

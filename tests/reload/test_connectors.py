@@ -3,14 +3,32 @@ import json
 from base64 import b64encode
 
 import psutil
+import pytest
+from aiohttp import web
 
 from swarmgate.admin.lock import survey
 from swarmgate.stores.lockfile import write_lock
+from tests.pipeline.upstream import Upstream, tool
 from tests.support.clock import eventually
 from tests.support.gateway import code_of, messages, text_of
 
 RED, BLUE = {"COLOUR": "red"}, {"COLOUR": "blue"}
 SCRIPT = b'swarmgate.connector({tools: {hello: {description: "Greet", handler: () => "deployed"}}})'
+
+
+class Slow(Upstream):
+    """It answers a ping once `go` is set."""
+
+    def __init__(self):
+        super().__init__()
+        self.pinged, self.go = asyncio.Event(), asyncio.Event()
+
+    async def handle(self, request):
+        if request.method != "POST" or (message := await request.json()).get("method") != "ping":
+            return await super().handle(request)
+        self.pinged.set()
+        await self.go.wait()
+        return web.json_response({"jsonrpc": "2.0", "id": message["id"], "result": {}})
 
 
 def said(result):
@@ -112,3 +130,41 @@ async def test_an_edited_file_replaces_its_connector_and_a_deploy_stays(tmp_path
     assert (await agent.request("resources/read", {"uri": "doc://a"}))["result"]["contents"][0]["text"] == "new"
     done = await reload(running, {"extra": {"bundle": "missing.js", "prefix": False}})
     assert done["replaced"] == ["extra"] and text_of(await agent.call("hello")) == "deployed"
+
+
+async def test_a_bundle_keeps_its_state_until_it_is_restarted(tmp_path, start, reload):
+    def counter(step):
+        tools = (
+            f"{{count: {{description: 'Count', handler: (_, {{state}}) => String(state.n = (state.n ?? 0) + {step})}}}}"
+        )
+        (tmp_path / "b.js").write_text(f"swarmgate.connector({{tools: {tools}}})")
+        return {"b": {"bundle": "b.js"}}
+
+    running = await start(counter(1))
+    agent = await running.wire()
+    assert text_of(await agent.call("b__count")) == "1"
+    assert (await reload(running, counter(10)))["replaced"] == ["b"]
+    assert text_of(await agent.call("b__count")) == "11"
+    await running.act("config/reload", restart=["b"])
+    assert text_of(await agent.call("b__count")) == "10"
+
+
+@pytest.mark.parametrize("removed", [False, True])
+async def test_a_handoff_that_is_opening_follows_a_reload(stack, start, reload, removed):
+    old, new = [await stack.enter_async_context(Slow().serving()) for _ in range(2)]
+    new.tools = [tool("newer")]
+    new.go.set()
+    running = await start({"shop": old.config | {"expose": "handoff"}})
+    agent = await running.wire()
+    await agent.tools()
+    opening = agent.start("gateway__handoff", {"specialist": "shop", "intent": "buy"})
+    await old.pinged.wait()
+    await reload(running, {"other" if removed else "shop": new.config | {"expose": "handoff"}})
+    old.go.set()
+    opened = await opening
+    if removed:
+        assert code_of(opened) == "FORBIDDEN" and not running.records("gateway", "handoff.open")
+    else:
+        assert [each["name"] for each in opened["structuredContent"]["tools"]] == [
+            "shop__newer"
+        ] and new.pinged.is_set()

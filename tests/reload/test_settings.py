@@ -82,9 +82,10 @@ async def test_a_broken_file_changes_nothing(tmp_path, start, shop, reload):
     assert len(running.records("gateway", "config.refused")) == 3
 
 
-async def test_the_command_and_the_signal(tmp_path, project, shop):
+async def test_the_command_and_the_signal(tmp_path, cli, project, shop):
     here = project({})
-    assert "No gateway is running" in here.cli("reload", check=False).stderr
+    with pytest.raises(SwarmgateError, match="No gateway is running"):
+        await cli("reload")
     async with here.serve() as running:
         (tmp_path / "swarmgate.yaml").write_text("connectors: [")
         running.process.send_signal(signal.SIGHUP)
@@ -94,4 +95,5 @@ async def test_the_command_and_the_signal(tmp_path, project, shop):
         await eventually(lambda: "Reloaded" in running.log.read_text())
         assert "shop__get" in await (await running.wire()).tools()
         write_config(tmp_path, {}, listen="127.0.0.1:1")
-        assert here.cli("reload").stdout.splitlines()[1:] == ["Removed: shop", "Not changed until a restart: listen"]
+        said = (await cli("reload")).stdout
+        assert said.splitlines()[1:] == ["Removed: shop", "Not changed until a restart: listen"]

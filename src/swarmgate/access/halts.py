@@ -42,6 +42,7 @@ class Halts:
             connection.execute(insert(halts).values(**asdict(halt)))
 
         await self._records.write(replace)
+        self.in_force[target] = halt  # a resume that was under way has taken it out meanwhile
         return halt
 
     async def resume(self, target: str) -> None:

@@ -17,6 +17,7 @@ from swarmgate.config.references import references
 from swarmgate.errors import SwarmgateError
 from swarmgate.gateway.backend import Backend
 from swarmgate.gateway.gateway import Gateway
+from swarmgate.policy.masking.references import steps_of
 from swarmgate.policy.names import COMFORTABLE_LENGTH, SEPARATOR
 
 Finding = Callable[[Gateway, Backend], Iterator[str]]
@@ -24,6 +25,7 @@ Finding = Callable[[Gateway, Backend], Iterator[str]]
 _CREDENTIAL = r"(?:authorization|cookie|token|secret|passw(?:or)?d|(?:api|access|secret|private)[_-]?key)"
 _CREDENTIAL_NAME = re.compile(rf"(?i)[\w-]*{_CREDENTIAL}")
 _CREDENTIAL_WITHIN = re.compile(rf"(?i){_CREDENTIAL}(?:=|: *)(?:bearer |basic )?([^&\s]+)|://[^/:@\s]*:([^/@\s]+)@")
+_MORE_PROPERTIES = frozenset({"$ref", "allOf", "anyOf", "oneOf", "patternProperties"})
 _REFERENCE = re.compile(r"\$\{[^}]*\}")
 
 
@@ -131,6 +133,32 @@ def idle_rules(gateway: Gateway, backend: Backend) -> Iterator[str]:
             yield f"the rule tools.{rule} matches no tool" + (f"; did you mean {close[0]!r}?" if close else "")
 
 
+def _may_have(schema: Any, steps: list[str]) -> bool:
+    """False only where a schema lists its properties, and this is not among them."""
+    if not steps or not isinstance(schema, dict):
+        return True
+    if "items" in schema:
+        return _may_have(schema["items"], steps)
+    if not isinstance(properties := schema.get("properties"), dict) or schema.keys() & _MORE_PROPERTIES:
+        return True
+    return steps[0] in properties and _may_have(properties[steps[0]], steps[1:])
+
+
+def idle_unmasks(gateway: Gateway, backend: Backend) -> Iterator[str]:
+    tools = backend.offered.tools if backend.offered else []
+    for name, rule in backend.connector.config.tools.items():
+        schemas = [each.get("inputSchema") for each in tools if name == each["name"] or fnmatchcase(each["name"], name)]
+        for path in rule.unmask if schemas else ():
+            if not any(_may_have(schema, steps_of(path)) for schema in schemas):
+                yield f"tools.{name}.unmask names {path}, which is not an argument of that tool"
+
+
+def shadowing_decoys(gateway: Gateway, backend: Backend) -> Iterator[str]:
+    for name in gateway.config.traps.decoys:
+        if name in backend.entries.tools:
+            yield f"the decoy {name} has the name of a real tool, so an honest call of it halts the token; rename it"
+
+
 def unchecked_schemas(gateway: Gateway, backend: Backend) -> Iterator[str]:
     for entry in backend.entries.tools.values():
         if entry.arguments is None:
@@ -157,6 +185,8 @@ FINDINGS: tuple[Finding, ...] = (
     name_collisions,
     long_names,
     idle_rules,
+    idle_unmasks,
+    shadowing_decoys,
     unchecked_schemas,
     state_per_replica,
 )

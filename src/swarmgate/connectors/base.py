@@ -167,6 +167,9 @@ class Connector(ABC):
     def release(self, share: str) -> None:  # noqa: B027
         """Nobody in this share will call again, so what is held for it can go."""
 
+    def take_over(self, old: "Connector") -> None:  # noqa: B027
+        """A reload puts this connector in the place of `old`, which only finishes its calls."""
+
     def token_source(self) -> TokenSource | None:
         """Where its OAuth token comes from, if it uses one. Raises `ConnectorError`."""
         return None

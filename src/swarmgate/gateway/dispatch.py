@@ -14,6 +14,7 @@ from swarmgate.gateway.health import Health
 from swarmgate.gateway.refusals import busy, outcome_unknown, unavailable
 from swarmgate.gateway.resolve import refuse_markers, wanted
 from swarmgate.gateway.steadfast import Steadfast
+from swarmgate.gateway.stops import Stops
 from swarmgate.policy.masking import Masker
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import (
@@ -47,6 +48,7 @@ class Dispatch:
         clock: Clock,
         limits: Limits,
         recheck: Callable[[Call], None],
+        stops: Stops,
     ) -> None:
         self._call = call
         self._backend = backend
@@ -54,6 +56,7 @@ class Dispatch:
         self._clock = clock
         self._limits = limits
         self._recheck = recheck
+        self._stops = stops
         own = call.target.rule.timeout and call.target.rule.timeout + backend.connector.grace
         self._patience = own or limits.call_timeout
         self._ceiling = max(limits.call_ceiling, own or 0)
@@ -184,6 +187,11 @@ class Dispatch:
         for place, (key, request) in enumerate(masked.items(), first):
             if isinstance(answer := answers.get(key), dict):
                 call.inputs[place] = request, answer
+        given = [[each.message, each.data] if isinstance(each, RpcError) else each for each in answers.values()]
+        if halted := await self._stops.screen(call.token, given, call.trace):
+            call.stopped_by = call.stopped_by or halted
+            self._fail(halted)
+            raise RpcError(INTERNAL_ERROR, "The gateway withheld the client's answer.")
         try:
             refuse_markers([answer for answer in answers.values() if isinstance(answer, dict)])
         except Refusal:

@@ -97,10 +97,11 @@ class HandoffTools:
     async def _open(self, call: Call) -> Json:
         refuse_markers(given := call.arguments)
         handoff = await self._handoffs.open(call, given["specialist"], given["intent"], given.get("state", {}))
-        return structured(self._introduce(call, handoff))
+        return structured(await self._introduce(call, handoff))
 
-    def _introduce(self, call: Call, handoff: Handoff) -> Json:
-        backend = self._catalogue.backends[handoff.specialist]
+    async def _introduce(self, call: Call, handoff: Handoff) -> Json:
+        if (backend := await self._catalogue.once_read(handoff.specialist)) is None:  # a reload has just removed it
+            return {"handle": handoff.handle, "specialist": handoff.specialist, "tools": []}
         tools = [each for each in backend.entries.tools.values() if call.token.scopes.permits(each.name, each.verb)]
         shown = tools
         if len(tools) > self._limits.handoff_tools:
@@ -182,6 +183,6 @@ class HandoffTools:
             warning = envelope(refused.code, message, refused.recovery, refused.actions, severity="warning")
             return {**result, "content": [*content, text_block(warning)]}
         told = {"intent": masker.text(reason, call.masked), "next": f"Go on with {CALL}, and end with {RETURN}."}
-        opened = structured(self._introduce(call, handoff) | told)
+        opened = structured(await self._introduce(call, handoff) | told)
         own = {} if "outputSchema" in call.target.listed else opened  # else it must fit the tool's own schema
         return {**own, **result, "content": [*content, *opened["content"]]}

@@ -17,11 +17,13 @@ from swarmgate.gateway.call import Call, Silent
 from swarmgate.gateway.catalogue import Catalogue
 from swarmgate.gateway.listeners import Listeners
 from swarmgate.gateway.refusals import unavailable
+from swarmgate.gateway.stops import Stops
 from swarmgate.policy.keys import show
 from swarmgate.policy.names import SEPARATOR
 from swarmgate.policy.scopes import Scopes
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json, RpcError, encode
+from swarmgate.protocol.refusal import Refusal
 from swarmgate.stores.live.handoffs import Handoff, HandoffStore
 
 
@@ -45,6 +47,7 @@ class Handoffs:
         store: HandoffStore,
         catalogue: Catalogue,
         listeners: Listeners,
+        stops: Stops,
         ledger: Ledger,
         clock: Clock,
         limits: Limits,
@@ -52,6 +55,7 @@ class Handoffs:
         self._store = store
         self._catalogue = catalogue
         self._listeners = listeners
+        self._stops = stops
         self._ledger = ledger
         self._clock = clock
         self._limits = limits
@@ -88,7 +92,7 @@ class Handoffs:
         if full := await self._store.open(handoff):
             raise advice.full(full, self._limits, await self.of_agent(call.agent))
         try:
-            await self._reach(call, self._catalogue.backends[specialist], handoff)
+            await self._reach_current(call, handoff)
             await self._record("handoff.open", handoff)
         except BaseException as failure:
             await self._store.close(handoff.token_id, handoff.handle)
@@ -100,13 +104,27 @@ class Handoffs:
         if len(encode(carried)) > self._limits.handoff_state:
             raise advice.too_large(self._limits)
 
+    async def _reach_current(self, call: Call, handoff: Handoff) -> None:
+        """A reload may replace or remove the specialist while it is being reached."""
+        while backend := self._catalogue.backends.get(handoff.specialist):
+            if halted := self._stops.refusal(call.token.id, backend.name):
+                raise halted
+            try:
+                await self._reach(call, backend, handoff)
+            except Refusal:
+                if backend is self._catalogue.backends.get(backend.name):
+                    raise
+            if backend is self._catalogue.backends.get(backend.name):
+                return
+        raise advice.no_such_specialist(handoff.specialist, self.specialists(call.token.scopes))
+
     async def _reach(self, call: Call, backend: Backend, handoff: Handoff) -> None:
         probe = Request(PING, {}, call.agent, _Probe(), call.trace, capabilities=call.capabilities)
         probe.claims = claims_of(call, handoff)
         try:
             async with self._clock.timeout(self._limits.connect_timeout):
                 with suppress(RpcError):  # an error is an answer too
-                    await backend.connector.request(probe)
+                    await backend.request(probe)
                 await backend.read_once()
         except TimeoutError:
             waited = show_duration(self._limits.connect_timeout)

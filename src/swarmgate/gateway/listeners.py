@@ -12,6 +12,7 @@ from swarmgate.gateway.entries import Entry
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.refusals import unavailable
 from swarmgate.gateway.resolve import MAX_NAME
+from swarmgate.gateway.stops import Stops
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, REFUSED, RESOURCE_NOT_FOUND, Json, RpcError, meta_of
 from swarmgate.protocol.refusal import Refusal
@@ -29,10 +30,11 @@ class Listener:
 
 
 class Listeners:
-    def __init__(self, catalogue: Catalogue, maskers: Maskers, limits: Limits) -> None:
+    def __init__(self, catalogue: Catalogue, maskers: Maskers, stops: Stops, limits: Limits) -> None:
         self.open: set[Listener] = set()
         self._catalogue = catalogue
         self._maskers = maskers
+        self._stops = stops
         self._limits = limits
         self._per_token: Counter[str] = Counter()
 
@@ -57,6 +59,15 @@ class Listeners:
             raise RpcError(REFUSED, f"At most {most} resources can be watched at once (limits.subscriptions).")
 
     async def watchable(self, token: Token, uri: object) -> Entry:
+        """For a new subscription. One that is only renewed outlasts a halt, during which it is silent."""
+        if halted := await self._stops.screen(token, uri):
+            raise halted.to_error()
+        entry = await self._entry(token, uri)
+        if halted := self._stops.refusal(token.id, entry.connector):
+            raise halted.to_error()
+        return entry
+
+    async def _entry(self, token: Token, uri: object) -> Entry:
         if not isinstance(uri, str) or len(uri) > MAX_NAME:
             raise RpcError(INVALID_PARAMS, f"A subscription needs a uri of at most {MAX_NAME} characters.")
         if self._catalogue.resource(uri) is None:
@@ -67,7 +78,7 @@ class Listeners:
         return entry
 
     async def watch(self, listener: Listener, uri: object) -> None:
-        entry = await self.watchable(listener.token, uri)
+        entry = await self._entry(listener.token, uri)
         connector = self._catalogue.backends[entry.connector].connector
         try:
             await connector.watch(listener.agent, entry.own_name)
@@ -104,6 +115,8 @@ class Listeners:
                 listener.push(method, {})
 
     def _wants(self, listener: Listener, notice: Notice) -> bool:
+        if notice.method not in eras.LIST_CHANGES.values() and self._stops.refusal(listener.token.id, notice.connector):
+            return False
         if notice.method == eras.RESOURCE_UPDATED:
             return listener.watching.get(str(notice.params.get("uri"))) == notice.connector
         if notice.method == eras.LOG_MESSAGE:

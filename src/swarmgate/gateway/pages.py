@@ -6,9 +6,9 @@ import msgspec
 
 from swarmgate.config.limits import Limits
 from swarmgate.gateway.call import Call
-from swarmgate.gateway.catalogue import Catalogue
 from swarmgate.gateway.own_tools import OwnTool, own_entry
 from swarmgate.gateway.state import withhold_reads
+from swarmgate.gateway.stops import Stops
 from swarmgate.policy.sizing import MORE, Sizes, paginate, tokens_in
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Refusal
@@ -20,20 +20,20 @@ _DESCRIPTION = "Get the next page of a result that was cut short."
 
 
 class _Kept(msgspec.Struct):
+    connector: str
     result: Json
     seen: list[Seen]  # on the last page: the reads that count once the agent has it
 
 
 class Pages:
-    def __init__(self, stash: Stash, catalogue: Catalogue, limits: Limits) -> None:
+    def __init__(self, stash: Stash, stops: Stops, limits: Limits) -> None:
         self._stash = stash
-        self._catalogue = catalogue
+        self._stops = stops
         self._limits = limits
         self.tool = OwnTool(_ENTRY, self._more, lambda scopes: _DESCRIPTION)
 
     async def size(self, call: Call, result: Json) -> Json:
-        limits, backend = self._limits, self._catalogue.backends.get(call.target.connector)
-        config = backend.connector.config if backend else None
+        limits, config = self._limits, call.backend.connector.config if call.backend else None
         sizes = (
             Sizes(config.result_size or limits.result_size, config.max_items) if config else Sizes(limits.result_size)
         )
@@ -44,7 +44,7 @@ class Pages:
         seen = withhold_reads(call, result)
         kept = {
             f"{page.cursor}/{call.agent.label}": msgspec.json.encode(
-                _Kept(page.result, seen if page is pages[-1] else [])
+                _Kept(call.target.connector, page.result, seen if page is pages[-1] else [])
             )
             for page in reversed(pages[1:])  # if they do not all fit, the last ones go
         }
@@ -61,5 +61,7 @@ class Pages:
                 "If the first call only read, repeat it, asking for less if you can. Do not repeat a call that wrote.",
             )
         kept = msgspec.json.decode(found, type=_Kept)
+        if halted := self._stops.refusal(call.token.id, kept.connector):
+            raise halted
         call.paged, call.saved = kept.seen, -tokens_in(kept.result)
         return kept.result

@@ -17,6 +17,7 @@ from swarmgate.protocol.refusal import Code, Refusal
 from swarmgate.stores.live.stash import Stash
 
 _PER_CALL = 1000  # references restored; each is then looked for in the whole reply
+_LONGEST = 100_000  # bytes that they stand for
 
 
 class References:
@@ -68,6 +69,12 @@ class References:
                 Code.MASKED_VALUE,
                 f"The reference [REDACTED:{unknown}] has expired, or was not given to your token. Nothing was sent.",
                 "Read the value again, and pass the marker from that result exactly as it is.",
+            )
+        if sum(map(len, sealed.values())) > _LONGEST:
+            raise Refusal(
+                Code.VALIDATION_ERROR,
+                f"The references of one call may stand for {_LONGEST:,} bytes.",
+                "Nothing was sent. Send fewer at a time.",
             )
         values = {
             key: self._cipher.decrypt(each, [token.encode(), key.split(":")[0].encode()]).decode(errors="replace")

@@ -4,6 +4,7 @@ import asyncio
 import logging
 
 from swarmgate.access.halts import ALL, Halt, Halts
+from swarmgate.access.tokens import Token
 from swarmgate.access.vault import Vault
 from swarmgate.audit.entry import Entry
 from swarmgate.audit.ledger import Ledger
@@ -15,6 +16,7 @@ from swarmgate.policy.scopes import Scopes
 from swarmgate.policy.traps import Tripwire
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Refusal
+from swarmgate.protocol.trace import Trace
 
 log = logging.getLogger(__name__)
 
@@ -52,17 +54,29 @@ class Stops:
             name = arguments.get("tool") if name == CALL and isinstance(arguments, dict) else name
             if isinstance(name, str) and name in self._traps.decoys:
                 return "decoy"
+        return self._tripped_by(call.params)
+
+    def _tripped_by(self, sent: object) -> str | None:
         if self._made_from is not self._vault.values:
             self.configure(self._traps)
-        return self._tripwire.tripped_by(call.params)
+        return self._tripwire.tripped_by(sent)
+
+    async def screen(self, token: Token, sent: object, trace: Trace | None = None) -> Refusal | None:
+        """For what reaches a connector outside a call's own request: an answer, or the URI of a subscription."""
+        if halted := self.refusal(token.id):
+            return halted
+        return await self._spring(token, trap, trace) if (trap := self._tripped_by(sent)) else None
 
     async def spring(self, call: Call, trap: str) -> Refusal:
-        return _halted(await asyncio.shield(self._suspend(call, trap)))  # hanging up must not undo it
+        return await self._spring(call.token, trap, call.trace)
 
-    async def _suspend(self, call: Call, trap: str) -> Halt:
-        token = call.token
+    async def _spring(self, token: Token, trap: str, trace: Trace | None) -> Refusal:
+        return _halted(await asyncio.shield(self._suspend(token, trap, trace)))  # hanging up must not undo it
+
+    async def _suspend(self, token: Token, trap: str, trace: Trace | None) -> Halt:
         log.error("ALERT: the token %s %s, and is halted. See: swarmgate halt --list", token.name, _SPRUNG[trap])
-        fields = {"trap": trap, "token": token.id, "call_id": call.trace.span_id, "trace_id": call.trace.trace_id}
+        fields = {"trap": trap, "token": token.id}
+        fields |= {"call_id": trace.span_id, "trace_id": trace.trace_id} if trace else {}
         halt = await self._halts.halt(f"token:{token.id}", f"It {_SPRUNG[trap]}.", "trap")
         await self._ledger.append(Entry(GATEWAY, "trap", fields))
         return halt

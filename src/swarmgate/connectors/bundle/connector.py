@@ -107,6 +107,8 @@ class BundleConnector(Connector):
         bundle, contract = self._current or await self._loaded()
         name = request.agent.share(self.config.sharing or "shared")
         share, booted = self._shares.get(name) or Share(), False
+        if share.serving and share.serving not in self._alive:  # it is of the other side of a reload
+            share.retire()
         dweller = share.serving or self._new_dweller(bundle, share)
         self._shares.used(name, share)
         try:
@@ -142,6 +144,10 @@ class BundleConnector(Connector):
         if request.method == PING:
             return {}
         raise RpcError(INVALID_PARAMS, f"{self.name} has nothing named {name}.")
+
+    def take_over(self, old: Connector) -> None:
+        if isinstance(old, BundleConnector) and (old.config.sharing or "shared") == (self.config.sharing or "shared"):
+            self._shares = old._shares
 
     def release(self, share: str) -> None:
         self._shares.release(share)

@@ -60,10 +60,8 @@ class ManifestConnector(RestConnector[Reading]):
         answer = await self._fetch(reading, request, route, defaults_of(tool) | arguments)
         if not answer.succeeded:
             return replace(answer, text=reading.shaper.masked(answer.text or "")).failure(request.is_query)
-        content = answer.result()["content"]
-        if answer.text:
-            text, notices = reading.shaper.shape(answer.text, tool.response)
-            content = [text_block(each) for each in (text, *notices) if each]
+        text, notices = reading.shaper.shape(answer, tool.response)
+        content = answer.result()["content"] if text is None else [text_block(t) for t in (text, *notices) if t]
         if tool.rules:
             rules = "".join(f"- {escape_text(rule.strip())}\n" for rule in tool.rules)
             content.append(text_block(f"<domain_rules>\n{rules}</domain_rules>"))
@@ -82,10 +80,9 @@ class ManifestConnector(RestConnector[Reading]):
         answer = await self._fetch(reading, request, route, variables)
         if not answer.succeeded:
             raise answer.error()
-        notices: list[str] = []
-        if answer.text:
-            text, notices = reading.shaper.shape(answer.text, resource.response)
-            answer = replace(answer, text=text)
+        shaped, notices = reading.shaper.shape(answer, resource.response)
+        if shaped is not None:
+            answer = replace(answer, text=shaped)
         contents = answer.contents(uri) | {"mimeType": resource.mime_type or answer.media_type}
         result = {"contents": [contents, *({"uri": uri, "mimeType": "text/plain", "text": each} for each in notices)]}
         if resource.cache and len(answer.reply.body) <= _CACHED_SIZE:

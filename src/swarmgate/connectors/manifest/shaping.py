@@ -5,8 +5,11 @@ from typing import Any
 from swarmgate.config.manifest import Response, Settings
 from swarmgate.config.policy import Mask
 from swarmgate.connectors.base import ReplyTooLarge
+from swarmgate.connectors.rest.results import Answer
 from swarmgate.policy.masking import Masker
 from swarmgate.protocol.jsonrpc import RpcError, decode, encode
+
+_NOT_JSON = "The API's reply is not JSON, so nothing could be extracted from it."
 
 
 def _at(value: Any, path: str) -> Any:
@@ -59,8 +62,21 @@ class Shaper:
     def masked(self, text: str) -> str:
         return self._masker.text(text, {}) if self._masker else text
 
-    def shape(self, text: str, response: Response) -> tuple[str, list[str]]:
-        """The text for the agent, and notices about it. It is masked before keys are renamed or dropped, and after."""
+    def shape(self, answer: Answer, response: Response) -> tuple[str | None, list[str]]:
+        """The text for the agent, and notices about it. None if the reply goes on as it is."""
+        if answer.text:
+            return self._shape(answer.text, response)
+        if answer.text is None and response.extract:
+            return "", [_NOT_JSON]
+        self._check_size(answer.reply.body)
+        return None, []
+
+    def _check_size(self, body: bytes) -> None:
+        if self._bytes and len(body) > self._bytes:
+            raise ReplyTooLarge(f"got a reply larger than {self._bytes} bytes (its manifest's max_payload_bytes)")
+
+    def _shape(self, text: str, response: Response) -> tuple[str, list[str]]:
+        """It is masked before keys are renamed or dropped, and after."""
         text, notices = self.masked(text), list[str]()
         most = min(filter(None, (response.max_items, self._items)), default=None)
         if response.extract or response.rename or most:
@@ -68,11 +84,10 @@ class Shaper:
                 value = decode(text.encode(), self._depth)
             except RpcError:
                 if response.extract:  # it would hold whatever `extract` is there to leave out
-                    return "", ["The API's reply is not JSON, so nothing could be extracted from it."]
+                    return "", [_NOT_JSON]
             else:
                 text = self.masked(encode(_reshaped(value, response, most, notices)).decode())
-        if self._bytes and len(text.encode()) > self._bytes:
-            raise ReplyTooLarge(f"got a reply larger than {self._bytes} bytes (its manifest's max_payload_bytes)")
+        self._check_size(text.encode())
         return text, notices
 
 

@@ -1,5 +1,6 @@
 """An HTTP reply, as an agent reads it. No I/O."""
 
+import codecs
 from base64 import b64encode
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -24,11 +25,20 @@ _RECOVERY = {
 }
 
 
+def _known(charset: str | None) -> str:
+    """Servers name charsets that do not exist, such as utf8mb4."""
+    try:
+        return codecs.lookup(charset or "utf-8").name
+    except (LookupError, ValueError):
+        return "utf-8"
+
+
 @dataclass(frozen=True)
 class Answer:
     reply: Reply
     media_type: str
     text: str | None  # None if the body is not text
+    location: str | None
 
     @classmethod
     def of(cls, reply: Reply, credentials: Iterable[str]) -> "Answer":
@@ -37,12 +47,13 @@ class Answer:
         media_type, charset = headers.get_content_type(), headers.get_content_charset()
         textual = headers.get_content_maintype() == "text" or media_type.endswith(("json", "xml"))
         try:
-            text = reply.body.decode(charset or "utf-8", "replace" if textual else "strict").removeprefix("\ufeff")
+            text = reply.body.decode(_known(charset), "replace" if textual else "strict").removeprefix("\ufeff")
         except (UnicodeError, LookupError):
-            return cls(reply, media_type, None)
+            text = None
+        location = reply.header("location")
         for credential in sorted(as_echoed(credentials), key=len, reverse=True):
-            text = text.replace(credential, "[REDACTED:secret]")
-        return cls(reply, media_type, text)
+            text, location = (each and each.replace(credential, "[REDACTED:secret]") for each in (text, location))
+        return cls(reply, media_type, text, location)
 
     @property
     def succeeded(self) -> bool:
@@ -64,8 +75,7 @@ class Answer:
 
     def result(self) -> Json:
         if not self.reply.body:
-            place = self.reply.header("location")
-            return {"content": [text_block(f"{self.status}, at {place}" if place else self.status)]}
+            return {"content": [text_block(f"{self.status}, at {self.location}" if self.location else self.status)]}
         if self.text is not None:
             return {"content": [text_block(self.text)]}
         contents = self.contents("attachment:reply")

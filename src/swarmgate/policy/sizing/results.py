@@ -1,6 +1,7 @@
 """A tool's result as pages. Its text and its `structuredContent` are cut separately, and paged side by side."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import zip_longest
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from swarmgate.policy.sizing.schemas import MORE, has_room_for_notice, required_names
-from swarmgate.policy.sizing.values import Cutter, Part, encode, fair_shares, has_long_list, lines
+from swarmgate.policy.sizing.values import MOST_BY_ITEMS, Cutter, Part, encode, fair_shares, has_long_list, lines
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json, meta_of
 from swarmgate.protocol.refusal import text_block
@@ -17,6 +18,8 @@ from swarmgate.protocol.refusal import text_block
 T = TypeVar("T")
 _FEW_BLOCKS = 16  # so few all start on the first page, so that rules and hints after the data are not put off
 _BYTES_PER_TOKEN = 4
+_FRAME = 32  # bytes that a continuation takes beside its value and its path
+_NAMED_PATHS = 5  # in a notice
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode  # keeps every digit
 
 
@@ -86,8 +89,8 @@ def paginate(result: Json, sizes: Sizes, schema: Json | None, new_cursor: Callab
     first, pieces = _cut_blocks(blocks, sizes, most_blocks)
     if not pieces and not cutter.parts:
         return None
-    texts = _packed(pieces, lambda each: (_weight(each.block), (each.index, each.path)), sizes.page, most_blocks)
-    parts = _packed(cutter.parts, lambda each: (len(encode(each.value)), each.path), sizes.page, None)
+    texts = _packed(pieces, _measure_piece, sizes.page, most_blocks)
+    parts = _packed(cutter.parts, _measure_part, sizes.page, None)
     later = [_later(text or [], part or []) for text, part in zip_longest(texts, parts)]
     results = [{**result, "content": first} | ({} if structured is None else {"structuredContent": head}), *later]
     cursors, left = ["", *(new_cursor() for _ in later)], sum(map(tokens_in, later))
@@ -107,9 +110,10 @@ def _cut_blocks(blocks: list[Any], sizes: Sizes, most: int | None) -> tuple[list
         rooms, shown, used = [sizes.page] * len(blocks), 1, weights[0]
         while shown < min(len(blocks), most or len(blocks)) and (used := used + weights[shown]) <= sizes.page:
             shown += 1
-    first, pieces = [], []
+    first, pieces = [], list[_Piece]()
     for index, block in enumerate(blocks):
-        head, rest = _cut_text(_text_of(block), rooms[index], sizes.page, None if most else sizes.max_items)
+        cutter = Cutter(sizes.page, spare=MOST_BY_ITEMS - len(pieces))
+        head, rest = _cut_text(_text_of(block), rooms[index], cutter, None if most else sizes.max_items)
         start = _with_text(block, head) if rest else block
         if index < shown:
             first.append(start)
@@ -119,22 +123,29 @@ def _cut_blocks(blocks: list[Any], sizes: Sizes, most: int | None) -> tuple[list
     return first, pieces
 
 
-def _cut_text(text: str, room: int, size: int, max_items: int | None) -> tuple[str, Sequence[tuple[str | None, str]]]:
+def _cut_text(
+    text: str, room: int, cutter: Cutter, max_items: int | None
+) -> tuple[str, Sequence[tuple[str | None, str]]]:
     weight = len(text.encode())
     if weight <= room and not max_items:
         return text, ()
-    try:
+    with suppress(ValueError, ArithmeticError, RecursionError):  # what cannot be cut as JSON is cut as text
         value = _decode(text) if text.lstrip().startswith(("[", "{")) else None
-    except (ValueError, RecursionError):
-        value = None
-    if value is not None and (weight > room or has_long_list(value, max_items)):
-        cutter = Cutter(size)
-        # Its white space is dropped, and must not make room: the text would then change with no notice.
-        head = cutter.head(value, "", room * len(encode(value)) // weight, max_items)
-        if cutter.parts:
-            return encode(head).decode(), [(part.path, encode(part.value).decode()) for part in cutter.parts]
-    first, *rest = lines(text, room, size)
+        if value is not None and (weight > room or has_long_list(value, max_items)):
+            # Its white space is dropped, and must not make room: the text would then change with no notice.
+            head = cutter.head(value, "", room * len(encode(value)) // weight, max_items)
+            if cutter.parts:
+                return encode(head).decode(), [(part.path, encode(part.value).decode()) for part in cutter.parts]
+    first, *rest = lines(text, room, cutter.size)
     return first, [(None, piece) for piece in rest]
+
+
+def _measure_piece(piece: _Piece) -> tuple[int, object]:
+    return _weight(piece.block) + len(piece.path or "") + _FRAME, (piece.index, piece.path)
+
+
+def _measure_part(part: Part) -> tuple[int, object]:
+    return len(encode(part.value)) + len(part.path) + _FRAME, part.path
 
 
 def _packed(
@@ -142,12 +153,12 @@ def _packed(
 ) -> Iterator[list[T]]:
     """Pages of pieces. A page continues each place once, which keeps it within `max_items`."""
     page: dict[object, T] = {}
-    used = 0
+    used = count = 0
     for piece in pieces:
         weight, place = measure(piece)
-        if page and (used + weight > size or place in page or len(page) == most):
+        if page and (used + weight > size or place in page or (len(page) == most and count < MOST_BY_ITEMS)):
             yield list(page.values())
-            page, used = {}, 0
+            page, used, count = {}, 0, count + 1
         page[place] = piece
         used += weight
     if page:
@@ -169,7 +180,8 @@ def _told(page: Json, number: int, count: int, cursor: str | None, tokens_left: 
     about = meta.get(eras.PAGE, {}) if number > 1 else {}
     notice = f"Page {number} of {count} of a long result."
     if paths := [place["path"] or "the top level" for place in about.get("continues", ()) if "path" in place]:
-        notice += f" It continues the JSON at: {', '.join(paths)}."
+        others = f" and {len(paths) - _NAMED_PATHS:,} more places" if len(paths) > _NAMED_PATHS else ""
+        notice += f" It continues the JSON at: {', '.join(paths[:_NAMED_PATHS])}{others}."
     if cursor:
         size = tokens_left * _BYTES_PER_TOKEN
         notice += f' About {size:,} bytes are left. For the next page, call {MORE} with {{"cursor": "{cursor}"}}.'

@@ -7,6 +7,8 @@ from typing import Any
 import msgspec
 
 SMALL = 256  # bytes; a value up to this size is never cut, so ids, dates and enum values stay whole
+MOST_BY_ITEMS = 1000  # later pages that `max_items` may make; past them a page is as full as its size allows
+_LONGEST_PATH = 1000  # every part repeats its path, so a value under a longer one is not cut
 encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
@@ -50,10 +52,11 @@ class Cutter:
     size: int  # of a later page
     required: Collection[str] = ()  # members that an object's head must keep
     parts: list[Part] = field(default_factory=list)  # in the order in which they are to be put back
+    spare: int = MOST_BY_ITEMS  # parts that may still be as short as `max_items`
 
     def head(self, value: Any, path: str, room: int, max_items: int | None) -> Any:
         size = len(encode(value))
-        if size <= max(room, SMALL) and not has_long_list(value, max_items):
+        if len(path) > _LONGEST_PATH or (size <= max(room, SMALL) and not has_long_list(value, max_items)):
             return value
         if isinstance(value, str):
             return self._string(value, path, room)
@@ -73,7 +76,7 @@ class Cutter:
             groups.append(group := items[places.start : places.stop])
             if len(groups) > 1:
                 self.parts.append(Part(path, group))
-                room = self.size
+                room, self.spare = self.size, self.spare - 1
             if len(group) == 1:  # an item that is alone may still be too large
                 group[0] = self.head(group[0], f"{path}/{places.start}", room - 2, None)
         return groups[0]
@@ -82,7 +85,8 @@ class Cutter:
         start = used = 0
         for at, size in enumerate(sizes):
             fits_the_next = at > start or (room < self.size and size < self.size)
-            if (used + size >= room and fits_the_next) or at - start == most:
+            has_most = at - start == most and (not start or self.spare > 0)
+            if (used + size >= room and fits_the_next) or has_most:
                 yield range(start, at)
                 start, used, room = at, 0, self.size
             used += size

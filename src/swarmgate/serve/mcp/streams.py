@@ -47,6 +47,7 @@ async def listen(gateway: Gateway, exchange: Exchange, message: Json, respond: C
     with _listening(gateway, listener):
         for uri in uris:
             with suppress(RpcError):  # the acknowledgement says which were taken
+                await gateway.listeners.watchable(listener.token, uri)
                 await gateway.listeners.watch(listener, uri)
         if listener.watching:
             accepted["resourceSubscriptions"] = list(listener.watching)
