@@ -47,7 +47,7 @@ class Stream:
 
     async def turn(self, dedicated: bool, sealed: Sequence[Item] = (), hurry: bool = False) -> Turn | None:
         """Acknowledge what is sealed, and take or renew the lease. A dedicated sealer takes it from a replica."""
-        done = [(id, len(packed)) for id, packed in sealed]
+        done = [(id.decode(), len(packed)) for id, packed in sealed]
         arguments = (micros(self.lease), int(dedicated), secrets.token_hex(8), done)
         if held := await self.link.run(_SCRIPT, "turn", *arguments, hurry=hurry):
             return Turn(bool(held[0]), held[1].decode(), frozenset(each.decode() for each in held[2]))

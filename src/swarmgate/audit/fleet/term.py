@@ -89,7 +89,8 @@ class Term:
 
     async def close_absent(self, roll_call: Batch) -> None:
         running = set(roll_call.running or ())
-        await self._close(lambda source, call_id: source == roll_call.source and call_id not in running)
+        if roll_call.number == self._numbers[roll_call.source]:  # a stray copy knows nothing of later intents
+            await self._close(lambda source, call_id: source == roll_call.source and call_id not in running)
 
     async def close_dead(self, alive: frozenset[str]) -> None:
         self._numbers = {source: number for source, number in self._numbers.items() if source in alive}
@@ -114,7 +115,8 @@ class Term:
 
 
 def _setting(connection: Connection, name: str) -> str | None:
-    return connection.scalar(select(settings.c.value).where(settings.c.name == name))
+    value: str | None = connection.scalar(select(settings.c.value).where(settings.c.name == name))
+    return value
 
 
 def _gap(cause: str, **fields: object) -> Encoded:

@@ -34,11 +34,12 @@ class _Connection(psycopg.Connection[Any]):
 
 
 def engine_for(url: str, timeout: float) -> Engine:
-    settings = {"application_name": "swarmgate", "connect_timeout": math.ceil(timeout), **_settings_in(url)}
+    defaults = {"application_name": "swarmgate", "connect_timeout": math.ceil(timeout)}
+    settings: dict[str, Any] = defaults | _settings_in(url) | {"client_encoding": "utf8"}
 
     def connect() -> _Connection:
         # This cursor sends a statement as one message. Between the parts of one, the server would wait for ever.
-        connection = _Connection.connect(cursor_factory=psycopg.ClientCursor, **settings | {"client_encoding": "utf8"})
+        connection = _Connection.connect(cursor_factory=psycopg.ClientCursor, **settings)
         connection.patience = timeout + _GRACE
         if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
             connection.close()
