@@ -75,8 +75,11 @@ async def test_the_commands_say_what_is_still_halted(cli, project, up):
 async def test_a_halt_that_comes_during_a_resume_stands(start, up):
     running = await start({"up": up.config})
     halts = running.gateway.halts
-    await halts.halt("all", "first", "operator")
-    await asyncio.gather(halts.resume("all"), halts.halt("all", "second", "operator"))
+    resuming = asyncio.ensure_future(halts.resume(halts.halt("all", "first", "operator")))
+    await asyncio.sleep(0)
+    halts.halt("all", "second", "operator")
+    await asyncio.gather(resuming, halts.save())
+    await halts.load()
     assert code_of(await (await running.wire()).call("up__read")) == "HALTED"
 
 

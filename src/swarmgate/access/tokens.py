@@ -2,9 +2,10 @@
 
 import hashlib
 import secrets
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, func, insert, select, update
 
 from swarmgate.clock import Clock
 from swarmgate.errors import SwarmgateError
@@ -53,13 +54,39 @@ class Tokens:
         self._records = records
         self._clock = clock
         self._by_digest = {_digest(cli_token): OPERATOR}
+        self._by_id: dict[str, Token] = {}
+        self._tally = (0, 0)  # how many were stored, and how many of them revoked, when all were last read
+        self.unsaved: dict[str, float] = {}  # revocations that are not known to be stored, by id
+        self.on_revoke: Callable[[str], None] = lambda id: None
+        self.on_enrol: Callable[[str], None] = lambda id: None
 
-    async def load(self) -> None:
-        for row in await self._records.read(lambda connection: connection.execute(select(tokens)).all()):
-            stored = {name: tuple(value) if isinstance(value, list) else value for name, value in row.scopes.items()}
-            scopes = Scopes(**stored)  # type: ignore[arg-type]
-            token = Token(row.id, row.name, row.owner, scopes, row.created, row.expires, row.revoked)
-            self._by_digest[row.digest] = token
+    async def load(self, only: str | None = None) -> None:
+        """A known token is changed in place, since running calls and open streams hold it."""
+        query = select(tokens).where(tokens.c.id == only) if only else select(tokens)
+        rows = await self._records.read(lambda connection: connection.execute(query).all())
+        for id, digest, name, owner, stored, created, expires, revoked in rows:
+            fields = {field: tuple(value) if isinstance(value, list) else value for field, value in stored.items()}
+            scopes = Scopes(**fields)  # type: ignore[arg-type]
+            if token := self._by_id.get(id):
+                token.name, token.owner, token.scopes = name, owner, scopes
+            else:
+                token = self._keep(digest, Token(id, name, owner, scopes, created, expires, revoked))
+            if revoked is not None:
+                self.unsaved.pop(id, None)
+            self._end(token, revoked or self.unsaved.get(id))
+        if not only:
+            self._tally = len(rows), sum(row.revoked is not None for row in rows)
+
+    async def sync(self) -> None:
+        """Load them again if one was added or revoked. None is ever deleted."""
+        query = select(func.count(), func.count(tokens.c.revoked)).select_from(tokens)
+        if tuple(await self._records.read(lambda connection: connection.execute(query).one())) != self._tally:
+            await self.load()
+
+    def _keep(self, digest: str, token: Token) -> Token:
+        """A `load` may have found it first."""
+        self._by_digest[digest] = kept = self._by_id.setdefault(token.id, token)
+        return kept
 
     def identify(self, secret: str) -> Token | None:
         return self._by_digest.get(_digest(secret))
@@ -71,14 +98,19 @@ class Tokens:
     def signed_in(self, id: str) -> Token | None:
         return self._by_digest.get(SIGNED_IN + id)  # no secret has such a digest
 
-    async def enrol(self, caller: Token, scopes: Scopes) -> None:
-        """Store a signed-in caller, with the scopes of their latest JWT."""
-        digest = SIGNED_IN + caller.id
+    async def enrol(self, caller: Token, scopes: Scopes) -> Token:
+        """Store a signed-in caller, with the scopes of their latest JWT. Another replica may have met them first."""
+        digest, row = SIGNED_IN + caller.id, asdict(caller)
         change = update(tokens).where(tokens.c.id == caller.id).values(scopes=asdict(scopes))
-        statement = change if digest in self._by_digest else insert(tokens).values(**asdict(caller), digest=digest)
-        caller.scopes = scopes
-        await self._records.write(lambda connection: connection.execute(statement))
-        self._by_digest[digest] = caller
+
+        def store(connection: Connection) -> None:
+            if not connection.execute(change).rowcount:
+                connection.execute(insert(tokens).values(**row, digest=digest))
+
+        await self._records.write(store)
+        await self.load(caller.id)
+        self.on_enrol(caller.id)
+        return self._by_id[caller.id]
 
     def all(self) -> list[Token]:
         issued = (token for token in self._by_digest.values() if token is not OPERATOR)
@@ -98,24 +130,42 @@ class Tokens:
         now = self._clock.now()
         if name in BUILT_IN or name.startswith(SIGNED_IN):
             raise SwarmgateError(f"The token name {name!r} is reserved. Choose another.")
-        if any(token.name == name and not token.fault(now) for token in self.all()):
-            raise SwarmgateError(f"A token named {name!r} exists. Choose another name, or revoke that one first.")
         secret = PREFIX + secrets.token_urlsafe(32)
         token = Token("t_" + secrets.token_hex(6), name, owner, scopes, now, now + lifetime if lifetime else None)
-        digest = _digest(secret)
-        self._by_digest[digest] = token  # takes the name before the write yields
-        try:
-            row = insert(tokens).values(**asdict(token), digest=digest)
-            await self._records.write(lambda connection: connection.execute(row))
-        except SwarmgateError:
-            del self._by_digest[digest]
-            raise
-        return token, secret
+        digest, ended = _digest(secret), list(self.unsaved)
+        active = tokens.c.revoked.is_(None) & (tokens.c.expires.is_(None) | (tokens.c.expires > now))
 
-    async def revoke(self, token: Token) -> None:
-        token.revoked = token.revoked or self._clock.now()  # in force even if the write fails
-        change = update(tokens).where(tokens.c.id == token.id).values(revoked=token.revoked)
-        await self._records.write(lambda connection: connection.execute(change))
+        def store(connection: Connection) -> None:
+            if connection.scalar(select(tokens.c.id).where(tokens.c.name == name, active, tokens.c.id.not_in(ended))):
+                raise SwarmgateError(f"A token named {name!r} exists. Choose another name, or revoke that one first.")
+            connection.execute(insert(tokens).values(**asdict(token), digest=digest))
+
+        await self._records.write(store)
+        return self._keep(digest, token), secret
+
+    def revoke(self, id: str, time: float) -> None:
+        """It is in force at once, and stored by `save`."""
+        token = self._by_id.get(id)
+        if token is None or token.revoked is None:
+            self.unsaved[id] = time
+        if token:
+            self._end(token, time)
+
+    def _end(self, token: Token, time: float | None) -> None:
+        if token.revoked is None and time is not None:
+            token.revoked = time
+            self.on_revoke(token.id)
+
+    async def save(self) -> None:
+        def store(connection: Connection) -> None:
+            for id, time in saving.items():
+                unrevoked = update(tokens).where(tokens.c.id == id, tokens.c.revoked.is_(None))
+                connection.execute(unrevoked.values(revoked=time))
+
+        if saving := dict(self.unsaved):
+            await self._records.write(store)
+            for id in saving:
+                self.unsaved.pop(id, None)
 
     async def forget_names(self, erased: list[Token]) -> None:
         """Each then goes by its id, and works as before."""

@@ -50,6 +50,7 @@ class Vault:
         self._clock = clock
         self._keys: dict[str, bytes] = {}  # oldest first
         self._secrets: dict[str, Secret] = {}
+        self._unsaved: dict[str, str] = {}  # entries of the gateway's own whose write has not succeeded
         self._seen: frozenset[str] = frozenset()
         self._lately: dict[str, dict[str, None]] = {}  # by entry, oldest first
         self._masked: frozenset[str] = frozenset()
@@ -117,13 +118,36 @@ class Vault:
         query = select(secrets).where(secrets.c.name == name)
         before = self._secrets.get(name)
         keys, row = await self._records.read(lambda each: (self._read_keys(each), each.execute(query).first()))
-        if row and self._secrets.get(name) is before and (before is None or row.updated > before.updated):
+        is_settled = self._secrets.get(name) is before and name not in self._unsaved
+        if row and is_settled and (before is None or row.updated != before.updated):
             with suppress(SwarmgateError):  # a damaged one is as good as none
                 self._remember(name, unseal(keys.get(row.key_id, b""), row.sealed, name).decode(), row.updated)
+
+    async def sync(self) -> list[str]:
+        """Take on what other replicas have stored. Returns the entries that changed, other than by a renewal."""
+        for name, value in list(self._unsaved.items()):
+            await self._store(name, value)
+        before, changed = dict(self._secrets), []
+        keys, rows = await self._records.read(lambda each: (self._read_keys(each), each.execute(select(secrets)).all()))
+        stored = {row.name: row for row in rows}
+        for name in before.keys() | stored.keys():
+            held, row = before.get(name), stored.get(name)
+            if self._secrets.get(name) is not held or name in self._unsaved:  # it was changed here meanwhile
+                continue
+            if row is None:
+                del self._secrets[name]
+                changed.append(name)
+            elif held is None or held.updated != row.updated:
+                with suppress(SwarmgateError):  # a damaged one is as good as none
+                    self._remember(name, unseal(keys.get(row.key_id, b""), row.sealed, name).decode(), row.updated)
+                    if held is None or SECRET_NAME.fullmatch(name):
+                        changed.append(name)
+        return changed
 
     async def keep(self, name: str, value: str) -> None:
         """Store an entry of the gateway's own. It is in force even if the write fails, as it cannot be had again."""
         self._remember(name, value, self._clock.now())
+        self._unsaved[name] = value
         await self._store(name, value)
 
     def fill(self, template: str) -> str:
@@ -150,6 +174,9 @@ class Vault:
             connection.execute(insert(secrets).values(name=name, key_id=key_id, sealed=sealed, updated=now))
 
         await self._records.write(replace)
+        if self._unsaved.get(name, value) != value:  # a newer one is on its way
+            return
+        self._unsaved.pop(name, None)
         self._remember(name, value, now)
 
     async def rotate(self) -> str:
@@ -176,3 +203,4 @@ class Vault:
             raise SwarmgateError(f"There is no secret named {name!r}. See: swarmgate secret list")
         await self._records.write(lambda connection: connection.execute(delete(secrets).where(secrets.c.name == name)))
         self._secrets.pop(name, None)
+        self._unsaved.pop(name, None)

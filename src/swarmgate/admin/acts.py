@@ -1,7 +1,8 @@
 """The table of acts, and the checking of their arguments."""
 
+import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from inspect import Parameter, signature
 from typing import Any, TypeVar
@@ -10,8 +11,11 @@ from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from swarmgate.access.tokens import BUILT_IN, OPERATOR, Token
 from swarmgate.errors import SwarmgateError
+from swarmgate.gateway.fleet.following import Part
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.protocol.jsonrpc import Json
+
+log = logging.getLogger(__name__)
 
 Act = Callable[..., Awaitable[Any]]
 A = TypeVar("A", bound=Act)
@@ -23,9 +27,19 @@ ACTS: dict[str, Act] = {}
 class Admin:
     gateway: Gateway
     actor: Token
+    warnings: list[str] = field(default_factory=list)  # where an act that succeeded has not yet taken hold
 
     async def record(self, event: str, **fields: object) -> None:
         await self.gateway.record(event, self.actor, **fields)
+
+    def warn(self, warnings: list[str]) -> None:
+        for warning in map(self.gateway.maskers.scrub, warnings):
+            log.warning("%s", warning)
+            self.warnings.append(warning)
+
+    async def spread(self, part: Part, subject: str | None = None) -> None:
+        """Returns once every replica has taken on a change that is stored."""
+        self.warn(await self.gateway.following.spread(part, subject))
 
     def token_names(self) -> dict[str, str]:
         return {id: id for id in BUILT_IN} | {token.id: token.name for token in self.gateway.tokens.all()}
@@ -59,4 +73,5 @@ async def perform(admin: Admin, name: str, arguments: Json) -> Any:
             for error in invalid.errors()
         )
         raise SwarmgateError("; ".join(problems)) from None
-    return await ACTS[name](admin, **dict(checked))
+    result = await ACTS[name](admin, **dict(checked))
+    return result | {"warning": " ".join(admin.warnings)} if admin.warnings and isinstance(result, dict) else result

@@ -40,6 +40,12 @@ async def list_versions(admin: Admin, name: str) -> list[Json]:
 @act("bundles/undeploy")
 async def undeploy(admin: Admin, name: str) -> Json:
     """Go back to the bundle that the file names. A connector that the file does not have ends."""
+    done = await _undeploy(admin, name)
+    await admin.spread("deployments")
+    return done
+
+
+async def _undeploy(admin: Admin, name: str) -> Json:
     config, deployments = admin.gateway.config, admin.gateway.deployments
     async with deployments.changing:
         settings = deployments.config_of(name)
@@ -65,12 +71,14 @@ async def _serve(admin: Admin, event: str, name: str, bundle: Bundle) -> Json:
             await admin.record(event, subject=name, bundle=bundle.hash, previous=deployments.serving.get(name))
             await deployments.serve(name, bundle, contract)
         version = next(each for each in await deployments.stored.versions(name) if each.hash == bundle.hash)
-        return asdict(version) | {
+        done = asdict(version) | {
             "name": name,
             "changed": changed,
             "in_file": deployments.in_file(name),
             "warnings": gateway.catalogue.backends[name].entries.problems,
         }
+    await admin.spread("deployments")  # outside the lock, which another replica's deploy may be waiting for
+    return done
 
 
 async def _versions(admin: Admin, name: str) -> list[Version]:

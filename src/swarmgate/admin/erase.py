@@ -39,6 +39,7 @@ async def erase(
         if halt := gateway.halts.in_force.get(f"token:{each.id}"):
             gateway.halts.in_force[halt.target] = replace(halt, reason="")
     await gateway.tokens.forget_names([each for each in tokens if each not in (ANONYMOUS, OPERATOR)])
+    await admin.spread("tokens")
     again = f"--trace {trace}" if trace else f"--token {ids[0]}"
     return {"tokens": ids, **counts, "remains": await _rewrite(admin, rewrite, again)}
 

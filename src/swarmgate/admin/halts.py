@@ -37,10 +37,9 @@ async def halt(
 ) -> Json:
     """Refuse new calls, and end the running ones."""
     target = _target(admin, token, connector, everything)
-    try:
-        made = await admin.gateway.halts.halt(target, reason[:500], admin.actor.id)
-    finally:
-        await admin.gateway.cut_ended_tokens()
+    made = admin.gateway.halts.halt(target, reason[:500], admin.actor.id)
+    await admin.gateway.cut_ended_tokens()
+    admin.warn(await admin.gateway.following.stopping.secure())
     await admin.record("halt", subject=target)
     return _shown(admin, made)
 
@@ -51,10 +50,10 @@ async def resume(
 ) -> Json:
     """Lift one halt. Lifting the halt on everything leaves those on tokens and connectors, which are in `remaining`."""
     halts, target = admin.gateway.halts, _target(admin, token, connector, everything)
-    if resumed := target in halts.in_force:
+    if lifted := halts.in_force.get(target):
         await admin.record("resume", subject=target)  # first, so that nothing is let through unrecorded
-        await halts.resume(target)
-    return {"resumed": resumed, "remaining": await list_halts(admin)}
+        admin.warn(await admin.gateway.following.stopping.resume(lifted))
+    return {"resumed": lifted is not None, "remaining": await list_halts(admin)}
 
 
 @act("halts/list")

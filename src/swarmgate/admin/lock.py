@@ -4,13 +4,15 @@
 """
 
 from dataclasses import asdict, dataclass
+from functools import partial
 
 from swarmgate.admin.acts import Admin, act
 from swarmgate.errors import SwarmgateError
+from swarmgate.gateway.fleet.orders import LOCK
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.policy.contracts import Change
 from swarmgate.protocol.jsonrpc import Json
-from swarmgate.stores.lockfile import Locked, digest, read_lock
+from swarmgate.stores.lockfile import Locked
 
 
 @dataclass(frozen=True)
@@ -49,14 +51,8 @@ async def survey(gateway: Gateway, only: list[str]) -> Survey:
 @act("lock/load")
 async def load(admin: Admin) -> Json:
     """Enforce the lockfile as it is now. A broken one is refused, and the last one stays in force."""
-    gateway = admin.gateway
-    async with gateway.deployments.changing:
-        locked = read_lock(gateway.lock.path)
-        await admin.record("lock.load", lock=digest(locked), previous=digest(gateway.lock.locked))
-        gateway.lock.locked = locked
-        gateway.catalogue.relist()
-    for backend in gateway.catalogue.backends.values():
-        backend.refresh()  # one that changed without saying so is known here only as it was
+    enforced = await admin.gateway.reloading.load_lock(partial(admin.record, "lock.load"))
+    admin.warn(await admin.gateway.following.orders.give(LOCK, {"lock": enforced}))
     return await status(admin)
 
 

@@ -9,9 +9,9 @@ from swarmgate.access.oauth.provider import ProviderError
 from swarmgate.access.oauth.source import TokenSource, entry_name
 from swarmgate.access.vault import seal, unseal
 from swarmgate.admin.acts import Admin, act
-from swarmgate.admin.secrets import apply_secret
 from swarmgate.connectors.base import ConnectorError
 from swarmgate.errors import SwarmgateError
+from swarmgate.gateway.secrets import apply_secret
 from swarmgate.protocol.jsonrpc import Json
 
 
@@ -59,5 +59,6 @@ async def finish_login(admin: Admin, connector: str, ticket: str, answer: dict[s
     except ProviderError as error:
         raise _failed(admin, connector, error) from None
     apply_secret(admin.gateway, entry_name(connector))
+    await admin.spread("secrets", entry_name(connector))
     await admin.record("connector.login", subject=connector)
     return {"connector": connector, "renews": bool(new.refresh_token), "expires": new.expires}

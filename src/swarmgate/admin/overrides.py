@@ -31,6 +31,7 @@ async def set_overrides(admin: Admin, changes: Annotated[list[Change], Field(max
             await admin.record("override.set", subject=".".join(each.path), value=each.value)
 
     await admin.gateway.overrides.change({each.path: each.value for each in changes}, (), admin.actor.id, record)
+    await admin.spread("overrides")
     return await list_overrides(admin)
 
 
@@ -42,6 +43,7 @@ async def revert_override(admin: Admin, path: Path) -> list[Json]:
     await admin.gateway.overrides.change(
         {}, [path], admin.actor.id, lambda: admin.record("override.revert", subject=".".join(path))
     )
+    await admin.spread("overrides")
     return await list_overrides(admin)
 
 

@@ -7,6 +7,7 @@ from swarmgate.access.tokens import OPERATOR
 from swarmgate.admin.acts import Admin, act
 from swarmgate.config.load import load_config
 from swarmgate.errors import SwarmgateError
+from swarmgate.gateway.fleet.orders import RELOAD
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.gateway.reloading import Changes
 from swarmgate.protocol.jsonrpc import Json
@@ -27,6 +28,7 @@ async def reload(admin: Admin, restart: tuple[str, ...] = ()) -> Json:
     except SwarmgateError as error:
         await admin.record("config.refused")  # without the reason, which may quote the file
         raise SwarmgateError(f"{error}\nNothing was reloaded: the gateway goes on as it was.") from None
+    admin.warn(await gateway.following.orders.give(RELOAD, asdict(changes), restart))
     backends = gateway.catalogue.backends
     log.info("Reloaded %s", gateway.config.file)
     if changes.needs_restart:

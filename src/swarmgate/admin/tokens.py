@@ -1,5 +1,6 @@
 """Creating, listing and revoking tokens."""
 
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from swarmgate.errors import SwarmgateError
 from swarmgate.policy.masking import KINDS
 from swarmgate.policy.scopes import Scopes
 from swarmgate.protocol.jsonrpc import Json
+from swarmgate.stores.redis import LiveUnavailable
 
 _LONGEST_LIFE = 36500 * 86400  # seconds; keeps an expiry within the dates that can be shown
 
@@ -51,6 +53,7 @@ async def create_token(
             raise SwarmgateError(f"allow: {glob!r} would match no tool. For the whole connector, write '{glob}__*'.")
     scopes = Scopes(allow or ("*",), read_only, kinds, is_admin)
     token, secret = await admin.gateway.tokens.create(name, owner or name, scopes, expires)
+    await admin.spread("tokens", token.id)
     await admin.record("token.create", subject=token.id, scopes=asdict(scopes), expires=token.expires)
     return _shown(token, token.created) | {"secret": secret}
 
@@ -70,9 +73,10 @@ async def recognise_token(admin: Admin, secret: str) -> Json:
 async def revoke_token(admin: Admin, name: str) -> Json:
     gateway = admin.gateway
     token = gateway.tokens.find(name)
-    await gateway.tokens.revoke(token)
+    gateway.tokens.revoke(token.id, gateway.clock.now())
     await gateway.cut_ended_tokens()
-    gateway.release(token.id)
-    await gateway.handoffs.end_all(token.id)
+    admin.warn(await gateway.following.stopping.secure())
+    with suppress(LiveUnavailable):  # they are of no use without the token, and expire
+        await gateway.handoffs.end_all(token.id)
     await admin.record("token.revoke", subject=token.id)
     return _shown(token, gateway.clock.now())

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import typer
 
 from swarmgate.cli.app import config_of
+from swarmgate.cli.output import remark
 from swarmgate.errors import SwarmgateError
 from swarmgate.stores.folder import DataFolder, FolderTaken
 
@@ -43,7 +44,13 @@ def perform(context: typer.Context, act: str, **arguments: object) -> Any:
 
 
 def perform_on(config: "Config", act: str, /, **arguments: object) -> Any:
-    body = json.dumps(arguments).encode()
+    result = _perform(config, act, json.dumps(arguments).encode())
+    if act != "tools/call" and isinstance(result, dict) and "warning" in result:  # a tool's result is the connector's
+        remark(f"Warning: {result['warning']}")
+    return result
+
+
+def _perform(config: "Config", act: str, body: bytes) -> Any:
     gives_up = time.monotonic() + _FOLDER_WAIT
     while True:
         try:

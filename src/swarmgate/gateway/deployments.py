@@ -14,6 +14,7 @@ from swarmgate.errors import SwarmgateError
 from swarmgate.gateway.catalogue import Catalogue
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.sandbox.bundle import Bundle
+from swarmgate.sandbox.bundler import read_built
 from swarmgate.stores.records.bundles import DamagedBundle, Deployment, StoredBundles
 
 if TYPE_CHECKING:
@@ -65,6 +66,33 @@ class Deployments:
                 self._catalogue.add(await self.build(name, config))
         if may_write:
             await self.adopt(self._configs)
+
+    async def sync(self) -> None:
+        """Serve what another replica has deployed. A bundle that fails here does not hold up the rest."""
+        failures = []
+        async with self.changing:
+            stored = {each.connector: each for each in await self.stored.deployments()}
+            for name in sorted(stored.keys() | self.serving.keys()):
+                try:
+                    await self._follow(name, stored.get(name))
+                except SwarmgateError as failure:
+                    failures.append(failure)
+        if failures:
+            raise failures[0]
+
+    async def _follow(self, name: str, wanted: Deployment | None) -> None:
+        if wanted is None and not self.in_file(name):
+            return await self._end(name)
+        if wanted is None:
+            config = self._host.config
+            bundle = read_built(config.path(self.config_of(name).bundle), config.limits.bundle_size)
+        elif self.serving.get(name) == wanted.hash and self._live(name):
+            return None
+        elif isinstance(self._configs.get(name, None if wanted.in_file else _DEFAULTS), BundleConfig):
+            bundle = Bundle(await self.stored.source(wanted.hash))
+        else:
+            return None
+        return await self._switch(name, bundle, await self.try_out(name, bundle), deployed=wanted is not None)
 
     async def build(self, name: str, config: ConnectorConfig) -> Connector:
         """The connector for these settings, with its deployed bundle if it has one."""
@@ -165,6 +193,9 @@ class Deployments:
     async def remove(self, name: str) -> None:
         """End a connector that only a deploy has made. Its running calls get `shutdown_wait` to finish."""
         await self.stored.stop_serving(name)
+        await self._end(name)
+
+    async def _end(self, name: str) -> None:
         del self.serving[name]
         backend = self._catalogue.backends[name]
         await backend.settled()

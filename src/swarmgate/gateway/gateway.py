@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
 from swarmgate import connectors
@@ -17,7 +17,7 @@ from swarmgate.clock import Clock
 from swarmgate.config.changes import own_copy
 from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.models import Config
-from swarmgate.connectors.base import Agent, Host
+from swarmgate.connectors.base import Agent, Host, Notice
 from swarmgate.connectors.residents import Residents
 from swarmgate.egress import Egress
 from swarmgate.gateway.approving import Approving
@@ -25,6 +25,8 @@ from swarmgate.gateway.budgets import Budgets
 from swarmgate.gateway.catalogue import Catalogue
 from swarmgate.gateway.deployments import Deployments
 from swarmgate.gateway.ending import Ending
+from swarmgate.gateway.fleet.following import Following
+from swarmgate.gateway.fleet.peers import Peers
 from swarmgate.gateway.gates import Gates
 from swarmgate.gateway.handoff_tools import HandoffTools
 from swarmgate.gateway.handoffs import Handoffs
@@ -47,12 +49,15 @@ from swarmgate.gateway.state import SharedState
 from swarmgate.gateway.state_book import StateBook
 from swarmgate.gateway.stops import Stops
 from swarmgate.keeping.retention import expire
+from swarmgate.protocol import eras
+from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.follower import Follower
 from swarmgate.sandbox.sandbox import Sandbox
 from swarmgate.sinks.courier import Depot
 from swarmgate.sinks.sinks import Sinks
 from swarmgate.stores.live import Live
 from swarmgate.stores.records.bundles import StoredBundles
+from swarmgate.stores.records.leases import Leases
 from swarmgate.swarm.seals import Seals
 from swarmgate.tasks import Tasks
 from swarmgate.telemetry.posting import Poster
@@ -72,12 +77,13 @@ class Gateway:
         self.config, self.clock, self.limits = config, clock, limits
         self.tokens, self.vault, self.ledger = installation.tokens, installation.vault, installation.ledger
         self.halts, self.approvals = installation.halts, installation.approvals
-        self.stops = Stops(config.traps, self.halts, self.vault, self.ledger)
+        self.stops = Stops(config.traps, self.halts, self.vault, self.ledger, lambda: self.following.stopping.secure())
         self.live = Live.on_redis(installation.redis, limits) if installation.redis else Live.in_memory(clock, limits)
+        self.peers = Peers(self.live.broadcast, installation.master.derive("broadcast"), limits)
         self.maskers = Maskers(config, self.vault)
         self.lock = Lock(config, self.maskers, self._note)
         self.catalogue = Catalogue(clock, limits, self.maskers, self.lock, lambda notice: self.listeners.tell(notice))
-        self.listeners: Listeners = Listeners(self.catalogue, self.maskers, self.stops, limits)
+        self.listeners: Listeners = Listeners(self.catalogue, self.maskers, self.stops, self.peers, limits)
         self.budgets = Budgets(config, self.live.budgets, installation.records, self.ledger, clock)
         recorder = self._recorder = Recorder(self.ledger, self.maskers, config, limits)
         self.tasks = Tasks()
@@ -116,6 +122,7 @@ class Gateway:
             self.monitoring,
         )
         self.pipeline = Pipeline(stages, clock, limits)
+        exclusive = Leases(installation.records, limits.replica_lease).hold if installation.redis else nullcontext
         self.host = Host(
             config,
             clock,
@@ -127,8 +134,8 @@ class Gateway:
             sandbox=Sandbox(
                 config.path(config.data_dir) / "sandbox", installation.master.derive("code-cache"), clock, limits
             ),
-            oauth=TokenSources(egress, self.vault, clock, limits),
-            announce=self.catalogue.hear,
+            oauth=TokenSources(egress, self.vault, clock, limits, exclusive),
+            announce=self._hear,
             scrub=self.maskers.scrub,
             derive=installation.master.derive,
             mask=self.maskers.mask,
@@ -143,6 +150,9 @@ class Gateway:
         self.deployments = Deployments(StoredBundles(installation.records), self.host, self.catalogue, self._in_use)
         self.reloading = Reloading(self)
         self.overrides = Overrides(installation.records, self.reloading, clock)
+        self.following: Following = Following(self)
+        self.peers.on("relist", self._relist)
+        self.peers.on("release", self._release)
 
     def reconfigure(self) -> None:
         """After a reload. A part that works something out from the configuration, and keeps it, belongs here."""
@@ -157,6 +167,18 @@ class Gateway:
     def _offer_handoffs(self) -> None:
         if any(each.expose == "handoff" for each in self.config.connectors.values()):
             self._handoff_tools.add_to(self.own_tools)
+
+    def _hear(self, notice: Notice) -> None:
+        self.catalogue.hear(notice)
+        if not notice.share and notice.method in eras.LIST_CHANGES.values():  # an upstream may tell only one replica
+            self.peers.offer("relist", {"connector": notice.connector})
+
+    async def _relist(self, word: Json) -> None:
+        if (backend := self.catalogue.backends.get(word["connector"])) and backend.surface:
+            backend.refresh()
+
+    async def _release(self, word: Json) -> None:
+        self.release(word["share"])
 
     def callers_of(self, config: Config) -> "Callers | None":
         if (oidc := config.auth.oidc) is None:
@@ -185,6 +207,7 @@ class Gateway:
                 log.exception("Upkeep failed, and will run again")
 
     async def sweep(self) -> None:
+        await self.following.sweep()
         await self.live.budgets.sweep()
         await self.live.state.sweep()
         await self.live.pages.sweep()
@@ -225,6 +248,7 @@ class Gateway:
     async def forget(self, agent: Agent) -> None:
         """An agent has said that it is done."""
         self.release(agent.id)
+        self.peers.tell("release", {"share": agent.id})
         await self.live.state.forget(agent.id)
         await self.live.gates.forget(agent.token_id, agent.label)
         await self.handoffs.end_all(agent.token_id, agent.label)
@@ -282,9 +306,12 @@ async def open_gateway(
             await gateway.deployments.load(may_write=own)
             await gateway.overrides.sync()
             try:
+                if own:
+                    await gateway.following.begin()
                 yield gateway
             finally:
                 await gateway.drain()
+                await gateway.peers.leave()
                 await gateway.tasks.cancel()
                 await asyncio.gather(gateway.sinks.close(), gateway.monitoring.spans.close())
                 await gateway.catalogue.close()

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from swarmgate.access.tokens import Token
 from swarmgate.config.limits import Limits
 from swarmgate.connectors.base import Agent, ConnectorError, Notice
 from swarmgate.gateway.catalogue import Catalogue
 from swarmgate.gateway.entries import Entry
+from swarmgate.gateway.fleet.peers import Peers
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.refusals import unavailable
 from swarmgate.gateway.resolve import MAX_NAME
@@ -16,6 +17,8 @@ from swarmgate.gateway.stops import Stops
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, REFUSED, RESOURCE_NOT_FOUND, Json, RpcError, meta_of
 from swarmgate.protocol.refusal import Refusal
+
+_NOTICE = "notice"
 
 
 @dataclass(eq=False)
@@ -30,13 +33,15 @@ class Listener:
 
 
 class Listeners:
-    def __init__(self, catalogue: Catalogue, maskers: Maskers, stops: Stops, limits: Limits) -> None:
+    def __init__(self, catalogue: Catalogue, maskers: Maskers, stops: Stops, peers: Peers, limits: Limits) -> None:
         self.open: set[Listener] = set()
         self._catalogue = catalogue
         self._maskers = maskers
         self._stops = stops
         self._limits = limits
         self._per_token: Counter[str] = Counter()
+        self._peers = peers
+        peers.on(_NOTICE, self._told)
 
     def add(self, listener: Listener) -> None:
         if self._per_token[listener.token.id] >= self._limits.streams_per_token:
@@ -98,6 +103,16 @@ class Listeners:
             backend.connector.unwatch(listener.agent, uri)
 
     def tell(self, notice: Notice) -> None:
+        """What is one caller's own arises on one replica only, and that caller's stream may be on another."""
+        self._tell_here(notice)
+        if notice.share and self._peers.name:
+            self._peers.offer(_NOTICE, asdict(notice))
+
+    async def _told(self, notice: Json) -> None:
+        if notice["connector"] in self._catalogue.backends:
+            self._tell_here(Notice(**notice))
+
+    def _tell_here(self, notice: Notice) -> None:
         for listener in list(self.open):
             if listener.agent.is_in(notice.share) and self._wants(listener, notice):
                 masker = self._maskers.get(notice.connector, listener.token.scopes.reveal)

@@ -74,6 +74,18 @@ class Reloading:
             await gateway.catalogue.once_read(name)
         return plan.changes
 
+    async def load_lock(self, record: Callable[..., Awaitable[None]]) -> str | None:
+        """Enforce the lockfile as it is now, and return its hash. If this raises, the last one stays in force."""
+        gateway = self._gateway
+        async with gateway.deployments.changing:
+            locked = read_lock(gateway.lock.path)
+            await record(lock=digest(locked), previous=digest(gateway.lock.locked))
+            gateway.lock.locked = locked
+            gateway.catalogue.relist()
+        for backend in gateway.catalogue.backends.values():
+            backend.refresh()  # one that changed without saying so is known here only as it was
+        return digest(locked)
+
     async def override(
         self, overrides: Mapping[Path, object], commit: Callable[[], Awaitable[None]] | None = None
     ) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 
 from swarmgate.access.halts import ALL, Halt, Halts
 from swarmgate.access.tokens import Token
@@ -24,7 +25,10 @@ _SPRUNG = {"decoy": "called a decoy tool", "canary": "sent a canary value", "sec
 
 
 class Stops:
-    def __init__(self, traps: Traps, halts: Halts, vault: Vault, ledger: Ledger) -> None:
+    def __init__(
+        self, traps: Traps, halts: Halts, vault: Vault, ledger: Ledger, secure: Callable[[], Awaitable[list[str]]]
+    ) -> None:
+        self._secure = secure
         self._halts = halts
         self._vault = vault
         self._ledger = ledger
@@ -77,7 +81,9 @@ class Stops:
         log.error("ALERT: the token %s %s, and is halted. See: swarmgate halt --list", token.name, _SPRUNG[trap])
         fields = {"trap": trap, "token": token.id}
         fields |= {"call_id": trace.span_id, "trace_id": trace.trace_id} if trace else {}
-        halt = await self._halts.halt(f"token:{token.id}", f"It {_SPRUNG[trap]}.", "trap")
+        halt = self._halts.halt(f"token:{token.id}", f"It {_SPRUNG[trap]}.", "trap")
+        for warning in await self._secure():
+            log.warning("The halt of the token %s: %s", token.name, warning)
         await self._ledger.append(Entry(GATEWAY, "trap", fields))
         return halt
 

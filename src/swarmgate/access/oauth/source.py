@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Protocol, TypeVar
 
 import msgspec
@@ -29,6 +29,7 @@ class _Answer(Protocol):
 
 
 A = TypeVar("A", bound=_Answer)
+Exclusive = Callable[[str], AbstractAsyncContextManager[object]]  # keeps other replicas from the same work
 
 
 class NoToken(Exception):
@@ -45,7 +46,10 @@ def _before(moment: float | None, now: float) -> bool:
 
 
 class TokenSource:
-    def __init__(self, name: str, config: OAuth, url: URL, is_mcp: bool, provider: Provider, vault: Vault) -> None:
+    def __init__(
+        self, name: str, config: OAuth, url: URL, is_mcp: bool, provider: Provider, vault: Vault, exclusive: Exclusive
+    ) -> None:
+        self._exclusive = exclusive
         self.name, self.config, self.url, self.provider = name, config, url, provider
         self._is_mcp = is_mcp
         self._vault = vault
@@ -116,22 +120,26 @@ class TokenSource:
             raise NoToken(str(error)) from None
 
     async def _renew(self, stale: Pass | None) -> Pass:
-        """The only place that spends a refresh token. Another process may have done so, hence the fresh read."""
         try:
-            await self._vault.read_again(self._entry)
-            held = self._held()
-            if held and held != stale and _before(held.renew_at, self.provider.clock.now()):
-                return held
-            new = await (self._refresh(held) if self.config.grant == "login" else self._for_the_gateway())
-            if (latest := self._held()) != held:  # a person logged in or out meanwhile
-                return latest or await self._refresh(None)
-            try:
-                await self.keep(new)
-            except SwarmgateError as error:
-                log.warning("The new token for %s is held only in memory: %s", self.name, error)
-            return new
+            async with self._exclusive(self._entry):
+                return await self._replace(stale)
         finally:
             self.renewal = None
+
+    async def _replace(self, stale: Pass | None) -> Pass:
+        """The only place that spends a refresh token. Another process may have done so, hence the fresh read."""
+        await self._vault.read_again(self._entry)
+        held = self._held()
+        if held and held != stale and _before(held.renew_at, self.provider.clock.now()):
+            return held
+        new = await (self._refresh(held) if self.config.grant == "login" else self._for_the_gateway())
+        if (latest := self._held()) != held:  # a person logged in or out meanwhile
+            return latest or await self._refresh(None)
+        try:
+            await self.keep(new)
+        except SwarmgateError as error:
+            log.warning("The new token for %s is held only in memory: %s", self.name, error)
+        return new
 
     async def _for_the_gateway(self) -> Pass:
         found = await self.discover()
@@ -163,7 +171,10 @@ class TokenSource:
 class TokenSources:
     """One source for each connector, shared by all of its sessions."""
 
-    def __init__(self, egress: Egress, vault: Vault, clock: Clock, limits: Limits) -> None:
+    def __init__(
+        self, egress: Egress, vault: Vault, clock: Clock, limits: Limits, exclusive: Exclusive = nullcontext
+    ) -> None:
+        self._exclusive = exclusive
         self._egress, self._vault, self._clock, self._limits = egress, vault, clock, limits
         self._sources: dict[str, TokenSource] = {}
 
@@ -174,7 +185,8 @@ class TokenSources:
             typed = (url, *(URL(each) for each in (config.issuer, config.token_url, config.authorization_url) if each))
             setting = f"connectors.{name}.oauth"
             provider = Provider(self._egress, self._clock, self._limits, config.egress, setting, typed)
-            source = self._sources[name] = TokenSource(name, config, url, is_mcp, provider, self._vault)
+            source = TokenSource(name, config, url, is_mcp, provider, self._vault, self._exclusive)
+            self._sources[name] = source
         return source
 
     async def close(self) -> None:

@@ -101,5 +101,4 @@ class Callers:
                 raise SwarmgateError("the gateway knows as many callers as it may (limits.signed_in_callers)")
             caller = known or Token(id, self._name(claims), self._config.issuer, scopes, self._clock.now())
             await self._record("token.sign_in", caller, subject=id, scopes=asdict(scopes))
-            await asyncio.shield(self._tokens.enrol(caller, scopes))  # or the row could exist without its token
-            return caller
+            return await asyncio.shield(self._tokens.enrol(caller, scopes))  # or the row could exist without its token

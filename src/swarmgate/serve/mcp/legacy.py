@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import secrets
+from contextlib import suppress
 from math import ceil
 
 import msgspec
@@ -12,6 +13,7 @@ from swarmgate.config.units import show_duration
 from swarmgate.connectors.base import Agent
 from swarmgate.gateway.call import METHODS, Call
 from swarmgate.gateway.gateway import Gateway
+from swarmgate.gateway.refusals import store_away
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, Json, RequestId, RpcError, is_id, meta_of
 from swarmgate.protocol.trace import Trace
@@ -21,9 +23,11 @@ from swarmgate.serve.mcp.listing import LISTINGS, introduction, listing
 from swarmgate.serve.mcp.questions import Questions, SessionClient
 from swarmgate.serve.mcp.streams import SessionStreams
 from swarmgate.stores.live.sessions import Session
+from swarmgate.stores.redis import LiveUnavailable
 
 _MAX_CAPABILITIES = 4096  # bytes kept for each session
 _MAX_BATCH = 100
+_CANCEL = "session.cancel"
 
 
 def _label(session: Session) -> str:
@@ -31,13 +35,20 @@ def _label(session: Session) -> str:
     return "session-" + hashlib.sha256(session.id.encode()).hexdigest()[:12]
 
 
+def _digest(request_id: RequestId) -> str:
+    """An id may be as long as a request."""
+    return hashlib.sha256(jsonrpc.encode(request_id)).hexdigest()
+
+
 class LegacyDoor:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._sessions = gateway.live.sessions
-        self._calls: dict[Call, tuple[str, RequestId]] = {}  # by call, as a careless client may use an id twice
-        self._questions = Questions()
+        self._calls: dict[Call, tuple[Session, RequestId]] = {}  # by call, as a careless client may use an id twice
+        self._questions = Questions(gateway.peers)
         self._streams = SessionStreams(gateway)
+        gateway.peers.on(_CANCEL, self._cancelled)
+        gateway.peers.on_missed.append(self._review_calls)
 
     async def initialize(self, exchange: Exchange, message: Json) -> tuple[str, Json]:
         """Returns the new session's id, and the response."""
@@ -92,17 +103,19 @@ class LegacyDoor:
                 exchange.reply.end([each for each in responses if each] or None)
             else:
                 exchange.reply.end(await self._handle(exchange, session, body))
+        except LiveUnavailable:
+            exchange.reply.end(jsonrpc.response(None, store_away().to_error()), 503)
         finally:
             exchange.reply.end(jsonrpc.response(None, RpcError(jsonrpc.INTERNAL_ERROR, "The gateway failed.")), 500)
 
     async def _handle(self, exchange: Exchange, session: Session, message: Json) -> Json | None:
         params = message.get("params") or {}
         if "method" not in message:
-            self._questions.answer(session.id, message)
+            await self._questions.answer(session.id, message)
             return None
         if "id" not in message:
             if message["method"] == eras.CANCELLED and is_id(params.get("requestId")):
-                self._cancel(session, params["requestId"])
+                self._cancel(session, _digest(params["requestId"]))
             return None
         try:
             agent = exchange.agent(meta_of(params), _label(session))
@@ -128,7 +141,7 @@ class LegacyDoor:
             session.log_level,
             has_session=True,
         )
-        self._calls[call] = session.id, message["id"]
+        self._calls[call] = session, message["id"]
         try:
             answer = await self._gateway.pipeline.run(call)
         finally:
@@ -138,10 +151,26 @@ class LegacyDoor:
             return None
         return jsonrpc.response(message["id"], answer if isinstance(answer, RpcError) else eras.legacy_result(answer))
 
-    def _cancel(self, session: Session, only: RequestId | None = None) -> None:
-        for call, (session_id, request_id) in self._calls.items():
-            if session_id == session.id and only in (None, request_id):
-                call.cancel()
+    def _cancel(self, session: Session, only: str | None = None) -> None:
+        if not self._cancel_here(session.id, only) or only is None:
+            self._gateway.peers.tell(_CANCEL, {"session": session.id, "only": only})
+
+    async def _cancelled(self, word: Json) -> None:
+        self._cancel_here(word["session"], word["only"])
+
+    def _cancel_here(self, session_id: str, only: str | None) -> bool:
+        own = ((call, id) for call, (session, id) in self._calls.items() if session.id == session_id)
+        calls = [call for call, id in own if only is None or only == _digest(id)]
+        for call in calls:
+            call.cancel()
+        return bool(calls)
+
+    async def _review_calls(self) -> None:
+        """A session may have ended unheard."""
+        with suppress(LiveUnavailable):  # this runs again when Redis is back
+            for session in {session.id: session for session, _ in self._calls.values()}.values():
+                if await self._sessions.use(session.token_id, session.id) is None:
+                    self._cancel_here(session.id, None)
 
     async def _serve(self, exchange: Exchange, session: Session, agent: Agent, method: str, params: Json) -> Json:
         if method in LISTINGS:
@@ -160,6 +189,7 @@ class LegacyDoor:
         else:
             raise RpcError(jsonrpc.METHOD_NOT_FOUND, f"Unknown method: {method[:100]}")
         await self._sessions.save(session)
+        await self._streams.spread(session)
         return {}
 
     async def get(self, exchange: Exchange) -> None:

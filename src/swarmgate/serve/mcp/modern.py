@@ -11,7 +11,8 @@ from swarmgate.protocol.trace import Trace
 from swarmgate.serve.inbound import Headers
 from swarmgate.serve.mcp.exchange import Exchange, log_level
 from swarmgate.serve.mcp.listing import LISTINGS, introduction, listing
-from swarmgate.serve.mcp.rounds import Rounds, Waiting
+from swarmgate.serve.mcp.relay import Relay
+from swarmgate.serve.mcp.rounds import Retry, Rounds, Waiting
 from swarmgate.serve.mcp.streams import listen
 
 # What a token sees is its own, and a cached read would never reach the gateway's budget or record.
@@ -56,7 +57,8 @@ def _respond(exchange: Exchange, message: Json, answer: Json | RpcError) -> None
 class ModernDoor:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._waiting = Waiting(gateway.clock, gateway.limits)
+        self._waiting = Waiting(gateway.clock, gateway.limits, gateway.peers.mark)
+        self._relay = Relay(gateway.peers, self._waiting, gateway.limits)
 
     async def post(self, exchange: Exchange, message: Json) -> None:
         """Raises `RpcError` for a request that is malformed."""
@@ -104,8 +106,12 @@ class ModernDoor:
         ):
             raise RpcError(INVALID_PARAMS, "inputResponses must map each key to a result object.")
         respond = partial(_respond, exchange, message)
-        if params.get("requestState") is not None:
-            self._waiting.claim(call).resume(call, exchange.reply, respond)
+        if (state := params.get("requestState")) is not None:
+            retry = Retry(call.token.id, call.method, params, call.log_level)
+            if holder := self._gateway.peers.holder(state):
+                self._gateway.tasks.spawn(self._relay.forward(holder, retry, exchange.reply, respond))
+            else:
+                self._waiting.claim(retry).resume(retry, exchange.reply, respond)
         else:
             rounds = call.client = Rounds(call, self._waiting, exchange.reply, respond)
             self._gateway.tasks.spawn(self._run(call, rounds))

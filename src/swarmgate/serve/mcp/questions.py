@@ -4,23 +4,27 @@ import asyncio
 import secrets
 
 from swarmgate.connectors.base import Answers
+from swarmgate.gateway.fleet.peers import Peers
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import INVALID_REQUEST, Json, RequestId, RpcError
 from swarmgate.serve.mcp.reply import Reply
 
+_ANSWER = "session.answer"
 _NO_STREAM = "The client has no open event stream, so it cannot be asked for input."
 
 
 class Questions:
     """The requests to legacy clients that await an answer."""
 
-    def __init__(self) -> None:
+    def __init__(self, peers: Peers) -> None:
+        self._peers = peers
+        peers.on(_ANSWER, lambda word: self.answer(word["session"], word["response"]))
         self._open: dict[tuple[str, RequestId], tuple[Reply, asyncio.Future[Json | RpcError]]] = {}
 
     async def ask(self, session_id: str, reply: Reply, request: Json) -> Json | RpcError:
         if reply.ended or not reply.can_stream:
             return RpcError(INVALID_REQUEST, _NO_STREAM)
-        question_id, answer = secrets.token_hex(8), asyncio.Future[Json | RpcError]()
+        question_id, answer = self._peers.mark(secrets.token_hex(8)), asyncio.Future[Json | RpcError]()
         self._open[session_id, question_id] = reply, answer
         reply.on_disconnect = lambda: self._abandon(reply)
         try:
@@ -32,7 +36,10 @@ class Questions:
         finally:
             del self._open[session_id, question_id]
 
-    def answer(self, session_id: str, response: Json) -> None:
+    async def answer(self, session_id: str, response: Json) -> None:
+        """Raises `LiveUnavailable` if another replica asked, and cannot be told."""
+        if holder := self._peers.holder(response["id"]):
+            await self._peers.send(holder, _ANSWER, {"session": session_id, "response": response})
         _, answer = self._open.get((session_id, response["id"]), (None, None))
         if answer and not answer.done():
             result = response.get("result")

@@ -7,6 +7,8 @@ speaks. `requestState` is a random handle, good once and only for the same token
 import asyncio
 import secrets
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
 
 from swarmgate.clock import Clock, Timer
 from swarmgate.config.limits import Limits
@@ -15,26 +17,46 @@ from swarmgate.gateway.call import Call, Silent
 from swarmgate.protocol import jsonrpc
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError
 from swarmgate.protocol.refusal import Code, Refusal
-from swarmgate.serve.mcp.reply import Reply
 
 Respond = Callable[[Json | RpcError], None]
 
 
-def _identity(call: Call) -> tuple[object, ...]:
-    return call.method, call.params.get("name"), call.params.get("uri"), call.arguments
+class Reply(Protocol):
+    """The reply to the call's latest request, which may have reached another replica."""
+
+    on_disconnect: Callable[[], None] | None
+
+    @property
+    def ended(self) -> bool: ...
+
+    def push(self, message: Json) -> None: ...
+
+
+@dataclass(frozen=True)
+class Retry:
+    token_id: str
+    method: str
+    params: Json
+    log_level: str | None
+
+
+def _identity(request: Call | Retry) -> tuple[object, ...]:
+    params = request.params
+    return request.method, params.get("name"), params.get("uri"), params.get("arguments") or {}
 
 
 class Waiting:
     """The calls whose client is away. It may never return, so a token may park only a share of `calls_in_flight`."""
 
-    def __init__(self, clock: Clock, limits: Limits) -> None:
+    def __init__(self, clock: Clock, limits: Limits, mark: Callable[[str], str]) -> None:
+        self._mark = mark
         self._clock = clock
         self._limits = limits
         self._by_token: dict[str, dict[str, Rounds]] = {}  # by requestState, oldest first
         self._expiry: dict[str, Timer] = {}
 
     def park(self, rounds: "Rounds") -> str:
-        token_id, state = rounds.call.token.id, secrets.token_urlsafe(24)
+        token_id, state = rounds.call.token.id, self._mark(secrets.token_urlsafe(24))
         parked = self._by_token.setdefault(token_id, {})
         parked[state] = rounds
         # The call itself gives up after `input_wait`. For as long again, a late client is told how it ended.
@@ -45,16 +67,16 @@ class Waiting:
             self._take(token_id, next(iter(parked))).call.cancel(refusal)
         return state
 
-    def claim(self, retry: Call) -> "Rounds":
+    def claim(self, retry: Retry) -> "Rounds":
         state = retry.params["requestState"]
-        rounds = self._by_token.get(retry.token.id, {}).get(state) if isinstance(state, str) else None
+        rounds = self._by_token.get(retry.token_id, {}).get(state) if isinstance(state, str) else None
         if rounds is None or rounds.identity != _identity(retry):
             raise RpcError(
                 INVALID_PARAMS,
                 "The requestState is not valid for this request: it was altered, was used already, or has expired. "
                 "Start the call again without it.",
             )
-        return self._take(retry.token.id, state)
+        return self._take(retry.token_id, state)
 
     def _take(self, token_id: str, state: str) -> "Rounds":
         self._expiry.pop(state).cancel()
@@ -116,7 +138,7 @@ class Rounds:
         else:  # it ended while the client was away, which finds out if it comes back
             self._answer = answer
 
-    def resume(self, retry: Call, reply: Reply, respond: Respond) -> None:
+    def resume(self, retry: Retry, reply: Reply, respond: Respond) -> None:
         self._attach(reply, respond)
         if self._answer is not None:
             return respond(self._answer)

@@ -1,5 +1,6 @@
 """Streams for the notifications that belong to no call: a legacy session's GET, and `subscriptions/listen`."""
 
+import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -11,6 +12,9 @@ from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError, meta_of
 from swarmgate.serve.inbound import HttpError
 from swarmgate.serve.mcp.exchange import Exchange
 from swarmgate.stores.live.sessions import Session
+from swarmgate.stores.redis import LiveUnavailable
+
+_END, _CHANGED = "stream.end", "stream.changed"
 
 
 @contextmanager
@@ -62,6 +66,9 @@ class SessionStreams:
         self._gateway = gateway
         self._listeners = gateway.listeners
         self._open: dict[str, Listener] = {}
+        gateway.peers.on(_END, self._ended)
+        gateway.peers.on(_CHANGED, lambda word: self._review(word["session"]))
+        gateway.peers.on_missed.append(self._review_all)
 
     async def serve(self, exchange: Exchange, session: Session, agent: Agent) -> None:
         """A newer stream replaces an older one."""
@@ -90,9 +97,38 @@ class SessionStreams:
                     del self._open[session.id]
 
     def end(self, session: Session) -> None:
-        if listener := self._open.pop(session.id, None):
+        self._end_here(session.id)
+        self._gateway.peers.tell(_END, {"session": session.id})
+
+    async def _ended(self, word: Json) -> None:
+        self._end_here(word["session"])
+
+    def _end_here(self, session_id: str) -> None:
+        if listener := self._open.pop(session_id, None):
             listener.end()
             self._listeners.remove(listener)
+
+    async def spread(self, session: Session) -> None:
+        """After the session is saved. Returns once its stream follows, if that is on another replica."""
+        if session.id not in self._open:
+            await self._gateway.peers.ask(_CHANGED, {"session": session.id})
+
+    async def _review(self, session_id: str) -> None:
+        if (listener := self._open.get(session_id)) is None:
+            return None
+        if (session := await self._gateway.live.sessions.use(listener.token.id, session_id, fresh=True)) is None:
+            self._end_here(session_id)
+            return
+        listener.log_level = session.log_level
+        for uri in listener.watching.keys() - session.subscriptions:
+            self._listeners.unwatch(listener, uri)
+        for uri in set(session.subscriptions) - listener.watching.keys():
+            with suppress(RpcError):
+                await self._listeners.watch(listener, uri)
+
+    async def _review_all(self) -> None:
+        with suppress(LiveUnavailable):  # this runs again when Redis is back
+            await asyncio.gather(*map(self._review, list(self._open)))
 
     def set_level(self, session: Session, level: str) -> None:
         session.log_level = level

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
+from swarmgate.stores.live.broadcast import Alone, Broadcast
 from swarmgate.stores.live.budgets import BudgetStore, MemoryBudgets
 from swarmgate.stores.live.gates import GateStore, MemoryGates
 from swarmgate.stores.live.handoffs import HandoffStore, MemoryHandoffs
@@ -30,6 +31,7 @@ class Live:
     tasks: TaskStore
     pages: Stash
     references: Stash
+    broadcast: Broadcast
 
     @classmethod
     def in_memory(cls, clock: Clock, limits: Limits) -> "Live":
@@ -42,6 +44,7 @@ class Live:
             MemoryTasks(clock, limits),
             MemoryStash(clock),
             MemoryStash(clock),
+            Alone(),
         )
 
     @staticmethod

@@ -24,10 +24,11 @@ class SessionStore(Protocol):
     async def open(self, session: Session, idle: float) -> bool:
         """False if all of the token's slots were used within the last `idle` seconds."""
 
-    async def use(self, token_id: str, session_id: str) -> Session | None:
+    async def use(self, token_id: str, session_id: str, fresh: bool = False) -> Session | None:
         """The session, marked as used now. None if it has ended or belongs to another token.
 
         Waking never fails: if need be the longest-idle session sleeps instead, which costs it nothing.
+        With `fresh` it is read anew, although a copy may be at hand.
         """
 
     async def save(self, session: Session) -> None: ...
@@ -76,7 +77,7 @@ class MemorySessions:
             self._active.pop(token_id, None)
         return len(active or ())
 
-    async def use(self, token_id: str, session_id: str) -> Session | None:
+    async def use(self, token_id: str, session_id: str, fresh: bool = False) -> Session | None:
         sessions = self._by_token.get(token_id)
         session = sessions.get(session_id) if sessions else None
         now = self._clock.now()

@@ -6,6 +6,7 @@ Whatever a replica holds there is a lease, which it renews for as long as it liv
 from swarmgate.config.limits import Limits
 from swarmgate.stores.live import Live
 from swarmgate.stores.live.redis.bells import Bells
+from swarmgate.stores.live.redis.broadcast import RedisBroadcast
 from swarmgate.stores.live.redis.budgets import RedisBudgets
 from swarmgate.stores.live.redis.gates import RedisGates
 from swarmgate.stores.live.redis.handoffs import RedisHandoffs
@@ -40,4 +41,5 @@ def on_redis(link: Link, limits: Limits) -> Live:
         pages=RedisStash(link, "pages"),
         references=RedisStash(link, "references"),
         tasks=tasks,
+        broadcast=RedisBroadcast(link, limits),
     )

@@ -75,9 +75,9 @@ class RedisSessions:
             self._keep(session, rings)
         return bool(opened)
 
-    async def use(self, token_id: str, session_id: str) -> Session | None:
+    async def use(self, token_id: str, session_id: str, fresh: bool = False) -> Session | None:
         copy, rings = self._copy(token_id, session_id), self._rings
-        is_current = copy is not None and session_id in self._current
+        is_current = copy is not None and session_id in self._current and not fresh
         rules = self._limits.sessions_per_token, micros(self._limits.session_lifetime)
         reply = self._link.run(_SCRIPT, "use", token_id, session_id, *rules, hurry=not is_current)
         if copy and is_current:
