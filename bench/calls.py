@@ -1,41 +1,56 @@
 """The gateway with every protection on, beside an ungoverned proxy on the official SDK, on one upstream."""
 
 from bench.load import Caller, interleave
-from bench.payloads import customers, masked_customers
+from bench.payloads import articles, customers, masked_customers
 from bench.rig import MEASURED_CORE, free_port, print_table
 
-ROWS = [("read", kb, connections) for kb in (1, 100) for connections in (1, 16, 100)] + [("write", 1, 16)]
+ROWS = [("query", kb, connections) for kb in (1, 100) for connections in (1, 16, 100)]
+ROWS += [("clean query", 100, 16), ("mutation", 1, 16)]
 FIGURES = (("rate", ",.0f"), ("p50", ".1f"), ("p99", ".1f"), ("cpu", ",.0f"))
 
 
-def checked(tool, kb, expected):
+def checked(tool, kb, expected, **more):
     async def step(caller):
         key = f"k{id(caller):x}n{caller.next_id}"
-        content = (await caller.call(tool, {"kb": kb, "key": key}))["content"]
+        content = (await caller.call(tool, {"kb": kb, "key": key, **more}))["content"]
         if content[0]["text"] != expected or content[1]["text"] != key:
             raise RuntimeError(f"{tool} gave a wrong reply: {str(content)[:500]}")
 
     return step
 
 
+def governed(rig, upstream, era):
+    headers = {"authorization": "Bearer ${secret:upstream}"}
+    connector = {"url": f"http://127.0.0.1:{upstream.port}/mcp", "era": era, "headers": headers}
+    return rig.gateway({"up": connector}, limits={"sessions_per_token": 100})
+
+
+def sdk_proxy(rig, upstream, era):
+    port = free_port()
+    return rig.start(["-m", "bench.sdk_proxy", port, f"http://127.0.0.1:{upstream.port}/mcp", era], port, MEASURED_CORE)
+
+
+def steps_for(kind, kb):
+    """For the gateway, and for the proxy."""
+    if kind == "clean query":
+        return [checked(tool, kb, articles(kb), form="clean") for tool in ("up__read", "read")]
+    tool = "read" if kind == "query" else "write"
+    return checked(f"up__{tool}", kb, masked_customers(kb)), checked(tool, kb, customers(kb))
+
+
 async def run(rig):
-    url = f"http://127.0.0.1:{rig.upstream().port}/mcp"
-    rows, processes = [], []
+    upstream, rows, processes = rig.upstream(), [], []
     for era in ("modern", "legacy"):
-        headers = {"authorization": "Bearer ${secret:upstream}"}
-        gateway = rig.gateway({"up": {"url": url, "era": era, "headers": headers}}, limits={"sessions_per_token": 100})
-        port = free_port()
-        proxy = rig.start(["-m", "bench.sdk_proxy", port, url, era], port, MEASURED_CORE)
+        gateway, proxy = governed(rig, upstream, era), sdk_proxy(rig, upstream, era)
         idle = [server.megabytes() for server in (gateway, proxy)]
         peak = idle
-        for tool, kb, connections in ROWS:
-            name = f"{era}, {kb} KB {'query' if tool == 'read' else 'mutation'}, {connections}"
+        for kind, kb, connections in ROWS:
+            name = f"{era}, {kb} KB {kind}, {connections}"
             if rig.only not in name:
                 continue
-            steps = checked(f"up__{tool}", kb, masked_customers(kb)), checked(tool, kb, customers(kb))
             contenders = [
                 (server, [await Caller.connect(server, era) for _ in range(connections)], step)
-                for server, step in zip((gateway, proxy), steps, strict=True)
+                for server, step in zip((gateway, proxy), steps_for(kind, kb), strict=True)
             ]
             ours, theirs = await interleave(rig, contenders)
             peak = [max(most, server.megabytes()) for most, server in zip(peak, (gateway, proxy), strict=True)]

@@ -16,9 +16,21 @@ def _customer(number):
 
 
 @cache
-def customers(kilobytes):
+def records(kilobytes):
     each = len(json.dumps(_customer(100))) + 2
-    return json.dumps([_customer(number) for number in range(round(kilobytes * 1024 / each))])
+    return [_customer(number) for number in range(round(kilobytes * 1024 / each))]
+
+
+@cache
+def customers(kilobytes):
+    return json.dumps(records(kilobytes))
+
+
+@cache
+def articles(kilobytes):
+    """The same size and form, with nothing to mask."""
+    text = customers(kilobytes).replace('"email"', '"photo"').replace('"phone"', '"shelf"')
+    return text.replace("@example.com", "-example.png").replace("+44 ", "row ")
 
 
 @cache

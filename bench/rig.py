@@ -54,14 +54,14 @@ class Rig:
         self.env = os.environ | {"SWARMGATE_MASTER_KEY": base64.b64encode(os.urandom(32)).decode()}
         self._processes = []
 
-    def start(self, arguments, port, core, ready_path=None):
-        """Run Python with these arguments, until it accepts a connection or answers 200 at `ready_path`."""
+    def start(self, arguments, port, core, ready_path=None, program=sys.executable, env=None):
+        """Run a program with these arguments, until it accepts a connection or answers 200 at `ready_path`."""
         log = self.folder / f"{port}.log"
         began = time.perf_counter()
         with log.open("w") as output:
             process = psutil.Popen(
-                [sys.executable, *map(str, arguments)],
-                env=self.env,
+                [program, *map(str, arguments)],
+                env=self.env | (env or {}),
                 stdout=output,
                 stderr=output,
                 preexec_fn=lambda: pin(core),
@@ -73,9 +73,9 @@ class Rig:
             time.sleep(0.01)
         return Server(process, port, time.perf_counter() - began)
 
-    def upstream(self):
+    def upstream(self, tools=0):
         port = free_port()
-        return self.start(["-m", "bench.upstream", port], port, LOAD_CORE)
+        return self.start(["-m", "bench.upstream", port, tools], port, LOAD_CORE)
 
     def gateway(self, connectors, **settings):
         """`swarmgate serve` with every default protection, on a data folder that holds one token."""
@@ -86,6 +86,9 @@ class Rig:
         (folder / "swarmgate.yaml").write_text(json.dumps(config))
         token = self.cli(folder, "token", "create", "bench").strip()
         self.cli(folder, "secret", "set", "upstream", input=os.urandom(20).hex())
+        return self.serve(folder, port, token)
+
+    def serve(self, folder, port, token):
         server = self.start(
             ["-m", "swarmgate", "-c", folder / "swarmgate.yaml", "serve"], port, MEASURED_CORE, "/readyz"
         )

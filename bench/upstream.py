@@ -7,7 +7,7 @@ import httptools
 import msgspec
 import uvloop
 
-from bench.payloads import customers
+from bench.payloads import articles, customers, records
 
 SCHEMA = {
     "type": "object",
@@ -25,8 +25,10 @@ NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
 
 def result_of(method, params):
     if method == "tools/call":
-        texts = customers(params["arguments"]["kb"]), params["arguments"]["key"]
-        return {"content": [{"type": "text", "text": text} for text in texts]}
+        kb, key, form = (params["arguments"].get(name) for name in ("kb", "key", "form"))
+        structured = {"structuredContent": {"customers": records(kb)}} if form == "structured" else {}
+        text = articles(kb) if form == "clean" else customers(1 if structured else kb)
+        return {"content": [{"type": "text", "text": each} for each in (text, key)], **structured}
     if method == "initialize":
         info = {"name": "bench", "version": "1"}
         return {"protocolVersion": params["protocolVersion"], "capabilities": CAPABILITIES, "serverInfo": info}
@@ -60,6 +62,7 @@ class Connection(asyncio.Protocol):
 
 
 async def main():
+    TOOLS.extend({"name": f"tool_{n}", "inputSchema": SCHEMA} for n in range(len(TOOLS), int(sys.argv[2])))
     server = await asyncio.get_running_loop().create_server(Connection, "127.0.0.1", int(sys.argv[1]), backlog=1024)
     await server.serve_forever()
 
