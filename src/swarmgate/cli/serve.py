@@ -1,6 +1,8 @@
 """`swarmgate serve`."""
 
 import gc
+import resource
+import sys
 from typing import TYPE_CHECKING
 
 import typer
@@ -13,12 +15,19 @@ if TYPE_CHECKING:
 
 # Python looks for garbage after every 700 new objects, which is every few calls. A call leaves next to none.
 _OBJECTS_BETWEEN_COLLECTIONS = 30_000
+# A call gives up the GIL a dozen times, and waits this many seconds for it whenever a large result is being masked.
+_THREAD_TURN = 0.001
+# A call takes up to two sockets, and shells allow 256 or 1,024 files unless a program asks for more.
+_OPEN_FILES = 65_536
 
 
 @app.command()
 def serve(context: typer.Context) -> None:
     """Run the gateway. SIGHUP reloads it. SIGTERM or Ctrl-C lets running calls finish, then ends every child."""
+    sys.setswitchinterval(_THREAD_TURN)
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, min(most, _OPEN_FILES)), most))
     config = config_of(context)
     run(lambda: _serve(config))
 

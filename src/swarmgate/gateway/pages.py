@@ -5,11 +5,12 @@ import secrets
 import msgspec
 
 from swarmgate.config.limits import Limits
+from swarmgate.gateway.aside import aside
 from swarmgate.gateway.call import Call
 from swarmgate.gateway.own_tools import OwnTool, own_entry
 from swarmgate.gateway.state import withhold_reads
 from swarmgate.gateway.stops import Stops
-from swarmgate.policy.sizing import MORE, Sizes, paginate, tokens_in
+from swarmgate.policy.sizing import MORE, Page, Sizes, paginate, tokens_in
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Refusal
 from swarmgate.stores.live.stash import Stash
@@ -25,6 +26,20 @@ class _Kept(msgspec.Struct):
     seen: list[Seen]  # on the last page: the reads that count once the agent has it
 
 
+def _cursor() -> str:
+    """Each page has a random one, so whoever asks for the last has been given all the others."""
+    return secrets.token_hex(8)
+
+
+def _packed(connector: str, label: str, pages: list[Page], seen: list[Seen]) -> tuple[dict[str, bytes], int]:
+    """The pages as they are stored, and the tokens in them."""
+    kept = {
+        f"{page.cursor}/{label}": msgspec.json.encode(_Kept(connector, page.result, seen if page is pages[-1] else []))
+        for page in reversed(pages)  # if they do not all fit, the last ones go
+    }
+    return kept, sum(tokens_in(page.result) for page in pages)
+
+
 class Pages:
     def __init__(self, stash: Stash, stops: Stops, limits: Limits) -> None:
         self._stash = stash
@@ -32,24 +47,19 @@ class Pages:
         self._limits = limits
         self.tool = OwnTool(_ENTRY, self._more, lambda scopes: _DESCRIPTION)
 
-    async def size(self, call: Call, result: Json) -> Json:
-        limits, config = self._limits, call.backend.connector.config if call.backend else None
-        sizes = (
-            Sizes(config.result_size or limits.result_size, config.max_items) if config else Sizes(limits.result_size)
+    async def size(self, call: Call, result: Json, large: bool) -> Json:
+        config, schema = call.backend.connector.config if call.backend else None, call.target.listed.get("outputSchema")
+        sizes = Sizes((config and config.result_size) or self._limits.result_size, config.max_items if config else None)
+        pages = (
+            await aside(paginate, result, sizes, schema, _cursor) if large else paginate(result, sizes, schema, _cursor)
         )
-        # Each page has a random cursor, so whoever asks for the last has been given all the others.
-        pages = paginate(result, sizes, call.target.listed.get("outputSchema"), lambda: secrets.token_hex(8))
         if pages is None:
             return result
-        seen = withhold_reads(call, result)
-        kept = {
-            f"{page.cursor}/{call.agent.label}": msgspec.json.encode(
-                _Kept(call.target.connector, page.result, seen if page is pages[-1] else [])
-            )
-            for page in reversed(pages[1:])  # if they do not all fit, the last ones go
-        }
-        await self._stash.keep(call.token.id, kept, limits.page_lifetime, limits.stored_pages)
-        call.saved = sum(tokens_in(page.result) for page in pages[1:])
+        kept, saved = await aside(
+            _packed, call.target.connector, call.agent.label, pages[1:], withhold_reads(call, result)
+        )
+        await self._stash.keep(call.token.id, kept, self._limits.page_lifetime, self._limits.stored_pages)
+        call.saved = saved
         return pages[0].result
 
     async def _more(self, call: Call) -> Json:

@@ -13,6 +13,7 @@ from swarmgate.clock import Clock
 from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.limits import Limits
 from swarmgate.gateway.approving import Approving
+from swarmgate.gateway.aside import is_large
 from swarmgate.gateway.budgets import Budgets
 from swarmgate.gateway.call import TOOL_CALL, Call
 from swarmgate.gateway.catalogue import Catalogue
@@ -156,9 +157,9 @@ class Pipeline:
         stages, call.succeeded = self._stages, not result.get("isError")
         if call.connector != GATEWAY:
             result, asked = stages.handoff_tools.take_request(result)
-            result = await stages.references.mask(call, result)
+            result = await stages.references.mask(call, result, large := is_large(result))
             if call.method == TOOL_CALL:
-                result = await stages.pages.size(call, result)
+                result = await stages.pages.size(call, result, large)
                 if asked:
                     result = await stages.handoff_tools.follow(call, result, asked)
         if not call.succeeded:

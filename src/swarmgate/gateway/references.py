@@ -8,6 +8,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 from swarmgate.access.master_key import MasterKey
 from swarmgate.config.limits import Limits
 from swarmgate.config.models import Config
+from swarmgate.gateway.aside import aside
 from swarmgate.gateway.call import Call
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.policy.masking.markers import Referring
@@ -32,13 +33,13 @@ class References:
         rules = (rule for connector in config.connectors.values() for rule in connector.tools.values())
         self.kinds = frozenset(kind for rule in rules for kind in rule.unmask.values())
 
-    async def mask(self, call: Call, result: Json) -> Json:
+    async def mask(self, call: Call, result: Json, large: bool) -> Json:
         """The masked result. Its markers of the kinds that some tool restores carry references."""
-        if not self.kinds:
-            return self._maskers.of(call).message(call.method, result, call.masked)
         sealed: dict[str, bytes] = {}
-        tally = Referring(self.kinds, partial(self._refer, call.token.id, sealed), call.masked)
-        result = self._maskers.of(call).message(call.method, result, tally)
+        mask, tally = self._maskers.of(call).message, dict(call.masked)
+        if self.kinds:
+            tally = Referring(self.kinds, partial(self._refer, call.token.id, sealed), tally)
+        result = await aside(mask, call.method, result, tally) if large else mask(call.method, result, tally)
         call.masked = dict(tally)
         if sealed:
             call.has_references = True

@@ -120,8 +120,8 @@ class Endpoint:
     def parser(self) -> sse.Parser:
         return sse.Parser(self._limits.response_size)
 
-    def message(self, data: bytes) -> Json | None:
-        return read_message(data, self._limits)
+    async def message(self, data: bytes) -> Json | None:
+        return await read_message(data, self._limits)
 
     def failure(self, status: int, detail: str = "") -> ConnectorError:
         """What an HTTP status without a JSON-RPC answer means."""

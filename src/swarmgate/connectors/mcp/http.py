@@ -52,14 +52,14 @@ class HttpTransport(Transport):
             if request["method"] == "initialize":
                 self._session = response.headers.get("mcp-session-id")
             if response.status != 200 or not _is_stream(response):
-                return self._answer(response.status, await self._endpoint.body(response), request)
+                return await self._answer(response.status, await self._endpoint.body(response), request)
             parser = self._endpoint.parser()
             answer = await self._follow(response, parser, request["id"], related)
         return answer or await self._resume(parser, request["id"], related)
 
-    def _answer(self, status: int, body: bytes, request: Json) -> Json:
+    async def _answer(self, status: int, body: bytes, request: Json) -> Json:
         try:
-            message = self._endpoint.message(body) or {}
+            message = await self._endpoint.message(body) or {}
         except Unreadable as reply:
             raise reply.error if status == 200 else self._endpoint.failure(status) from None
         is_ours = message.get("id") == request["id"] and "method" not in message
@@ -89,7 +89,7 @@ class HttpTransport(Transport):
         """Pass on a stream's messages one by one, up to the response if one is awaited."""
         async for event in self._endpoint.events(response, parser):
             try:
-                message = self._endpoint.message(event.data) if event.name == b"message" else None
+                message = await self._endpoint.message(event.data) if event.name == b"message" else None
             except Unreadable as reply:
                 raise reply.error from None
             if message and "method" in message:

@@ -1,5 +1,6 @@
 """Reading one message from an upstream, and telling whose reply it was when it cannot be read."""
 
+import asyncio
 import re
 
 from swarmgate.config.limits import Limits
@@ -9,6 +10,7 @@ from swarmgate.protocol.jsonrpc import PARSE_ERROR, Json, RpcError, decode
 
 EDGE = 200  # bytes at each end of a message in which its id is looked for: SDKs put it first or last
 
+_LARGE = 2**20  # bytes; a message past it is read in a thread, so that other callers are answered meanwhile
 _BOM = b"\xef\xbb\xbf"
 _REPLY = re.compile(
     rb'\s*\{\s*(?:"jsonrpc":\s*"2\.0",\s*)?(?:"id":\s*(\d+),\s*)?(?:"jsonrpc":\s*"2\.0",\s*)?"(?:result|error)"'
@@ -28,8 +30,12 @@ def too_large(limits: Limits) -> ReplyTooLarge:
     return ReplyTooLarge(f"sent a reply larger than {show_size(limits.response_size)} (limits.response_size)")
 
 
-def read_message(data: bytes | bytearray, limits: Limits) -> Json | None:
+async def read_message(data: bytes | bytearray, limits: Limits) -> Json | None:
     """None for what is no message at all, such as a banner. Raises `Unreadable`."""
+    return await asyncio.to_thread(_read, data, limits) if len(data) > _LARGE else _read(data, limits)
+
+
+def _read(data: bytes | bytearray, limits: Limits) -> Json | None:
     if data.startswith(_BOM):
         data = data[len(_BOM) :]
     try:

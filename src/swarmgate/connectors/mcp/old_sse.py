@@ -43,7 +43,7 @@ class OldSseTransport(Channel):
                 if event.name == b"endpoint" and not announced.done():
                     announced.set_result(event.data.decode(errors="replace").strip())
                 elif event.name == b"message":
-                    self._take(event.data)
+                    await self._take(event.data)
         except ReplyTooLarge as error:
             self._discard(Unreadable(error, None))
         finally:
@@ -52,9 +52,9 @@ class OldSseTransport(Channel):
                 announced.set_result(None)
             self._end("ended its event stream")
 
-    def _take(self, data: bytes) -> None:
+    async def _take(self, data: bytes) -> None:
         try:
-            if message := self._endpoint.message(data):
+            if message := await self._endpoint.message(data):
                 self._deliver(message)
         except Unreadable as reply:
             self._discard(reply)

@@ -75,7 +75,7 @@ class StdioTransport(Channel):
             try:
                 if not whole:
                     raise_if_reply(line, too_large(self._limits))
-                message = read_message(line, self._limits) if whole else None
+                message = await read_message(line, self._limits) if whole else None
             except Unreadable as reply:
                 self._discard(reply)
                 continue
