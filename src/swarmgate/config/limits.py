@@ -192,7 +192,7 @@ class Limits(Section):
     """How often idle sessions, children and connections are looked for."""
     keep_alive: Duration = written("65s")
     """How long an idle inbound connection stays open. It outlasts a load balancer's usual 60 s.
-    A request also has this long to arrive whole."""
+    A request also has this long to arrive whole, and a client that stops reading its reply is cut off after it."""
     keep_alive_outbound: Duration = written("55s")
     """How long an idle outbound connection stays open. It ends before a load balancer's usual 60 s."""
     shutdown_wait: Duration = written("25s")

@@ -1,4 +1,4 @@
-"""One inbound connection. uvicorn alone would wait for ever for a request, and take headers without end."""
+"""One inbound connection. uvicorn alone would wait for ever for a request or a reader, and take endless headers."""
 
 import asyncio
 from http import HTTPStatus
@@ -34,6 +34,7 @@ class Connection(HttpToolsProtocol):
     _receiving = False
     _head_size: int | None = None  # while the headers are arriving
     _patience: asyncio.TimerHandle | None = None
+    _unread: asyncio.TimerHandle | None = None  # while a reply waits for the client to take it
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -41,6 +42,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_waiting()
+        self._stop_watching()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -68,6 +70,37 @@ class Connection(HttpToolsProtocol):
         super().on_message_complete()
         self._receiving = False
         self._stop_waiting()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._watch_reader()
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if not self.transport.is_closing():
+            self._stop_watching()
+
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        if self.transport.is_closing():
+            self._watch_reader()
+
+    def timeout_keep_alive_handler(self) -> None:
+        super().timeout_keep_alive_handler()
+        self._watch_reader()
+
+    def _watch_reader(self, before: int = 0) -> None:
+        """Closing waits until all is sent, so a client that reads nothing would keep its socket and its reply."""
+        self._stop_watching()
+        if (unsent := self.transport.get_write_buffer_size()) and unsent == before:
+            self.transport.abort()
+        elif unsent:
+            self._unread = self.loop.call_later(self.timeout_keep_alive, self._watch_reader, unsent)
+
+    def _stop_watching(self) -> None:
+        if self._unread:
+            self._unread.cancel()
+            self._unread = None
 
     def _start_waiting(self) -> None:
         self._patience = self._patience or self.loop.call_later(self.timeout_keep_alive, self._give_up)
