@@ -17,16 +17,16 @@ SCRIPT = b'swarmgate.connector({tools: {hello: {description: "Greet", handler: (
 
 
 class Slow(Upstream):
-    """It answers a ping once `go` is set."""
+    """It answers one method once `go` is set."""
 
-    def __init__(self):
+    def __init__(self, method="ping"):
         super().__init__()
-        self.pinged, self.go = asyncio.Event(), asyncio.Event()
+        self.method, self.asked, self.go = method, asyncio.Event(), asyncio.Event()
 
     async def handle(self, request):
-        if request.method != "POST" or (message := await request.json()).get("method") != "ping":
+        if request.method != "POST" or (message := await request.json()).get("method") != self.method:
             return await super().handle(request)
-        self.pinged.set()
+        self.asked.set()
         await self.go.wait()
         return web.json_response({"jsonrpc": "2.0", "id": message["id"], "result": {}})
 
@@ -158,13 +158,26 @@ async def test_a_handoff_that_is_opening_follows_a_reload(stack, start, reload, 
     agent = await running.wire()
     await agent.tools()
     opening = agent.start("gateway__handoff", {"specialist": "shop", "intent": "buy"})
-    await old.pinged.wait()
+    await old.asked.wait()
     await reload(running, {"other" if removed else "shop": new.config | {"expose": "handoff"}})
     old.go.set()
     opened = await opening
     if removed:
         assert code_of(opened) == "FORBIDDEN" and not running.records("gateway", "handoff.open")
     else:
-        assert [each["name"] for each in opened["structuredContent"]["tools"]] == [
-            "shop__newer"
-        ] and new.pinged.is_set()
+        assert [each["name"] for each in opened["structuredContent"]["tools"]] == ["shop__newer"] and new.asked.is_set()
+
+
+async def test_a_subscription_that_is_being_made_follows_a_reload(stack, start, reload):
+    old, new = [await stack.enter_async_context(Slow("resources/subscribe").serving()) for _ in range(2)]
+    new.go.set()
+    running = await start({"shop": old.config})
+    agent = await running.wire("legacy")
+    await agent.request("resources/read", {"uri": "doc:///open/a"})
+    async with running.http.get(agent.url, headers=agent.headers):
+        subscribing = asyncio.ensure_future(agent.request("resources/subscribe", {"uri": "doc:///open/a"}))
+        await eventually(old.asked.is_set)
+        await reload(running, {"shop": new.config})
+        old.go.set()
+        assert "result" in await subscribing
+        await eventually(new.asked.is_set, 3)

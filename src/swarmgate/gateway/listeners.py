@@ -84,17 +84,19 @@ class Listeners:
 
     async def watch(self, listener: Listener, uri: object) -> None:
         entry = await self._entry(listener.token, uri)
-        connector = self._catalogue.backends[entry.connector].connector
+        backend, refusal = self._catalogue.backends[entry.connector], None
         try:
-            await connector.watch(listener.agent, entry.own_name)
+            await backend.connector.watch(listener.agent, entry.own_name)
         except ConnectorError as error:
-            raise unavailable(
-                entry.connector, self._maskers.get(entry.connector).text(str(error), {})
-            ).to_error() from None
-        except Refusal as refusal:
-            raise refusal.to_error() from None
-        if listener not in self.open or entry.own_name in listener.watching:
-            connector.unwatch(listener.agent, entry.own_name)
+            refusal = unavailable(entry.connector, self._maskers.get(entry.connector).text(str(error), {}))
+        except Refusal as refused:
+            refusal = refused
+        if backend is not self._catalogue.backends.get(entry.connector):  # a reload came meanwhile
+            await self.watch(listener, uri)
+        elif refusal:
+            raise refusal.to_error()
+        elif listener not in self.open or entry.own_name in listener.watching:
+            backend.connector.unwatch(listener.agent, entry.own_name)
         else:
             listener.watching[entry.own_name] = entry.connector
 
