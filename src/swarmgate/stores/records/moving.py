@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sqlalchemy import Connection, Table, func, insert, select
+from sqlalchemy import Connection, Table, delete, func, insert, inspect, select
 
 from swarmgate.stores.records import sqlite
 from swarmgate.stores.records.database import Records, RecordsError, upgrader
@@ -15,12 +15,14 @@ def copy(source: Records, target: Records) -> dict[str, int]:
     """Blocks, and copies all or nothing. Returns the number of rows by table."""
     upgrade = upgrader()
     with source.transaction() as old, target.transaction(writes=True, long=True) as new:
-        upgrade(new)
-        if used := [table.name for table in metadata.sorted_tables if new.execute(select(table).limit(1)).first()]:
+        if inspect(new).get_table_names():
             raise RecordsError(
-                f"The database {target.name} is not empty: there are rows in {', '.join(used)}. Nothing was moved. "
+                f"The database {target.name} is not empty, so nothing was moved. "
                 "Create a new database, and move the records before a replica or another command uses it."
             )
+        upgrade(new)
+        for table in reversed(metadata.sorted_tables):
+            new.execute(delete(table))  # a migration may give a table its first row
         return {table.name: _copy(table, old, new) for table in metadata.sorted_tables}
 
 

@@ -53,8 +53,13 @@ def engine_for(url: str, timeout: float) -> Engine:
         driver.patience = wait + _GRACE
         connection.exec_driver_sql(_writing(wait, timeout) if options.get(WRITES) else _reading(wait))
 
+    def put_back(driver: _Connection | None, _: object) -> None:
+        if driver:  # its next use begins with a ping, which must not wait as a long transaction may
+            driver.patience = timeout + _GRACE
+
     engine = create_engine("postgresql+psycopg://", creator=connect, pool_pre_ping=True, hide_parameters=True)
     event.listen(engine, "begin", begin)
+    event.listen(engine, "checkin", put_back)
     return engine
 
 
