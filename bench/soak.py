@@ -135,7 +135,7 @@ def main():
             log = (rig.folder / f"{server.port}.log").read_text()
         finally:
             rig.close()
-    if (start := log.find("Traceback")) >= 0:
+    if (start := log.find("\nTraceback")) >= 0:  # a connector's own lines begin with a time
         faults.append(f"the gateway logged {log[start : start + 4000]}")
     if faults:
         raise SystemExit("\n".join([f"The soak failed in {len(faults)} ways:", *faults[:20], *faults[20:][-1:]]))

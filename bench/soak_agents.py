@@ -13,7 +13,7 @@ from tests.a2a.clients import Plain, calling, code, state
 from tests.support.gateway import code_of
 
 DOORS = ("modern", "legacy", "a2a")
-FAULTS = {"none": 96.9, "garbage": 1.5, "hang": 1.5, "die": 0.1}  # in a hundred calls
+FAULTS = {"none": 96.8, "garbage": 1.5, "hang": 1.5, "die": 0.2}  # in a hundred calls
 _LEAVES = 0.3  # of the calls that hang, the share whose agent hangs up
 _CALLS_PER_LIFE = 30  # then the agent vanishes without a word, and a new one takes its place
 _PATIENCE = 60  # seconds; far past every deadline in the soak's gateway
