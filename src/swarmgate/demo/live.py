@@ -59,7 +59,7 @@ async def _order(agent: Client, chance: random.Random) -> None:
 
 
 async def _look_up(agent: Client, chance: random.Random) -> None:
-    await agent.call("customers__get_customer", {"id": chance.choice(("C-17", "C-17", "C-404"))})
+    await agent.call("customers__get_customer", {"id": chance.choice(("C-17", "C-17", "C-17", "C-71", "C-170"))})
 
 
 async def _analyse(agent: Client, chance: random.Random) -> None:
@@ -95,6 +95,11 @@ async def set_to_work(stage: Stage) -> list[asyncio.Task[None]]:
     ]
 
 
+async def _link(stage: Stage) -> str:
+    path: str = (await stage.act("console/link"))["path"]
+    return stage.url.removesuffix("/mcp") + path.replace("#", "?period=10m#")
+
+
 async def stay() -> None:
     """Until Ctrl-C."""
     stop = asyncio.Event()
@@ -102,7 +107,7 @@ async def stay() -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with open_stage(SETTINGS) as stage:
         agents = await set_to_work(stage)
-        printed, opened = [stage.url.removesuffix("/mcp") + (await stage.act("console/link"))["path"] for _ in range(2)]
+        printed, opened = await _link(stage), await _link(stage)
         stage.say(
             f"\n{len(agents)} agents go on working. One waits for your approval, and one is in a loop.", "bold", 0
         )

@@ -52,9 +52,9 @@ _decode = msgspec.json.Decoder(tuple[int, _Record]).decode
 _FINEST = min(step for step, _ in PERIODS.values())
 
 
-def band_middle(band: int) -> float:
-    """Latencies are counted in bands, two for each doubling, so one is within 19% of its band's middle."""
-    return float(2 ** ((band + 0.5) / 2)) / 1000
+def band_start(band: int) -> float:
+    """In milliseconds. Latencies are counted in bands, two for each doubling."""
+    return float(2 ** (band / 2) - 1) / 1000
 
 
 def _add(table: dict[Row, Sums], key: Row, new: Sums) -> None:

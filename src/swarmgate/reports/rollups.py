@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from math import ceil
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, case, cast, func, select
 
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Outcome
-from swarmgate.reports.digest import band_middle
+from swarmgate.reports.digest import band_start
 from swarmgate.reports.periods import Window
 from swarmgate.stores.records.tables import report_rollups
 
@@ -56,6 +57,12 @@ class Rollups:
         names = [str(name) for name in result.keys()]  # noqa: SIM118 (a result is not a mapping)
         return [dict(zip(names, row, strict=True)) for row in result.all()]
 
+    def count(self, facet: str, by: Iterable[str], since: float) -> int:
+        """The groups that have had a call since then."""
+        recent = (_c.step == self.window.step, _c.facet == facet, _c.start > int(since) - self.window.step)
+        groups = select(*(_c[name] for name in by)).where(*recent, _c.last_time >= since).distinct().subquery()
+        return self.connection.execute(select(func.count()).select_from(groups)).scalar_one()
+
     def series(self, *figures: str, **only: Iterable[str]) -> list[Json]:
         """Every step of the window, with or without calls."""
         found = {row["start"]: row for row in self.sums("tool", ["start"], figures, None, **only)}
@@ -77,8 +84,9 @@ def _percentiles(bands: list[Json]) -> Json:
     for band in bands:
         seen += band["calls"]
         for name, share in (("p50_ms", 0.5), ("p95_ms", 0.95)):
-            if seen >= share * count:
-                found.setdefault(name, min(band_middle(int(band["detail"])), band["slowest_ms"]))
+            if name not in found and (beyond := seen - ceil(share * count)) >= 0:
+                width = band["slowest_ms"] - band_start(int(band["detail"]))
+                found[name] = band["slowest_ms"] - width * beyond / band["calls"]  # as if spread evenly in it
     return found
 
 

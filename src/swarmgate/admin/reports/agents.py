@@ -22,10 +22,18 @@ async def agents(admin: Admin, period: Period = "1h") -> Json:
     def work(rollups: Rollups) -> Json:
         flags = flags_of(rollups.connection, now)
         rows = rollups.sums("agent", ["token", "agent"], _FIGURES, "last_time")
+        if missing := flags.keys() - {(row["token"], row["agent"]) for row in rows}:
+            only = {"token": {token for token, _ in missing}, "agent": {agent for _, agent in missing}}
+            more = rollups.sums("agent", ["token", "agent"], _FIGURES, None, **only)
+            rows += (row for row in more if (row["token"], row["agent"]) in missing)
         for row in rows:
             row |= {"flags": flags.get((row["token"], row["agent"]), []), "active": row["last_time"] >= now - RECENT}
         rows.sort(key=lambda row: (not row["flags"], not row["active"], -row["calls"]))
-        return {"agents": rows, "conflicts": rollups.sums("tool", [], ["conflicts"])[0]["conflicts"]}
+        return {
+            "agents": rows,
+            "active": rollups.count("agent", ["token", "agent"], now - RECENT),
+            "conflicts": rollups.sums("tool", [], ["conflicts"])[0]["conflicts"],
+        }
 
     report, names = await read(admin, period, work), admin.token_names()
     for row in report["agents"]:

@@ -106,7 +106,7 @@ async function submit(form) {
   try {
     if (act.startsWith("sign-")) {
       await post(act, bodyOf(form));
-      return act === "sign-in" && location.pathname.endsWith("/sign-in") ? location.replace("./") : location.reload();
+      return act === "sign-in" && location.pathname.endsWith("/sign-in") ? location.replace(`./${location.search}`) : location.reload();
     }
     const answer = await post(`api/${act}`, bodyOf(form));
     if (act in shown) {
@@ -157,7 +157,7 @@ function useLink() {
   const form = $("[data-act=sign-in]");
   if (!form || !location.hash) return;
   form.elements.credential.value = location.hash.slice(1);
-  history.replaceState(null, "", location.pathname);
+  history.replaceState(null, "", location.pathname + location.search);
   submit(form).then(() => form.reset());
 }
 

@@ -1,0 +1,155 @@
+"""The console over a million recorded calls: how soon each page answers, and what an open one costs the gateway."""
+
+import asyncio
+import base64
+import random
+import time
+from statistics import median
+from types import SimpleNamespace
+
+import aiohttp
+
+from bench.calls import checked
+from bench.load import Caller, Turn, take_turn
+from bench.payloads import masked_customers
+from bench.rig import print_table
+from swarmgate.access.master_key import MasterKey
+from swarmgate.audit import stored
+from swarmgate.audit.entry import CALL, Body, Entry
+from swarmgate.audit.sealer import Sealer
+from swarmgate.audit.signing import Authority
+from swarmgate.clock import Clock
+from swarmgate.console.pages import PAGES
+from swarmgate.protocol.jsonrpc import encode
+from swarmgate.reports.follower import Follower
+from swarmgate.reports.periods import PERIODS
+from swarmgate.stores.records import Records
+
+CALLS, BATCH = 1_000_000, 100
+TOKENS, AGENTS_EACH, CONNECTORS, TOOLS_EACH = 20, 5, 5, 8
+ENDINGS = [{"outcome": "ok"}] * 16 + [
+    {"outcome": "policy", "masked": {"email": 2, "phone": 1}},
+    {"outcome": "policy", "code": "STALE_STATE", "sent": False},
+    {"outcome": "agent", "code": "VALIDATION_ERROR", "sent": False},
+    {"outcome": "upstream", "code": "TIMEOUT"},
+]
+# The last filter matches nothing, and no rollup can tell, so it reads the whole index.
+OTHER_PAGES = ("calls?period=30d&outcome=upstream&connector=c1", "trace?id=500000", "calls?period=30d&masked=iban")
+
+
+def entry(chance, tokens):
+    connector = f"c{chance.randrange(CONNECTORS)}"
+    fields = {
+        **{"call_id": chance.randbytes(8).hex(), "trace_id": chance.randbytes(16).hex(), "parent_id": None},
+        **{"token": chance.choice(tokens), "agent": f"agent-{chance.randrange(AGENTS_EACH)}", "method": "tools/call"},
+        **{"tool": f"{connector}__tool_{chance.randrange(TOOLS_EACH)}", "verb": "query", "sent": True, "masked": {}},
+        "sizes": {"arguments": 30, "result": 1000},
+        "commitments": {"arguments": chance.randbytes(32).hex(), "result": chance.randbytes(32).hex()},
+        "latency_ms": {"check": 0.05, "hold": 0.01, "call": round(chance.lognormvariate(3, 1), 3), "mask": 0.04},
+        "estimate": {"argument_tokens": 8, "result_tokens": 250, "cost": 0.00087},
+    } | chance.choice(ENDINGS)
+    return Entry(connector, CALL, fields, Body(chance.randbytes(16), f'{{"n":{chance.randrange(999)}}}')), encode(
+        fields
+    )
+
+
+async def fill(folder, master, tokens):
+    """Signed records, half over the last 29 days and half over the last hour. Returns the µs to follow one."""
+    records, chance, now = Records.in_folder(folder), random.Random(0), time.time()
+    then = SimpleNamespace(now=lambda: now - age)
+    sealer = Sealer(Authority(master.derive("audit")), then, 86400)
+    sealer.resume(*await records.read(lambda connection: (stored.heads(connection), stored.last_id(connection))))
+    statements = []
+    for left in range(CALLS, 0, -BATCH):
+        share = left / (CALLS / 2)
+        age = 3600 * share if share <= 1 else 3600 + (share - 1) * 29 * 86400
+        statements += sealer.seal([entry(chance, tokens) for _ in range(BATCH)])
+        if left % (BATCH * 100) == BATCH:
+            await records.apply(statements)
+            statements = []
+    follower, began = Follower(records, Clock()), time.process_time()
+    while await follower.catch_up():
+        pass
+    records.close()
+    return (time.process_time() - began) / CALLS * 1e6
+
+
+class Browser:
+    """Asks for what a browser would, and draws nothing."""
+
+    def __init__(self, http, server, master):
+        self.http, self.url, self.token = http, f"http://127.0.0.1:{server.port}", master.cli_token
+
+    async def act(self, act, /, **arguments):
+        headers = {"authorization": f"Bearer {self.token}"}
+        async with self.http.post(f"{self.url}/api/{act}", json=arguments, headers=headers) as response:
+            return await response.json()
+
+    async def sign_in(self):
+        (await self.http.post(f"{self.url}/console/sign-in", json={"credential": self.token})).release()
+
+    async def open(self, page):
+        """Milliseconds."""
+        began = time.perf_counter()
+        async with self.http.get(f"{self.url}/console/{page}") as response:
+            await response.read()
+        return (time.perf_counter() - began) * 1000
+
+    async def watch(self, page):
+        while True:
+            await asyncio.sleep(PAGES[page].refresh)
+            await self.open(page)
+
+    async def behind(self):
+        return (await self.act("reports/calls", limit=1))["behind"]
+
+
+async def pages(rig, browser):
+    async def timed(page):
+        return f"{median([await browser.open(page) for _ in range(rig.rounds)]):.0f}"
+
+    rows = []
+    for path, page in PAGES.items():
+        if path in ("connectors", "protection", "cost"):
+            rows.append([page.title, *[await timed(path)] * len(PERIODS)])
+        elif path != "trace":
+            rows.append([page.title, *[await timed(f"{path}?period={period}") for period in PERIODS]])
+    print_table(f"Console over {CALLS:,} calls: ms to answer", ["Page", *PERIODS], rows)
+    print_table("Searches", ["Page", "ms"], [[f"`{page}`", await timed(page)] for page in OTHER_PAGES])
+
+
+async def slowdown(rig, gateway, browser):
+    callers = [await Caller.connect(gateway, "modern", f"agent-{number}") for number in range(16)]
+    step, turns, lags = checked("up__read", 1, masked_customers(1)), {False: [], True: []}, []
+    seconds = max(rig.seconds, 3.4 * PAGES[""].refresh)  # so that a turn holds its share of refreshes
+    await take_turn(gateway, callers, rig.seconds, step)
+    for is_open in [False, True] * rig.rounds:
+        while await browser.behind():
+            pass
+        watching = asyncio.ensure_future(browser.watch("") if is_open else asyncio.sleep(0))
+        turns[is_open].append(await take_turn(gateway, callers, seconds, step))
+        if is_open and watching.done():
+            watching.result()
+        watching.cancel()
+        lags += [await browser.behind()] if is_open else []
+    closed, opened = (Turn.median_of(turns[is_open]) for is_open in (False, True))
+    row = [f"{opened.rate / closed.rate:.2f}", f"{opened.rate:,.0f} / {closed.rate:,.0f}"]
+    row += [f"{opened.p99:.1f} / {closed.p99:.1f}", f"{opened.cpu:.0f} / {closed.cpu:.0f}", f"{median(lags):,.0f}"]
+    columns = ["Ratio", "Calls a second", "p99 ms", "CPU µs a call", "Records behind"]
+    print_table("A saturated gateway: Mission Control open / closed", columns, [row])
+
+
+async def run(rig):
+    master = MasterKey(base64.b64decode(rig.env["SWARMGATE_MASTER_KEY"]))
+    url = f"http://127.0.0.1:{rig.upstream(TOOLS_EACH).port}/mcp"
+    gateway = rig.gateway({name: {"url": url} for name in ("up", *(f"c{n}" for n in range(CONNECTORS)))})
+    async with aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True), raise_for_status=True) as http:
+        browser = Browser(http, gateway, master)
+        tokens = [(await browser.act("tokens/create", name=f"team-{n}"))["id"] for n in range(TOKENS)]
+        gateway.stop()
+        cost = await fill(gateway.folder / ".swarmgate", master, tokens)
+        gateway = rig.serve(gateway.folder, gateway.port, gateway.token)
+        await browser.sign_in()
+        await pages(rig, browser)
+        print(f"\nFollowing a record into the index and the rollups takes {cost:.0f} µs of CPU.")
+        await slowdown(rig, gateway, browser)
