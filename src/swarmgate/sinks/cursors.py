@@ -23,8 +23,8 @@ class Cursor(msgspec.Struct, frozen=True):
 
 
 def read(connection: Connection, name: str) -> Cursor:
-    row = connection.execute(select(sink_cursors).where(_column.name == name)).mappings().first()
-    return msgspec.convert(dict(row), Cursor) if row else Cursor()
+    row = connection.execute(select(sink_cursors).where(_column.name == name)).first()
+    return msgspec.convert(row, Cursor, from_attributes=True) if row else Cursor()
 
 
 def last_record(connection: Connection) -> int:

@@ -79,9 +79,7 @@ class Sinks:
         except SwarmgateError as fault:
             error = self._depot.scrub(str(fault))
         if cursor.position > last:
-            error = (
-                f"it has taken {cursor.position:,} records, but only {last:,} are stored; run: swarmgate audit verify"
-            )
+            error = f"it has {cursor.position:,} records, but only {last:,} are stored; run: swarmgate audit verify"
         state, behind = "failing" if error else "ok", max(0, last - cursor.position)
         retry_at = cursor.until if cursor.error and cursor.until else None
         return Status(name, sink.kind, state, behind, cursor.delivered, cursor.failures, error, retry_at)

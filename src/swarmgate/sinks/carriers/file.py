@@ -17,13 +17,13 @@ _CHUNK = 65536
 
 class File(Carrier[FileSink]):
     async def send(self, batch: Batch) -> None:
-        path = self.config.path(self.sink.file)
-        if path.parent == self.config.path(self.config.data_dir):  # closing the database's file would drop its locks
-            raise Undelivered(f"{path} is in the data folder; name a file outside it")
-        await self.aside(lambda: _append(path, batch.json_lines()))
+        path, data_dir = self.config.path(self.sink.file), self.config.path(self.config.data_dir)
+        await self.aside(lambda: _append(path, data_dir, batch.json_lines()))
 
 
-def _append(path: Path, data: bytes) -> None:
+def _append(path: Path, data_dir: Path, data: bytes) -> None:
+    if Path(os.path.realpath(path)).is_relative_to(data_dir.resolve()):  # closing the database would drop its locks
+        raise Undelivered(f"{path} is in the data folder; name a file outside it")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o600), "ab") as file:
