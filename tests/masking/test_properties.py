@@ -140,4 +140,4 @@ _members = st.tuples(
 def test_a_long_list_of_records_is_masked_as_each_record_is_alone(records, indent):
     masker = Masker(Mask())
     alone = [json.loads(masker.text(json.dumps(record), {})) for record in records]
-    assert masker.text(json.dumps(records * 40, indent=indent), {}) == json.dumps(alone * 40, indent=indent)
+    assert masker.text(json.dumps(records * 60, indent=indent), {}) == json.dumps(alone * 60, indent=indent)

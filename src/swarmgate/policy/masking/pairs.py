@@ -15,6 +15,7 @@ _VALUE = rf'\s*+(?=("[^"\\\n]*+"|"{STRING_BODY}"?|[\[{{](?!\s*+[\]}}])|{_BARE}))
 _ANY_MEMBER = re.compile(rf'"(?<!\\")\s*+:{_VALUE}')
 _STRING_MEMBER = re.compile(r'"(\w{1,64})": ?"', re.ASCII)
 _SAMPLE, _BULK_KEYS = 4096, 8  # characters in which keys are looked for, and how many get a pass of their own
+_SLICE = 256 * 1024  # characters in one such pass, during which no other thread runs
 
 _SEPARATOR = re.compile(r"[:=](?<![:=!<>].)(?![=:]|//)>?[ \t]*+")
 _KEY_BACKWARDS = re.compile(r"[ \t]*+(\]?'|\*\*)?([\w.-]++(?: [\w.-]++){0,3}+)")
@@ -51,16 +52,22 @@ class Pairs:
         """
         if not self._keys.by_key_alone or type(tally) is Referring:
             return text
-        seen: set[str] = set()
+        kinds: dict[str, str] = {}  # by what leads up to the value
         for match in _STRING_MEMBER.finditer(text, 0, _SAMPLE):
-            if (lead := match[0]) in seen or len(seen) == _BULK_KEYS:
+            if match[0] in kinds or len(kinds) == _BULK_KEYS:
                 break
             if kind := self._keys.verdict(match[1]):
-                seen.add(lead)
-                text, count = _member(lead).subn(f'{lead}{marker(kind, {})}"', text)
+                kinds[match[0]] = kind
+        pieces, start, hidden = [], 0, 0
+        while kinds and start < len(text):
+            end = text.find("}", start + _SLICE) + 1 or len(text)
+            piece, start = text[start:end], end
+            for lead, kind in kinds.items():
+                piece, count = _member(lead).subn(f'{lead}{marker(kind, {})}"', piece)
                 if count:
-                    tally[kind] = tally.get(kind, 0) + count
-        return text
+                    tally[kind], hidden = tally.get(kind, 0) + count, hidden + count
+            pieces.append(piece)
+        return "".join(pieces) if hidden else text
 
     def members(self, text: str, tally: Tally, spaced: bool) -> list[str]:
         """`spaced` says that some key has an escape in it, or space before its colon."""

@@ -14,7 +14,7 @@ from swarmgate.policy.masking.vaulted import Vaulted
 
 MAX_ESCAPING = 12  # strings within strings; each level is read again, so a deeper one is hidden whole
 
-_BULK = 512  # characters from which a text may be a list of like records
+_BULK = 768  # characters from which a text may be a list of like records
 _VAULTED, _MEMBER, _SPACED_MEMBER, _LINE, _ESCAPE, _FIRST_SHAPE = range(6)
 _NEVER = r"[^\x00-\xff]"
 _HIDING_ESCAPE = r"\\u00[0-7]|\\/|@[\w.-]*\\u|\\[tnr]\\*[:=]"
