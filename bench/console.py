@@ -40,9 +40,16 @@ OTHER_PAGES = ("calls?period=30d&outcome=upstream&connector=c1", "trace?id=50000
 def entry(chance, tokens):
     connector = f"c{chance.randrange(CONNECTORS)}"
     fields = {
-        **{"call_id": chance.randbytes(8).hex(), "trace_id": chance.randbytes(16).hex(), "parent_id": None},
-        **{"token": chance.choice(tokens), "agent": f"agent-{chance.randrange(AGENTS_EACH)}", "method": "tools/call"},
-        **{"tool": f"{connector}__tool_{chance.randrange(TOOLS_EACH)}", "verb": "query", "sent": True, "masked": {}},
+        "call_id": chance.randbytes(8).hex(),
+        "trace_id": chance.randbytes(16).hex(),
+        "parent_id": None,
+        "token": chance.choice(tokens),
+        "agent": f"agent-{chance.randrange(AGENTS_EACH)}",
+        "method": "tools/call",
+        "tool": f"{connector}__tool_{chance.randrange(TOOLS_EACH)}",
+        "verb": "query",
+        "sent": True,
+        "masked": {},
         "sizes": {"arguments": 30, "result": 1000},
         "commitments": {"arguments": chance.randbytes(32).hex(), "result": chance.randbytes(32).hex()},
         "latency_ms": {"check": 0.05, "hold": 0.01, "call": round(chance.lognormvariate(3, 1), 3), "mask": 0.04},

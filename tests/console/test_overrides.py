@@ -1,0 +1,64 @@
+"""Overrides above the file, through the API."""
+
+import asyncio
+
+import pytest
+
+from tests.console.conftest import SHOP
+from tests.support.gateway import code_of, write_config
+
+
+def tool(name, key, value=True):
+    return {"path": ["connectors", "shop", "tools", name, key], "value": value}
+
+
+async def test_an_override_outlasts_a_reload_a_restart_and_its_connector(project):
+    folder = project({"shop": SHOP})
+    async with folder.run() as running:
+        await running.act("overrides/set", changes=[tool("refund", "hidden"), tool("*", "hidden")])
+        write_config(folder.folder, {"shop": SHOP | {"tools": {"refund": {"hidden": False}, "slow": {"hidden": True}}}})
+        await running.act("config/reload")
+        tools = await (await running.wire()).tools()
+        assert "shop__price" in tools and not {"shop__refund", "shop__slow"} & tools.keys()
+    async with folder.run() as running:
+        assert await (await running.wire()).tools() == tools
+        write_config(folder.folder, {})
+        await running.act("config/reload")
+        assert [each["applies"] for each in await running.act("overrides/list")] == [False, False]
+
+
+async def test_a_bad_change_is_named_and_none_is_made(start):
+    running = await start({"shop": SHOP})
+    for path, value, said in (
+        (["connectors", "shop", "command"], "sh", "cannot be overridden"),
+        ([], 1, "cannot be overridden"),
+        (["connectors", "gone", "max_items"], 1, "no connector named 'gone'"),
+        (["budget", "total", "window"], "soon", "budget.total.window: is not a duration"),
+        (["prices", "input"], -1, "prices.input: "),
+        (["mask", "keys"], ["a[b"], "mask: "),
+        (["mask", "mode"], None, "needs a value"),
+    ):
+        with pytest.raises(AssertionError, match=said):
+            await running.act("overrides/set", changes=[tool("refund", "hidden"), {"path": path, "value": value}])
+    assert await running.act("overrides/list") == running.records(event="override.set") == []
+    assert "shop__refund" in await (await running.wire()).tools()
+
+
+async def test_changes_made_at_once_are_all_kept_and_bring_in_no_edit_of_the_file(start):
+    running = await start({"shop": SHOP})
+    wire = await running.wire()
+    before = await wire.tools()
+    write_config(running.folder, {})
+    (running.folder / "swarmgate.lock").write_text("not a lockfile")
+    names = ("refund", "slow", "rows")
+    await asyncio.gather(*(running.act("overrides/set", changes=[tool(name, "hidden")]) for name in names))
+    assert before.keys() - (await wire.tools()).keys() == {f"shop__{name}" for name in names}
+
+
+async def test_hiding_is_no_drift_and_showing_does_not_get_past_the_lockfile(start):
+    running = await start({"shop": SHOP | {"tools": {"refund": {"hidden": True}}}})
+    await asyncio.to_thread(running.cli, "lock")
+    await running.act("overrides/set", changes=[tool("slow", "hidden"), tool("refund", "hidden", False)])
+    assert code_of(await (await running.wire()).call("shop__refund")) == "CONTRACT_CHANGED"
+    changes = (await running.act("reports/security"))["lock"]["changes"]
+    assert [(each["name"], each["withheld"]) for each in changes] == [("refund", True)]
