@@ -25,7 +25,7 @@ _OPEN_FILES = 65_536
 def serve(context: typer.Context) -> None:
     """Run the gateway. SIGHUP reloads it. SIGTERM or Ctrl-C lets running calls finish, then ends every child."""
     sys.setswitchinterval(_THREAD_TURN)
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, 1, 1)  # at ten times as many, closed sessions would stay for hours
     allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, min(most, _OPEN_FILES)), most))
     config = config_of(context)
