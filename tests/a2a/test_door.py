@@ -134,7 +134,7 @@ async def test_bad_requests_say_what_is_wrong(start, desk):
         ("SendMessage", sending(), -32602, "0 parts"),
         ("SendMessage", sending({"text": '{"tool": '}), -32602, "not valid JSON"),
         ("SendMessage", sending({"data": {"tool": "desk__fail", "args": {}}}), -32602, "no other but arguments"),
-        ("SendMessage", sending({"url": "x://a"}), -32602, "no files"),
+        ("SendMessage", sending({"url": "x://a"}), -32005, "no files"),
         ("SendMessage", calling("desk__fail", contextId="x" * 129), -32602, "128"),
         ("SendMessage", good | {"configuration": {"taskPushNotificationConfig": {"url": "x"}}}, -32003, "GetTask"),
         ("SendStreamingMessage", calling("desk__fail", taskId="x"), -32001, "no such task"),
@@ -162,7 +162,9 @@ async def test_a_decoy_halts_the_token_and_locks_its_tasks(start, desk):
     sprung = await plain.task("desk__shred")
     assert (state(sprung), code(sprung)) == ("REJECTED", "HALTED")
     for method in ("GetTask", "SubscribeToTask", "ListTasks"):
-        assert "halted" in (await plain.error(method, id=earlier["id"]))["message"]
+        error = await plain.error(method, id=earlier["id"])
+        [detail] = error["data"]
+        assert "halted" in error["message"] and (detail["@type"][-9:], detail["reason"]) == ("ErrorInfo", "HALTED")
 
 
 async def test_a_specialist_is_reached_by_handoff(start, desk):

@@ -22,7 +22,8 @@ def _result(method, params):
     if params["name"] == "primes":
         return {"content": [], "structuredContent": [2, 3, 5]}
     if params["name"] == "confirm" and "inputResponses" not in params:
-        return {"resultType": "input_required", "inputRequests": {"sure": QUESTION}, "requestState": "the server's own"}
+        questions = {"sure": params.get("arguments", {}).get("ask", QUESTION)}
+        return {"resultType": "input_required", "inputRequests": questions, "requestState": "the server's own"}
     return {"content": [{"type": "text", "text": "ok", "x-block": 2}], "x-received": params, "_meta": {"x.y/z": 3}}
 
 

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swarmgate.protocol import headers, sse
+from swarmgate.protocol.jsonrpc import RpcError
 
 lines = st.text(st.characters(codec="utf-8", exclude_characters="\r\n"), min_size=1, max_size=8).map(str.encode)
 cuts = st.lists(st.integers(0, 200), max_size=30)
@@ -49,3 +50,12 @@ def test_any_text_travels_in_a_header(text):
     value = headers.encode_value(text)
     assert value.isascii() and value.isprintable() and value == value.strip()
     assert headers.decode_value(value) == text
+
+
+def test_a_mirrored_integer_is_compared_as_a_number_and_a_string_is_not():
+    marked, sent = {"mcp-param-n": ("n",)}, {"mcp-param-n": "42.0"}
+    for same in (42, 42.0, "42.0"):
+        headers.check_params(marked, {"n": same}, sent)
+    for other in (420, "42", None):
+        with pytest.raises(RpcError, match="does not match"):
+            headers.check_params(marked, {"n": other}, sent)

@@ -165,7 +165,8 @@ class Dispatch:
     async def ask(self, requests: dict[str, Json]) -> Answers:
         call = self._call
         if missing := eras.missing_capabilities(requests, call.capabilities):
-            message = f"This call needs a client that supports {' and '.join(missing)}."
+            names = (".".join([name, *parts]) for name, parts in missing.items())
+            message = f"This call needs a client that supports {' and '.join(names)}."
             raise RpcError(MISSING_CAPABILITY, message, {"requiredCapabilities": missing})
         try:
             masked = {key: self._masked(request) for key, request in requests.items()}

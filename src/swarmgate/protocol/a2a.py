@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import UNSET
 
+from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, RpcError
 
 VERSION = "1.0"
@@ -17,6 +18,7 @@ TASK_NOT_FOUND = -32001
 NOT_CANCELABLE = -32002
 NO_PUSH = -32003
 UNSUPPORTED_OPERATION = -32004
+UNSUPPORTED_CONTENT = -32005
 UNSUPPORTED_VERSION = -32009
 
 EXACT = 2**53  # from here on, a double no longer holds every integer
@@ -113,6 +115,18 @@ def read(value: Any, shape: type[T]) -> T:
         return msgspec.convert(value, shape, strict=False)
     except msgspec.ValidationError as error:
         raise RpcError(INVALID_PARAMS, f"This is not valid A2A {VERSION}: {str(error)[:300]}.") from None
+
+
+def with_details(error: RpcError) -> RpcError:
+    """A refusal's code in A2A's form, where an error's data is a list of typed objects (section 9.5)."""
+    if not (isinstance(error.data, dict) and eras.ERROR in error.data):
+        return error
+    info = {
+        "@type": "type.googleapis.com/google.rpc.ErrorInfo",
+        "reason": error.data[eras.ERROR],
+        "domain": "swarmgate",
+    }
+    return RpcError(error.code, error.message, [info])
 
 
 def is_spoken(version: str) -> bool:

@@ -52,8 +52,28 @@ CANCELLED = "notifications/cancelled"
 
 def missing_capabilities(requests: dict[str, Json], declared: Json) -> Json:
     """The capabilities that input requests need and the client did not declare."""
-    needed = {INPUT_METHODS[request["method"]] for request in requests.values()}
-    return {name: {} for name in sorted(needed) if declared.get(name) is None}
+    missing: Json = {}
+    for request in requests.values():
+        name, params = INPUT_METHODS[request["method"]], request.get("params")
+        has, part = declared.get(name), _part_needed(name, params if isinstance(params, dict) else {})
+        parts = {key for key, value in has.items() if value is not None} if isinstance(has, dict) else set()
+        if part == "form" and "url" not in parts:  # an empty capability stands for forms
+            part = None
+        if has is None or (part and part not in parts):
+            missing.setdefault(name, {}).update({part: {}} if part else {})
+    return missing
+
+
+def _part_needed(name: str, params: Json) -> str | None:
+    if name == "elicitation":
+        return "url" if params.get("mode") == "url" else "form"
+    return "tools" if name == "sampling" and (params.get("tools") or params.get("toolChoice")) else None
+
+
+def legacy_question(request: Json, question_id: str) -> Json:
+    """Its params. Only 2025-11-25 has `elicitationId`, and its clients refuse a URL without one."""
+    params: Json = request.get("params") or {}
+    return {"elicitationId": question_id, **params} if params.get("mode") == "url" else params
 
 
 def passes_level(level: object, threshold: str | None) -> bool:

@@ -66,14 +66,17 @@ def _marked(node: Any, path: tuple[str, ...] | None) -> Iterator[tuple[tuple[str
                 yield from _marked(value, None)
 
 
+def _at(value: Any, path: tuple[str, ...]) -> Any:
+    for step in path:
+        value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
 def param_values(params: ParamHeaders, arguments: Any) -> dict[str, str]:
     """The text of each header whose argument is present."""
     values = {}
     for header, path in params.items():
-        value = arguments
-        for step in path:
-            value = value.get(step) if isinstance(value, dict) else None
-        if isinstance(value, bool):
+        if isinstance(value := _at(arguments, path), bool):
             values[header] = str(value).lower()
         elif isinstance(value, float) and value.is_integer():
             values[header] = str(int(value))
@@ -85,6 +88,8 @@ def param_values(params: ParamHeaders, arguments: Any) -> dict[str, str]:
 def check_params(params: ParamHeaders, arguments: Any, headers: Mapping[str, str]) -> None:
     expected = param_values(params, arguments)
     for header in params:
-        sent = headers.get(header)
-        if expected.get(header) != (None if sent is None else decode_value(sent)):
+        sent = None if header not in headers else decode_value(headers[header])
+        if sent and type(_at(arguments, params[header])) in (int, float):
+            sent = sent.removesuffix(".0")  # integers are compared as numbers
+        if expected.get(header) != sent:
             raise RpcError(HEADER_MISMATCH, f"The {header} header does not match the argument that it mirrors.")

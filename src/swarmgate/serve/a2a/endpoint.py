@@ -71,6 +71,6 @@ class A2aEndpoint:
         try:
             answer = await self._methods.answer(method, asking)
         except RpcError as error:
-            answer = error
+            answer = a2a.with_details(error)
         finally:
             reply.end(None if answer is None else jsonrpc.response(id, answer))

@@ -91,8 +91,10 @@ def _payload(parts: list[Part], max_depth: int, usage: str) -> Any:
                 return jsonrpc.decode(trimmed.encode(), max_depth)
             except RpcError as error:
                 raise RpcError(INVALID_PARAMS, f"In the text part: {error.message.rstrip('.')}. {usage}") from None
+        case [Part(raw=None, url=None)]:
+            raise RpcError(INVALID_PARAMS, f"The gateway has no model, so it reads no free text. {usage}")
         case [_]:
-            raise RpcError(INVALID_PARAMS, f"The gateway has no model, so it reads no free text and no files. {usage}")
+            raise RpcError(a2a.UNSUPPORTED_CONTENT, f"The gateway has no model, so it reads no files. {usage}")
     raise RpcError(INVALID_PARAMS, f"The message has {len(parts)} parts. {usage}")
 
 

@@ -28,7 +28,8 @@ class Questions:
         self._open[session_id, question_id] = reply, answer
         reply.on_disconnect = lambda: self._abandon(reply)
         try:
-            reply.push(jsonrpc.request(question_id, request["method"], request.get("params") or {}), must_arrive=True)
+            params = eras.legacy_question(request, question_id)
+            reply.push(jsonrpc.request(question_id, request["method"], params), must_arrive=True)
             return await answer
         except asyncio.CancelledError:
             reply.push(jsonrpc.notification(eras.CANCELLED, {"requestId": question_id}))
