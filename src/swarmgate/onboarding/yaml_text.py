@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -20,6 +21,7 @@ _FIRST = """\
 listen: {listen}
 connectors: {{}}
 """
+_RAW_ONLY_IN_JSON = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
 def first_text(listen: str) -> str:
@@ -38,6 +40,7 @@ def with_connectors(text: str, added: Sequence[Outcome]) -> str:
     if section.flow_style and (section.value or root.flow_style):
         at = text.index("{", section.start_mark.index) + 1
         pairs = json.dumps({each.name: each.settings for each in added}, ensure_ascii=False)[1:-1]
+        pairs = _RAW_ONLY_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", pairs)
         return text[:at] + pairs + ", " * bool(section.value) + text[at:]
     if section.flow_style:
         text = text[: section.start_mark.index].rstrip(" ") + text[section.end_mark.index :]
