@@ -1,0 +1,1 @@
+from tests.sinks.receivers import receiver, shop  # noqa: F401
