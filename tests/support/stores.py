@@ -104,7 +104,8 @@ class RedisServer(_Server):
 
 
 class PostgresServer(_Server):
-    def __init__(self):
+    def __init__(self, fsync="on"):
+        self.fsync = fsync
         found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
         self.programs = Path(found or missing("PostgreSQL is not installed")).resolve().parent
         super().__init__()
@@ -122,7 +123,8 @@ class PostgresServer(_Server):
         )
 
     def command(self):
-        return [self.programs / "postgres", "-Ddata", "-h127.0.0.1", f"-p{self.port}", "-cunix_socket_directories="]
+        settings = ("-cunix_socket_directories=", f"-cfsync={self.fsync}")
+        return [self.programs / "postgres", "-Ddata", "-h127.0.0.1", f"-p{self.port}", *settings]
 
     def answers(self):
         with suppress(psycopg.OperationalError), psycopg.connect(self.url, connect_timeout=5):
@@ -153,7 +155,7 @@ def redis_server():
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    with PostgresServer() as server:
+    with PostgresServer(fsync="off") as server:  # else a restart first syncs each file of every test's database
         yield server
 
 
