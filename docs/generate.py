@@ -1,6 +1,8 @@
 """Writes docs/reference from the code: `python docs/generate.py`."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
+from inspect import signature
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -8,13 +10,16 @@ from pydantic import BaseModel, SecretStr
 from pydantic.fields import FieldInfo
 from typer.main import get_command
 
+from swarmgate.admin import ACTS
 from swarmgate.cli import app
 from swarmgate.config.limits import Limits
 from swarmgate.config.mistakes import alternatives
 from swarmgate.config.models import Address, Config
+from swarmgate.config.overrides import OVERRIDABLE
 from swarmgate.config.sinks import SinkConfig
 from swarmgate.config.units import parse_duration, parse_size
 from swarmgate.protocol.refusal import Code
+from swarmgate.reports.periods import PERIODS
 
 FOLDER = Path(__file__).parent / "reference"
 NOTICE = "<!-- Written by `python docs/generate.py`. Change the code, not this page. -->"
@@ -171,8 +176,34 @@ def refusals() -> Iterator[str]:
     yield table(("Code", "Outcome", "Meaning"), rows)
 
 
+def arguments_of(act: Any) -> Iterator[str]:
+    for each in list(signature(act).parameters.values())[1:]:
+        default = "required" if each.default is each.empty else f"default `{json.dumps(each.default)}`"
+        yield f"`{each.name}`" if each.default in (None, "", ()) else f"`{each.name}` ({default})"
+
+
+def api() -> Iterator[str]:
+    yield "# Admin API"
+    yield (
+        "`POST /api/ACT` with `Authorization: Bearer TOKEN`, where the token was made with `--admin`, and the arguments "
+        'as a JSON object. The answer is JSON. A refusal has a status of 400 or more, and is `{"error": "..."}`.'
+    )
+    yield (
+        f"A report's `period` is one of {', '.join(f'`{each}`' for each in PERIODS)}. Its answer gives that as `since`, "
+        "`until` and `step`, in Unix seconds, and counts in `behind` the records that its figures do not yet hold."
+    )
+    rows = (
+        (f"`{name}`", ", ".join(arguments_of(act)), " ".join((act.__doc__ or "").split()))
+        for name, act in sorted(ACTS.items())
+    )
+    yield table(("Act", "Arguments", "Notes"), rows)
+    yield "## What can be overridden"
+    yield "A `path` is a list of keys. `*` stands for the name of a connector or of a tool."
+    yield "\n".join(f"- `{path}`" for path in OVERRIDABLE)
+
+
 def pages() -> dict[Path, str]:
-    writers = (settings, limits, commands, refusals)
+    writers = (settings, limits, commands, refusals, api)
     return {FOLDER / f"{page.__name__}.md": "\n\n".join([NOTICE, *page()]) + "\n" for page in writers}
 
 
