@@ -185,11 +185,11 @@ def arguments_of(act: Any) -> Iterator[str]:
 def api() -> Iterator[str]:
     yield "# Admin API"
     yield (
-        "`POST /api/ACT` with `Authorization: Bearer TOKEN`, where the token was made with `--admin`, and the arguments "
-        'as a JSON object. The answer is JSON. A refusal has a status of 400 or more, and is `{"error": "..."}`.'
+        "`POST /api/ACT` with `Authorization: Bearer TOKEN`, where the token was made with `--admin`, and the "
+        'arguments as a JSON object. The answer is JSON. A refusal has a 4xx status, and is `{"error": "..."}`.'
     )
     yield (
-        f"A report's `period` is one of {', '.join(f'`{each}`' for each in PERIODS)}. Its answer gives that as `since`, "
+        f"A report's `period` is one of {', '.join(f'`{each}`' for each in PERIODS)}. The answer gives it as `since`, "
         "`until` and `step`, in Unix seconds, and counts in `behind` the records that its figures do not yet hold."
     )
     rows = (
