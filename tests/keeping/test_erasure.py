@@ -10,7 +10,7 @@ from tests.signin.provider import AUDIENCE
 from tests.sinks.checks import note
 from tests.sinks.commands import command, refused
 from tests.support.clock import eventually
-from tests.support.gateway import code_of, text_of
+from tests.support.gateway import Project, code_of, text_of, write_config
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 IN_TRACE = {"traceparent": f"00-{TRACE}-00f067aa0ba902b7-01"}
@@ -72,6 +72,27 @@ async def test_erasing_a_trace_takes_only_that_trace(start, shop, fleet, stores)
     ]
     assert "Verified" in await command(running.folder, "audit", "verify")
     assert "VACUUM FULL" in done["remains"] if stores == "fleet" else done["remains"] is None
+
+
+async def test_every_replica_forgets_a_name(fleet, stack, tmp_path):
+    replicas = []
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        write_config(tmp_path / name, {}, **fleet)
+        replicas.append(await stack.enter_async_context(Project(tmp_path / name).run()))
+    one, other = replicas
+
+    async def is_shown():
+        return "owner-7" in json.dumps([await other.act("tokens/list"), await other.act("halts/list")])
+
+    async def is_gone():
+        return not await is_shown()
+
+    await one.token("owner-7")
+    await one.act("halts/halt", token="owner-7", reason="owner-7 has left")
+    assert await is_shown()
+    await one.act("audit/erase", owner="owner-7")
+    await eventually(is_gone)
 
 
 async def test_a_signed_in_callers_name_goes_and_does_not_come_back(start, shop, provider):  # noqa: F811

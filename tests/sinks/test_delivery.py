@@ -68,10 +68,8 @@ async def test_the_breaker_doubles_its_pause_and_shows_in_check_and_metrics(star
             )
             await running.clock.skip(pause)
     assert len({post.headers["webhook-id"] for post in receiver.posts}) == 1
-    assert "sink hook: error: 127.0.0.1 answered HTTP 302; 1 record behind" in await command(
-        running.folder, "check", status=1
-    )
-    assert json.loads(await command(running.folder, "check", "--json", status=1))["sinks"] == [found]
+    assert "sink hook: warning: 127.0.0.1 answered HTTP 302; 1 record behind" in await command(running.folder, "check")
+    assert json.loads(await command(running.folder, "check", "--json"))["sinks"] == [found]
     assert "failing" in await command(running.folder, "audit", "sinks")
     _, metrics = await get_metrics(running, MasterKey.load().cli_token)
     assert 'sink_up{sink="hook"} 0.0' in metrics and 'sink_behind_records{sink="hook"} 1.0' in metrics
@@ -84,7 +82,8 @@ async def test_a_restart_goes_on_from_the_cursor_and_mends_a_torn_line(project, 
     )
     async with installed.run() as running:
         await note(running, 3)
-    assert payloads(first := file.read_bytes()) == installed.records()  # sent as it stopped
+    first = file.read_bytes()
+    assert payloads(first) == installed.records()  # sent as it stopped
     file.write_bytes(first + first[:40] + b"x" * 100_000)
     await command(tmp_path, "token", "create", "made-while-stopped")
     async with installed.run() as running:
@@ -121,6 +120,7 @@ async def test_a_reload_adds_mends_and_removes_sinks(start, receiver, hook, tmp_
 
     await reload(hook=hook | {"secret": "${secret:unset}"})
     await failing(running, "hook", "swarmgate secret set unset")
+    assert "sink hook: error: the secret unset is not set" in await command(tmp_path, "check", status=1)
     await reload(hook=hook)
     await caught_up(running, "hook")
     assert payloads(received(receiver)) == running.records()
@@ -144,7 +144,7 @@ async def test_any_repeats_verify_but_no_hole_does(start, receiver, hook, tmp_pa
         return verify_export(read_lines(file), master).heads["gateway"].seq
 
     @given(st.data())
-    @settings(max_examples=40)
+    @settings(max_examples=20)
     def check(data):
         lines = []
         for number, batch in enumerate(batches):

@@ -18,7 +18,8 @@ class Scraped:
         return [it for it in self.samples if it.name == f"swarmgate_{name}" and labels.items() <= it.labels.items()]
 
     def __call__(self, name, **labels):
-        assert (found := self.all(name, **labels)), self.text
+        found = self.all(name, **labels)
+        assert found, self.text
         return sum(sample.value for sample in found)
 
 

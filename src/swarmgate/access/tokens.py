@@ -55,7 +55,7 @@ class Tokens:
         self._clock = clock
         self._by_digest = {_digest(cli_token): OPERATOR}
         self._by_id: dict[str, Token] = {}
-        self._tally = (0, 0)  # how many were stored, and how many of them revoked, when all were last read
+        self._tally = (0, 0, 0)  # how many were stored, revoked and erased when all were last read
         self.unsaved: dict[str, float] = {}  # revocations that are not known to be stored, by id
         self.on_revoke: Callable[[str], None] = lambda id: None
         self.on_enrol: Callable[[str], None] = lambda id: None
@@ -75,11 +75,13 @@ class Tokens:
                 self.unsaved.pop(id, None)
             self._end(token, revoked or self.unsaved.get(id))
         if not only:
-            self._tally = len(rows), sum(row.revoked is not None for row in rows)
+            erased = sum(row.owner == ERASED for row in rows)
+            self._tally = len(rows), sum(row.revoked is not None for row in rows), erased
 
     async def sync(self) -> None:
-        """Load them again if one was added or revoked. None is ever deleted."""
-        query = select(func.count(), func.count(tokens.c.revoked)).select_from(tokens)
+        """Load them again if one was added, revoked or erased. None is ever deleted."""
+        erased = func.count().filter(tokens.c.owner == ERASED)
+        query = select(func.count(), func.count(tokens.c.revoked), erased).select_from(tokens)
         if tuple(await self._records.read(lambda connection: connection.execute(query).one())) != self._tally:
             await self.load()
 

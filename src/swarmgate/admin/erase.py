@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import replace
 from functools import partial
 
 from swarmgate.access.tokens import ANONYMOUS, ERASED, OPERATOR, SIGNED_IN, Token, Tokens
@@ -34,10 +33,10 @@ async def erase(
     tokens = _owned_by(gateway.tokens, owner) if owner else [_named(gateway.tokens, token)] if token else []
     ids = [each.id for each in tokens]
     await _record(admin, subject=trace or " ".join(ids), by="trace" if trace else "token")
+    await gateway.halts.save()  # or a reason could be stored after it was erased
     counts = await erasure.erase(records, erasure.Subject(frozenset(ids), trace))
-    for each in tokens:  # last, so that an erasure that fails half way can be asked for again in the same words
-        if halt := gateway.halts.in_force.get(f"token:{each.id}"):
-            gateway.halts.in_force[halt.target] = replace(halt, reason="")
+    await gateway.halts.load()
+    # Last, so that an erasure that fails half way can be asked for again in the same words.
     await gateway.tokens.forget_names([each for each in tokens if each not in (ANONYMOUS, OPERATOR)])
     await admin.spread("tokens")
     again = f"--trace {trace}" if trace else f"--token {ids[0]}"

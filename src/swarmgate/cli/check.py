@@ -30,8 +30,10 @@ def check(context: typer.Context, as_json: AsJson = False) -> None:
     reports = checked.connectors
     errors = [f"{report.name} {report.error}" for report in reports if report.error]
     errors += checked.state_errors + checked.fleet_errors
-    errors += [f"the sink {sink.name} fails: {sink.error}" for sink in checked.sinks if sink.error]
+    errors += [f"sink {sink.name}: {sink.error}" for sink in checked.sinks if sink.state == "unusable"]
     general = checked.state_warnings + checked.fleet_warnings
+    # Only a warning, as the file under check may be the very one that mends it.
+    general += [f"sink {sink.name}: {sink.error}" for sink in checked.sinks if sink.state == "failing"]
     if as_json:
         parts = {"connectors": list(map(asdict, reports)), "sinks": list(map(asdict, checked.sinks))}
         print_json({"ok": not errors, "errors": errors, "warnings": general, **parts})
@@ -39,7 +41,8 @@ def check(context: typer.Context, as_json: AsJson = False) -> None:
         for report in reports:
             print(plain("\n".join(_lines(report))))
         for sink in checked.sinks:
-            state = f"error: {sink.error}" if sink.error else "ok" if sink.delivered else "nothing delivered yet"
+            level = "error" if sink.state == "unusable" else "warning"
+            state = f"{level}: {sink.error}" if sink.error else "ok" if sink.delivered else "nothing delivered yet"
             print(plain(f"sink {sink.name}: {state}; {_some(sink.behind, 'records')} behind"))
         for label, texts in (
             ("shared state: error", checked.state_errors),

@@ -3,7 +3,8 @@
 import asyncio
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from sqlalchemy import Connection
 
@@ -20,7 +21,7 @@ from swarmgate.telemetry.posting import Poster
 class Status:
     name: str
     kind: str
-    state: str  # `ok` or `failing`
+    state: Literal["ok", "failing", "unusable"]  # `failing` is from the last attempt, and `unusable` from the settings
     behind: int  # records
     delivered: float | None  # when it last took a batch
     failures: int
@@ -73,13 +74,15 @@ class Sinks:
         return [self._status(name, sink, found[name], last) for name, sink in sinks.items()]
 
     def _status(self, name: str, sink: SinkConfig, cursor: cursors.Cursor, last: int) -> Status:
-        error = cursor.error
+        error, behind = cursor.error, max(0, last - cursor.position)
+        if cursor.position > last:
+            error = f"it has {cursor.position:,} records, but only {last:,} are stored; run: swarmgate audit verify"
+        retry_at = cursor.until if cursor.error and cursor.until else None
+        found = Status(
+            name, sink.kind, "failing" if error else "ok", behind, cursor.delivered, cursor.failures, error, retry_at
+        )
         try:
             carriers.check(sink, self._config, self._poster)
         except SwarmgateError as fault:
-            error = self._depot.scrub(str(fault))
-        if cursor.position > last:
-            error = f"it has {cursor.position:,} records, but only {last:,} are stored; run: swarmgate audit verify"
-        state, behind = "failing" if error else "ok", max(0, last - cursor.position)
-        retry_at = cursor.until if cursor.error and cursor.until else None
-        return Status(name, sink.kind, state, behind, cursor.delivered, cursor.failures, error, retry_at)
+            return replace(found, state="unusable", error=self._depot.scrub(str(fault)))
+        return found

@@ -10,7 +10,6 @@ from itertools import islice
 from swarmgate.clock import Clock
 from swarmgate.config.models import Config
 from swarmgate.config.telemetry import Traces
-from swarmgate.errors import SwarmgateError
 from swarmgate.telemetry.finished import Finished
 from swarmgate.telemetry.posting import Poster, Undelivered
 
@@ -68,7 +67,7 @@ class Spans:
         limits = self._limits
         try:
             accepted = len(batch) - await self._send(traces, batch)
-        except SwarmgateError as error:
+        except Exception as error:  # whatever it is, later spans must still go
             failure = error if isinstance(error, Undelivered) else Undelivered(str(error))
             if not self._pause:
                 log.warning("Spans cannot be sent: %s.", failure)
