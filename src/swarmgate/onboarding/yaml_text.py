@@ -61,7 +61,7 @@ def _styled(value: Any, depth: int) -> Any:
     """Each list, and each tool's rule, on one line."""
     styled: CommentedMap | CommentedSeq
     if isinstance(value, dict):
-        styled = CommentedMap({key: _styled(each, depth + 1) for key, each in value.items()})
+        styled = CommentedMap({_styled(key, 0): _styled(each, depth + 1) for key, each in value.items()})
     elif isinstance(value, list):
         styled = CommentedSeq(_styled(each, depth + 1) for each in value)
     elif isinstance(value, str) and not value.replace("-", "").replace("_", "").isalnum():

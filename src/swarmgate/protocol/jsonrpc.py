@@ -22,7 +22,7 @@ REFUSED = -31000  # ours, so outside the range that JSON-RPC and MCP reserve
 
 encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
-_ESCAPE = re.compile(rb"(\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|\\u[dD][89a-fA-F]\w\w")
+_ESCAPE = re.compile(rb"(\\\\|\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2}))|\\u(?i:d[89a-f][0-9a-f]{2})")
 
 
 class RpcError(Exception):
