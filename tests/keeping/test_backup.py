@@ -44,6 +44,9 @@ async def test_a_backup_taken_under_load_restores_to_a_working_gateway(
         tmp_path, "restore", file
     )
 
+    with closing(sqlite3.connect(f"{file.as_uri()}?immutable=1", uri=True)) as database:
+        assert database.execute("SELECT count(*) FROM report_cursor").fetchone() == (1,)  # which a migration fills
+
     redis_server.empty()
     stores = fleet | {"database": postgres_server.new_database()} if target == "postgres" else {}
     folder, copy = elsewhere(tmp_path, shop, **stores), file.read_bytes()

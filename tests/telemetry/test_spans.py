@@ -37,7 +37,8 @@ async def fate(running, name, count):
 async def test_each_call_is_one_span_with_the_ids_and_stages_of_its_record(start, shop, receiver):
     traces = {"otlp": receiver.url + "/", "headers": {"X-Key": "${secret:collector}"}}
     running = await start(shop, telemetry={"traces": traces, "service": "edge"}, limits=QUICK)
-    await running.act("secrets/set", name="collector", value="the-collectors-key")
+    stored = await running.act("secrets/set", name="collector", value="the-collectors-key")
+    assert stored["used_by"] == ["telemetry.traces"]
     wire = await running.wire(token=await running.token("private-name"), label="private-label")
     await look(wire)
     await wire.call("shop__crash")

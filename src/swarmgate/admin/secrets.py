@@ -1,8 +1,22 @@
 """Setting, listing and deleting secrets. No act returns a value."""
 
 from swarmgate.admin.acts import Admin, act
+from swarmgate.config.references import references
+from swarmgate.config.sinks import templates_of
 from swarmgate.gateway.secrets import apply_secret, users_of
 from swarmgate.protocol.jsonrpc import Json
+
+
+def _used_by(admin: Admin, secret: str) -> list[str]:
+    """Connectors by name, then other settings by their place in the file."""
+    config = admin.gateway.config
+    sinks = {f"audit.sinks.{name}": sink for name, sink in config.audit.sinks.items()}
+    sections = {**sinks, "telemetry.metrics_token": config.telemetry, "telemetry.traces": config.telemetry.traces}
+    return users_of(admin.gateway, secret) + [
+        place
+        for place, section in sections.items()
+        if section and any(("secret", secret) in references(text) for text in templates_of(section))
+    ]
 
 
 @act("secrets/set")
@@ -11,13 +25,13 @@ async def set_secret(admin: Admin, name: str, value: str) -> Json:
     apply_secret(admin.gateway, name)
     await admin.spread("secrets")
     await admin.record("secret.set", subject=name)
-    return {"name": name, "used_by": users_of(admin.gateway, name)}
+    return {"name": name, "used_by": _used_by(admin, name)}
 
 
 @act("secrets/list")
 async def list_secrets(admin: Admin) -> list[Json]:
     return [
-        {"name": name, "updated": updated, "used_by": users_of(admin.gateway, name)}
+        {"name": name, "updated": updated, "used_by": _used_by(admin, name)}
         for name, updated in admin.gateway.vault.updated().items()
     ]
 
@@ -35,4 +49,4 @@ async def delete_secret(admin: Admin, name: str) -> Json:
     apply_secret(admin.gateway, name)
     await admin.spread("secrets")
     await admin.record("secret.delete", subject=name)
-    return {"name": name, "used_by": users_of(admin.gateway, name)}
+    return {"name": name, "used_by": _used_by(admin, name)}

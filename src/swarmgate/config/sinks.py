@@ -12,7 +12,7 @@ from swarmgate.config.references import Template, references
 from swarmgate.config.units import Section
 
 # The keys here whose values are `Template`s: they are filled in on the way out.
-OUTBOUND = frozenset({"webhook", "splunk", "otlp", "headers", "secret", "token", "password", "metrics_token"})
+_OUTBOUND = frozenset({"webhook", "splunk", "otlp", "headers", "secret", "token", "password", "metrics_token"})
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,31}")
 SYSLOG_PORTS = {"tcp": 514, "tls": 6514}
 
@@ -20,8 +20,14 @@ SYSLOG_PORTS = {"tcp": 514, "tls": 6514}
 def is_template(place: tuple[str | int, ...]) -> bool:
     for section, depth in ((("audit", "sinks"), 3), (("telemetry", "traces"), 2), (("telemetry",), 1)):
         if place[: len(section)] == section:
-            return len(place) > depth and place[depth] in OUTBOUND
+            return len(place) > depth and place[depth] in _OUTBOUND
     return False
+
+
+def templates_of(section: Section) -> list[str]:
+    """Of a sink, of `telemetry`, or of its `traces`."""
+    values = [value for key, value in section if key in _OUTBOUND and value]
+    return [text for value in values for text in (value.values() if isinstance(value, dict) else [value])]
 
 
 def _name(name: str) -> str:

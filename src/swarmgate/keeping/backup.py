@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from sqlalchemy import func, inspect, select
+from sqlalchemy import delete, func, inspect, select
 
 from swarmgate.access.master_key import VARIABLE, MasterKey
 from swarmgate.config.models import Config
@@ -91,6 +91,7 @@ def _from_postgres(config: Config, draft: Path) -> None:
         records.migrate()
         with snapshot_of(config) as old, records.transaction(writes=True) as new:
             for table in metadata.sorted_tables:
+                new.execute(delete(table))  # a migration may give a table its first row
                 moving.copy_rows(table, old, new)
 
 

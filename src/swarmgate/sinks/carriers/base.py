@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
 
 from swarmgate.config.models import Config
-from swarmgate.config.sinks import OUTBOUND, SinkConfig
+from swarmgate.config.sinks import SinkConfig, templates_of
 from swarmgate.sinks.batch import Batch
 from swarmgate.telemetry.posting import Poster
 
@@ -26,9 +26,8 @@ class Carrier(ABC, Generic[S]):
 
     def check(self) -> None:
         """Raises `SwarmgateError` for a secret or a variable that is not set. It does no I/O."""
-        settings = self.sink.model_dump()
-        for value in (*settings.pop("headers", {}).values(), *(settings[key] for key in settings.keys() & OUTBOUND)):
-            self.poster.fill(value or "")
+        for template in templates_of(self.sink):
+            self.poster.fill(template)
 
     async def aside(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
