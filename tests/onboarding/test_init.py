@@ -227,3 +227,15 @@ def test_a_bad_server_is_named_and_costs_only_itself(run, here, capsys):
     said = capsys.readouterr().out
     assert "a: skipped: url: must start" in said and "b: skipped: args:" in said and "c: skipped: it needs" in said
     assert list(connectors()) == ["d"]
+
+
+def test_a_whole_command_line_is_split_and_a_path_with_spaces_is_not(run, here):
+    line = 'npx -y notes "My Book" --api-key invented-0987654321'
+    commands = {"line": line, "path": "/opt/My Tools/notes", "quoted": '"/opt/My Tools/notes" -v', "full": "/bin/sh a"}
+    from_servers(run, here, **{name: {"command": command, "args": ["z"]} for name, command in commands.items()})
+    assert {name: [each["command"], *each["args"]] for name, each in connectors().items()} == {
+        "line": ["npx", "-y", "notes", "My Book", "--api-key", "${secret:line.api-key}", "z"],
+        "path": ["/opt/My Tools/notes", "z"],
+        "quoted": ["/opt/My Tools/notes", "-v", "z"],
+        "full": ["/bin/sh", "a", "z"],
+    }

@@ -1,6 +1,8 @@
 """One server of a client's, as the settings of a connector."""
 
 import io
+import os
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -89,8 +91,21 @@ def _child(entry: _Entry, variables: Variables) -> Json:
         values = dotenv_values(stream=io.StringIO(TextFile.read(path).text), interpolate=False)
         env |= {name: literal(value) for name, value in values.items() if value is not None}
     env |= {name: variables.template(value) for name, value in entry.env.items() if value is not None}
-    args = [variables.template(each, own=frozenset(env)) for each in entry.args]
-    return {"command": variables.template(entry.command.strip()), "args": args, "env": env}
+    command, *words = _words(entry.command.strip())
+    args = [variables.template(each, own=frozenset(env)) for each in (*words, *entry.args)]
+    return {"command": variables.template(command), "args": args, "env": env}
+
+
+def _words(command: str) -> list[str]:
+    """Cursor takes a whole command line as the command. A program's path can hold spaces too."""
+    first = command.split()[0]
+    is_cut_path = "/" in first and first[0] not in "\"'" and not os.path.isfile(os.path.expanduser(first))
+    if first == command or is_cut_path or os.path.isfile(command):
+        return [command]
+    try:
+        return shlex.split(command)
+    except ValueError:
+        raise SwarmgateError("its command has a quote that is not closed") from None
 
 
 def _tools(entry: _Entry) -> dict[str, Json]:
