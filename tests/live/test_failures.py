@@ -168,3 +168,12 @@ async def test_nothing_is_left_in_redis_but_counters(replica, redis_server, cloc
     left = {key.decode().rpartition(":")[2] for key in redis_server.client.keys("*")}
     assert left == {"count", "counter", "total", "pulse"}
     assert {redis_server.client.get(key) for key in redis_server.client.keys("*:total")} == {b"0"}
+
+
+async def test_a_subscription_that_has_gone_silent_is_noticed_and_made_again(replica, redis_server):
+    _, link = await replica(replica_lease="100ms", redis_timeout="500ms")
+    await back(link)
+    redis_server.pause()
+    await eventually(lambda: not link.hearing)
+    redis_server.resume()
+    await back(link)

@@ -15,6 +15,7 @@ from typing import Any
 import msgspec
 from pydantic import SecretStr
 from redis.asyncio import Redis
+from redis.asyncio.client import PubSub
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import NoScriptError, OutOfMemoryError, ReadOnlyError, RedisError, ResponseError
@@ -65,6 +66,7 @@ class Link:
         self.on_missed: list[Callable[[], None]] = []  # rings may have been lost
         # Channels are not kept apart by database, as keys are.
         self._channel = f"{PREFIX}rings:{self.client.connection_pool.connection_kwargs.get('db', 0)}"
+        self._limits = limits
         self._queue: list[_Request] = []
         self._owed: deque[_Request] = deque(maxlen=_MOST_OWED)
         self._sender: asyncio.Task[None] | None = None
@@ -187,12 +189,19 @@ class Link:
                 async with self.client.pubsub() as subscription:
                     await subscription.subscribe(self._channel)
                     while True:
-                        if message := await subscription.get_message(timeout=60):
-                            self._hear(message)
+                        self._hear(await self._next_message(subscription))
             except (RedisError, OSError):
                 self.hearing = False
                 self._missed()
                 await asyncio.sleep(_RETRY)
+
+    async def _next_message(self, subscription: PubSub) -> dict[str, Any]:
+        """A subscription only reads, so it would never learn that a failover or a firewall has cut it."""
+        if (message := await subscription.get_message(timeout=self._limits.replica_lease)) is None:
+            await subscription.ping()
+            if (message := await subscription.get_message(timeout=self._limits.redis_timeout)) is None:
+                raise TimeoutError
+        return dict(message)
 
     def _hear(self, message: dict[str, Any]) -> None:
         if message["type"] == "subscribe":
