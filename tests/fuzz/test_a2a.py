@@ -51,7 +51,8 @@ async def test_the_door_answers_each_damaged_request_and_never_fails(start, stac
         async with gateway.http.post(f"{gateway.url}/a2a", json=body, headers=headers) as response:
             *_, last = [message async for message in messages(response)]
         assert response.status == 200 and "INTERNAL_ERROR" not in str(last), body
-        assert (code := last.get("error", {}).get("code")) != jsonrpc.INTERNAL_ERROR, body
+        code = last.get("error", {}).get("code")
+        assert code != jsonrpc.INTERNAL_ERROR, body
         task, codes = last.get("result", {}).get("task", {}).get("id", task), codes | {code}
     assert {None, jsonrpc.INVALID_PARAMS, a2a.TASK_NOT_FOUND, a2a.NOT_CANCELABLE} <= codes
     assert not [record for record in caplog.records if record.exc_info]

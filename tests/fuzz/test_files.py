@@ -65,7 +65,7 @@ def test_any_text_of_a_server_reads_back_from_the_configuration():
     layouts = ["connectors: {}\n", "connectors:  # mine\r\n    old: {url: x}\r\n", '{"connectors": {"old": {}}}']
     for chance in chances(60):
         words = ["null", "1e3", "0x1", "no", "1_0", "2026-01-01", "a", "-", "---"]
-        texts = [damaged(chance, chance.choice(words), [": ", " #", "\x7f", "\x1b"]) for _ in range(4)]
+        texts = [damaged(chance, chance.choice(words), [": ", " #", "\x7f", "\x85"]) for _ in range(4)]
         settings = {"command": texts[0], "args": texts[1:3], "env": {texts[2]: texts[3]}}
         text = with_connectors(chance.choice(layouts), [SimpleNamespace(name="new", settings=settings, comment="")])
         assert YAML(typ="safe", pure=True).load(text)["connectors"]["new"] == settings, text
