@@ -9,6 +9,7 @@ from playwright.async_api import expect
 from swarmgate.console.pages import PAGES
 from tests.console.conftest import SHOP, in_browser
 from tests.console.shop import MARKUP
+from tests.support.clock import eventually
 from tests.support.gateway import code_of, text_of
 
 pytestmark = in_browser
@@ -56,8 +57,7 @@ async def test_approving_and_denying_a_call(console, agent):
     await console.open("connectors")
     await console.done(console.page.get_by_label("Require approval for refund").check(), "in force")
     first, second = (agent.start("shop__refund", {"to": to}) for to in (MARKUP, "nobody"))
-    while len(await console.running.act("approvals/list")) < 2:
-        pass
+    await eventually(lambda: len(console.running.records(event="approval.request")) == 2)
     await console.open("connectors")
     assert not first.done()
     await console.press("Approve", "Approved", '#approvals .item:has-text("onerror")')

@@ -21,7 +21,7 @@ async def test_an_override_outlasts_a_reload_a_restart_and_its_connector(project
         tools = await (await running.wire()).tools()
         assert "shop__price" in tools and not {"shop__refund", "shop__slow"} & tools.keys()
     async with folder.run() as running:
-        assert await (await running.wire()).tools() == tools
+        assert await (await running.wire(token=await running.token("later"))).tools() == tools
         write_config(folder.folder, {})
         await running.act("config/reload")
         assert [each["applies"] for each in await running.act("overrides/list")] == [False, False]

@@ -41,11 +41,13 @@ class Passes:
     async def holder(self, kind: Kind, secret: str) -> str | None:
         """The id of the token that it stands for."""
         query = select(_c.token).where(_c.digest == _digest(kind, secret), _c.expires > self._clock.now())
-        return await self._records.read(lambda connection: connection.scalar(query))
+        token: str | None = await self._records.read(lambda connection: connection.scalar(query))
+        return token
 
     async def take(self, kind: Kind, secret: str) -> str | None:
         """The same, and it ends. Of two who bring the same secret, one gets None."""
         if await self.holder(kind, secret) is None:  # a stranger's guess is not worth a turn of the writer
             return None
         end = delete(console_passes).where(_c.digest == _digest(kind, secret)).returning(_c.token)
-        return await self._records.write(lambda connection: connection.scalar(end))
+        token: str | None = await self._records.write(lambda connection: connection.scalar(end))
+        return token

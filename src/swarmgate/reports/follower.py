@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 BATCH = 1024  # records; calls wait for the writer while a batch is stored
 _PATIENCE = 0.1  # seconds that a report spends catching up before it answers with what there is
-_LOOK = 0.02  # seconds over which the upkeep judges whether the gateway is busy
+_LOOK, _LONG_LOOK = 0.02, 0.5  # seconds over which the upkeep judges the load: at first, and once it was high
 _FACETS = ("tool", "agent", "use", "speed", "kind")
 
 _OLD = report_rollups.name
@@ -59,7 +59,8 @@ class Follower:
         """Catch up with the time that calls leave over, and drop what no period reaches."""
         try:
             position, last = await self._records.read(lambda connection: connection.execute(_ENDS).one())
-            while position < last and await _is_idle():
+            while position < last:
+                await _until_idle()
                 position = await self._step()
                 if position >= last:
                     await self._records.write(self._prune)
@@ -98,12 +99,17 @@ class Follower:
         for window in windows:
             old = (rollup.step == window.step, rollup.facet.in_(_FACETS), rollup.start < window.since)
             connection.execute(delete(report_rollups).where(*old))
-        first = connection.scalar(select(func.min(row.id)).where(row.event.is_(None))) or 0
-        old_calls = (row.id.between(first, first + 64 * BATCH), row.event.is_(None), row.time < windows[-1].since)
-        connection.execute(delete(report_index).where(*old_calls))
+        may_go = row.event.is_distinct_from("audit.verify")  # the last verdict is shown however old it is
+        first = connection.scalar(select(row.id).where(may_go).order_by(row.id).limit(1)) or 0
+        oldest = (row.id.between(first, first + 16 * BATCH), may_go, row.time < windows[-1].since)
+        connection.execute(delete(report_index).where(*oldest))
 
 
-async def _is_idle() -> bool:
-    before = process_time()
-    await asyncio.sleep(_LOOK)
-    return process_time() - before < _LOOK / 2
+async def _until_idle() -> None:
+    look = _LOOK
+    while True:
+        before = process_time()
+        await asyncio.sleep(look)
+        if process_time() - before < look / 2:
+            return
+        look = _LONG_LOOK

@@ -106,7 +106,7 @@ async def breaker(admin: Admin, period: Period = "1h") -> Json:
         kind, _, id = account.partition(":")
         return {"kind": kind, "subject": id, "name": names.get(id, id) if kind == "token" else id}
 
-    accounts = [
+    accounts: list[Json] = [
         whose(account.name) | {"used": used, "open_until": until, "budget": shown(account.budget)}
         for account, used, until in await gateway.budgets.usage(gateway.tokens.all())
         if used or until or not account.name.startswith("token:")
