@@ -94,7 +94,8 @@ class _Syslog(BaseRequestHandler):
     def handle(self):
         server, connection, data = self.server, self.request, b""
         with suppress(OSError):
-            connection = server.tls.wrap_socket(connection, server_side=True) if server.tls else connection
+            if server.tls:
+                connection = self.secured()
             if server.manner == "dies":
                 connection.recv(1)
                 connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -108,6 +109,16 @@ class _Syslog(BaseRequestHandler):
                 if server.tls and server.manner == "answers":
                     connection.unwrap()
         connection.close()
+
+    def secured(self):
+        """After refusing a client it reads on, so that only its alert tells of the refusal, and no reset."""
+        with self.request.dup() as plain:
+            try:
+                return self.server.tls.wrap_socket(self.request, server_side=True)
+            except ssl.SSLError:
+                while plain.recv(65536):
+                    pass
+                raise
 
 
 @contextmanager
@@ -152,7 +163,7 @@ async def test_syslog_over_tls_needs_trust_both_ways(start, stack, mutual_tls):
     url = {"syslog": f"tls://127.0.0.1:{server.port}"}
     sinks = {"wary": url, "unknown": url | {"ca": "ca.pem"}, "lost": url | {"ca": "nowhere.pem"}}
     running = await start({}, audit={"sinks": sinks})
-    for name, words in {"wary": "not trusted", "unknown": "127.0.0.1", "lost": "No such file"}.items():
+    for name, words in {"wary": "not trusted", "unknown": "CERTIFICATE_REQUIRED", "lost": "No such file"}.items():
         assert (await failing(running, name, words))["delivered"] is None
     assert not server.messages
 

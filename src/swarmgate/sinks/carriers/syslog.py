@@ -20,6 +20,7 @@ from swarmgate.sinks.carriers.base import Carrier
 from swarmgate.telemetry.posting import Undelivered
 
 _PRIORITY = 13 * 8 + 6  # the facility "log audit", and the severity "informational"
+_LONGEST_REPLY = 65536  # a server sends only what TLS needs
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
@@ -71,16 +72,45 @@ class Syslog(Carrier[SyslogSink]):
                 return socket.create_connection((address, port), timeout)
         return socket.create_connection((addresses[-1], port), timeout)
 
-    def _write(self, plain: socket.socket, host: str, tls: ssl.SSLContext | None, data: bytes) -> None:
-        plain.settimeout(self.config.limits.export_timeout)
-        with plain, tls.wrap_socket(plain, server_hostname=host) if tls else plain as connection:
-            connection.sendall(data)
-            if isinstance(connection, ssl.SSLSocket):
-                with suppress(ssl.SSLEOFError):  # some servers close without the answer of RFC 5425 section 4.4
-                    connection.unwrap()
-            else:
-                connection.shutdown(socket.SHUT_WR)
-                if connection.recv(1):
-                    raise Undelivered(f"{host} answered, which a syslog server does not; check the port")
-                if code := connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-                    raise OSError(code, os.strerror(code))
+    def _write(self, connection: socket.socket, host: str, tls: ssl.SSLContext | None, data: bytes) -> None:
+        with connection:
+            connection.settimeout(self.config.limits.export_timeout)
+            session = _Session(connection, host, tls) if tls else None
+            connection.sendall(session.seal(data) if session else data)
+            connection.shutdown(socket.SHUT_WR)
+            with connection.makefile("rb") as stream:
+                reply = stream.read(_LONGEST_REPLY)
+            if len(reply) == _LONGEST_REPLY or (session.open(reply) if session else reply):
+                raise Undelivered(f"{host} answered, which a syslog server does not; check the scheme and the port")
+            if code := connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+                raise OSError(code, os.strerror(code))
+
+
+class _Session:
+    """TLS over buffers. A socket's own `unwrap` takes a fatal alert for a clean close, and in TLS 1.3 that alert is
+    the only sign that the server refused the gateway's certificate, and with it the batch."""
+
+    def __init__(self, connection: socket.socket, host: str, tls: ssl.SSLContext) -> None:
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._tls = tls.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
+        while True:
+            with suppress(ssl.SSLWantReadError):
+                self._tls.do_handshake()
+                return
+            connection.sendall(self._outgoing.read())
+            if not self._incoming.write(connection.recv(_LONGEST_REPLY)):
+                self._incoming.write_eof()
+
+    def seal(self, data: bytes) -> bytes:
+        """It ends with close_notify (RFC 5425 section 4.4)."""
+        self._tls.write(data)
+        with suppress(ssl.SSLWantReadError):
+            self._tls.unwrap()
+        return self._outgoing.read()
+
+    def open(self, reply: bytes) -> bytes:
+        """Raises on an alert. Some servers close without a close_notify of their own."""
+        self._incoming.write(reply)
+        with suppress(ssl.SSLWantReadError, ssl.SSLZeroReturnError):
+            return self._tls.read()
+        return b""
