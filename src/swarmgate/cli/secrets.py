@@ -40,7 +40,7 @@ def list_(context: typer.Context, as_json: AsJson = False) -> None:
 def delete(context: typer.Context, name: str) -> None:
     """Remove a secret."""
     users = perform(context, "secrets/delete", name=name)["used_by"]
-    remark(f"Deleted {name}." + (f" These connectors need it: {', '.join(users)}." if users else ""))
+    remark(f"Deleted {name}." + (f" These need it: {', '.join(users)}." if users else ""))
 
 
 @commands.command()
