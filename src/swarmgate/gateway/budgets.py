@@ -83,6 +83,7 @@ class Budgets:
 
         with suppress(SwarmgateError):  # the breaker holds in memory, and the call's own record reports the fault
             await self._records.write(replace)
+        with suppress(SwarmgateError):  # a fleet records it without the database
             await self._ledger.append(Entry(GATEWAY, "breaker.open", {"account": name, "until": breaker.until}))
 
     def _refusal(self, breaker: Breaker) -> Refusal:

@@ -20,6 +20,7 @@ from swarmgate.config.models import Config
 from swarmgate.connectors.base import Agent, Host, Notice
 from swarmgate.connectors.residents import Residents
 from swarmgate.egress import Egress
+from swarmgate.errors import SwarmgateError
 from swarmgate.gateway.approving import Approving
 from swarmgate.gateway.budgets import Budgets
 from swarmgate.gateway.catalogue import Catalogue
@@ -203,6 +204,8 @@ class Gateway:
             await self.clock.sleep(interval)
             try:
                 await work()
+            except SwarmgateError as error:  # a store is away, which a traceback would not explain
+                log.error("Upkeep failed, and will run again. %s", error)
             except Exception:
                 log.exception("Upkeep failed, and will run again")
 

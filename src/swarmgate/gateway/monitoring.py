@@ -59,6 +59,8 @@ class Monitoring:
         yield Reading("audit_up", "Whether the latest record was written.", {(): gateway.ledger.failure is None})
         if redis := gateway.installation.redis:
             yield Reading("redis_up", "Whether Redis answers.", {(): not redis.failure})
+            yield Reading("redis_round_trips", "Round trips to Redis.", {(): redis.round_trips}, kind="counter")
+            yield Reading("replicas", "Processes of the fleet that are present.", {(): len(gateway.peers.present) + 1})
         backends = gateway.catalogue.backends.items()
         up = {(name,): each.surface is not None and not each.health.failures for name, each in backends}
         yield Reading("connector_up", "Whether it is listed and its latest request did not fail.", up, ("connector",))

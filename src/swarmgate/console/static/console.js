@@ -118,6 +118,7 @@ async function submit(form) {
       form.reset();
       say(done);
     }
+    if (act !== "tools/call" && answer?.warning) say(answer.warning, true);
   } catch (error) {
     if ("instant" in form.dataset) form.reset();
     say(error.message, true);

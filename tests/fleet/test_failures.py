@@ -1,0 +1,124 @@
+"""Each part fails in turn. `under_load` checks the chain, the counters and the return of service."""
+
+import asyncio
+import signal
+
+import pytest
+
+from tests.fleet.conftest import BUDGET, DECOY, shared_loop
+from tests.fleet.load import under_load
+from tests.fleet.rig import CAN_ANSWER, command
+from tests.support.clock import eventually
+from tests.support.gateway import code_of, text_of
+
+pytestmark = shared_loop
+
+
+def gaps(payloads):
+    return [each["cause"] for each in payloads if each["event"] == "audit.gap"]
+
+
+def holder(fleet):
+    return fleet.redis.client.hget("swarmgate:audit:sealer", "holder")
+
+
+@pytest.mark.parametrize("is_sealer", [False, True])
+async def test_a_replica_is_killed(fleet, is_sealer):
+    sealer = await fleet.sealer()
+    victim = sealer if is_sealer else next(each for each in fleet.replicas if each is not sealer)
+    wire = await victim.wire(capabilities=CAN_ANSWER)
+    async with under_load(fleet) as load:
+        state = (await wire.call("modern__interview"))["requestState"]
+        victim.kill()
+        survivor = next(each for each in fleet.replicas if each.process).seeing(wire)
+        retry = await survivor.request("tools/call", {"name": "modern__interview", "requestState": state})
+        assert "may or may not have taken effect" in retry["error"]["message"]
+    ends = [each for each in load.payloads if each["event"] == "call" and each["tool"] == "modern__interview"]
+    assert ends[-1]["code"] == "OUTCOME_UNKNOWN"
+
+
+async def test_a_sealer_is_paused_past_its_lease_and_resumed(fleet):
+    replica = await eventually(lambda: holder(fleet))
+    with command(fleet.folder, "audit", "seal") as sealer:
+        await eventually(lambda: "now seals" in (fleet.folder / "seal.log").read_text(), 60)
+        async with under_load(fleet) as load:
+            dedicated = holder(fleet)
+            assert dedicated != replica
+            sealer.send_signal(signal.SIGSTOP)
+            await eventually(lambda: holder(fleet) != dedicated)
+            last = next(reversed(load.answered))
+            await fleet.chained(lambda payloads: {last} - {each.get("trace_id") for each in payloads})
+            sealer.send_signal(signal.SIGCONT)
+        sealer.terminate()
+        await eventually(lambda: sealer.poll() is not None)
+
+
+async def test_redis_is_killed_and_restarted(fleet):
+    (revoked, lost), (halted, stopped), token = await fleet.named(), await fleet.named(), await fleet.token()
+    first, before = fleet.replicas[0], gaps(fleet.records())
+    async with under_load(fleet) as load:
+        fleet.redis.kill()
+        await eventually(lambda: load.codes["SERVER_BUSY"] >= 6)
+        assert await fleet.codes(token) == [None] * 3
+        for refusal in await fleet.everywhere(token, "shop__put", {"id": "never", "value": 1}):
+            assert code_of(refusal) == "SERVER_BUSY" and "Redis" in text_of(refusal)
+        assert (await first.health())["redis"] == "unavailable"
+
+        wire = await first.wire(token=token)
+        alone = await asyncio.gather(*(wire.call("capped__read") for _ in range(BUDGET + 5)))
+        assert [code_of(each) for each in alone].count(None) == BUDGET
+
+        assert "were not told" in (await first.act("tokens/revoke", name=revoked))["warning"]
+        assert "were not told" in (await first.act("halts/halt", token=halted))["warning"]
+        await fleet.come_to(401, lost)
+        await fleet.come_to("HALTED", stopped)
+        await fleet.come_to(None, await fleet.token())
+        await fleet.mend()
+    await fleet.act("budgets/reset")
+    assert gaps(load.payloads) == before and "never" not in fleet.shop.values
+    assert {"token.revoke", "halt"} <= {each["event"] for each in load.payloads}
+
+
+async def test_postgresql_is_down_for_a_while(fleet):
+    (revoked, lost), (halted, stopped), trapped = await fleet.named(), await fleet.named(), await fleet.token()
+    first, *others = fleet.replicas
+    async with under_load(fleet) as load:
+        await asyncio.to_thread(fleet.postgres.stop)
+        await load.is_served()
+        assert "not yet stored" in (await first.act("tokens/revoke", name=revoked))["warning"]
+        assert "not yet stored" in (await first.act("halts/halt", token=halted))["warning"]
+        assert code_of(await (await first.wire(token=trapped)).call(DECOY)) == "HALTED"
+        assert await fleet.codes(lost) == [401] * 3
+        assert await fleet.codes(stopped) == await fleet.codes(trapped) == ["HALTED"] * 3
+        first.kill()  # so only those who heard of them can store them
+        await fleet.mend()
+    await fleet.come_to(401, lost)
+    await fleet.come_to("HALTED", stopped)
+    await others[0].act("halts/resume", token=halted)
+    assert await fleet.codes(stopped) == [None] * 3
+
+
+async def test_what_is_stopped_while_both_stores_are_down_spreads_when_one_is_back(fleet):
+    (revoked, lost), first = await fleet.named(), fleet.replicas[0]
+    fleet.redis.kill()
+    await asyncio.to_thread(fleet.postgres.stop)
+    assert "on this replica only" in (await first.act("tokens/revoke", name=revoked))["warning"]
+    assert await fleet.codes(lost) == [401, None, None]
+    await asyncio.to_thread(fleet.redis.start)
+    await fleet.come_to(401, lost)
+
+
+async def test_redis_is_emptied(fleet):
+    wire, item = await fleet.wire(), {"id": "emptied"}
+    await wire.call("shop__get", item)
+    await asyncio.gather(*(wire.call("capped__read") for _ in range(BUDGET + 1)))
+    await eventually(lambda: not fleet.redis.client.xlen("swarmgate:audit:events"), 30)
+    before = gaps(fleet.records()).count("emptied")
+    fleet.redis.empty()
+    assert code_of(await wire.call("shop__put", item | {"value": 1})) == "READ_FIRST"
+    await fleet.chained(lambda payloads: gaps(payloads).count("emptied") == before)
+    await fleet.come_to("BUDGET_EXCEEDED", wire.token, "capped__read")
+    await fleet.act("budgets/reset")
+    await wire.call("shop__get", item)
+    assert not code_of(await wire.call("shop__put", item | {"value": 1}))
+    assert await fleet.codes(await fleet.token()) == [None] * 3
