@@ -97,12 +97,14 @@ class Fleet(Running):
         return name, await self.token(name, **scopes)
 
     async def everywhere(self, token, tool="up__read", arguments=None):
-        """Each running replica's answer: a result, or an HTTP status."""
+        """Each running replica's answer: a result, or the number of an HTTP or JSON-RPC error."""
 
         async def answer(replica):
             call = {"name": tool, "arguments": arguments or {}}
             async with Wire(replica, "modern", token, None, {}).post("tools/call", call) as response:
-                return (await response.json()).get("result") if response.status == 200 else response.status
+                if response.status != 200:
+                    return response.status
+                return (body := await response.json()).get("result") or body["error"]["code"]
 
         return [await answer(each) for each in self.replicas if each.process]
 

@@ -73,6 +73,10 @@ async def test_redis_is_killed_and_restarted(fleet):
         await fleet.come_to(401, lost)
         await fleet.come_to("HALTED", stopped)
         await fleet.come_to(None, await fleet.token())
+        for each in fleet.replicas:
+            each.configure(fleet.connectors | {"later": fleet.up.config}, **fleet.settings)
+        assert "were not told" in (await first.act("config/reload"))["warning"]
+        await fleet.come_to(None, token, "later__read")
         await fleet.mend()
     await fleet.act("budgets/reset")
     assert gaps(load.payloads) == before and "never" not in fleet.shop.values

@@ -1,5 +1,6 @@
 """Secrets, encrypted at rest with AES-256-GCM under a key that the master key wraps."""
 
+import asyncio
 import logging
 import os
 from contextlib import suppress
@@ -51,6 +52,7 @@ class Vault:
         self._keys: dict[str, bytes] = {}  # oldest first
         self._secrets: dict[str, Secret] = {}
         self._unsaved: dict[str, str] = {}  # entries of the gateway's own whose write has not succeeded
+        self._reading = asyncio.Lock()  # or an older read could finish first, and a newer one be set aside for it
         self._seen: frozenset[str] = frozenset()
         self._lately: dict[str, dict[str, None]] = {}  # by entry, oldest first
         self._masked: frozenset[str] = frozenset()
@@ -115,6 +117,10 @@ class Vault:
 
     async def read_again(self, name: str) -> None:
         """Take up a newer value that another process has stored."""
+        async with self._reading:
+            await self._read_again(name)
+
+    async def _read_again(self, name: str) -> None:
         query = select(secrets).where(secrets.c.name == name)
         before = self._secrets.get(name)
         keys, row = await self._records.read(lambda each: (self._read_keys(each), each.execute(query).first()))
@@ -127,6 +133,10 @@ class Vault:
         """Take on what other replicas have stored. Returns the entries that changed, other than by a renewal."""
         for name, value in list(self._unsaved.items()):
             await self._store(name, value)
+        async with self._reading:
+            return await self._read_all_again()
+
+    async def _read_all_again(self) -> list[str]:
         before, changed = dict(self._secrets), []
         keys, rows = await self._records.read(lambda each: (self._read_keys(each), each.execute(select(secrets)).all()))
         stored = {row.name: row for row in rows}

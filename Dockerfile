@@ -1,0 +1,16 @@
+# A replica's image. It has not been built or run: see docs/fleet.md.
+FROM python:3.11-slim
+
+COPY pyproject.toml constraints.txt README.md LICENSE /source/
+COPY src /source/src
+RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[fleet]" \
+    && useradd --create-home swarmgate \
+    && install -d -o swarmgate -m 700 /data
+
+USER swarmgate
+ENV SWARMGATE_CONFIG=/etc/swarmgate/swarmgate.yaml
+VOLUME /data
+EXPOSE 8787
+HEALTHCHECK CMD ["python", "-c", "import urllib.request as web; web.urlopen('http://127.0.0.1:8787/readyz', timeout=5)"]
+ENTRYPOINT ["swarmgate"]
+CMD ["serve"]
