@@ -1,5 +1,6 @@
 """The console's addresses, and the headers that each answer carries."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -85,7 +86,8 @@ class _Console:
             raise HTTPException(404, "The console has no such page.")
         query = dict(request.query_params)
         report = await perform(session.admin, f"reports/{page.report}", query)
-        return HTMLResponse(render(page.report, r=report, page=page, path=path, query=query, session=session))
+        values = {"r": report, "page": page, "path": path, "query": query, "session": session}
+        return HTMLResponse(await asyncio.to_thread(render, page.report, **values))  # calls go on meanwhile
 
     async def act(self, request: Request) -> Response:
         session = await self._sessions.of(request)

@@ -19,13 +19,15 @@ function say(text, failed = false) {
   toastTimer = setTimeout(() => (toast.textContent = ""), failed ? 15000 : 4000);
 }
 
+const OURS = ["open", "aria-busy"]; // attributes that the server knows nothing of
+
 // Changes only what differs, so focus, scrolling and half-typed text stay. An element with an id is never reused
 // for another, so a button cannot come to mean something else under the pointer.
 function morph(old, next) {
   if (old.isEqualNode(next)) return;
   if (old.nodeType !== Node.ELEMENT_NODE) return void (old.data = next.data);
   if (old.matches("[data-keep], [data-holds]:is(:hover, :focus-within)")) return;
-  for (const { name } of [...old.attributes]) if (name !== "open" && !next.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name } of [...old.attributes]) if (!OURS.includes(name) && !next.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of next.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   const ids = new Set([...next.children].map((child) => child.id));
   const kept = new Map();
