@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.support.clock import eventually
 from tests.support.gateway import code_of, text_of
 from tests.support.misbehaving import stdio, told
 from tests.support.servers import free_port
@@ -95,3 +96,19 @@ async def test_a_bad_tool_is_mended_or_left_out_aloud_and_spoils_no_list(start, 
     assert names == ["gateway__more", "read", "write", "optional_task", "odd", "bare"]
     for problem in ("task is left out", "array is left out", "an entry with no name", "malformed description"):
         assert problem in caplog.text
+
+
+async def test_a_modern_server_that_is_redeployed_without_a_word_is_read_again(front, upstream):
+    server = await upstream("modern")
+    gateway, wire = await front(server)
+    await wire.tools()
+    server.options["tools"] = [tool("new")]
+    await gateway.clock.skip(290)
+    assert "bad__new" not in await wire.tools() and len(server.got("tools/list")) == 1
+    await gateway.clock.skip(11)
+
+    async def is_listed():
+        return "bad__new" in await wire.tools()
+
+    await eventually(is_listed)
+    assert len(server.got("tools/list")) == 2

@@ -52,6 +52,8 @@ class Limits(Section):
     """How long a child has to start and shake hands. `npx` may have to download it first."""
     list_wait: Duration = written("10s")
     """How long after the gateway's start a listing waits for slow connectors. Many clients list only once."""
+    list_age: Duration = written("5m")
+    """The age at which a modern HTTP server's lists are read again, if it does not announce changes to its tools."""
     list_pages: PositiveInt = 1000
     """Pages read from one upstream listing, so that an endless one ends."""
     page_size: PositiveInt = 1000

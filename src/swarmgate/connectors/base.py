@@ -102,6 +102,7 @@ class Surface:
     credentials: tuple[str, ...] = ()  # the names of the secrets that it says it requires
     hosts: tuple[str, ...] = ()  # each host or host:port that its own files say it calls, with no secret in it
     bundle: str | None = None  # the hash of its code
+    changes_unseen: bool = False  # it announces no changes, and has no session whose end would show a restart
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,6 +44,7 @@ class Backend:
         self._lock = lock
         self._on_read = on_read
         self._again = False
+        self._read_at = 0.0
         self._tasks = Tasks()
 
     async def request(self, request: Request) -> Json:
@@ -87,6 +88,9 @@ class Backend:
         self._on_read(self, True)
 
     def refresh_if_due(self) -> None:
+        host = self.connector.host
+        if self.offered and self.offered.changes_unseen:
+            self.stale |= host.clock.now() >= self._read_at + host.config.limits.list_age
         if self.stale and not self.reading and not self.health.pause_left():
             self.refresh()
 
@@ -102,7 +106,7 @@ class Backend:
             self.reading = None
 
     async def _read(self) -> None:
-        ticket = self.health.failures
+        ticket, self._read_at = self.health.failures, self.connector.host.clock.now()
         try:
             surface = await self.connector.surface()
         except (ConnectorError, Refusal) as error:

@@ -85,7 +85,10 @@ class McpConnector(Connector):
             # One caller's own resources are not for the list that everyone sees.
             if not link.own_resources:
                 self._resources = surface.resources
-            return replace(surface, resources=self._resources)
+            tools = link.capabilities.get("tools")
+            announces = isinstance(tools, dict) and tools.get("listChanged")
+            unseen = link.modern and not self._is_child and not announces
+            return replace(surface, resources=self._resources, changes_unseen=unseen)
 
     async def own_resources(self, agent: Agent) -> list[Json] | None:
         slot = self._slots.get(self._share(agent))
