@@ -19,7 +19,6 @@ from bench.rig import print_table
 from tests.support.stores import PostgresServer, RedisServer
 
 CONNECTIONS = (1, 16, 100)
-SCRAPE = "a-token-for-the-metrics-alone"
 KEYS = {"read": {"reads": ["item.{key}"]}, "write": {"writes": ["item.{key}"]}}
 
 
@@ -52,8 +51,8 @@ def cpu_of(process):
     return total
 
 
-async def round_trips(replica):
-    headers = {"authorization": f"Bearer {SCRAPE}"}
+async def round_trips(replica, admin):
+    headers = {"authorization": f"Bearer {admin}"}
     async with (
         aiohttp.ClientSession(headers=headers) as http,
         http.get(f"http://127.0.0.1:{replica.port}/metrics") as got,
@@ -73,21 +72,22 @@ async def rates(rig, servers):
     for count in CONNECTIONS:
         contenders = [(server, await callers(server, count), query) for server in servers]
         alone, *replicas = await interleave(rig, contenders)
-        rows.append([count, f"{alone.rate:,.0f}", *(f"{each.rate / alone.rate:.2f}" for each in replicas)])
+        cpu = " / ".join(f"{each.cpu:,.0f}" for each in (alone, *replicas))
+        rows.append([count, f"{alone.rate:,.0f}", *(f"{each.rate / alone.rate:.2f}" for each in replicas), cpu])
         for caller in (caller for _, some, _ in contenders for caller in some):
             await caller.close()
     columns = ["Connections", "Embedded, calls a second", "Replica that seals, ratio", "Replica beside a sealer, ratio"]
-    print_table("A 1 KB query: replica / embedded", columns, rows)
+    print_table("A 1 KB query: replica / embedded", [*columns, "CPU µs a call, of the three"], rows)
 
 
 async def trips(rig, replica):
     """One caller, so that no two calls share a trip. The replica's upkeep is counted too."""
-    rows = []
+    rows, admin = [], rig.cli(replica.folder, "token", "create", "metrics", "--admin").strip()
     for name, step in (("Unguarded query", query), ("Guarded read and write", guarded_round)):
         for era in ("modern", "legacy"):
-            one, before = await callers(replica, 1, era), await round_trips(replica)
+            one, before = await callers(replica, 1, era), await round_trips(replica, admin)
             turn = await take_turn(replica, one, rig.seconds * 2, step)
-            rows.append([f"{name}, {era}", f"{(await round_trips(replica) - before) / turn.calls:.2f}"])
+            rows.append([f"{name}, {era}", f"{(await round_trips(replica, admin) - before) / turn.calls:.2f}"])
             await one[0].close()
     print_table("Round trips to Redis", ["Work", "Round trips"], rows)
 
@@ -113,13 +113,10 @@ async def costs(rig, replica, url, shared):
 async def run(rig):
     up = {"url": f"http://127.0.0.1:{rig.upstream().port}/mcp", "era": "modern"}
     connectors = {"up": up, "keyed": up | {"tools": KEYS}}
-    settings = {"telemetry": {"metrics_token": SCRAPE}}
     with RedisServer() as live, PostgresServer() as records:
         urls = [f"{live.url.rpartition('/')[0]}/{number}" for number in (0, 1)]
-        embedded = rig.gateway(connectors, **settings)
-        sealing, relieved = (
-            rig.gateway(connectors, redis=url, database=records.new_database(), **settings) for url in urls
-        )
+        embedded = rig.gateway(connectors)
+        sealing, relieved = (rig.gateway(connectors, redis=url, database=records.new_database()) for url in urls)
         command = [sys.executable, "-m", "swarmgate", "audit", "seal"]
         with subprocess.Popen(command, cwd=relieved.folder, env=rig.env, stderr=subprocess.PIPE, text=True) as sealer:
             try:

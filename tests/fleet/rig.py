@@ -16,7 +16,7 @@ from tests.support.gateway import MASTER_KEY, Running, Wire, code_of, write_conf
 from tests.support.replicas import verified_payloads
 from tests.support.servers import free_port
 
-LEASE = 1.5
+LEASE = 2.5  # seconds; a shorter one runs out for a replica that only waits for a core
 CAN_ANSWER = {"elicitation": {}, "sampling": {}}
 PERSON = {"action": "accept", "content": {"name": "agent"}}
 MODEL = {"role": "assistant", "content": {"type": "text", "text": "Hello"}, "model": "scripted"}

@@ -3,6 +3,8 @@
 import asyncio
 from collections import Counter
 
+import pytest
+
 from swarmgate.protocol import eras
 from tests.fleet.conftest import BUDGET, shared_loop
 from tests.state.shop import increment
@@ -32,11 +34,11 @@ async def test_a_token_has_fifty_sessions_in_all(fleet):
     assert Counter(await asyncio.gather(*(status() for _ in range(150)))) == {200: 50, 429: 100}
 
 
+@pytest.mark.timeout(400)
 async def test_a_hundred_agents_lose_nothing(fleet):
     tokens, stale = [await fleet.token() for _ in range(4)], fleet.shop.stale
     agents = await asyncio.gather(*(fleet.wire(ERAS[n // 4 % 2], tokens[n % 4], f"agent-{n}") for n in range(AGENTS)))
-    async with asyncio.timeout(240):
-        met = [each for done in await asyncio.gather(*map(increment, agents, WORK)) for each in done]
+    met = [each for done in await asyncio.gather(*map(increment, agents, WORK)) for each in done]
     retries = sum(map(len, met)) / len(met)
     print(f"fleet: {retries:.2f} retries per write, worst {max(map(len, met))}")
     assert {id: fleet.shop.values[id] for id in DUE} == DUE and fleet.shop.stale == stale

@@ -106,7 +106,7 @@ class Budgets:
         return [(account, *use) for account, use in zip(accounts, await self._store.usage(accounts), strict=True)]
 
     async def reset(self, account: str | None) -> list[str]:
-        reopened = await self._store.reset(account)
+        """The stored breaker goes first, or a replica that reads them again could bring it back."""
         forget = delete(breakers).where(breakers.c.account == account) if account else delete(breakers)
         await self._records.write(lambda connection: connection.execute(forget))
-        return reopened
+        return await self._store.reset(account)
