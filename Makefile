@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint format conformance bench soak constraints clean
+.PHONY: demo test lint format conformance wheel-check bench soak constraints clean
 
 demo: $(VENV)/.run
 	$(BIN)/swarmgate demo
@@ -23,6 +23,9 @@ format: $(VENV)/.dev
 
 conformance: $(VENV)/.dev
 	$(BIN)/python -m tests.conformance
+
+wheel-check: $(VENV)/.dev
+	$(BIN)/python -m tests.wheel $(ARGS)
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m bench $(ARGS)
