@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from swarmgate import __version__
+from swarmgate.cli.help import Commands
 
 if TYPE_CHECKING:
     from swarmgate.config.models import Config
 
 app = typer.Typer(
+    cls=Commands,
     help="One governed MCP endpoint between AI agents and their tools.",
     no_args_is_help=True,
     add_completion=False,

@@ -58,7 +58,10 @@ def init(
         remark("A gateway that is running takes the new connectors after: swarmgate reload")
     if not all_read or any(each.failed for each in outcomes):
         raise SwarmgateError("Not every server was added. Mend what is named above, and run this again.")
-    remark("Next: swarmgate check, then swarmgate connect CLIENT")
+    if added or config.connectors:
+        remark("Next: swarmgate check, then swarmgate connect CLIENT")
+    else:
+        remark(f"Next: add a server under `connectors` in {file.path}, or write one with: swarmgate new NAME")
 
 
 def _servers(sources: list[Path] | None) -> tuple[list["Server"], bool]:

@@ -29,14 +29,14 @@ _SETTINGS: dict[Language, tuple[str, str, dict[str, object]]] = {  # the kind, i
     Language.YAML: ("manifest", "manifest.yaml", {"secrets": {"API_URL": "http://127.0.0.1:8000"}}),
 }
 _STEPS = {
-    Language.PYTHON: ("pytest NAME", "swarmgate call NAME__list_items"),
+    Language.PYTHON: ("pytest NAME   # after: pip install pytest", "swarmgate call NAME__list_items"),
     Language.TYPESCRIPT: (
         "deno test --no-check NAME",
         "swarmgate deploy NAME NAME   # what is deployed takes the place of bundle.js",
         """swarmgate call NAME__add '{"text": "Order more chain"}'""",
     ),
     Language.YAML: (
-        "pytest NAME",
+        "pytest NAME   # after: pip install pytest",
         "python -m http.server -b 127.0.0.1 -d NAME/sample 8000 &   # stands in for your API",
         "swarmgate call NAME__list_items",
     ),

@@ -34,7 +34,9 @@ def config_path(given: Path | None = None) -> Path:
 def load_config(given: Path | None = None) -> Config:
     path = config_path(given)
     if not path.exists():
-        raise SwarmgateError(f"There is no {path}. Write one, or name another with -c FILE or SWARMGATE_CONFIG.")
+        raise SwarmgateError(
+            f"There is no {path}. Make one with `swarmgate init`, or name another with -c FILE or SWARMGATE_CONFIG."
+        )
     file = YamlFile(path, _fill_early)
     if not isinstance(file.data, dict):
         problem = "is empty" if file.data is None else "is not a mapping of keys to values"
