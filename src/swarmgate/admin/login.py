@@ -39,6 +39,7 @@ def _failed(admin: Admin, connector: str, error: ProviderError) -> SwarmgateErro
 
 @act("login/begin")
 async def begin_login(admin: Admin, connector: str, redirect_uri: str) -> Json:
+    """The `url` to open in a browser, its `state`, and a `ticket` for `login/finish`."""
     try:
         url, begun = await login.begin(_source(admin, connector), redirect_uri)
     except ProviderError as error:
@@ -49,6 +50,7 @@ async def begin_login(admin: Admin, connector: str, redirect_uri: str) -> Json:
 
 @act("login/finish")
 async def finish_login(admin: Admin, connector: str, ticket: str, answer: dict[str, str]) -> Json:
+    """`answer` is the query that the browser came back with. Says whether the login `renews`, and when it `expires`."""
     source = _source(admin, connector)
     try:
         begun = msgspec.json.decode(unseal(_key(admin), b64decode(ticket), connector), type=login.Begun)

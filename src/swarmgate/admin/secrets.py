@@ -21,6 +21,7 @@ def _used_by(admin: Admin, secret: str) -> list[str]:
 
 @act("secrets/set")
 async def set_secret(admin: Admin, name: str, value: str) -> Json:
+    """`used_by` names what uses the secret."""
     await admin.gateway.vault.set(name, value)
     apply_secret(admin.gateway, name)
     await admin.spread("secrets")
@@ -30,6 +31,7 @@ async def set_secret(admin: Admin, name: str, value: str) -> Json:
 
 @act("secrets/list")
 async def list_secrets(admin: Admin) -> list[Json]:
+    """Each one's `name`, `updated` and `used_by`."""
     return [
         {"name": name, "updated": updated, "used_by": _used_by(admin, name)}
         for name, updated in admin.gateway.vault.updated().items()

@@ -60,6 +60,7 @@ async def create_token(
 
 @act("tokens/list")
 async def list_tokens(admin: Admin) -> list[Json]:
+    """Each token's details and `status`."""
     return [_shown(token, admin.gateway.clock.now()) for token in admin.gateway.tokens.all()]
 
 
@@ -71,6 +72,7 @@ async def recognise_token(admin: Admin, secret: str) -> Json:
 
 @act("tokens/revoke")
 async def revoke_token(admin: Admin, name: str) -> Json:
+    """`name` may also be an id."""
     gateway = admin.gateway
     token = gateway.tokens.find(name)
     gateway.tokens.revoke(token.id, gateway.clock.now())

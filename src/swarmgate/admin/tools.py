@@ -33,6 +33,7 @@ async def list_tools(admin: Admin, token: str | None = None) -> Json:
 
 @act("tools/call")
 async def call_tool(admin: Admin, name: str, arguments: Json | None = None) -> Json:
+    """The tool's result, through the whole pipeline."""
     params = {"name": name, "arguments": arguments or {}}
     call = Call(admin.actor, Agent(admin.actor.id), TOOL_CALL, params, Trace.start(), by_operator=True)
     answer = await admin.gateway.pipeline.run(call)
