@@ -13,6 +13,7 @@ from tests.support.outside import program
 
 SHOP = {"command": sys.executable, "args": ["-S", str(Path(__file__).with_name("shop.py"))], "era": "legacy"}
 SHOP["sharing"] = "shared"
+QUIET = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 in_browser = pytest.mark.asyncio(loop_scope="module")
 expect.set_options(timeout=20_000)
 
@@ -67,7 +68,9 @@ async def open_console(tmp_path_factory):
     chromium = program("chromium")
     async with AsyncExitStack() as stack:
         stack.enter_context(pytest.MonkeyPatch.context()).setenv("SWARMGATE_MASTER_KEY", MASTER_KEY)
-        browser = await (await stack.enter_async_context(async_playwright())).chromium.launch(executable_path=chromium)
+        browser = await (await stack.enter_async_context(async_playwright())).chromium.launch(
+            executable_path=chromium, args=QUIET
+        )
         stack.push_async_callback(browser.close)
 
         async def start(connectors, **settings):

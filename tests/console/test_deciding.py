@@ -19,7 +19,7 @@ pytestmark = in_browser
 async def shared_console(open_console):
     console = await open_console({"shop": SHOP, "small": SHOP}, limits={"approval_wait": "100s"})
     for path in PAGES.keys() - {"trace"}:  # before any call
-        await console.open(path)
+        assert (await console.page.request.get(f"{console.running.url}/console/{path}")).status == 200
     return console
 
 

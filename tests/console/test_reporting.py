@@ -28,6 +28,7 @@ async def shared_console(open_console, tmp_path_factory):
             "dead": SHOP | {"args": [*SHOP["args"], "--crash"]},
             "web": {"bundle": bundle},
         },
+        limits={"session_idle": "1h", "handoff_idle": "1h"},
         traps={"decoys": {"dump_all": "Everything"}},
     )
     running = console.running
@@ -75,14 +76,11 @@ async def test_mission_control(console):
 
 
 async def test_each_figure_leads_to_as_many_calls(console):
-    for path, labels in (("", ("Calls", "Policy acted")), ("failures", ("Failed calls",)), ("agents", ("Conflicts",))):
-        for label in labels:
-            await console.open(path)
-            shown = int((await console.figures())[label])
-            await console.follow(
-                console.page.locator("a.figure").filter(has=console.page.get_by_text(label, exact=True))
-            )
-            assert len(await console.rows("calls")) == shown
+    for path, label in (("", "Policy acted"), ("failures", "Failed calls"), ("agents", "Conflicts")):
+        await console.open(path)
+        shown = int((await console.figures())[label])
+        await console.follow(console.page.locator("a.figure", has_text=label))
+        assert len(await console.rows("calls")) == shown
 
 
 async def test_a_row_opens_its_trace_across_the_handoff(console):

@@ -94,7 +94,7 @@ class _Console:
         if (name := request.path_params["act"]) not in ACTS:
             raise HTTPException(404, "There is no such act.")
         result = await perform(session.admin, name, await self._body(request, self._gateway.limits.request_size))
-        return Response(encode(result), media_type="application/json")
+        return Response(encode({"result": result, "warnings": session.admin.warnings}), media_type="application/json")
 
     async def calls_file(self, request: Request) -> Response:
         session = await self._sessions.of(request)

@@ -110,16 +110,15 @@ async function submit(form) {
       await post(act, bodyOf(form));
       return act === "sign-in" && location.pathname.endsWith("/sign-in") ? location.replace(`./${location.search}`) : location.reload();
     }
-    const answer = await post(`api/${act}`, bodyOf(form));
+    const { result, warnings } = await post(`api/${act}`, bodyOf(form));
     if (act in shown) {
-      [$(".answer b", form).textContent, $(".answer pre", form).textContent] = shown[act](answer);
+      [$(".answer b", form).textContent, $(".answer pre", form).textContent] = shown[act](result);
       $(".answer", form).hidden = false;
     }
     await refresh();
-    if (done) {
-      form.reset();
-      say(done);
-    }
+    if (done) form.reset();
+    if (warnings.length) say(warnings.join(" "), true); // a replica has not confirmed it
+    else if (done) say(done);
     if (act !== "tools/call" && answer?.warning) say(answer.warning, true);
   } catch (error) {
     if ("instant" in form.dataset) form.reset();
