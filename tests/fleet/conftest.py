@@ -21,16 +21,15 @@ DECOY = "up__export_all"
 shared_loop = pytest.mark.asyncio(loop_scope="session")
 
 
-async def announce(ctx: Context) -> str:
-    """Logs on the session's own stream, and not on the call's."""
-    for level, text in (("debug", "quiet"), ("error", "loud")):
-        await ctx.session.send_log_message(level, text)
-    return "said"
-
-
 @pytest_asyncio.fixture(scope="package", loop_scope="session")
 async def _fleet(tmp_path_factory, redis_server, postgres_server):
-    folder = tmp_path_factory.mktemp("fleet")
+    folder, met = tmp_path_factory.mktemp("fleet"), []
+
+    def meet(ctx: Context) -> str:
+        """Lets a test speak on the upstream's session outside any call."""
+        met.append(ctx.session)
+        return "met"
+
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         up, shop = await enter(Upstream().serving()), await enter(Shop(KEYS).serving())
@@ -48,7 +47,7 @@ async def _fleet(tmp_path_factory, redis_server, postgres_server):
             "paid": {"url": f"{paid.url}/mcp", "era": "modern", "oauth": {"egress": {"private": provider.url}}},
         }
         for era in ("modern", "legacy"):
-            (server := build(era)).add_tool(announce)
+            (server := build(era)).add_tool(meet)
             connectors[era] = {"url": await enter(asgi_server(server.streamable_http_app())) + "/mcp", "era": era}
         logging.getLogger("mcp").setLevel(logging.WARNING)
         stack.callback(logging.getLogger("mcp").setLevel, logging.NOTSET)
@@ -73,7 +72,7 @@ async def _fleet(tmp_path_factory, redis_server, postgres_server):
         replicas = [Replica(folder / name, http, stack) for name in "abc"]
         url = await enter(round_robin([each.url for each in replicas]))
         fleet = Fleet(url, replicas, redis_server, postgres_server, connectors, settings)
-        fleet.up, fleet.shop, fleet.provider, fleet.paid = up, shop, provider, paid
+        fleet.up, fleet.shop, fleet.provider, fleet.paid, fleet.met = up, shop, provider, paid, met
         yield fleet
 
 

@@ -106,7 +106,9 @@ async def test_a_stream_follows_what_its_session_asks_of_other_replicas(fleet):
             await each.seeing(wire).call("legacy__touch", {"uri": uri})
             assert (await heard(eras.RESOURCE_UPDATED))["uri"] == uri
         await second.seeing(wire).request("logging/setLevel", {"level": "error"})
-        await third.seeing(wire).call("legacy__announce")
+        await third.seeing(wire).call("legacy__meet")
+        for level, text in (("debug", "quiet"), ("error", "loud")):
+            await fleet.met[-1].send_log_message(level, text)
         assert (await heard(eras.LOG_MESSAGE))["data"] == "loud"
 
 

@@ -33,6 +33,7 @@ async def test_a_replica_is_killed(fleet, is_sealer):
         survivor = next(each for each in fleet.replicas if each.process).seeing(wire)
         retry = await survivor.request("tools/call", {"name": "modern__interview", "requestState": state})
         assert "may or may not have taken effect" in retry["error"]["message"]
+        await victim.start()
     ends = [each for each in load.payloads if each["event"] == "call" and each["tool"] == "modern__interview"]
     assert ends[-1]["code"] == "OUTCOME_UNKNOWN"
 

@@ -115,7 +115,7 @@ class SessionStreams:
 
     async def _review(self, session_id: str) -> None:
         if (listener := self._open.get(session_id)) is None:
-            return None
+            return
         if (session := await self._gateway.live.sessions.use(listener.token.id, session_id, fresh=True)) is None:
             self._end_here(session_id)
             return
