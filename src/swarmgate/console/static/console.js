@@ -119,7 +119,6 @@ async function submit(form) {
     if (done) form.reset();
     if (warnings.length) say(warnings.join(" "), true); // a replica has not confirmed it
     else if (done) say(done);
-    if (act !== "tools/call" && answer?.warning) say(answer.warning, true);
   } catch (error) {
     if ("instant" in form.dataset) form.reset();
     say(error.message, true);
