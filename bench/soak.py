@@ -26,8 +26,8 @@ TOKENS = 10
 # Whatever is kept for a while must expire within the warm-up, or its filling up would pass for a leak.
 LIMITS = {"call_timeout": "2s", "isolate_call": "2s", "isolate_heap": "32MB", "pause_max": "2s", "sweep_interval": "2s"}
 LIMITS |= dict.fromkeys(("connection_idle", "session_idle", "task_lifetime"), "20s") | {"session_lifetime": "40s"}
-# How far each figure's median may rise from the first third after the warm-up to the last.
-ALLOWED = {"Gateway MB": 4, "Children's MB": 40, "File descriptors": 25, "Threads": 2, "Child processes": 2}
+# How far each figure's median may rise from the third quarter to the last.
+ALLOWED = {"Gateway MB": 3, "Children's MB": 40, "File descriptors": 25, "Threads": 2, "Child processes": 2}
 OUTAGE_EVERY, OUTAGE = 45, 3  # seconds
 
 
@@ -92,14 +92,14 @@ async def soak(rig, options, tally):
 
 
 def growth(samples):
-    """The first quarter is the warm-up."""
+    """The first half is the warm-up, in which SQLite's caches fill."""
     size, rows = len(samples) // 4, []
     for (name, allowed), series in zip(ALLOWED.items(), zip(*samples, strict=True), strict=True):
         quarters = [median(series[size * n : size * (n + 1)]) for n in range(4)]
         rows.append([name, *(f"{each:.1f}" for each in (*quarters, max(series)))])
-        if quarters[3] - quarters[1] > allowed:
-            yield f"{name} rose from {quarters[1]:.1f} to {quarters[3]:.1f}"
-    print_table("Medians by quarter", ["", "Warm-up", "Second", "Third", "Last", "Peak"], rows)
+        if quarters[3] - quarters[2] > allowed:
+            yield f"{name} rose from {quarters[2]:.1f} to {quarters[3]:.1f}"
+    print_table("Medians by quarter", ["", "First", "Second", "Third", "Last", "Peak"], rows)
 
 
 def unaccounted(rig, server, answered):
@@ -123,7 +123,7 @@ def unaccounted(rig, server, answered):
 
 def main():
     parser = argparse.ArgumentParser(prog="make soak ARGS=...", description=__doc__)
-    parser.add_argument("--minutes", type=float, default=20, help="under 4, the warm-up is too short to judge growth")
+    parser.add_argument("--minutes", type=float, default=20, help="under 20, the warm-up is too short to judge growth")
     parser.add_argument("--agents", type=int, default=100)
     parser.add_argument("--rate", type=float, default=40, help="calls a second, from all agents together")
     options, tally = parser.parse_args(), Tally()
@@ -139,7 +139,7 @@ def main():
         faults.append(f"the gateway logged {log[start : start + 4000]}")
     if faults:
         raise SystemExit("\n".join([f"The soak failed in {len(faults)} ways:", *faults[:20], *faults[20:][-1:]]))
-    print("Nothing grew, and every answered call is in the chain.")
+    print("Nothing grew past its allowance, and every answered call is in the chain.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Seeded damage to good input. For a long run by hand: FUZZ=200 pytest tests/fuzz --timeout 0"""
+"""Seeded damage to good input. For a long run by hand: FUZZ=50 pytest tests/fuzz --timeout 0"""
 
 import copy
 import os
