@@ -6,6 +6,7 @@ import random
 import sqlite3
 from collections import Counter
 from contextlib import closing
+from itertools import count
 from math import ceil
 
 import pytest
@@ -13,9 +14,11 @@ from sqlalchemy import func, insert, select
 
 from swarmgate.admin import ACTS
 from swarmgate.reports.follower import Follower
+from swarmgate.reports.labels import MOST_LABELS
 from swarmgate.reports.periods import PERIODS
 from swarmgate.stores.records.tables import audit_records, report_index, report_rollups
 from tests.console.conftest import SHOP
+from tests.support.clock import SkippingClock, eventually
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -23,12 +26,12 @@ def stores(request):
     return request.getfixturevalue("fleet") if request.param == "postgresql" else {}
 
 
-async def plant(running, calls):
+async def plant(running, calls, first=1):
     """Old records, which a running clock could not have made. Their ids are clear of the gateway's own."""
     rows = [
         {"id": 10**6 + n, "chain": each["chain"], "seq": n, "payload": json.dumps(each, separators=(",", ":"))}
         | dict.fromkeys(("prev", "hash", "key", "sig"), "")
-        for n, each in enumerate(calls, 1)
+        for n, each in enumerate(calls, first)
     ]
     await running.gateway.installation.records.write(lambda connection: connection.execute(insert(audit_records), rows))
 
@@ -83,23 +86,70 @@ async def test_a_rate_far_above_an_agents_own_is_flagged(start):
     assert flags == {"surging": [{"flag": "rate", "per_minute": 40, "usual": 4}], "always busy": [], "new": []}
 
 
-async def test_upkeep_follows_unasked_and_drops_what_no_period_reaches(start, monkeypatch):
+async def kept(running):
+    calls = select(func.count()).select_from(report_index).where(report_index.c.event.is_(None))
+    sums = select(func.sum(report_rollups.c.calls)).where(report_rollups.c.facet == "tool")
+    return await running.gateway.installation.records.read(lambda each: (each.scalar(calls), each.scalar(sums)))
+
+
+async def test_upkeep_follows_unasked_and_drops_all_that_no_period_reaches(start, stores, monkeypatch):
     monkeypatch.setattr("swarmgate.reports.follower.process_time", lambda: 0)  # an idle gateway
-    running = await start({"shop": SHOP})
-    wire, gateway = await running.wire(), running.gateway
+    monkeypatch.setattr("swarmgate.reports.follower.BATCH", 2)
+    running = await start({}, **stores)
+    records, clock = running.gateway.installation.records, SkippingClock()
+    token = (await running.act("tokens/create", name="old"))["id"]
+    await eventually(lambda: running.records(event="token.create"))
+    await plant(running, [call(clock.now()) | {"token": token}] * 20)
+    await Follower(records, clock).upkeep()
+    assert await kept(running) == (20, 20 * len(PERIODS))
+    await clock.skip(31 * 86400)
+    await Follower(records, clock).upkeep()
+    assert await kept(running) == (0, None)
+    assert (await report(running, "tokens"))["tokens"][0]["last_used"]
 
-    async def kept():
-        await gateway.follower.upkeep()
-        calls = select(func.count()).select_from(report_index).where(report_index.c.event.is_(None))
-        sums = select(func.sum(report_rollups.c.calls)).where(report_rollups.c.facet == "tool")
-        return await gateway.installation.records.read(lambda each: (each.scalar(calls), each.scalar(sums)))
 
-    await wire.call("shop__customer")
-    assert await kept() == (1, len(PERIODS))
-    await running.clock.skip(31 * 86400)
-    await running.token("later")
-    assert await kept() == (0, None)
-    assert [each["last_used"] is None for each in (await report(running, "tokens"))["tokens"]] == [True, False]
+async def test_upkeep_gives_way_to_calls_but_not_for_ever(start, monkeypatch):
+    looks, clock = count(), SkippingClock()
+    monkeypatch.setattr("swarmgate.reports.follower.process_time", lambda: next(looks))  # never idle
+    monkeypatch.setattr("swarmgate.reports.follower._LONG_LOOK", 0.01)
+    running = await start({})
+    await plant(running, [call(clock.now())])
+    upkeep = asyncio.ensure_future(Follower(running.gateway.installation.records, clock).upkeep())
+    await eventually(lambda: next(looks) > 20)
+    assert await kept(running) == (0, None)
+    await clock.skip(61)
+    await asyncio.wait_for(upkeep, 20)
+    assert await kept(running) == (1, len(PERIODS))
+
+
+async def test_a_token_has_only_so_many_labels_in_a_day_whoever_follows(start, stores):
+    running = await start({}, **stores)
+    records, then = running.gateway.installation.records, running.clock.now() - 1
+    followers, planted = [Follower(records, running.clock) for _ in range(2)], 1
+    for turn, labels in ((0, range(600)), (1, range(600, MOST_LABELS)), (0, range(MOST_LABELS - 1, MOST_LABELS + 50))):
+        await plant(running, [call(then, f"a{each}") for each in labels], planted)
+        planted += len(labels)
+        while await followers[turn].catch_up():
+            pass
+    await plant(running, [call(then, "fresh") | {"token": "t_2"}], planted)
+    assert (await report(running, "agents"))["active"] == MOST_LABELS + 2
+    others = await report(running, "calls", token="t_1", agent="(others)")
+    assert {each["agent"] for each in others["calls"]} == {f"a{MOST_LABELS + each}" for each in range(50)}
+
+
+async def test_names_that_a_caller_makes_up_add_no_groups(start):
+    running = await start({"shop": SHOP, "vault": SHOP | {"expose": "handoff"}})
+    wire = await running.wire()
+    handle = (await wire.call("gateway__handoff", {"specialist": "vault", "intent": "Look"}))["structuredContent"]
+    for name in ("made_up", "shop__made_up", "vault__made_up", "gateway__made_up"):
+        await wire.request("tools/call", {"name": name})
+        await wire.request("prompts/get", {"name": name})
+        await wire.request("resources/read", {"uri": f"shop://{name}"})
+        await wire.call("gateway__call", {"handle": handle["handle"], "tool": name})
+        await wire.call("gateway__handoff", {"specialist": name, "intent": "Look"})
+    found = await report(running, "traffic")
+    assert found["totals"]["calls"] == len(running.records(event="call")) > 12
+    assert "made_up" not in json.dumps(found)
 
 
 async def test_a_damaged_record_stops_no_report_and_verify_names_it(start):

@@ -1,6 +1,6 @@
 """A batch of records, turned into rows of the index and of the rollups. No I/O."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from math import log2
 from typing import Any
 
@@ -77,8 +77,9 @@ def _add(table: dict[Row, Sums], key: Row, new: Sums) -> None:
         sums[11] = new[11]
 
 
-def digest(lines: Iterable[str], now: float) -> tuple[list[Row], list[Row]]:
-    """Each line is `[id, payload]`. Returns the rows of the index, and what to add to the rollups."""
+def digest(lines: Iterable[str], now: float, agent_of: Callable[[float, str, str], str]) -> tuple[list[Row], list[Row]]:
+    """Each line is `[id, payload]`, and `agent_of` gives the group for a time, a token and a label. Returns the rows
+    of the index, and what to add to the rollups."""
     index: list[Row] = []
     alike: dict[Row, Sums] = {}
     for line in lines:
@@ -94,7 +95,8 @@ def digest(lines: Iterable[str], now: float) -> tuple[list[Row], list[Row]]:
         tool = RESOURCES if record.method == "resources/read" else (record.verb and record.tool) or UNKNOWN
         if "\0" in tool or "\0" in record.agent:  # PostgreSQL's text cannot hold it
             tool, record.agent = tool.replace("\0", "\ufffd"), record.agent.replace("\0", "\ufffd")
-        group = (record.outcome, record.code, record.chain, tool, record.token, record.agent)
+        agent = agent_of(time, record.token, record.agent)
+        group = (record.outcome, record.code, record.chain, tool, record.token, agent)
         masked, estimate, sent = record.masked, record.estimate, record.sent
         took = record.latency_ms.call if sent else 0.0
         kinds = f",{','.join(masked)}," if masked else None

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+from functools import partial
 from time import perf_counter, process_time
 
-from sqlalchemy import Connection, Text, cast, delete, func, literal, select, update
+from sqlalchemy import ColumnElement, Connection, Table, Text, cast, delete, exists, func, literal, select, update
 
 from swarmgate.clock import Clock
 from swarmgate.reports.digest import digest
+from swarmgate.reports.labels import Labels
 from swarmgate.reports.periods import PERIODS, Window
 from swarmgate.stores.records import Records, RecordsError
 from swarmgate.stores.records.bulk import Statement, inserts
@@ -18,6 +20,7 @@ log = logging.getLogger(__name__)
 BATCH = 1024  # records; calls wait for the writer while a batch is stored
 _PATIENCE = 0.1  # seconds that a report spends catching up before it answers with what there is
 _LOOK, _LONG_LOOK = 0.02, 0.5  # seconds over which the upkeep judges the load: at first, and once it was high
+_DEFERRAL = 60  # seconds for which the upkeep gives way to calls, before it takes its turns among them
 _FACETS = ("tool", "agent", "use", "speed", "kind")
 
 _OLD = report_rollups.name
@@ -43,6 +46,7 @@ class Follower:
         self._records = records
         self._clock = clock
         self._turn = asyncio.Lock()
+        self._labels, self._labels_at = Labels(), 0  # and the position up to which they are known
 
     async def catch_up(self) -> int:
         """Returns how many of the records that there were at the start are still to be read."""
@@ -56,30 +60,43 @@ class Follower:
         return max(0, int(last - position))
 
     async def upkeep(self) -> None:
-        """Catch up with the time that calls leave over, and drop what no period reaches."""
+        """Catch up, and drop what no period reaches."""
+        due, self._labels_at = self._clock.now() + _DEFERRAL, -1  # so the labels of past days are forgotten
         try:
             position, last = await self._records.read(lambda connection: connection.execute(_ENDS).one())
             while position < last:
-                await _until_idle()
+                await self._give_way(due)
                 position = await self._step()
-                if position >= last:
-                    await self._records.write(self._prune)
+            while any(await self._records.read(self._find_old)):
+                await self._give_way(due)
+                await self._records.write(self._prune)
         except RecordsError as error:  # the ledger reports a database that fails
             log.debug("Reports are behind: %s", error)
+
+    async def _give_way(self, due: float) -> None:
+        look = _LOOK
+        while True:
+            before = process_time()
+            await asyncio.sleep(look)
+            if process_time() - before < look / 2 or self._clock.now() >= due:
+                return
+            look = _LONG_LOOK
 
     async def _step(self) -> int:
         async with self._turn:
             start, end, statements = await self._records.read(self._prepare)
 
-            def store(connection: Connection) -> None:
+            def store(connection: Connection) -> bool:
                 advance = update(report_cursor).where(report_cursor.c.position == start).values(position=end)
-                if connection.execute(advance).rowcount:  # else another replica has stored these records
-                    mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
-                    for sql, values in statements:
-                        connection.exec_driver_sql(sql.replace("?", mark), tuple(values))
+                if not connection.execute(advance).rowcount:  # another replica has stored these records
+                    return False
+                mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
+                for sql, values in statements:
+                    connection.exec_driver_sql(sql.replace("?", mark), tuple(values))
+                return True
 
-            if end > start:
-                await self._records.write(store)
+            if end > start and await self._records.write(store):
+                self._labels_at = end
             return end
 
     def _prepare(self, connection: Connection) -> tuple[int, int, list[Statement]]:
@@ -89,27 +106,30 @@ class Follower:
         end, text = connection.execute(select(func.max(batch.c.id), func.aggregate_strings(batch.c.line, "\n"))).one()
         if end is None:
             return start, start, []
-        index, rollups = digest(text.split("\n"), self._clock.now())
+        if self._labels_at != start:
+            self._labels = Labels()
+        self._labels_at = -1  # until this batch is stored
+        index, rollups = digest(text.split("\n"), self._clock.now(), partial(self._labels.group_of, connection))
         merges = ((sql + _MERGE, values) for sql, values in inserts(report_rollups, rollups))
         return start, end, [*inserts(report_index, index), *merges]
 
-    def _prune(self, connection: Connection) -> None:
+    def _old(self, connection: Connection) -> list[tuple[Table, ColumnElement[bool]]]:
+        """The rows that no period reaches. Of the index, as many as one turn of the writer should take."""
         rollup, row = report_rollups.c, report_index.c
         windows = [Window.of(period, self._clock.now()) for period in PERIODS]
-        for window in windows:
-            old = (rollup.step == window.step, rollup.facet.in_(_FACETS), rollup.start < window.since)
-            connection.execute(delete(report_rollups).where(*old))
         may_go = row.event.is_distinct_from("audit.verify")  # the last verdict is shown however old it is
         first = connection.scalar(select(row.id).where(may_go).order_by(row.id).limit(1)) or 0
-        oldest = (row.id.between(first, first + 16 * BATCH), may_go, row.time < windows[-1].since)
-        connection.execute(delete(report_index).where(*oldest))
+        return [
+            (report_index, row.id.between(first, first + 4 * BATCH) & may_go & (row.time < windows[-1].since)),
+            *(
+                (report_rollups, (rollup.step == each.step) & rollup.facet.in_(_FACETS) & (rollup.start < each.since))
+                for each in windows
+            ),
+        ]
 
+    def _find_old(self, connection: Connection) -> list[bool | None]:
+        return [connection.scalar(select(exists().where(test))) for _, test in self._old(connection)]
 
-async def _until_idle() -> None:
-    look = _LOOK
-    while True:
-        before = process_time()
-        await asyncio.sleep(look)
-        if process_time() - before < look / 2:
-            return
-        look = _LONG_LOOK
+    def _prune(self, connection: Connection) -> None:
+        for table, test in self._old(connection):
+            connection.execute(delete(table).where(test))
