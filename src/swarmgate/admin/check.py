@@ -40,7 +40,7 @@ async def check(gateway: Gateway) -> Checked:
     if link := gateway.installation.redis:
         from swarmgate.admin.fleet_check import check_redis
 
-        fleet = await check_redis(link)
+        fleet = await check_redis(link, gateway.limits)
     return Checked(
         [_report(gateway, backend) for backend in gateway.catalogue.backends.values()],
         await gateway.sinks.status(),

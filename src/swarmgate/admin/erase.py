@@ -15,7 +15,8 @@ from swarmgate.protocol.jsonrpc import Json
 _BETWEEN_LOOKS = 0.05
 _IN_POSTGRES = (
     "PostgreSQL keeps deleted rows in its files until they are rewritten (VACUUM FULL audit_bodies, tokens, "
-    "approvals, halts), and in its write-ahead log and standbys until those move on."
+    "approvals, halts), and in its write-ahead log and standbys until those move on. Redis keeps what passed "
+    "through it in its append-only file until that is rewritten (BGREWRITEAOF)."
 )
 _NOT_REWRITTEN = "The database was not rewritten, so its free pages and its log may still hold what was erased."
 

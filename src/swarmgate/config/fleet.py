@@ -1,31 +1,36 @@
 """The addresses of a fleet's two stores. Either may hold a password, so neither is ever shown whole."""
 
+import re
 from contextlib import suppress
 from importlib.util import find_spec
 from typing import Annotated, Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from pydantic import BeforeValidator, SecretStr
 
 from swarmgate.errors import SwarmgateError
 
 _ESCAPE = "in a password, write / ? # and @ as %2F %3F %23 and %40"
+_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 
 def _url(value: Any, schemes: tuple[str, ...]) -> str | None:
     with suppress(ValueError):  # its message quotes the URL
         scheme, _, rest = str(value).strip().partition("://")
         parts = urlsplit(url := f"{scheme.lower()}://{rest}")
-        if parts.scheme in schemes and rest and parts.port != 0 and "@" not in parts.path and not parts.fragment:
+        is_split = "@" in parts.path + parts.query or parts.fragment  # in the password, whose start would be shown
+        if parts.scheme in schemes and rest and parts.port != 0 and not is_split:
             return url
     return None
 
 
 def _redis(value: Any) -> str:
     url = _url(value, ("redis", "rediss"))
-    if url and (parts := urlsplit(url)).hostname and not parts.path.strip("/0123456789"):
-        return url
-    raise ValueError(f"must be redis://[USER:PASSWORD@]HOST[:PORT][/NUMBER], or rediss:// for TLS; {_ESCAPE}")
+    if not (url and (parts := urlsplit(url)).hostname and re.fullmatch(r"(/[0-9]+)?/?", parts.path)):
+        raise ValueError(f"must be redis://[USER:PASSWORD@]HOST[:PORT][/NUMBER], or rediss:// for TLS; {_ESCAPE}")
+    if parse_qs(parts.query, keep_blank_values=True).keys() - set(_TLS_FILES if parts.scheme == "rediss" else ()):
+        raise ValueError(f"takes no options after ?, except {', '.join(_TLS_FILES)} with rediss://")
+    return url
 
 
 def _database(value: Any) -> str:

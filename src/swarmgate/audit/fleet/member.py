@@ -39,6 +39,7 @@ async def join(
 ) -> AsyncIterator[Member]:
     """A command stands for election too, so that its records are sealed when no replica runs."""
     stream, codec = Stream(link, limits), Codec(key)
+    await stream.claim(key)
     with closing(Spool(folder)) as spool:
         sender = Sender(stream, spool, codec, clock, limits)
         member = Member(stream, sender, Candidate(stream, records, sealer, codec, clock, dedicated=False))
@@ -58,6 +59,7 @@ async def seal_alone(
     link: Link, records: Records, sealer: Sealer, key: bytes, clock: Clock, limits: Limits
 ) -> AsyncIterator[Candidate]:
     stream = Stream(link, limits)
+    await stream.claim(key)
     async with _standing(stream, candidate := Candidate(stream, records, sealer, Codec(key), clock, dedicated=True)):
         yield candidate
 

@@ -2,6 +2,7 @@ local EVENTS = 'audit:events'    -- the stream of batches
 local STATE = 'audit:state'      -- its `size` in bytes, and an `epoch` that lasts as long as Redis keeps its data
 local SOURCES = 'audit:sources'  -- until when each counts as alive
 local SEALER = 'audit:sealer'    -- the lease
+local OWNER = 'audit:owner'      -- a fingerprint of the fleet's master key
 
 local function size()
   local bytes = tonumber(db('HGET', STATE, 'size') or 0)
@@ -10,6 +11,11 @@ local function size()
     return 0
   end
   return bytes
+end
+
+function op.claim(fingerprint)
+  db('SETNX', OWNER, fingerprint)
+  return db('GET', OWNER) == fingerprint
 end
 
 function op.beat(lease)

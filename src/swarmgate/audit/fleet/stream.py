@@ -1,5 +1,6 @@
 """The audit stream in Redis, who is alive to add to it, and the lease of the one who seals it."""
 
+import hmac
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import Any
 from redis.exceptions import RedisError
 
 from swarmgate.config.limits import Limits
+from swarmgate.errors import SwarmgateError
 from swarmgate.stores.redis import LiveUnavailable
 from swarmgate.stores.redis.link import Link
 from swarmgate.stores.redis.script import PREFIX, Script, micros
@@ -35,6 +37,15 @@ class Stream:
         self.pulse = min(self.lease / 10, limits.redis_timeout / 2)  # seconds between signs of life
         self._most = limits.audit_backlog
         self._last: bytes | None = None
+
+    async def claim(self, key: bytes) -> None:
+        """Two fleets on one stream would each discard the other's batches as forged."""
+        with suppress(LiveUnavailable):  # a replica may start without Redis
+            if not await self.link.run(_SCRIPT, "claim", hmac.digest(key, b"owner", "sha256").hex()):
+                raise SwarmgateError(
+                    f"Redis at {self.link.address} serves a fleet with another master key. "
+                    "Give this one a database number of its own, or empty that one if its fleet is gone."
+                )
 
     async def add(self, batches: Sequence[bytes]) -> bool:
         """In one round trip. False if the stream is full. After `LiveUnavailable` they may or may not be in it."""
