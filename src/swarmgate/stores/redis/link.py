@@ -69,6 +69,7 @@ class Link:
         self._limits = limits
         self._queue: list[_Request] = []
         self._owed: deque[_Request] = deque(maxlen=_MOST_OWED)
+        self._is_due = False  # whether the queue holds anything that must not wait
         self._sender: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self.tasks.spawn(self._listen())
@@ -96,16 +97,21 @@ class Link:
         if hurry:
             self._send_soon()
         elif self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_UNHURRIED, self._send_soon)
+            self._timer = asyncio.get_running_loop().call_later(_UNHURRIED, self._stop_waiting)
         return request.reply
 
+    def _stop_waiting(self) -> None:
+        self._timer = None
+        self._send_soon()
+
     def _send_soon(self) -> None:
-        if self._sender is None and self._queue:
+        self._is_due = bool(self._queue)
+        if self._sender is None and self._is_due:
             self._sender = self.tasks.spawn(self._send())
 
     async def _send(self) -> None:
-        while self._queue:
-            batch, self._queue = self._queue, []
+        while self._is_due:
+            batch, self._queue, self._is_due = self._queue, [], False
             if self._timer:
                 self._timer.cancel()
                 self._timer = None
@@ -230,6 +236,8 @@ class Link:
 
     async def close(self) -> None:
         await self.flush()
+        if self._timer:
+            self._timer.cancel()
         await self.tasks.cancel()
         self.failure = "the gateway has shut down"
         await self.client.aclose()
