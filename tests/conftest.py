@@ -7,7 +7,7 @@ from hypothesis import settings
 from tests.support.gateway import ERAS, MASTER_KEY, Project, write_config
 from tests.support.outside import sdk_fixture
 from tests.support.servers import asgi_server, free_port, listening
-from tests.support.stores import database_url, fleet, postgres_server, redis_server, redis_url  # noqa: F401
+from tests.support.stores import database_url, fleet, new_fleet, postgres_server, redis_server, redis_url, stores  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

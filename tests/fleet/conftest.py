@@ -18,7 +18,7 @@ from tests.support.servers import asgi_server
 
 BUDGET = 150
 DECOY = "up__export_all"
-shared_loop = pytest.mark.asyncio(loop_scope="session")
+one_fleet = [pytest.mark.asyncio(loop_scope="session"), pytest.mark.xdist_group("fleet")]
 
 
 @pytest_asyncio.fixture(scope="package", loop_scope="session")

@@ -20,7 +20,8 @@ class Load:
         self.codes = Counter()  # of the answers to writes
         self.written = Counter()  # by agent
         self.unanswered = 0  # writes
-        self.stopping = False
+        self.stale, self.pause, self.stopping = fleet.shop.stale, 0.01, False
+        self.excused = 0  # stale writes
 
     async def _call(self, wire, tool, arguments):
         trace = secrets.token_hex(16)
@@ -34,13 +35,19 @@ class Load:
     async def work(self, number, wire):
         item = self.items[number % len(self.items)]
         while not self.stopping:
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(self.pause)
             if (read := await self._call(wire, "shop__get", {"id": item})) and not code_of(read):
                 if result := await self._call(wire, "shop__put", {"id": item, "value": int(text_of(read)) + 1}):
                     self.codes[code_of(result)] += 1
                     self.written[number] += not code_of(result)
                 else:
                     self.unanswered += 1
+
+    async def gently(self, work):
+        """Leaves the cores to processes that start."""
+        pause, self.pause = self.pause, 0.25
+        await work
+        self.pause = pause
 
     async def is_served(self):
         """Returns when every agent has written twice more."""
@@ -49,9 +56,9 @@ class Load:
 
 
 @asynccontextmanager
-async def under_load(fleet):
-    load, token, stale = Load(fleet), await fleet.token(), fleet.shop.stale
-    wires = [await fleet.wire(ERAS[number % 2], token, f"agent-{number}") for number in range(AGENTS)]
+async def under_load(fleet, eras=ERAS):
+    load, token = Load(fleet), await fleet.token()
+    wires = [await fleet.wire(eras[number % len(eras)], token, f"agent-{number}") for number in range(AGENTS)]
     async with asyncio.TaskGroup() as agents:
         for number, wire in enumerate(wires):
             agents.create_task(load.work(number, wire))
@@ -69,7 +76,7 @@ async def under_load(fleet):
     load.payloads = await fleet.chained(missing)
     recorded = Counter(each["trace_id"] for each in load.payloads if each["event"] == "call")
     assert {recorded[trace] for trace in load.answered} == {1}
-    assert fleet.shop.stale == stale
+    assert fleet.shop.stale == load.stale + load.excused
     in_doubt = load.unanswered + load.codes["OUTCOME_UNKNOWN"]
-    assert 0 <= sum(fleet.shop.values[each] for each in load.items) - load.written.total() <= in_doubt
+    assert -load.excused <= sum(fleet.shop.values[each] for each in load.items) - load.written.total() <= in_doubt
     assert "INTERNAL_ERROR" not in load.codes

@@ -85,6 +85,10 @@ class Fleet(Running):
         for each in replicas:
             each._names = self._names
             each.configure(connectors, **settings)
+        self.config = load_config(self.folder / "swarmgate.yaml")
+
+    def _database(self):
+        return self.settings["database"]
 
     async def mend(self):
         await asyncio.to_thread(self.redis.start)
@@ -131,8 +135,8 @@ class Fleet(Running):
 
     async def chained(self, missing):
         """Every payload, once `missing(payloads)` finds nothing. The chains must verify."""
-        config, gives_up = load_config(self.folder / "swarmgate.yaml"), time.monotonic() + 30
+        gives_up = time.monotonic() + 30
         while found := missing(await asyncio.to_thread(self.records)):
             assert time.monotonic() < gives_up, found
-            await asyncio.sleep(0.1)
-        return await asyncio.to_thread(verified_payloads, config)
+            await asyncio.sleep(0.2)
+        return await asyncio.to_thread(verified_payloads, self.config)

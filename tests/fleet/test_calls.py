@@ -9,12 +9,12 @@ from mcp import types
 
 from swarmgate.protocol import eras
 from tests.a2a.clients import Plain, said, sending, state
-from tests.fleet.conftest import shared_loop
+from tests.fleet.conftest import one_fleet
 from tests.fleet.rig import CAN_ANSWER, MODEL, PERSON
 from tests.support.clock import eventually
 from tests.support.gateway import ERAS, code_of, messages, text_of
 
-pytestmark = shared_loop
+pytestmark = one_fleet
 
 
 @asynccontextmanager

@@ -2,16 +2,15 @@
 
 import asyncio
 import signal
+from collections import Counter
 
-import pytest
-
-from tests.fleet.conftest import BUDGET, DECOY, shared_loop
+from tests.fleet.conftest import BUDGET, DECOY, one_fleet
 from tests.fleet.load import under_load
 from tests.fleet.rig import CAN_ANSWER, command
 from tests.support.clock import eventually
 from tests.support.gateway import code_of, text_of
 
-pytestmark = shared_loop
+pytestmark = one_fleet
 
 
 def gaps(payloads):
@@ -22,20 +21,23 @@ def holder(fleet):
     return fleet.redis.client.hget("swarmgate:audit:sealer", "holder")
 
 
-@pytest.mark.parametrize("is_sealer", [False, True])
-async def test_a_replica_is_killed(fleet, is_sealer):
+async def test_a_replica_is_killed_and_then_the_sealer(fleet):
     sealer = await fleet.sealer()
-    victim = sealer if is_sealer else next(each for each in fleet.replicas if each is not sealer)
-    wire = await victim.wire(capabilities=CAN_ANSWER)
+    other, survivor = (each for each in fleet.replicas if each is not sealer)
+    wires = {each: await each.wire(capabilities=CAN_ANSWER) for each in (other, sealer)}
     async with under_load(fleet) as load:
-        state = (await wire.call("modern__interview"))["requestState"]
-        victim.kill()
-        survivor = next(each for each in fleet.replicas if each.process).seeing(wire)
-        retry = await survivor.request("tools/call", {"name": "modern__interview", "requestState": state})
-        assert "may or may not have taken effect" in retry["error"]["message"]
-        await victim.start()
+        for victim, wire in wires.items():
+            retry = {
+                "name": "modern__interview",
+                "requestState": (await wire.call("modern__interview"))["requestState"],
+            }
+            victim.kill()
+            answer = await survivor.seeing(wire).request("tools/call", retry)
+            assert "may or may not have taken effect" in answer["error"]["message"]
+            await load.is_served()
+        await load.gently(fleet.mend())
     ends = [each for each in load.payloads if each["event"] == "call" and each["tool"] == "modern__interview"]
-    assert ends[-1]["code"] == "OUTCOME_UNKNOWN"
+    assert [each["code"] for each in ends[-2:]] == ["OUTCOME_UNKNOWN"] * 2
 
 
 async def test_a_sealer_is_paused_past_its_lease_and_resumed(fleet):
@@ -52,6 +54,7 @@ async def test_a_sealer_is_paused_past_its_lease_and_resumed(fleet):
             sealer.send_signal(signal.SIGCONT)
         sealer.terminate()
         await eventually(lambda: sealer.poll() is not None)
+        assert sealer.returncode == 0
 
 
 async def test_redis_is_killed_and_restarted(fleet):
@@ -96,7 +99,7 @@ async def test_postgresql_is_down_for_a_while(fleet):
         assert await fleet.codes(lost) == [401] * 3
         assert await fleet.codes(stopped) == await fleet.codes(trapped) == ["HALTED"] * 3
         first.kill()  # so only those who heard of them can store them
-        await fleet.mend()
+        await load.gently(fleet.mend())
     await fleet.come_to(401, lost)
     await fleet.come_to("HALTED", stopped)
     await others[0].act("halts/resume", token=halted)
@@ -117,11 +120,14 @@ async def test_redis_is_emptied(fleet):
     wire, item = await fleet.wire(), {"id": "emptied"}
     await wire.call("shop__get", item)
     await asyncio.gather(*(wire.call("capped__read") for _ in range(BUDGET + 1)))
-    await eventually(lambda: not fleet.redis.client.xlen("swarmgate:audit:events"), 30)
-    before = gaps(fleet.records()).count("emptied")
-    fleet.redis.empty()
-    assert code_of(await wire.call("shop__put", item | {"value": 1})) == "READ_FIRST"
-    await fleet.chained(lambda payloads: gaps(payloads).count("emptied") == before)
+    async with under_load(fleet, eras=["modern"]) as load:  # sessions are lost
+        fleet.redis.empty()
+        assert code_of(await wire.call("shop__put", item | {"value": 1})) == "READ_FIRST"
+        await load.is_served()
+        load.answered.clear()  # so are the events not yet sealed, and the holds of the writes in flight
+        load.excused = fleet.shop.stale - load.stale
+    assert load.excused <= len(load.items) and gaps(load.payloads).count("emptied") == 1
+    assert max(Counter(each["call_id"] for each in load.payloads if each["event"] == "call").values()) == 1
     await fleet.come_to("BUDGET_EXCEEDED", wire.token, "capped__read")
     await fleet.act("budgets/reset")
     await wire.call("shop__get", item)

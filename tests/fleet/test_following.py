@@ -7,12 +7,13 @@ from yarl import URL
 
 from swarmgate.stores.lockfile import FILE_NAME, write_lock
 from tests.deploy.conftest import deploy, saying
-from tests.fleet.conftest import DECOY, shared_loop
+from tests.fleet.conftest import DECOY, one_fleet
 from tests.signin.conftest import refusal
+from tests.sinks.commands import command
 from tests.support.clock import eventually
 from tests.support.gateway import code_of, text_of
 
-pytestmark = shared_loop
+pytestmark = one_fleet
 
 
 async def said(fleet, token, tool, **arguments):
@@ -23,7 +24,6 @@ async def test_a_revocation_cuts_calls_and_streams_on_other_replicas(fleet):
     first, second, third = fleet.replicas
     made = await first.act("tokens/create", name="short-lived")
     assert "warning" not in made and await fleet.codes(made["secret"]) == [None] * 3
-    assert "exists" in await refusal(second, "tokens/create", name="short-lived")
     wire = await second.wire("legacy", made["secret"])
     call = third.seeing(wire).start("up__read", {"hold": True})
     await fleet.up.reached(4)
@@ -32,6 +32,14 @@ async def test_a_revocation_cuts_calls_and_streams_on_other_replicas(fleet):
         assert await fleet.codes(made["secret"]) == [401] * 3
         await asyncio.wait_for(stream.read(), 10)
     assert code_of(await call) == "FORBIDDEN"
+
+
+async def test_a_name_asked_of_every_replica_at_once_is_given_once(fleet):
+    await asyncio.gather(
+        *(each.act("tokens/create", name="contested") for each in fleet.replicas), return_exceptions=True
+    )
+    assert [each["name"] for each in await fleet.act("tokens/list")].count("contested") == 1
+    assert "exists" in await refusal(fleet, "tokens/create", name="contested")
 
 
 async def test_a_halt_and_a_trap_hold_everywhere_until_one_resume(fleet):
@@ -48,8 +56,8 @@ async def test_a_halt_and_a_trap_hold_everywhere_until_one_resume(fleet):
 
 async def test_a_command_with_a_folder_of_its_own_reaches_the_replicas(fleet, project):
     name, token = await fleet.named()
-    done = await asyncio.to_thread(project({}, **fleet.settings).cli, "token", "revoke", name)
-    assert "Warning" not in done.stderr and await fleet.codes(token) == [401] * 3
+    said = await command(project({}, **fleet.settings).folder, "token", "revoke", name)
+    assert "Warning" not in said and await fleet.codes(token) == [401] * 3
     assert "warning" not in await fleet.act("tokens/create", name="after-the-command")
 
 
@@ -152,6 +160,7 @@ async def test_an_override_holds_everywhere(fleet):
 
 async def test_an_erased_name_is_gone_from_every_replica(fleet):
     await fleet.token("to-be-erased", owner="owner-to-be-erased")
+    await fleet.act("halts/halt", token="to-be-erased", reason="owner-to-be-erased has left")
     await fleet.act("audit/erase", owner="owner-to-be-erased", rewrite=False)
     for each in fleet.replicas:
-        assert "to-be-erased" not in json.dumps(await each.act("tokens/list"))
+        assert "to-be-erased" not in json.dumps([await each.act("tokens/list"), await each.act("halts/list")])

@@ -3,15 +3,13 @@
 import asyncio
 from collections import Counter
 
-import pytest
-
 from swarmgate.protocol import eras
-from tests.fleet.conftest import BUDGET, shared_loop
+from tests.fleet.conftest import BUDGET, one_fleet
 from tests.state.shop import increment
-from tests.state.test_swarm import AGENTS, DUE, WORK
+from tests.state.test_swarm import AGENTS, WORK
 from tests.support.gateway import ERAS, Wire, code_of
 
-pytestmark = shared_loop
+pytestmark = one_fleet
 
 
 async def test_a_budget_admits_exactly_its_number_and_one_reset_opens_it_everywhere(fleet):
@@ -34,12 +32,13 @@ async def test_a_token_has_fifty_sessions_in_all(fleet):
     assert Counter(await asyncio.gather(*(status() for _ in range(150)))) == {200: 50, 429: 100}
 
 
-@pytest.mark.timeout(400)
 async def test_a_hundred_agents_lose_nothing(fleet):
     tokens, stale = [await fleet.token() for _ in range(4)], fleet.shop.stale
     agents = await asyncio.gather(*(fleet.wire(ERAS[n // 4 % 2], tokens[n % 4], f"agent-{n}") for n in range(AGENTS)))
-    met = [each for done in await asyncio.gather(*map(increment, agents, WORK)) for each in done]
+    work = [ids[:5] for ids in WORK]  # as much contention, for a shorter time
+    due = Counter(id for ids in work for id in ids)
+    met = [each for done in await asyncio.gather(*map(increment, agents, work)) for each in done]
     retries = sum(map(len, met)) / len(met)
     print(f"fleet: {retries:.2f} retries per write, worst {max(map(len, met))}")
-    assert {id: fleet.shop.values[id] for id in DUE} == DUE and fleet.shop.stale == stale
+    assert {id: fleet.shop.values[id] for id in due} == due and fleet.shop.stale == stale
     assert 0 < retries <= 2

@@ -1,16 +1,15 @@
 import json
+import re
 import sqlite3
 import subprocess
 from contextlib import closing
-
-import pytest
 
 from tests.signin.conftest import clock, provider  # noqa: F401
 from tests.signin.provider import AUDIENCE
 from tests.sinks.checks import note
 from tests.sinks.commands import command, refused
 from tests.support.clock import eventually
-from tests.support.gateway import Project, code_of, text_of, write_config
+from tests.support.gateway import code_of, text_of
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 IN_TRACE = {"traceparent": f"00-{TRACE}-00f067aa0ba902b7-01"}
@@ -57,9 +56,8 @@ async def test_erasing_an_owner_leaves_no_byte_of_them_and_the_chain_verifies(st
     assert code_of(await second.call("shop__look", {"item": "x"})) == "HALTED"
 
 
-@pytest.mark.parametrize("stores", ["embedded", "fleet"])
-async def test_erasing_a_trace_takes_only_that_trace(start, shop, fleet, stores):
-    running = await start(shop, **SETTINGS, **(fleet if stores == "fleet" else {}))
+async def test_erasing_a_trace_takes_only_that_trace(start, shop, stores):
+    running = await start(shop, **SETTINGS, **stores)
     wire = await running.wire(token=await running.token("keeps-its-name"), label=TRACE)
     await wire.call("shop__pay", {"item": TRACE})
     await wire.call("shop__pay", {"item": "to-forget"}, _meta=IN_TRACE)
@@ -71,28 +69,7 @@ async def test_erasing_a_trace_takes_only_that_trace(start, shop, fleet, stores)
         ("keeps-its-name", {"item": TRACE})
     ]
     assert "Verified" in await command(running.folder, "audit", "verify")
-    assert "VACUUM FULL" in done["remains"] if stores == "fleet" else done["remains"] is None
-
-
-async def test_every_replica_forgets_a_name(fleet, stack, tmp_path):
-    replicas = []
-    for name in "ab":
-        (tmp_path / name).mkdir()
-        write_config(tmp_path / name, {}, **fleet)
-        replicas.append(await stack.enter_async_context(Project(tmp_path / name).run()))
-    one, other = replicas
-
-    async def is_shown():
-        return "owner-7" in json.dumps([await other.act("tokens/list"), await other.act("halts/list")])
-
-    async def is_gone():
-        return not await is_shown()
-
-    await one.token("owner-7")
-    await one.act("halts/halt", token="owner-7", reason="owner-7 has left")
-    assert await is_shown()
-    await one.act("audit/erase", owner="owner-7")
-    await eventually(is_gone)
+    assert re.search("VACUUM FULL.*BGREWRITEAOF", done["remains"]) if stores else done["remains"] is None
 
 
 async def test_a_signed_in_callers_name_goes_and_does_not_come_back(start, shop, provider):  # noqa: F811
@@ -136,10 +113,9 @@ async def test_an_unclear_request_erases_nothing(start):
     assert not running.records(event="audit.erase")
 
 
-@pytest.mark.parametrize("stores", ["embedded", "fleet"])
-async def test_bodies_and_salts_expire_and_records_stay(start, shop, fleet, stores, monkeypatch):
+async def test_bodies_and_salts_expire_and_records_stay(start, shop, stores, monkeypatch):
     monkeypatch.setattr("swarmgate.keeping.retention._ROWS", 2)
-    running = await start(shop, audit={"retention": "30d"}, **(fleet if stores == "fleet" else {}))
+    running = await start(shop, audit={"retention": "30d"}, **stores)
     wire = await running.wire()
 
     async def are(*items):

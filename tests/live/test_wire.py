@@ -1,11 +1,14 @@
 """The two settings, and a replica as its clients see it."""
 
+import asyncio
 import sys
 
 import pytest
 
 from swarmgate.config.load import load_config
 from swarmgate.errors import SwarmgateError
+from swarmgate.stores.redis.script import Script
+from tests.live.things import account
 from tests.pipeline.upstream import READS, Upstream, tool
 from tests.support.clock import eventually
 from tests.support.gateway import code_of, text_of, write_config
@@ -23,6 +26,11 @@ BOTH = {"redis": f"redis://:{PASSWORD}@cache:6379/2", "database": f"postgresql:/
         (BOTH | {"redis": BOTH["database"]}, "must be redis://"),
         (BOTH | {"redis": f"redis://:{PASSWORD}/x@cache"}, "%2F"),
         (BOTH | {"redis": f"redis://:{PASSWORD}@cache/first"}, "NUMBER"),
+        (BOTH | {"redis": f"{BOTH['redis']}/1"}, "NUMBER"),
+        (BOTH | {"redis": f"{BOTH['redis']}?decode_responses=true"}, "takes no options"),
+        (BOTH | {"redis": f"{BOTH['redis']}?ssl_ca_certs=ca.pem"}, "with rediss://"),
+        (BOTH | {"redis": f"redis://me:123?{PASSWORD}@cache"}, "%3F"),
+        (BOTH | {"database": f"postgresql://me:123?{PASSWORD}@db/gate"}, "%3F"),
         (BOTH | {"redis": 6379}, "must be redis://"),
         (BOTH | {"database": f"mysql://me:{PASSWORD}@db/gate"}, "must be postgresql://"),
     ],
@@ -75,6 +83,19 @@ async def test_an_unguarded_query_costs_live_state_one_round_trip_and_still_brin
     assert not [trip for trip in trips if trip and trip <= {"use", "has_notices"}]
     await y.call("up__write", A)
     assert 'domains="item.a"' in (await x.call("up__plain"))["content"][-1]["text"]
+
+
+async def test_upkeep_asked_for_during_a_round_trip_waits_for_the_next(replica, monkeypatch):
+    monkeypatch.setattr("swarmgate.stores.redis.link._UNHURRIED", 3600)
+    live, link = await replica()
+    await live.budgets.spend([account(9)])
+    before, spending = link.round_trips, asyncio.ensure_future(live.budgets.spend([account(9)]))
+    while link.round_trips == before:
+        await asyncio.sleep(0)
+    link.run(Script("swarmgate.stores.live.redis", "budgets"), "sweep", hurry=False)
+    await spending
+    await live.budgets.spend([account(9)])
+    assert link.round_trips == before + 2
 
 
 async def test_while_redis_is_down_queries_go_on_and_guarded_writes_are_refused(running, era, redis_server, caplog):

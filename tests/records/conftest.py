@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.quick import no_spare_worker, prompt_shutdown  # noqa: F401
 from tests.support.replicas import Replicas
 
 

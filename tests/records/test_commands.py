@@ -8,14 +8,12 @@ import pytest
 from sqlalchemy import select
 from typer.testing import CliRunner
 
-from swarmgate.audit.fleet.stream import KEY
 from swarmgate.cli import app
 from swarmgate.config.load import load_config
 from swarmgate.errors import SwarmgateError
 from swarmgate.stores.records import snapshot_of
 from swarmgate.stores.records.tables import metadata
 from tests.audit.conftest import shop  # noqa: F401
-from tests.support.clock import eventually
 from tests.support.gateway import code_of, text_of
 from tests.support.replicas import verified_payloads
 
@@ -39,14 +37,14 @@ def cli(tmp_path, monkeypatch):
     return run
 
 
-def test_acts_and_audit_commands_work_with_no_replica_running(fleet, project, cli, tmp_path):
-    project({}, **fleet)
+def test_acts_and_audit_commands_work_with_no_replica_running(new_fleet, project, cli, tmp_path):
+    project({}, **new_fleet)
     with pytest.raises(SwarmgateError, match="There are no records in postgresql://127"):
         cli("audit", "list")
     cli("token", "create", "bot")
     cli("secret", "set", "key", input="a long enough value")
     cli("halt", "--all")
-    project({}, **fleet, data_dir="elsewhere")
+    project({}, **new_fleet, data_dir="elsewhere")
     cli("resume", "--all")
     cli("token", "revoke", "bot")
     listed = json.loads(cli("audit", "list", "--json", "--connector", "gateway", "--token", "cli"))
@@ -60,11 +58,14 @@ def test_acts_and_audit_commands_work_with_no_replica_running(fleet, project, cl
 
 
 async def test_calls_go_on_while_either_store_is_down(fleet, shop, start, redis_server, postgres_server):  # noqa: F811
-    running = await start(shop.connectors, **fleet, limits={"replica_lease": "2s"})
+    budget = {"per_token": {"requests": 4}}
+    running = await start(shop.connectors, **fleet, budget=budget, limits={"replica_lease": "2s"})
+    looping = await running.wire()
     wire, installation = await running.wire(), running.gateway.installation
     postgres_server.stop()
     assert text_of(await wire.call("shop__put", {"item": "a"})) == "put a"
     assert (await running.http.get(f"{running.url}/readyz")).status == 200
+    assert [code_of(await looping.call("shop__look", {"item": "a"})) for _ in range(5)][-1] == "BUDGET_EXCEEDED"
 
     async def lose_redis(item):
         redis_server.kill()
@@ -75,37 +76,24 @@ async def test_calls_go_on_while_either_store_is_down(fleet, shop, start, redis_
     assert code_of(await wire.call("shop__put", {"item": "d"})) == "AUDIT_UNAVAILABLE" and shop.puts == ["a", "b"]
     await asyncio.gather(asyncio.to_thread(redis_server.start), asyncio.to_thread(postgres_server.start))
     await asyncio.wait_for(installation.member.sealed(), 30)
-    found = [each for each in verified_payloads(installation.config) if each["chain"] == "shop"]
+    payloads = verified_payloads(installation.config)
+    assert [each["event"] for each in payloads].count("breaker.open") == 1
+    found = [each for each in payloads if each["chain"] == "shop" and each["token"] == payloads[-1]["token"]]
     assert [each["event"] for each in found] == ["intent", "call", "intent", "call", "call", "call"]
     assert [each.get("code") for each in found if each["event"] == "call"] == [None, None, None, "AUDIT_UNAVAILABLE"]
 
 
-async def test_audit_seal_takes_over_and_ends_on_a_signal(fleet, start, redis_server):
-    running = await start({}, **fleet)
-    member = running.gateway.installation.member
-    await eventually(lambda: member.candidate.elected)
-    sealer = await asyncio.create_subprocess_exec(
-        sys.executable, "-m", "swarmgate", "audit", "seal", cwd=running.folder
-    )
-    try:
-        await eventually(lambda: not member.candidate.elected, 60)
-        await running.token()
-        await eventually(lambda: running.records(event="token.create") and not redis_server.client.xlen(KEY))
-        assert not member.candidate.elected
-    finally:
-        sealer.terminate()
-    assert await sealer.wait() == 0
-
-
 def test_check_says_what_a_fleet_puts_at_risk(fleet, project, cli, redis_server):
     project({"notes": {"command": sys.executable, "args": ["-c", CHILD]}}, **fleet)
-    redis_server.client.config_set("appendfsync", "everysec")
+    redis_server.client.config_set("appendfsync", "everysec", "maxmemory", "300MB")
     try:
         said = cli("check")
     finally:
-        redis_server.client.config_set("appendfsync", "always")
+        redis_server.client.config_set("appendfsync", "always", "maxmemory", 0)
     assert "fleet: warning: Redis is not durable: appendfsync is everysec" in said
-    assert "each replica runs a copy of its own" in said and "2 warnings" in said
+    assert (
+        "each replica runs a copy of its own" in said and "twice limits.audit_backlog" in said and "3 warnings" in said
+    )
     project({}, **fleet)
     assert "0 errors, 0 warnings" in cli("check")
     redis_server.kill()
@@ -117,19 +105,19 @@ def everything(folder):
         return {name: connection.execute(select(table)).all() for name, table in metadata.tables.items()}
 
 
-async def test_a_move_keeps_every_row_and_the_chains_go_on(fleet, shop, project, cli, tmp_path):  # noqa: F811
+async def test_a_move_keeps_every_row_and_the_chains_go_on(new_fleet, shop, project, cli, tmp_path):  # noqa: F811
     async with project(shop.connectors, audit={"bodies": "all"}).run() as running:
         wire = await running.wire()
         await running.act("secrets/set", name="key", value="a long enough value")
         await running.gateway.approvals.ask("t", "", "pay", {"to": "é"}, 600, 9)
         await asyncio.gather(*(wire.call("shop__put", {"item": f"\0'{n}"}) for n in range(40)))
-        project(shop.connectors, **fleet)
+        project(shop.connectors, **new_fleet)
         with pytest.raises(SwarmgateError, match="is in use by"):
             await asyncio.to_thread(cli, "move")
     project({})
     before = everything(tmp_path)
     await asyncio.to_thread(cli, "audit", "checkpoint", "-o", "checkpoint")
-    moved = project(shop.connectors, **fleet)
+    moved = project(shop.connectors, **new_fleet)
     with pytest.raises(SwarmgateError, match="run: swarmgate move"):
         await asyncio.to_thread(cli, "token", "list")
     assert "tokens 1" in await asyncio.to_thread(cli, "move")

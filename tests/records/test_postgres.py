@@ -26,8 +26,8 @@ def setting(name):
     return lambda connection: connection.execute(insert(settings).values(name=name, value=""))
 
 
-def test_replicas_that_start_together_get_one_schema_and_one_vault_key(tmp_path, fleet):
-    configs = [Replicas(tmp_path, fleet, None).config(name) for name in "abcd"]
+def test_replicas_that_start_together_get_one_schema_and_one_vault_key(tmp_path, new_fleet):
+    configs = [Replicas(tmp_path, new_fleet, None).config(name) for name in "abcd"]
 
     async def start(config):
         async with open_installation(config, MasterKey.load(), Clock()):
@@ -82,9 +82,8 @@ async def test_a_frozen_database_fails_a_whole_queue_after_one_wait(replicas, po
         await records.write(setting("back"))
 
 
-@pytest.mark.parametrize("embedded", [False, True])
-async def test_any_text_can_be_stored_and_looked_for(replicas, embedded):
-    replicas.settings = {} if embedded else replicas.settings
+async def test_any_text_can_be_stored_and_looked_for(tmp_path, stores, stack):
+    replicas = Replicas(tmp_path, stores, stack)
     first, text, spelled = await replicas.start(), "a\0b\ud800 %s ? ';é😀", r"a\u0000b\ud800 %s ? ';é😀"
     first.halts.halt("all", text, "cli")
     await first.halts.save()

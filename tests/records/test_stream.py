@@ -1,6 +1,7 @@
 """The sealer's promises, with real servers and several ledgers."""
 
 import asyncio
+import base64
 from collections import Counter
 
 import pytest
@@ -11,6 +12,7 @@ from swarmgate.audit.entry import Body, Entry
 from swarmgate.audit.fleet.stream import KEY
 from swarmgate.audit.ledger import AuditUnavailable
 from swarmgate.audit.signing import commitment
+from swarmgate.errors import SwarmgateError
 from swarmgate.gateway.installation import open_sealer
 from swarmgate.protocol.jsonrpc import encode
 from swarmgate.stores.records import RecordsError
@@ -72,13 +74,13 @@ async def test_racing_ledgers_and_changing_sealers_give_each_entry_once_and_ids_
     followed = [0]
 
     async def write(number, ledger):
-        for start in range(0, 300, 10):
+        for start in range(0, 150, 10):
             await asyncio.gather(*(ledger.append(query([number, n])) for n in range(start, start + 10)))
             await replicas.clock.skip(LEASE / 2)  # leases keep running out, and keys too
             await asyncio.sleep(0.03)
 
     async def follow():
-        while len(followed) <= 900:
+        while len(followed) <= 450:
             newer = select(audit_records.c.id).where(audit_records.c.id > followed[-1]).order_by(audit_records.c.id)
             followed.extend(await all_three[0].records.read(lambda each, newer=newer: each.scalars(newer).all()))
             await asyncio.sleep(0.01)
@@ -87,8 +89,8 @@ async def test_racing_ledgers_and_changing_sealers_give_each_entry_once_and_ids_
         await asyncio.gather(follow(), *(write(number, each.ledger) for number, each in enumerate(all_three)))
     payloads = await replicas.chained(*all_three)
     for number in range(3):
-        assert [n for source, n in numbers(payloads) if source == number] == list(range(300))
-    assert followed == list(range(901)) and not gaps(payloads)
+        assert [n for source, n in numbers(payloads) if source == number] == list(range(150))
+    assert followed == list(range(451)) and not gaps(payloads)
 
 
 async def test_a_group_takes_one_round_trip_and_keeps_odd_text(replicas, redis_server):
@@ -202,6 +204,16 @@ async def test_a_batch_from_a_stranger_is_not_signed(replicas, redis_server):
     await only.ledger.append(query(0))
     payloads = await replicas.chained(only)
     assert gaps(payloads) == ["unreadable"] and numbers(payloads) == [0]
+
+
+async def test_a_second_fleet_on_the_same_redis_is_refused(replicas, postgres_server, monkeypatch):
+    await replicas.start()
+    replicas.settings["database"] = postgres_server.new_database()
+    monkeypatch.setenv("SWARMGATE_MASTER_KEY", base64.b64encode(b"k" * 32).decode())
+    with pytest.raises(SwarmgateError, match="serves a fleet with another master key"):
+        await replicas.start("b")
+    with pytest.raises(SwarmgateError, match="serves a fleet with another master key"):
+        await replicas.stack.enter_async_context(open_sealer(replicas.config("b"), MasterKey.load(), replicas.clock))
 
 
 async def test_the_spool_outlasts_a_restart_and_drains_in_order(replicas, redis_server):

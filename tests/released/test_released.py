@@ -46,7 +46,7 @@ async def test_a_gateway_goes_on_where_the_release_stopped(folder, facts, source
         await command(folder, "restore", folder / "backup.db")
     elif "fleet" in source:
         with (folder / "swarmgate.yaml").open("a") as config:
-            config.writelines(f"{key}: {url}\n" for key, url in request.getfixturevalue("fleet").items())
+            config.writelines(f"{key}: {url}\n" for key, url in request.getfixturevalue("new_fleet").items())
         await command(folder, "move")
 
     async with Project(folder).run(clock_at(facts["time"] + 120)) as running:

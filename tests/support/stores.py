@@ -1,6 +1,7 @@
 """A real Redis and a real PostgreSQL on loopback, each in a temporary folder.
 
-`redis_server` and `postgres_server` last for the whole run. `fleet` gives the two settings, for stores that are empty.
+`redis_server` and `postgres_server` last for the whole run. `fleet` gives the two settings, for stores that hold
+nothing, and `new_fleet` the same for a database without tables.
 A test that kills or pauses a server leaves it to the next `fleet` or `redis_url` to bring back.
 """
 
@@ -11,7 +12,8 @@ import signal
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 
@@ -20,6 +22,7 @@ import psycopg
 import pytest
 import redis
 
+from swarmgate.stores.records import Records, postgres
 from tests.support.outside import missing, program
 from tests.support.servers import free_port
 
@@ -139,12 +142,19 @@ class PostgresServer(_Server):
             self.process.wait()
             self.process = None
 
-    def new_database(self):
-        """The URL of an empty one."""
+    def new_database(self, template="template1"):
+        """Its URL. Copying files ends in a checkpoint, which leaves a restart little to replay."""
         name = f"test_{next(self._names)}"
         with psycopg.connect(self.url, autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY FILE_COPY")
         return f"{self.url.rpartition('/')[0]}/{name}"
+
+    @cached_property
+    def migrated(self):
+        """The name of a template with every table."""
+        with closing(Records(postgres.engine_for(url := self.new_database(), 60), "template")) as records:
+            records.migrate()
+        return url.rpartition("/")[2]
 
 
 @pytest.fixture(scope="session")
@@ -169,9 +179,21 @@ def redis_url(redis_server):
 @pytest.fixture
 def database_url(postgres_server):
     postgres_server.start()
-    return postgres_server.new_database()
+    return postgres_server.new_database(postgres_server.migrated)
 
 
 @pytest.fixture
 def fleet(redis_url, database_url):
     return {"redis": redis_url, "database": database_url}
+
+
+@pytest.fixture
+def new_fleet(redis_url, postgres_server):
+    postgres_server.start()
+    return {"redis": redis_url, "database": postgres_server.new_database()}
+
+
+@pytest.fixture(params=["embedded", "fleet"])
+def stores(request):
+    """The settings of each mode in turn."""
+    return request.getfixturevalue("fleet") if request.param == "fleet" else {}
