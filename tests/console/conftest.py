@@ -14,8 +14,17 @@ from tests.support.outside import program
 SHOP = {"command": sys.executable, "args": ["-S", str(Path(__file__).with_name("shop.py"))], "era": "legacy"}
 SHOP["sharing"] = "shared"
 QUIET = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-in_browser = pytest.mark.asyncio(loop_scope="module")
+# These halve the processor time that a page load takes.
+FRUGAL = [
+    *("--no-zygote", "--in-process-gpu", "--disable-software-rasterizer"),
+    "--disable-features=RenderDocument,BackForwardCache,PaintHolding,Translate,OptimizationHints,MediaRouter,"
+    "SpareRendererForSitePerProcess,WebUIOmniboxPopup,WebUIOmniboxAimPopup",
+]
 expect.set_options(timeout=20_000)
+
+
+def in_browser(module):
+    return [pytest.mark.asyncio(loop_scope="module"), pytest.mark.xdist_group(module)]
 
 
 class Console:
@@ -34,6 +43,11 @@ class Console:
 
     async def open(self, path):
         assert (await self.page.goto(f"{self.running.url}/console/{path}")).status == 200
+
+    async def stay_on(self, path):
+        """Without loading it again, for a test that needs nothing new from the page."""
+        if self.page.url != f"{self.running.url}/console/{path}":
+            await self.open(path)
 
     async def figures(self):
         script = "all => all.map(each => [each.children[0].innerText, each.children[1].innerText])"
@@ -69,7 +83,7 @@ async def open_console(tmp_path_factory):
     async with AsyncExitStack() as stack:
         stack.enter_context(pytest.MonkeyPatch.context()).setenv("SWARMGATE_MASTER_KEY", MASTER_KEY)
         browser = await (await stack.enter_async_context(async_playwright())).chromium.launch(
-            executable_path=chromium, args=QUIET
+            executable_path=chromium, args=QUIET + FRUGAL
         )
         stack.push_async_callback(browser.close)
 

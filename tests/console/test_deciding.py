@@ -1,6 +1,7 @@
 """What is done in Chromium changes what an agent gets."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import pytest_asyncio
@@ -12,7 +13,7 @@ from tests.console.shop import MARKUP
 from tests.support.clock import eventually
 from tests.support.gateway import code_of, text_of
 
-pytestmark = in_browser
+pytestmark = in_browser("console-deciding")
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -30,10 +31,11 @@ async def agent(console):
         await console.running.act("overrides/revert", path=each["path"])
 
 
-async def test_a_call_appears_as_it_happens(console, agent):
+async def test_a_call_appears_as_it_happens(console, agent, monkeypatch):
+    monkeypatch.setitem(PAGES, "", replace(PAGES[""], refresh=0.2))
     await console.open("")
-    await agent.call("shop__slow")
-    await expect(console.page.locator("#activity tbody tr").first).to_contain_text("shop__slow")
+    await agent.call("shop__rows")
+    await expect(console.page.locator("#activity tbody tr").first).to_contain_text("shop__rows")
 
 
 async def test_hiding_a_tool_is_an_override_that_can_be_reverted(console, agent):
@@ -68,7 +70,7 @@ async def test_approving_and_denying_a_call(console, agent):
 
 
 async def test_halting_and_resuming_a_connector(console, agent):
-    await console.open("connectors")
+    await console.stay_on("connectors")
     await console.press("Halt shop", "Halted")
     assert [code_of(await agent.call(f"{name}__customer")) for name in ("shop", "small")] == ["HALTED", None]
     await console.press("Resume", "Resumed")
@@ -80,17 +82,18 @@ async def test_halting_and_resuming_a_connector(console, agent):
     [
         ("customer", "{}", "Answered", "[REDACTED:email]"),
         ("price", '{"sku": "A", "n": 12345678901234567890}', "Answered", "12345678901234567890"),
-        ("price", '{"sku": 1}', "VALIDATION_ERROR", "sku"),
+        ("price", '{"sku": 1}', "VALIDATION_ERROR", "sku: "),
         ("broken", "{}", "The tool reported an error", MARKUP),
     ],
 )
 async def test_trying_a_tool_runs_the_pipeline(console, tool, arguments, title, text):
-    await console.open("connectors")
+    await console.stay_on("connectors")
     await console.page.locator("#try select").select_option(label=tool)
     await console.page.get_by_label("Arguments").fill(arguments)
     await console.page.get_by_role("button", name="Call").click()
-    await expect(console.page.locator(".answer b")).to_have_text(title)
     await expect(console.page.locator(".answer pre")).to_contain_text(text)
+    await expect(console.page.locator(".answer b")).to_have_text(title)
+    await expect(console.page.locator("#try form")).not_to_have_attribute("aria-busy", "true")
     assert console.running.records(event="call")[-1]["tool"] == f"shop__{tool}"
 
 

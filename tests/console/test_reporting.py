@@ -11,7 +11,7 @@ from tests.console.conftest import SHOP, in_browser
 from tests.console.shop import MARKUP
 from tests.support.gateway import code_of
 
-pytestmark = in_browser
+pytestmark = in_browser("console-reporting")
 FORMULA = '=HYPERLINK("x")'
 RULES = {"price": {"reads": ["price.{sku}"]}, "set_price": {"writes": ["price.{sku}"]}, "slow": {"price": 2}}
 # Its address is refused before anything is dialled.
@@ -53,7 +53,15 @@ async def shared_console(open_console, tmp_path_factory):
     return console
 
 
+async def assert_it_leads_to_as_many_calls(console, label):
+    shown = int((await console.figures())[label])
+    await console.follow(console.page.locator("a.figure", has_text=label))
+    assert len(await console.rows("calls")) == shown
+
+
 async def test_mission_control(console):
+    console.running.gateway.memory.gauge = lambda: 0.42
+    await console.running.gateway.memory.climb()
     await console.open("")
     figures = await console.figures()
     assert figures.pop("Latency, p95").endswith(" ms")
@@ -70,17 +78,8 @@ async def test_mission_control(console):
     await expect(console.page.locator("#health-shop .badge")).to_have_text("Up")
     await expect(console.page.locator("#health-dead .badge")).to_have_text("Down")
     await expect(console.page.locator("#health-dead pre")).to_contain_text(f"cannot start: {MARKUP}")
-    console.running.gateway.memory.gauge = lambda: 0.42
-    await console.running.gateway.memory.climb()
-    await expect(console.page.locator("#memory")).to_contain_text("42%")  # with no reload
-
-
-async def test_each_figure_leads_to_as_many_calls(console):
-    for path, label in (("", "Policy acted"), ("failures", "Failed calls"), ("agents", "Conflicts")):
-        await console.open(path)
-        shown = int((await console.figures())[label])
-        await console.follow(console.page.locator("a.figure", has_text=label))
-        assert len(await console.rows("calls")) == shown
+    await expect(console.page.locator("#memory")).to_contain_text("42%")
+    await assert_it_leads_to_as_many_calls(console, "Policy acted")
 
 
 async def test_a_row_opens_its_trace_across_the_handoff(console):
@@ -102,6 +101,7 @@ async def test_agents(console):
     ]
     assert await console.table("handoffs", "Token / agent", "Specialist", "Intent") == [("team / two", "vault", MARKUP)]
     assert await console.table("sessions", "Token", "Active") == [("team", "1 of 50")]
+    await assert_it_leads_to_as_many_calls(console, "Conflicts")
 
 
 async def test_traffic(console):
@@ -166,6 +166,8 @@ async def test_failures(console):
     assert len(await console.rows("policy")) == 3
     await console.follow(console.page.locator("#agent").get_by_text("(unknown)"))
     assert await console.table("calls", "Tool") == [(f"@{MARKUP}",)]
+    await console.open("failures")
+    await assert_it_leads_to_as_many_calls(console, "Failed calls")
 
 
 async def test_security_with_verify_and_export(console):
@@ -196,13 +198,17 @@ async def test_a_csv_export_holds_no_formula(console):
 
 async def test_every_page_keeps_markup_as_text_and_fits_a_phone(console):
     await console.page.set_viewport_size({"width": 375, "height": 800})
+    await console.running.act("overrides/set", changes=[{"path": ["budget", "requests"], "value": 4000}])
     call = (await console.running.act("reports/calls", outcome="agent"))["calls"][0]
     for path in (*(path for path in PAGES if path != "trace"), f"trace?id={call['id']}", f"calls?tool={MARKUP}"):
         await console.open(path)
         found = "[document.querySelectorAll('main img, main script').length, document.documentElement.scrollWidth]"
         assert await console.page.evaluate(found) == [0, 375], path
-    await console.open("connectors")
-    await expect(console.page.locator("#tools tbody tr").last.locator("small")).to_have_text(MARKUP)
+        if path == "connectors":
+            await expect(console.page.locator("#tools tbody tr").last.locator("small")).to_have_text(MARKUP)
+        if path in ("agents", "spend", "reliability", "protection", "breaker"):
+            cut = "all => all.filter(each => each.scrollWidth > each.clientWidth).map(each => each.innerText)"
+            assert await console.page.locator(".scroll").evaluate_all(cut) == [], path
     await console.page.set_viewport_size({"width": 1400, "height": 900})
 
 

@@ -14,7 +14,6 @@ from sqlalchemy import func, insert, select
 
 from swarmgate.admin import ACTS
 from swarmgate.reports.follower import Follower
-from swarmgate.reports.labels import MOST_LABELS
 from swarmgate.reports.periods import PERIODS
 from swarmgate.stores.records.tables import audit_records, report_index, report_rollups
 from tests.console.conftest import SHOP
@@ -47,10 +46,11 @@ async def report(running, name, **arguments):
     return found
 
 
-async def test_every_period_counts_each_call_once_whoever_follows(start, stores):
+async def test_every_period_counts_each_call_once_whoever_follows(start, stores, monkeypatch):
+    monkeypatch.setattr("swarmgate.reports.follower.BATCH", 150)
     running, chance = await start({}, **stores), random.Random(7)
     now = running.clock.now()
-    times = sorted(now - chance.lognormvariate(9, 4) % (40 * 86400) for _ in range(3000))
+    times = sorted(now - chance.lognormvariate(9, 4) % (40 * 86400) for _ in range(400))
     outcomes, tools = ("ok", "ok", "policy", "agent", "upstream"), ("t", "100%?", "nul\0")
     calls = [call(at, "a", chance.choice(outcomes), chance.lognormvariate(3, 2), chance.choice(tools)) for at in times]
     await plant(running, calls)
@@ -69,7 +69,7 @@ async def test_every_period_counts_each_call_once_whoever_follows(start, stores)
         assert len(behind_it["calls"]) == step["agent_calls"] > 0
     paged, older = [], None
     while not paged or older:
-        page = await report(running, "calls", period="30d", tool="100%?", before=older, limit=400)
+        page = await report(running, "calls", period="30d", tool="100%?", before=older, limit=50)
         paged, older = paged + page["calls"], page["older"]
     assert [each["time"] for each in paged] == [each["time"] for each in within if each["tool"] == "100%?"][::-1]
     for name in (name.removeprefix("reports/") for name in ACTS if name.startswith("reports/")):
@@ -122,19 +122,20 @@ async def test_upkeep_gives_way_to_calls_but_not_for_ever(start, monkeypatch):
     assert await kept(running) == (1, len(PERIODS))
 
 
-async def test_a_token_has_only_so_many_labels_in_a_day_whoever_follows(start, stores):
+async def test_a_token_has_only_so_many_labels_in_a_day_whoever_follows(start, stores, monkeypatch):
+    monkeypatch.setattr("swarmgate.reports.labels.MOST_LABELS", 10)
     running = await start({}, **stores)
     records, then = running.gateway.installation.records, running.clock.now() - 1
     followers, planted = [Follower(records, running.clock) for _ in range(2)], 1
-    for turn, labels in ((0, range(600)), (1, range(600, MOST_LABELS)), (0, range(MOST_LABELS - 1, MOST_LABELS + 50))):
+    for turn, labels in ((0, range(3)), (0, range(6)), (1, range(6, 10)), (0, range(14, 7, -1))):
         await plant(running, [call(then, f"a{each}") for each in labels], planted)
         planted += len(labels)
         while await followers[turn].catch_up():
             pass
     await plant(running, [call(then, "fresh") | {"token": "t_2"}], planted)
-    assert (await report(running, "agents"))["active"] == MOST_LABELS + 2
+    assert (await report(running, "agents"))["active"] == 12
     others = await report(running, "calls", token="t_1", agent="(others)")
-    assert {each["agent"] for each in others["calls"]} == {f"a{MOST_LABELS + each}" for each in range(50)}
+    assert {each["agent"] for each in others["calls"]} == {f"a{each}" for each in range(10, 15)}
 
 
 async def test_names_that_a_caller_makes_up_add_no_groups(start):

@@ -21,7 +21,7 @@ SETTINGS: Json = {
     "listen": "127.0.0.1:0",
     "connectors": {
         "customers": example("customers"),
-        "inventory": example("inventory", max_items=20, **_RULES["inventory"]),
+        "inventory": example("inventory", max_items=3, **_RULES["inventory"]),
         "finance": example("finance", **_RULES["finance"]),
     },
     "state": {"invoice.*": {"mark": "immutable"}},
