@@ -6,6 +6,7 @@ import random
 import time
 from statistics import median
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import aiohttp
 
@@ -25,7 +26,13 @@ from swarmgate.reports.follower import Follower
 from swarmgate.reports.periods import PERIODS
 from swarmgate.stores.records import Records
 
-CALLS, BATCH = 1_000_000, 100
+CALLS, SIGNED, ROUNDS = 1_000_000, 5000, 3
+# The rest are copies of the signed records with new times and traces. No report checks a signature.
+COPY_RECORDS = """INSERT INTO audit_records SELECT id + ?, chain, seq + ?,
+    json_set(payload, '$.time', ? + ? * id, '$.trace_id', lower(hex(randomblob(16)))), prev, hash, key, sig
+    FROM audit_records WHERE id > ? AND id <= ? AND payload LIKE '%"event":"call"%'"""
+COPY_BODIES = """INSERT INTO audit_bodies SELECT record_id + ?, salt, arguments, result
+    FROM audit_bodies WHERE record_id > ? AND record_id <= ?"""
 TOKENS, AGENTS_EACH, CONNECTORS, TOOLS_EACH = 20, 5, 5, 8
 ENDINGS = [{"outcome": "ok"}] * 16 + [
     {"outcome": "policy", "masked": {"email": 2, "phone": 1}},
@@ -34,7 +41,7 @@ ENDINGS = [{"outcome": "ok"}] * 16 + [
     {"outcome": "upstream", "code": "TIMEOUT"},
 ]
 # The last filter matches nothing, and no rollup can tell, so it reads the whole index.
-OTHER_PAGES = ("calls?period=30d&outcome=upstream&connector=c1", "trace?id=500000", "calls?period=30d&masked=iban")
+OTHER_PAGES = ("calls?period=30d&outcome=upstream&connector=c1", "trace?id=1000", "calls?period=30d&masked=iban")
 
 
 def entry(chance, tokens):
@@ -60,25 +67,35 @@ def entry(chance, tokens):
     )
 
 
-async def fill(folder, master, tokens):
-    """Signed records, half over the last 29 days and half over the last hour. Returns the µs to follow one."""
-    records, chance, now = Records.in_folder(folder), random.Random(0), time.time()
-    then = SimpleNamespace(now=lambda: now - age)
-    sealer = Sealer(Authority(master.derive("audit")), then, 86400)
-    sealer.resume(*await records.read(lambda connection: (stored.heads(connection), stored.last_id(connection))))
-    statements = []
-    for left in range(CALLS, 0, -BATCH):
-        share = left / (CALLS / 2)
-        age = 3600 * share if share <= 1 else 3600 + (share - 1) * 29 * 86400
-        statements += sealer.seal([entry(chance, tokens) for _ in range(BATCH)])
-        if left % (BATCH * 100) == BATCH:
-            await records.apply(statements)
-            statements = []
-    follower, began = Follower(records, Clock()), time.process_time()
+async def follow(follower):
+    """Seconds of CPU."""
+    began = time.process_time()
     while await follower.catch_up():
         pass
+    return time.process_time() - began
+
+
+async def fill(folder, master, tokens):
+    """Half of the calls lie in the last hour, and half in the 29 days before. Returns the µs to follow one."""
+    records, chance, now = Records.in_folder(folder), random.Random(0), time.time()
+    sealer = Sealer(Authority(master.derive("audit")), SimpleNamespace(now=lambda: now - 29 * 86400), 86400)
+    heads, first = await records.read(lambda connection: (stored.heads(connection), stored.last_id(connection)))
+    sealer.resume(heads, first)
+    await records.apply(sealer.seal([entry(chance, tokens) for _ in range(SIGNED)]))
+    last, follower = await records.read(stored.last_id), Follower(records, Clock())
+    for copy in range(1, CALLS // SIGNED):
+        if copy == CALLS // SIGNED - 2:  # larger batches give the same rows sooner; the last two copies are timed
+            with patch("swarmgate.reports.follower.BATCH", 50_000):
+                await follow(follower)
+        share = 2 * (1 - copy * SIGNED / CALLS)
+        span = 3600 if share <= 1 else 29 * 86400 - 3600
+        age = span * share if share <= 1 else 3600 + span * (share - 1)
+        shift, tick = copy * last, 2 * span / CALLS
+        copies = (shift, shift, now - age - tick * last + tick * SIGNED, tick, first, last)
+        await records.apply([(COPY_RECORDS, copies), (COPY_BODIES, (shift, first, last))])
+    took = await follow(follower)
     records.close()
-    return (time.process_time() - began) / CALLS * 1e6
+    return took / (2 * SIGNED) * 1e6
 
 
 class Browser:
@@ -102,18 +119,17 @@ class Browser:
             await response.read()
         return (time.perf_counter() - began) * 1000
 
-    async def watch(self, page):
-        while True:
-            await asyncio.sleep(PAGES[page].refresh)
-            await self.open(page)
+    async def refresh(self, page):
+        await asyncio.sleep(PAGES[page].refresh / 2)
+        await self.open(page)
 
     async def behind(self):
         return (await self.act("reports/calls", limit=1))["behind"]
 
 
-async def pages(rig, browser):
+async def pages(browser):
     async def timed(page):
-        return f"{median([await browser.open(page) for _ in range(rig.rounds)]):.0f}"
+        return f"{median([await browser.open(page) for _ in range(ROUNDS)]):.0f}"
 
     rows = []
     for path, page in PAGES.items():
@@ -126,23 +142,25 @@ async def pages(rig, browser):
 
 
 async def slowdown(rig, gateway, browser):
+    """A turn is as long as the page's interval, so an open one holds one refresh."""
     callers = [await Caller.connect(gateway, "modern", f"agent-{number}") for number in range(16)]
-    step, turns, lags = checked("up__read", 1, masked_customers(1)), {False: [], True: []}, []
-    seconds = max(rig.seconds, 3.4 * PAGES[""].refresh)  # so that a turn holds its share of refreshes
+    step, turns, seconds = checked("up__read", 1, masked_customers(1)), {False: [], True: []}, PAGES[""].refresh
     await take_turn(gateway, callers, rig.seconds, step)
-    for is_open in [False, True] * rig.rounds:
+    costs = []
+    for _ in range(ROUNDS):
+        turns[False].append(await take_turn(gateway, callers, seconds, step))
+        turn, _ = await asyncio.gather(take_turn(gateway, callers, seconds, step), browser.refresh(""))
+        turns[True].append(turn)
+        before = gateway.cpu()
+        await browser.open("")
+        costs.append(gateway.cpu() - before)
         while await browser.behind():
             pass
-        watching = asyncio.ensure_future(browser.watch("") if is_open else asyncio.sleep(0))
-        turns[is_open].append(await take_turn(gateway, callers, seconds, step))
-        if is_open and watching.done():
-            watching.result()
-        watching.cancel()
-        lags += [await browser.behind()] if is_open else []
     closed, opened = (Turn.median_of(turns[is_open]) for is_open in (False, True))
     row = [f"{opened.rate / closed.rate:.2f}", f"{opened.rate:,.0f} / {closed.rate:,.0f}"]
-    row += [f"{opened.p99:.1f} / {closed.p99:.1f}", f"{opened.cpu:.0f} / {closed.cpu:.0f}", f"{median(lags):,.0f}"]
-    columns = ["Ratio", "Calls a second", "p99 ms", "CPU µs a call", "Records behind"]
+    row += [f"{opened.p99:.1f} / {closed.p99:.1f}", f"{opened.cpu:.0f} / {closed.cpu:.0f}"]
+    row += [f"{median(costs) * 1000:.0f}", f"{median(costs) / seconds:.1%}"]
+    columns = ["Ratio", "Calls a second", "p99 ms", "CPU µs a call", "CPU ms a refresh", "Of a core"]
     print_table("A saturated gateway: Mission Control open / closed", columns, [row])
 
 
@@ -157,6 +175,6 @@ async def run(rig):
         cost = await fill(gateway.folder / ".swarmgate", master, tokens)
         gateway = rig.serve(gateway.folder, gateway.port, gateway.token)
         await browser.sign_in()
-        await pages(rig, browser)
+        await pages(browser)
         print(f"\nFollowing a record into the index and the rollups takes {cost:.0f} µs of CPU.")
         await slowdown(rig, gateway, browser)
