@@ -40,6 +40,7 @@ async def erase(
     # Last, so that an erasure that fails half way can be asked for again in the same words.
     await gateway.tokens.forget_names([each for each in tokens if each not in (ANONYMOUS, OPERATOR)])
     await admin.spread("tokens")
+    await admin.spread("halts")
     again = f"--trace {trace}" if trace else f"--token {ids[0]}"
     return {"tokens": ids, **counts, "remains": await _rewrite(admin, rewrite, again)}
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Part = Literal["tokens", "secrets", "deployments", "overrides"]
+Part = Literal["tokens", "halts", "secrets", "deployments", "overrides"]
 
 _TOPIC = "changed"
 _POLL = 0.5  # seconds
@@ -30,6 +30,7 @@ class Following:
         self.stopping, self.orders = Stopping(gateway), Orders(gateway)
         self._parts: dict[str, Callable[[], Awaitable[None]]] = {
             "tokens": gateway.tokens.load,
+            "halts": gateway.halts.load,
             "breakers": gateway.budgets.load,
             "secrets": lambda: sync_secrets(gateway),
             "orders": self.orders.sync,
@@ -79,7 +80,7 @@ class Following:
     async def sweep(self) -> None:
         """A replica can die between storing a change and telling of it."""
         if self._peers.name:
-            self._stale |= self._parts.keys() - {"tokens", "breakers"}
+            self._stale |= self._parts.keys() - {"tokens", "halts", "breakers"}
         else:
             await self._attempt("stops", self.stopping.keep_up)
 
