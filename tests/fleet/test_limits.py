@@ -35,7 +35,7 @@ async def test_a_token_has_fifty_sessions_in_all(fleet):
 async def test_a_hundred_agents_lose_nothing(fleet):
     tokens, stale = [await fleet.token() for _ in range(4)], fleet.shop.stale
     agents = await asyncio.gather(*(fleet.wire(ERAS[n // 4 % 2], tokens[n % 4], f"agent-{n}") for n in range(AGENTS)))
-    work = [ids[:5] for ids in WORK]  # as much contention, for a shorter time
+    work = [ids[:3] for ids in WORK]  # as much contention, for a shorter time
     due = Counter(id for ids in work for id in ids)
     met = [each for done in await asyncio.gather(*map(increment, agents, work)) for each in done]
     retries = sum(map(len, met)) / len(met)

@@ -25,7 +25,7 @@ class RedisGates:
         self._leased: set[str] = set()
 
     def renew(self) -> None:
-        self._link.run(_SCRIPT, "renew", list(self._leased), self._lease)
+        self._link.run(_SCRIPT, "renew", list(self._leased), self._lease, hurry=False)
 
     async def enter(self, token_id: str, label: str, workflow: str, gate: Gate) -> Passage | Shut | None:
         id, agent = f"gate:{self._link.replica}:{next(self._numbers)}", word(token_id, label)

@@ -30,7 +30,8 @@ class RedisHandoffs:
         self._running: Counter[str] = Counter()  # this replica's calls, by handle
 
     def renew(self) -> None:
-        self._link.run(_SCRIPT, "renew", [f"{self._link.replica} {handle}" for handle in self._running], self._lease)
+        ids = [f"{self._link.replica} {handle}" for handle in self._running]
+        self._link.run(_SCRIPT, "renew", ids, self._lease, hurry=False)
 
     async def open(self, handoff: Handoff) -> Full | None:
         rules = self._idle, self._limits.handoffs, self._limits.handoffs_per_token

@@ -50,7 +50,7 @@ class RedisTasks:
         return self._link.run(_SCRIPT, operation, word(token_id), *arguments, self._rules, **options)
 
     def renew(self) -> None:
-        self._link.run(_SCRIPT, "renew", list(self._running), State.FAILED.name, self._rules)
+        self._link.run(_SCRIPT, "renew", list(self._running), State.FAILED.name, self._rules, hurry=False)
 
     def _store(self, operation: str, task: Task, owed: bool = False) -> asyncio.Future[Any]:
         found_by = {

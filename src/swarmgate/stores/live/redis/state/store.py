@@ -80,7 +80,7 @@ class RedisState:
                 for leased, stands in zip(writes.values(), reply.result(), strict=True):
                     leased.renewed = asked if stands else -inf
 
-        self._run("renew", [self._id(ticket) for ticket in writes]).add_done_callback(note)
+        self._run("renew", [self._id(ticket) for ticket in writes], hurry=False).add_done_callback(note)
 
     def is_held(self, hold: Hold) -> bool:
         return self._link.clock.now() < self._writes[hold.ticket].renewed + self._limits.replica_lease
