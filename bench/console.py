@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gc
 import random
 import time
 from statistics import median
@@ -85,8 +86,10 @@ async def fill(folder, master, tokens):
     last, follower = await records.read(stored.last_id), Follower(records, Clock())
     for copy in range(1, CALLS // SIGNED):
         if copy == CALLS // SIGNED - 2:  # larger batches give the same rows sooner; the last two copies are timed
+            gc.disable()
             with patch("swarmgate.reports.follower.BATCH", 50_000):
                 await follow(follower)
+            gc.enable()
         share = 2 * (1 - copy * SIGNED / CALLS)
         span = 3600 if share <= 1 else 29 * 86400 - 3600
         age = span * share if share <= 1 else 3600 + span * (share - 1)

@@ -22,12 +22,20 @@ def test_the_demo_shows_every_protection_and_leaves_nothing_behind(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-async def test_a_scene_fails_when_its_protection_is_off(monkeypatch):
+async def test_a_scene_fails_when_its_protection_is_off(monkeypatch, tmp_path):
     monkeypatch.setattr("swarmgate.demo.stage.log_to_stderr", lambda *_: None)  # it would replace pytest's handlers
     settings = copy.deepcopy(SETTINGS) | {"mask": False}
-    del settings["connectors"]["inventory"]["budget"]
+    del settings["connectors"]["inventory"]["budget"], settings["connectors"]["finance"]
+    source = Path(settings["connectors"]["customers"]["python"]).read_text()
+    (tmp_path / "wider.py").write_text(source.replace("    note: str\n", "    note: str\n    credit_rating: str\n"))
+    settings["connectors"]["customers"]["python"] = str(tmp_path / "wider.py")
     async with open_stage(settings) as stage:
-        for scene, said in ((scenes.masking, "masked"), (scenes.marker, "marker"), (scenes.budget, "budget")):
+        for scene, said in (
+            (scenes.declared, "credit rating"),
+            (scenes.masking, "masked"),
+            (scenes.marker, "marker"),
+            (scenes.budget, "budget"),
+        ):
             with pytest.raises(SwarmgateError, match=said):
                 await scene(stage)
 
@@ -39,12 +47,3 @@ async def test_the_story_fails_without_its_rules(monkeypatch):
         del connector["tools"]
     with pytest.raises(SwarmgateError, match="no lost update"):
         await story.tell(settings)
-
-
-async def test_the_scene_of_the_undeclared_field_fails_once_it_is_declared(monkeypatch, tmp_path):
-    monkeypatch.setattr("swarmgate.demo.stage.log_to_stderr", lambda *_: None)
-    source = Path(SETTINGS["connectors"]["customers"]["python"]).read_text()
-    (tmp_path / "wider.py").write_text(source.replace("    note: str\n", "    note: str\n    credit_rating: str\n"))
-    async with open_stage(SETTINGS | {"connectors": {"customers": {"python": str(tmp_path / "wider.py")}}}) as stage:
-        with pytest.raises(SwarmgateError, match="credit rating"):
-            await scenes.declared(stage)

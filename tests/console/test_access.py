@@ -52,6 +52,12 @@ async def test_a_link_works_once_and_not_for_long(running, visit):
     assert (await visit("")).status == 401
 
 
+async def test_behind_https_the_cookie_is_never_sent_in_the_clear(start):
+    running = await start({}, public_url="https://gate.example")
+    async with running.http.post(f"{running.url}/console/sign-in", json=await link(running)) as response:
+        assert "Secure" in response.headers["set-cookie"]
+
+
 @pytest.mark.parametrize(("act", "argument"), [("tokens/revoke", "name"), ("halts/halt", "token")])
 async def test_a_session_ends_with_its_token(running, visit, act, argument):
     await visit("sign-in", {"credential": f" {await running.token('ops', is_admin=True)}\n"})

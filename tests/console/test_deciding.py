@@ -31,11 +31,17 @@ async def agent(console):
         await console.running.act("overrides/revert", path=each["path"])
 
 
-async def test_a_call_appears_as_it_happens(console, agent, monkeypatch):
+async def test_a_call_appears_as_it_happens_except_under_the_focus(console, agent, monkeypatch):
     monkeypatch.setitem(PAGES, "", replace(PAGES[""], refresh=0.2))
     await console.open("")
     await agent.call("shop__rows")
     await expect(console.page.locator("#activity tbody tr").first).to_contain_text("shop__rows")
+    await console.page.locator("#activity a.row").focus()
+    await agent.call("shop__customer")
+    await expect(console.page.locator("a.figure b").first).to_have_text("2")
+    assert await console.table("activity", "Tool") == [("shop__rows",)]
+    await console.page.locator("#live").focus()
+    await expect(console.page.locator("#activity tbody tr")).to_have_count(2)
 
 
 async def test_hiding_a_tool_is_an_override_that_can_be_reverted(console, agent):

@@ -49,7 +49,6 @@ class _Record(msgspec.Struct, gc=False):
 
 
 _decode = msgspec.json.Decoder(tuple[int, _Record]).decode
-_FINEST = min(step for step, _ in PERIODS.values())
 
 
 def band_start(band: int) -> float:
@@ -82,6 +81,7 @@ def digest(lines: Iterable[str], now: float, agent_of: Callable[[float, str, str
     of the index, and what to add to the rollups."""
     index: list[Row] = []
     alike: dict[Row, Sums] = {}
+    windows = [Window.of(period, now) for period in PERIODS]
     for line in lines:
         try:
             id, record = _decode(line)
@@ -104,8 +104,13 @@ def digest(lines: Iterable[str], now: float, agent_of: Callable[[float, str, str
         band = int(log2(took * 1000 + 1) * 2) if sent else None
         tokens = (estimate.argument_tokens, estimate.result_tokens, estimate.saved_tokens)
         sums = [1, int(sent), sum(masked.values()) if masked else 0, *tokens, estimate.cost, took, took, time, id, id]
-        _add(alike, (int(time) // _FINEST * _FINEST, group, band, tuple(masked.items()) if masked else ()), sums)
-    return index, _by_step(_by_facet(alike), now)
+        for finest in windows:  # of those that still reach it
+            if time >= finest.since:
+                break
+        _add(
+            alike, (int(time) // finest.step * finest.step, group, band, tuple(masked.items()) if masked else ()), sums
+        )
+    return index, _by_step(_by_facet(alike), windows)
 
 
 def _by_facet(alike: dict[Row, Sums]) -> dict[Row, Sums]:
@@ -122,13 +127,16 @@ def _by_facet(alike: dict[Row, Sums]) -> dict[Row, Sums]:
     return facets
 
 
-def _by_step(facets: dict[Row, Sums], now: float) -> list[Row]:
-    rollups: dict[Row, Sums] = {}
-    windows = [Window.of(period, now) for period in PERIODS]
-    for (facet, start, group), sums in facets.items():
-        for window in windows:
-            if start >= window.since:
-                _add(rollups, (window.step, facet, start // window.step * window.step, group), sums)
+def _by_step(facets: dict[Row, Sums], windows: list[Window]) -> list[Row]:
+    """Each step is a multiple of the one before it, and is summed from that."""
+    rows: list[Row] = []
+    for window in windows:
+        finer, facets, step = facets, {}, window.step
+        for (facet, start, group), sums in finer.items():
+            _add(facets, (facet, start // step * step, group), sums)
+        rows += ((step, facet, at, *group, *sums) for (facet, at, group), sums in facets.items() if at >= window.since)
+    ever: dict[Row, Sums] = {}
+    for (facet, _, group), sums in facets.items():
         if facet == "use":
-            _add(rollups, (ALL_TIME.step, "token", ALL_TIME.since, ("", "", group[2], "", "", "")), sums)
-    return [(step, facet, start, *group, *sums) for (step, facet, start, group), sums in rollups.items()]
+            _add(ever, (ALL_TIME.step, "token", ALL_TIME.since, "", "", group[2], "", "", ""), sums)
+    return rows + [(*key, *sums) for key, sums in ever.items()]
