@@ -4,14 +4,19 @@ import asyncio
 import sys
 
 import pytest
+import trustme
 
+from swarmgate.admin.fleet_check import check_redis
+from swarmgate.config.limits import Limits
 from swarmgate.config.load import load_config
 from swarmgate.errors import SwarmgateError
+from swarmgate.stores.redis.link import Link
 from swarmgate.stores.redis.script import Script
 from tests.live.things import account
 from tests.pipeline.upstream import READS, Upstream, tool
 from tests.support.clock import eventually
 from tests.support.gateway import code_of, text_of, write_config
+from tests.support.servers import free_port
 from tests.support.stores import PASSWORD
 
 A = {"id": "a"}
@@ -130,3 +135,22 @@ async def test_a_write_is_not_sent_once_its_lease_may_have_run_out(running, monk
     await wire.call("up__read", A)
     monkeypatch.setattr(state, "hold", hold_and_stall)
     assert "lost this call's holds" in text_of(await wire.call("up__write", A)) and len(running.up.calls) == 1
+
+
+async def test_redis_over_tls_needs_trust_both_ways(redis_url, redis_server, tmp_path, clock, stack):
+    authority, (ca, own), port = trustme.CA(), (tmp_path / "ca.pem", tmp_path / "own.pem"), free_port()
+    authority.cert_pem.write_to_path(ca)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own)
+    for setting in ("tls-ca-cert-file", ca, "tls-cert-file", own, "tls-key-file", own), ("tls-port", port):
+        redis_server.client.config_set(*map(str, setting))
+    stack.callback(redis_server.client.config_set, "tls-port", 0)
+
+    async def errors(options):
+        address = {"redis": f"rediss://:{PASSWORD}@127.0.0.1:{port}?{options}"}
+        link = Link(load_config(write_config(tmp_path, {}, **BOTH | address)).redis, clock, Limits())
+        stack.push_async_callback(link.close)
+        return (await check_redis(link, Limits()))[0]
+
+    trusting, known = f"ssl_ca_certs={ca}", f"ssl_certfile={own}&ssl_keyfile={own}"
+    assert await errors(f"{trusting}&{known}") == []
+    assert "certificate verify failed" in (await errors(known))[0] and await errors(trusting)
