@@ -122,12 +122,23 @@ async def take_turn(server, callers, seconds, step):
     )
 
 
+async def at_rest(servers):
+    """An idle gateway rolls up its records for the console, which must not slow the next turn on its core."""
+    for _ in range(200):
+        before = sum(server.cpu() for server in servers)
+        await asyncio.sleep(0.06)
+        if sum(server.cpu() for server in servers) - before < 0.015:
+            return
+
+
 async def interleave(rig, contenders):
     """`contenders` is a list of (server, callers, step). Gives each one's median turn, after a warm-up."""
     for server, callers, step in contenders:
         await take_turn(server, callers, rig.seconds / 4, step)
-    rounds = [
-        [await take_turn(server, callers, rig.seconds, step) for server, callers, step in contenders]
-        for _ in range(rig.rounds)
-    ]
+
+    async def rested_turn(server, callers, step):
+        await at_rest([each[0] for each in contenders])
+        return await take_turn(server, callers, rig.seconds, step)
+
+    rounds = [[await rested_turn(*contender) for contender in contenders] for _ in range(rig.rounds)]
     return [Turn.median_of(turns) for turns in zip(*rounds, strict=True)]

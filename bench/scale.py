@@ -79,6 +79,7 @@ async def with_full_ledger(rig, upstream):
     gateway.stop()
     with closing(sqlite3.connect(gateway.folder / ".swarmgate/records.db")) as database, database:
         database.execute(FILL, [RECORDS])
+        database.execute("UPDATE report_cursor SET position = (SELECT max(id) FROM audit_records)")  # as if rolled up
     return rig.serve(gateway.folder, gateway.port, gateway.token)
 
 
