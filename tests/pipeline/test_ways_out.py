@@ -3,7 +3,7 @@ import json
 import pytest
 from aiohttp import web
 
-from swarmgate.gateway.budgets import Budgets
+from swarmgate.gateway.stages.budgets import Budgets
 from swarmgate.policy.arguments import ArgumentCheck
 from swarmgate.policy.masking import Masker
 from swarmgate.policy.scopes import Scopes

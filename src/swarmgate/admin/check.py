@@ -6,8 +6,8 @@ It is not an act: it is about the file as it is now, which a running gateway may
 from dataclasses import dataclass
 
 from swarmgate.admin.findings import FINDINGS, credentials
-from swarmgate.gateway.backend import Backend
-from swarmgate.gateway.catalogue import KINDS
+from swarmgate.gateway.catalogue.backend import Backend
+from swarmgate.gateway.catalogue.catalogue import KINDS
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.sinks.sinks import Status
 

@@ -15,7 +15,7 @@ from swarmgate.config.connectors import OUTBOUND, ConnectorConfig
 from swarmgate.config.mistakes import Place, show_place
 from swarmgate.config.references import references
 from swarmgate.errors import SwarmgateError
-from swarmgate.gateway.backend import Backend
+from swarmgate.gateway.catalogue.backend import Backend
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.policy.masking.references import steps_of
 from swarmgate.policy.names import COMFORTABLE_LENGTH, SEPARATOR

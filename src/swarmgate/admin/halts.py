@@ -38,7 +38,7 @@ async def halt(
     """Refuse new calls, and end the running ones."""
     target = _target(admin, token, connector, everything)
     made = admin.gateway.halts.halt(target, reason[:500], admin.actor.id)
-    await admin.gateway.cut_ended_tokens()
+    await admin.gateway.upkeep.cut_ended_tokens()
     admin.warn(await admin.gateway.following.stopping.secure())
     await admin.record("halt", subject=target)
     return _shown(admin, made)

@@ -11,7 +11,7 @@ from swarmgate.access.vault import seal, unseal
 from swarmgate.admin.acts import Admin, act
 from swarmgate.connectors.base import ConnectorError
 from swarmgate.errors import SwarmgateError
-from swarmgate.gateway.secrets import apply_secret
+from swarmgate.gateway.changes.secrets import apply_secret
 from swarmgate.protocol.jsonrpc import Json
 
 

@@ -7,9 +7,9 @@ from swarmgate.access.tokens import OPERATOR
 from swarmgate.admin.acts import Admin, act
 from swarmgate.config.load import load_config
 from swarmgate.errors import SwarmgateError
+from swarmgate.gateway.changes.reloading import Changes
 from swarmgate.gateway.fleet.orders import RELOAD
 from swarmgate.gateway.gateway import Gateway
-from swarmgate.gateway.reloading import Changes
 from swarmgate.protocol.jsonrpc import Json
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 from swarmgate.admin.acts import Admin, act
 from swarmgate.config.references import references
 from swarmgate.config.sinks import templates_of
-from swarmgate.gateway.secrets import apply_secret, users_of
+from swarmgate.gateway.changes.secrets import apply_secret, users_of
 from swarmgate.protocol.jsonrpc import Json
 
 

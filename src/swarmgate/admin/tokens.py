@@ -76,7 +76,7 @@ async def revoke_token(admin: Admin, name: str) -> Json:
     gateway = admin.gateway
     token = gateway.tokens.find(name)
     gateway.tokens.revoke(token.id, gateway.clock.now())
-    await gateway.cut_ended_tokens()
+    await gateway.upkeep.cut_ended_tokens()
     admin.warn(await gateway.following.stopping.secure())
     with suppress(LiveUnavailable):  # they are of no use without the token, and expire
         await gateway.handoffs.end_all(token.id)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from swarmgate.access.tokens import Token
 from swarmgate.connectors.base import Agent, Answers
-from swarmgate.gateway.entries import Entry
+from swarmgate.gateway.catalogue.entries import Entry
 from swarmgate.policy.masking import Masker, Tally
 from swarmgate.protocol.jsonrpc import MISSING_CAPABILITY, Json, RpcError
 from swarmgate.protocol.refusal import Code, Outcome, Refusal
@@ -19,7 +19,7 @@ from swarmgate.stores.live.state import Seen
 from swarmgate.swarm.stake import Stake
 
 if TYPE_CHECKING:
-    from swarmgate.gateway.backend import Backend
+    from swarmgate.gateway.catalogue.backend import Backend
 
 TOOL_CALL = "tools/call"
 METHODS = frozenset({TOOL_CALL, "prompts/get", "resources/read", "completion/complete"})

@@ -1,8 +1,7 @@
 """The parts put together, and their life from start to shutdown."""
 
 import asyncio
-import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
@@ -20,36 +19,35 @@ from swarmgate.config.models import Config
 from swarmgate.connectors.base import Agent, Host, Notice
 from swarmgate.connectors.residents import Residents
 from swarmgate.egress import Egress
-from swarmgate.errors import SwarmgateError
-from swarmgate.gateway.approving import Approving
-from swarmgate.gateway.budgets import Budgets
-from swarmgate.gateway.catalogue import Catalogue
-from swarmgate.gateway.deployments import Deployments
-from swarmgate.gateway.ending import Ending
+from swarmgate.gateway.catalogue.catalogue import Catalogue
+from swarmgate.gateway.catalogue.lock import Lock
+from swarmgate.gateway.changes.deployments import Deployments
+from swarmgate.gateway.changes.overrides import Overrides
+from swarmgate.gateway.changes.reloading import Reloading
 from swarmgate.gateway.fleet.following import Following
 from swarmgate.gateway.fleet.peers import Peers
-from swarmgate.gateway.gates import Gates
-from swarmgate.gateway.handoff_tools import HandoffTools
-from swarmgate.gateway.handoffs import Handoffs
+from swarmgate.gateway.handoff.handoffs import Handoffs
+from swarmgate.gateway.handoff.tools import HandoffTools
 from swarmgate.gateway.installation import Installation, open_installation
 from swarmgate.gateway.listeners import Listeners
-from swarmgate.gateway.lock import Lock
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.memory import MemoryLadder
 from swarmgate.gateway.memory_gauge import memory_in_use
 from swarmgate.gateway.monitoring import Monitoring
-from swarmgate.gateway.overrides import Overrides
 from swarmgate.gateway.own_tools import OwnTools
-from swarmgate.gateway.pages import Pages
 from swarmgate.gateway.pipeline import Pipeline, Stages
-from swarmgate.gateway.recorder import Recorder
-from swarmgate.gateway.references import References
-from swarmgate.gateway.refusals import busy, token_ended
-from swarmgate.gateway.reloading import Reloading
-from swarmgate.gateway.state import SharedState
-from swarmgate.gateway.state_book import StateBook
-from swarmgate.gateway.stops import Stops
-from swarmgate.keeping.retention import expire
+from swarmgate.gateway.refusals import busy
+from swarmgate.gateway.stages.approving import Approving
+from swarmgate.gateway.stages.budgets import Budgets
+from swarmgate.gateway.stages.ending import Ending
+from swarmgate.gateway.stages.gates import Gates
+from swarmgate.gateway.stages.pages import Pages
+from swarmgate.gateway.stages.recorder import Recorder
+from swarmgate.gateway.stages.references import References
+from swarmgate.gateway.stages.stops import Stops
+from swarmgate.gateway.state.book import StateBook
+from swarmgate.gateway.state.stages import SharedState
+from swarmgate.gateway.upkeep import Upkeep
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.follower import Follower
@@ -65,10 +63,6 @@ from swarmgate.telemetry.posting import Poster
 
 if TYPE_CHECKING:
     from swarmgate.access.oidc.callers import Callers
-
-log = logging.getLogger(__name__)
-
-_TOKEN_CHECK = 0.25  # seconds between looks at the tokens of open streams and running calls
 
 
 class Gateway:
@@ -152,6 +146,7 @@ class Gateway:
         self.reloading = Reloading(self)
         self.overrides = Overrides(installation.records, self.reloading, clock)
         self.following: Following = Following(self)
+        self.upkeep = Upkeep(self)
         self.peers.on("relist", self._relist)
         self.peers.on("release", self._release)
 
@@ -192,54 +187,9 @@ class Gateway:
     def start(self) -> None:
         """Connect to every connector, and begin the upkeep. A command that only reads or writes records does not."""
         self.catalogue.start()
-        self.tasks.spawn(self._every(self.limits.sweep_interval, self.sweep))
-        self.tasks.spawn(self._every(_TOKEN_CHECK, self.cut_ended_tokens))
-        self.tasks.spawn(self._every(self.limits.sweep_interval, self._expire_bodies))
-        self.tasks.spawn(self.monitoring.spans.run())
         self.sinks.start()
-        self.tasks.spawn(self._every(self.limits.sweep_interval, self.follower.upkeep))
-
-    async def _every(self, interval: float, work: Callable[[], Awaitable[None]]) -> None:
-        while True:
-            await self.clock.sleep(interval)
-            try:
-                await work()
-            except SwarmgateError as error:  # a store is away, which a traceback would not explain
-                log.error("Upkeep failed, and will run again. %s", error)
-            except Exception:
-                log.exception("Upkeep failed, and will run again")
-
-    async def sweep(self) -> None:
-        await self.following.sweep()
-        await self.live.budgets.sweep()
-        await self.live.state.sweep()
-        await self.live.pages.sweep()
-        await self.live.tasks.sweep()
-        await self.live.references.sweep()
-        await self.handoffs.sweep()
-        self.host.children.sweep(self.limits.connection_idle)
-        self.host.upstream_sessions.sweep(self.limits.connection_idle)
-        self.host.isolates.sweep(self.limits.isolate_idle)
-        await self.host.egress.sweep()
-        await self.memory.climb()
-        await self.live.sessions.sweep(self.memory.session_idle)
-        self.catalogue.refresh_due()
-        await self.approvals.sweep()
-
-    async def _expire_bodies(self) -> None:
-        if retention := self.config.audit.retention:
-            await expire(self.installation.records, self.clock.now() - retention)
-
-    async def cut_ended_tokens(self) -> None:
-        now = self.clock.now()
-        for call in list(self.pipeline.running):
-            if fault := call.token.fault(now):
-                call.cancel(token_ended(fault))
-            elif halted := self.stops.refusal(call.token.id, call.connector):
-                call.cancel(halted)
-        for listener in list(self.listeners.open):
-            if listener.token.fault(now) or listener.token.expired(now):
-                listener.end()
+        self.tasks.spawn(self.monitoring.spans.run())
+        self.upkeep.start()
 
     def _in_use(self, connector: str) -> bool:
         return any(call.connector == connector for call in self.pipeline.running)

@@ -7,13 +7,13 @@ from dataclasses import asdict, dataclass, field
 from swarmgate.access.tokens import Token
 from swarmgate.config.limits import Limits
 from swarmgate.connectors.base import Agent, ConnectorError, Notice
-from swarmgate.gateway.catalogue import Catalogue
-from swarmgate.gateway.entries import Entry
+from swarmgate.gateway.catalogue.catalogue import Catalogue
+from swarmgate.gateway.catalogue.entries import Entry
 from swarmgate.gateway.fleet.peers import Peers
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.refusals import unavailable
-from swarmgate.gateway.resolve import MAX_NAME
-from swarmgate.gateway.stops import Stops
+from swarmgate.gateway.stages.resolve import MAX_NAME
+from swarmgate.gateway.stages.stops import Stops
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, REFUSED, RESOURCE_NOT_FOUND, Json, RpcError, meta_of
 from swarmgate.protocol.refusal import Refusal

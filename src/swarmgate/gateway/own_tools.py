@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from swarmgate.config.connectors import GATEWAY
 from swarmgate.gateway.call import Call
-from swarmgate.gateway.entries import Entry
+from swarmgate.gateway.catalogue.entries import Entry
 from swarmgate.policy.scopes import Scopes
 from swarmgate.protocol.jsonrpc import Json, encode
 from swarmgate.protocol.refusal import text_block

@@ -12,27 +12,27 @@ from dataclasses import dataclass
 from swarmgate.clock import Clock
 from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.limits import Limits
-from swarmgate.gateway.approving import Approving
-from swarmgate.gateway.aside import is_large
-from swarmgate.gateway.budgets import Budgets
 from swarmgate.gateway.call import TOOL_CALL, Call
-from swarmgate.gateway.catalogue import Catalogue
-from swarmgate.gateway.dispatch import Dispatch, refuse_if_paused
-from swarmgate.gateway.ending import Ending
-from swarmgate.gateway.gates import Gates
-from swarmgate.gateway.handoff_advice import CALL
-from swarmgate.gateway.handoff_tools import HandoffTools
-from swarmgate.gateway.handoffs import Handoffs
+from swarmgate.gateway.catalogue.catalogue import Catalogue
+from swarmgate.gateway.handoff.advice import CALL
+from swarmgate.gateway.handoff.handoffs import Handoffs
+from swarmgate.gateway.handoff.tools import HandoffTools
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.monitoring import Monitoring
 from swarmgate.gateway.own_tools import OwnTools
-from swarmgate.gateway.pages import Pages
-from swarmgate.gateway.recorder import Recorder
-from swarmgate.gateway.references import References
 from swarmgate.gateway.refusals import busy, token_ended
-from swarmgate.gateway.resolve import check_form, resolve, validate
-from swarmgate.gateway.state import SharedState
-from swarmgate.gateway.stops import Stops
+from swarmgate.gateway.stages.approving import Approving
+from swarmgate.gateway.stages.aside import is_large
+from swarmgate.gateway.stages.budgets import Budgets
+from swarmgate.gateway.stages.dispatch import Dispatch, refuse_if_paused
+from swarmgate.gateway.stages.ending import Ending
+from swarmgate.gateway.stages.gates import Gates
+from swarmgate.gateway.stages.pages import Pages
+from swarmgate.gateway.stages.recorder import Recorder
+from swarmgate.gateway.stages.references import References
+from swarmgate.gateway.stages.resolve import check_form, resolve, validate
+from swarmgate.gateway.stages.stops import Stops
+from swarmgate.gateway.state.stages import SharedState
 from swarmgate.policy.masking import closing_note
 from swarmgate.protocol.jsonrpc import Json, RpcError
 from swarmgate.protocol.refusal import Outcome, text_block

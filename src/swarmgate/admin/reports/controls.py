@@ -8,7 +8,7 @@ from swarmgate.admin.reports.overview import health_of
 from swarmgate.admin.reports.reading import read
 from swarmgate.config.policy import Budget
 from swarmgate.errors import SwarmgateError
-from swarmgate.gateway.backend import Backend
+from swarmgate.gateway.catalogue.backend import Backend
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.policy.verbs import verb_of
 from swarmgate.protocol.jsonrpc import Json

@@ -3,7 +3,7 @@
 from swarmgate.admin.acts import Admin, act
 from swarmgate.admin.halts import list_halts
 from swarmgate.admin.reports.reading import read
-from swarmgate.gateway.backend import Backend
+from swarmgate.gateway.catalogue.backend import Backend
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.calls import latest

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Literal
 
 from swarmgate.errors import SwarmgateError
+from swarmgate.gateway.changes.secrets import sync_secrets
 from swarmgate.gateway.fleet.orders import Orders
 from swarmgate.gateway.fleet.stopping import Stopping
-from swarmgate.gateway.secrets import sync_secrets
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.stores.records.database import RecordsError
 

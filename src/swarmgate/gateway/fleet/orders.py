@@ -15,7 +15,7 @@ from sqlalchemy import Connection, delete, insert, select
 from swarmgate.access.tokens import OPERATOR
 from swarmgate.config.load import load_config
 from swarmgate.errors import SwarmgateError
-from swarmgate.gateway.reloading import Changes
+from swarmgate.gateway.changes.reloading import Changes
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.stores.records.database import RecordsError
 from swarmgate.stores.records.tables import settings

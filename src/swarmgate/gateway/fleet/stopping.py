@@ -35,7 +35,7 @@ class Stopping:
             self._halts.adopt(Halt(**halt))
         for token_id, time in unsaved["revoked"].items():
             self._tokens.revoke(token_id, time)
-        await self._gateway.cut_ended_tokens()
+        await self._gateway.upkeep.cut_ended_tokens()
 
     async def secure(self) -> list[str]:
         """Spread and store what was just put in force here. Returns what the operator must know."""
@@ -56,7 +56,7 @@ class Stopping:
     async def sync(self) -> None:
         await self._halts.load()
         await self._tokens.sync()
-        await self._gateway.cut_ended_tokens()
+        await self._gateway.upkeep.cut_ended_tokens()
 
     async def keep_up(self) -> None:
         """Told again each time, since a replica may have been out of reach before."""

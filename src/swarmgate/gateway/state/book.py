@@ -4,10 +4,10 @@ import logging
 
 from swarmgate.config.models import Config
 from swarmgate.gateway.call import Call
-from swarmgate.gateway.catalogue import Catalogue
-from swarmgate.gateway.entries import Entries, Entry
+from swarmgate.gateway.catalogue.catalogue import Catalogue
+from swarmgate.gateway.catalogue.entries import Entries, Entry
 from swarmgate.gateway.maskers import Maskers
-from swarmgate.gateway.state_findings import Slip, slips
+from swarmgate.gateway.state.findings import Slip, slips
 from swarmgate.policy.keys import MANY, Key, is_concrete
 from swarmgate.policy.scopes import Scopes
 from swarmgate.swarm.rules import Rules

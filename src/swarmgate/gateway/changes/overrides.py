@@ -10,7 +10,7 @@ from sqlalchemy import Connection, delete, insert, select
 
 from swarmgate.clock import Clock
 from swarmgate.config.overrides import Path, check_path
-from swarmgate.gateway.reloading import Reloading
+from swarmgate.gateway.changes.reloading import Reloading
 from swarmgate.stores.records import Records
 from swarmgate.stores.records.tables import overrides
 

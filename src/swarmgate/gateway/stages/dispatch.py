@@ -6,15 +6,15 @@ from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
 from swarmgate.config.units import show_duration
 from swarmgate.connectors.base import Answers, ConnectorError, NotSent, ReplyTooLarge, Request
-from swarmgate.gateway.backend import Backend
 from swarmgate.gateway.call import Call
-from swarmgate.gateway.entries import Entry
-from swarmgate.gateway.handoffs import claims_of
-from swarmgate.gateway.health import Health
+from swarmgate.gateway.catalogue.backend import Backend
+from swarmgate.gateway.catalogue.entries import Entry
+from swarmgate.gateway.catalogue.health import Health
+from swarmgate.gateway.handoff.handoffs import claims_of
 from swarmgate.gateway.refusals import busy, outcome_unknown, unavailable
-from swarmgate.gateway.resolve import refuse_markers, wanted
-from swarmgate.gateway.steadfast import Steadfast
-from swarmgate.gateway.stops import Stops
+from swarmgate.gateway.stages.resolve import refuse_markers, wanted
+from swarmgate.gateway.stages.steadfast import Steadfast
+from swarmgate.gateway.stages.stops import Stops
 from swarmgate.policy.masking import Masker
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import (

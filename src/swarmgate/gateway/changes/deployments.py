@@ -11,7 +11,7 @@ from swarmgate import connectors
 from swarmgate.config.connectors import AnyConnector, BundleConfig, ConnectorConfig, check_name
 from swarmgate.connectors.base import Connector, Host, NotSent, Request, Surface
 from swarmgate.errors import SwarmgateError
-from swarmgate.gateway.catalogue import Catalogue
+from swarmgate.gateway.catalogue.catalogue import Catalogue
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.sandbox.bundle import Bundle
 from swarmgate.sandbox.bundler import read_built

@@ -7,7 +7,7 @@ from typing import Any
 
 from swarmgate.config.models import Config
 from swarmgate.config.state import EACH, Argument, arguments_in
-from swarmgate.gateway.entries import Entry
+from swarmgate.gateway.catalogue.entries import Entry
 from swarmgate.policy.keys import overlaps, show
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.swarm.rules import Access, Rules

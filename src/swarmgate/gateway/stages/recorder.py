@@ -11,7 +11,7 @@ from swarmgate.config.models import Config
 from swarmgate.gateway.call import Call
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.refusals import outcome_unknown
-from swarmgate.gateway.resolve import MAX_NAME, wanted
+from swarmgate.gateway.stages.resolve import MAX_NAME, wanted
 from swarmgate.policy.sizing import tokens_for, tokens_in
 from swarmgate.protocol.jsonrpc import Json, RpcError, encode
 from swarmgate.protocol.refusal import Code, Refusal

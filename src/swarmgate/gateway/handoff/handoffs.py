@@ -11,13 +11,13 @@ from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.limits import Limits
 from swarmgate.config.units import show_duration
 from swarmgate.connectors.base import PING, Agent, ConnectorError, Notice, Request
-from swarmgate.gateway import handoff_advice as advice
-from swarmgate.gateway.backend import Backend
 from swarmgate.gateway.call import Call, Silent
-from swarmgate.gateway.catalogue import Catalogue
+from swarmgate.gateway.catalogue.backend import Backend
+from swarmgate.gateway.catalogue.catalogue import Catalogue
+from swarmgate.gateway.handoff import advice
 from swarmgate.gateway.listeners import Listeners
 from swarmgate.gateway.refusals import unavailable
-from swarmgate.gateway.stops import Stops
+from swarmgate.gateway.stages.stops import Stops
 from swarmgate.policy.keys import show
 from swarmgate.policy.names import SEPARATOR
 from swarmgate.policy.scopes import Scopes

@@ -5,8 +5,8 @@ from typing import Any
 
 from swarmgate.config.connectors import GATEWAY
 from swarmgate.gateway.call import TOOL_CALL, Call
-from swarmgate.gateway.catalogue import Catalogue
-from swarmgate.gateway.entries import Entry
+from swarmgate.gateway.catalogue.catalogue import Catalogue
+from swarmgate.gateway.catalogue.entries import Entry
 from swarmgate.gateway.refusals import unavailable
 from swarmgate.policy.masking import find_marker
 from swarmgate.protocol.headers import check_params

@@ -5,11 +5,11 @@ import logging
 from collections.abc import Callable
 
 from swarmgate.connectors.base import Connector, ConnectorError, Request, Surface
-from swarmgate.gateway.entries import Entries, entries_of, withheld_entries
-from swarmgate.gateway.health import Health
-from swarmgate.gateway.keyed import attach_keys
-from swarmgate.gateway.lock import Lock
+from swarmgate.gateway.catalogue.entries import Entries, entries_of, withheld_entries
+from swarmgate.gateway.catalogue.health import Health
+from swarmgate.gateway.catalogue.lock import Lock
 from swarmgate.gateway.maskers import Maskers
+from swarmgate.gateway.state.keyed import attach_keys
 from swarmgate.policy.contracts import Change
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Refusal

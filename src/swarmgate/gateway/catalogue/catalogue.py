@@ -9,9 +9,9 @@ from swarmgate.config.connectors import ConnectorConfig
 from swarmgate.config.limits import Limits
 from swarmgate.config.models import Config
 from swarmgate.connectors.base import CONNECTION_LOST, Agent, Connector, ConnectorError, Notice
-from swarmgate.gateway.backend import Backend
-from swarmgate.gateway.entries import Entries, Entry, resource_entry
-from swarmgate.gateway.lock import Lock
+from swarmgate.gateway.catalogue.backend import Backend
+from swarmgate.gateway.catalogue.entries import Entries, Entry, resource_entry
+from swarmgate.gateway.catalogue.lock import Lock
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.policy.names import SEPARATOR
 from swarmgate.policy.scopes import Scopes

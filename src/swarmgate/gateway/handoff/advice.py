@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from swarmgate.config.limits import Limits
 from swarmgate.config.units import show_duration, show_size
-from swarmgate.gateway.entries import Entry
+from swarmgate.gateway.catalogue.entries import Entry
 from swarmgate.protocol.refusal import Code, Refusal
 from swarmgate.stores.live.handoffs import Full, Handoff
 

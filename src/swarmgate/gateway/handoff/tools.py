@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from functools import partial
 
 from swarmgate.config.limits import Limits
-from swarmgate.gateway import handoff_advice as advice
 from swarmgate.gateway.call import Call
-from swarmgate.gateway.catalogue import Catalogue
-from swarmgate.gateway.entries import Entry
-from swarmgate.gateway.handoff_advice import CALL, OPEN, RETURN, SEARCH
-from swarmgate.gateway.handoffs import Handoffs
+from swarmgate.gateway.catalogue.catalogue import Catalogue
+from swarmgate.gateway.catalogue.entries import Entry
+from swarmgate.gateway.handoff import advice
+from swarmgate.gateway.handoff.advice import CALL, OPEN, RETURN, SEARCH
+from swarmgate.gateway.handoff.handoffs import Handoffs
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.own_tools import OwnTool, OwnTools, own_entry, structured
-from swarmgate.gateway.resolve import refuse_markers, refuse_unfit
+from swarmgate.gateway.stages.resolve import refuse_markers, refuse_unfit
 from swarmgate.policy.names import SEPARATOR
 from swarmgate.policy.scopes import Scopes
 from swarmgate.protocol import eras

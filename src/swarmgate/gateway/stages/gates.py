@@ -3,8 +3,8 @@
 import asyncio
 
 from swarmgate.gateway.call import Call
-from swarmgate.gateway.catalogue import Catalogue
-from swarmgate.gateway.handoff_advice import CALL
+from swarmgate.gateway.catalogue.catalogue import Catalogue
+from swarmgate.gateway.handoff.advice import CALL
 from swarmgate.policy.workflow import Gate
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Refusal

@@ -7,15 +7,15 @@ from contextlib import suppress
 from swarmgate.audit.entry import CALL, Entry
 from swarmgate.audit.ledger import AuditUnavailable, Ledger
 from swarmgate.config.connectors import GATEWAY
-from swarmgate.gateway.approving import Approving
-from swarmgate.gateway.budgets import Budgets
 from swarmgate.gateway.call import TOOL_CALL, Call
-from swarmgate.gateway.gates import Gates
-from swarmgate.gateway.handoffs import Handoffs
+from swarmgate.gateway.handoff.handoffs import Handoffs
 from swarmgate.gateway.maskers import Maskers
-from swarmgate.gateway.recorder import Recorder
 from swarmgate.gateway.refusals import outcome_unknown, store_away
-from swarmgate.gateway.state import SharedState
+from swarmgate.gateway.stages.approving import Approving
+from swarmgate.gateway.stages.budgets import Budgets
+from swarmgate.gateway.stages.gates import Gates
+from swarmgate.gateway.stages.recorder import Recorder
+from swarmgate.gateway.state.stages import SharedState
 from swarmgate.protocol import jsonrpc
 from swarmgate.protocol.jsonrpc import Json, RpcError
 from swarmgate.protocol.refusal import Code, Outcome, Refusal

@@ -8,9 +8,9 @@ from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 from swarmgate.access.master_key import MasterKey
 from swarmgate.config.limits import Limits
 from swarmgate.config.models import Config
-from swarmgate.gateway.aside import aside
 from swarmgate.gateway.call import Call
 from swarmgate.gateway.maskers import Maskers
+from swarmgate.gateway.stages.aside import aside
 from swarmgate.policy.masking.markers import Referring
 from swarmgate.policy.masking.references import Concealing, replaced
 from swarmgate.protocol.jsonrpc import Json

@@ -5,7 +5,7 @@ from pydantic import ValidationError
 from swarmgate.config.connectors import ConnectorConfig
 from swarmgate.config.models import Config
 from swarmgate.config.state import Declared, ToolKeys
-from swarmgate.gateway.entries import Entries, Entry
+from swarmgate.gateway.catalogue.entries import Entries, Entry
 from swarmgate.policy.verbs import annotations_for
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import meta_of

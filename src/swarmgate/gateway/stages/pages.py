@@ -5,11 +5,11 @@ import secrets
 import msgspec
 
 from swarmgate.config.limits import Limits
-from swarmgate.gateway.aside import aside
 from swarmgate.gateway.call import Call
 from swarmgate.gateway.own_tools import OwnTool, own_entry
-from swarmgate.gateway.state import withhold_reads
-from swarmgate.gateway.stops import Stops
+from swarmgate.gateway.stages.aside import aside
+from swarmgate.gateway.stages.stops import Stops
+from swarmgate.gateway.state.stages import withhold_reads
 from swarmgate.policy.sizing import MORE, Page, Sizes, paginate, tokens_in
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Refusal

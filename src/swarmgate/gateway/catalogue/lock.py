@@ -8,7 +8,7 @@ from swarmgate.config.changes import own_copy
 from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.models import Config
 from swarmgate.connectors.base import Connector, Surface
-from swarmgate.gateway.contracts import Portable, contract_of
+from swarmgate.gateway.catalogue.contracts import Portable, contract_of
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.policy.contracts import PARTS, Change, Contract, compare
 from swarmgate.protocol.jsonrpc import Json

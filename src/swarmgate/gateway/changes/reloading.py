@@ -16,7 +16,7 @@ from swarmgate.config.models import Config
 from swarmgate.config.overrides import Path, laid_over
 from swarmgate.connectors.base import Connector
 from swarmgate.errors import SwarmgateError
-from swarmgate.gateway.backend import Backend
+from swarmgate.gateway.catalogue.backend import Backend
 from swarmgate.gateway.listeners import Listener
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.protocol.jsonrpc import RpcError

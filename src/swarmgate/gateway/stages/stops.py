@@ -12,7 +12,7 @@ from swarmgate.audit.ledger import Ledger
 from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.policy import Traps
 from swarmgate.gateway.call import TOOL_CALL, Call
-from swarmgate.gateway.handoff_advice import CALL
+from swarmgate.gateway.handoff.advice import CALL
 from swarmgate.policy.scopes import Scopes
 from swarmgate.policy.traps import Tripwire
 from swarmgate.protocol.jsonrpc import Json

@@ -7,8 +7,8 @@ import re
 from swarmgate.config.limits import Limits
 from swarmgate.gateway.call import TOOL_CALL, Call
 from swarmgate.gateway.refusals import busy
-from swarmgate.gateway.state_advice import Advice, invalidation
-from swarmgate.gateway.state_book import StateBook
+from swarmgate.gateway.state.advice import Advice, invalidation
+from swarmgate.gateway.state.book import StateBook
 from swarmgate.policy.keys import covers, is_concrete
 from swarmgate.protocol import jsonrpc
 from swarmgate.protocol.jsonrpc import Json, RpcError

@@ -6,7 +6,7 @@ from html import escape
 from swarmgate.config.limits import Limits
 from swarmgate.config.units import show_duration
 from swarmgate.gateway.call import Call
-from swarmgate.gateway.state_book import StateBook
+from swarmgate.gateway.state.book import StateBook
 from swarmgate.policy.keys import Key, show
 from swarmgate.protocol.jsonrpc import encode
 from swarmgate.protocol.refusal import Code, Refusal

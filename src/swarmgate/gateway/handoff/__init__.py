@@ -1,0 +1,1 @@
+"""Handing an agent to a specialist: a handoff's life, its four tools, and its refusals."""
