@@ -9,6 +9,7 @@ demo: $(VENV)/.run
 	$(BIN)/swarmgate demo
 
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q src tests/support
 	$(BIN)/pytest -n 3
 
 lint: $(VENV)/.dev

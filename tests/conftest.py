@@ -1,3 +1,5 @@
+import gc
+import logging
 from contextlib import AsyncExitStack
 
 import pytest
@@ -6,11 +8,17 @@ from hypothesis import settings
 
 from tests.support.gateway import ERAS, MASTER_KEY, Project, write_config
 from tests.support.outside import sdk_fixture
+from tests.support.quick import no_spare_worker, prompt_shutdown  # noqa: F401
 from tests.support.servers import asgi_server, free_port, listening
 from tests.support.stores import database_url, fleet, new_fleet, postgres_server, redis_server, redis_url, stores  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the imported modules would else be scanned again and again
+    gc.set_threshold(20_000)
 
 
 def pytest_asyncio_loop_factories(config, item):
@@ -21,6 +29,17 @@ def pytest_asyncio_loop_factories(config, item):
 def _own_master_key(monkeypatch):
     monkeypatch.setenv("SWARMGATE_MASTER_KEY", MASTER_KEY)
     monkeypatch.delenv("SWARMGATE_CONFIG", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _own_log():
+    """A command that runs in this process sets the log up for itself."""
+    root = logging.getLogger()
+    handlers, level = root.handlers[:], root.level
+    yield
+    root.handlers[:] = [each for each in root.handlers if each in handlers]
+    root.setLevel(level)
+    logging.getLogger("swarmgate").setLevel(logging.NOTSET)
 
 
 @pytest.fixture(params=ERAS)

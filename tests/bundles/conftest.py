@@ -1,7 +1,7 @@
 import pytest
 
 from tests.bundles.scripts import fusion_script, own_script
-from tests.support.quick import cli, no_spare_worker, prompt_shutdown  # noqa: F401
+from tests.support.quick import cli  # noqa: F401
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from swarmgate.access.master_key import MasterKey
 from swarmgate.errors import SwarmgateError
 from swarmgate.sandbox.bundler import build
 from tests.support.outside import CACHE, cached, missing
-from tests.support.quick import cli, no_spare_worker, prompt_shutdown  # noqa: F401
+from tests.support.quick import cli  # noqa: F401
 
 TEMPLATE = Path(swarmgate.__file__).parent / "templates/typescript"
 

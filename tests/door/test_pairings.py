@@ -19,7 +19,10 @@ from tests.support.gateway import MASTER_KEY, Project, Running, messages, text_o
 ROOT = Path(__file__).parents[2]
 UPSTREAM = ("-m", "tests.door.upstream")
 
-pytestmark = pytest.mark.parametrize("upstream", ["stdio-modern", "stdio-legacy", "modern", "legacy", "sse"])
+pytestmark = [
+    pytest.mark.parametrize("upstream", ["stdio-modern", "stdio-legacy", "modern", "legacy", "sse"]),
+    pytest.mark.xdist_group("pairings"),
+]
 
 
 @pytest.fixture(scope="module")

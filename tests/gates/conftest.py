@@ -5,7 +5,6 @@ import pytest
 from mcp.server.mcpserver import MCPServer
 
 from swarmgate.protocol import eras
-from tests.support.quick import no_spare_worker, prompt_shutdown  # noqa: F401
 
 FLOW = {
     "initial": "empty",

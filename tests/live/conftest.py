@@ -3,7 +3,6 @@ import pytest
 from swarmgate.config.limits import Limits
 from swarmgate.stores.live import Live
 from tests.state_model.rig import StillClock, linked, settle
-from tests.support.quick import no_spare_worker, prompt_shutdown  # noqa: F401
 
 
 @pytest.fixture

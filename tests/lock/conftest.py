@@ -1,1 +1,1 @@
-from tests.support.quick import cli, no_spare_worker  # noqa: F401
+from tests.support.quick import cli  # noqa: F401

@@ -1,6 +1,5 @@
 import pytest
 
-from tests.support.quick import no_spare_worker, prompt_shutdown  # noqa: F401
 from tests.support.replicas import Replicas
 
 

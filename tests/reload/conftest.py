@@ -2,7 +2,7 @@ import pytest
 
 from tests.lock.offers import offer, tool
 from tests.support.gateway import write_config
-from tests.support.quick import cli, no_spare_worker  # noqa: F401
+from tests.support.quick import cli  # noqa: F401
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ from aiohttp import web
 from swarmgate.sandbox import watchdog, worker
 from swarmgate.sandbox.isolate import Isolate
 from tests.support.gateway import text_of
-from tests.support.quick import no_spare_worker, prompt_shutdown  # noqa: F401
 
 # `load` imports a module, which a script cannot do directly. `raw` and `frame` write on the worker's pipe.
 SUSPECT = """

@@ -1,1 +1,1 @@
-from tests.support.quick import cli, no_spare_worker, prompt_shutdown  # noqa: F401
+from tests.support.quick import cli  # noqa: F401

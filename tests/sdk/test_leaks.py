@@ -106,7 +106,6 @@ class Reshaped(Model):
     [Any, object, dict, list, dict[str, Any], list[dict], Plain, Data, Open, SerializeAsAny[Inner], Hidden[str] | None,
      list[Annotated[Any, "note"]], Mapping, Sequence, deque, Json, NewType("Bag", dict), namedtuple("Pair", "a b"),
      Annotated[str, PlainValidator(lambda value: value)], Reshaped],
-    ids=str,
 )  # fmt: skip
 def test_a_model_that_could_let_anything_through_is_refused(annotation):
     with pytest.raises(TypeError, match=r"Leaky\.field|Open|Reshaped"):

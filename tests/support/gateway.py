@@ -8,8 +8,11 @@ import re
 import subprocess
 import sys
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
+from functools import cache
 from itertools import count
+from pathlib import Path
 from sqlite3 import connect
+from tempfile import TemporaryDirectory
 
 import aiohttp
 import httpx2
@@ -22,6 +25,8 @@ from swarmgate.config.load import load_config
 from swarmgate.gateway.gateway import open_gateway
 from swarmgate.protocol import eras, headers
 from swarmgate.serve.server import serving
+from swarmgate.stores.folder import DataFolder
+from swarmgate.stores.records import Records
 from tests.support.clock import SkippingClock, eventually
 
 ERAS = ("modern", "legacy")
@@ -98,6 +103,8 @@ class Project:
         clock = clock or SkippingClock()
         async with AsyncExitStack() as stack:
             config = load_config(self.folder / "swarmgate.yaml")
+            if not config.database:
+                _begin_with_tables(config.path(config.data_dir))
             gateway = await stack.enter_async_context(open_gateway(config, clock=clock, **options))
             url = await stack.enter_async_context(serving(gateway))
             http = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
@@ -108,6 +115,21 @@ class Project:
             finally:
                 for call in list(gateway.pipeline.running):
                     call.cancel()
+
+
+@cache
+def _migrated():
+    with TemporaryDirectory() as folder:
+        with closing(Records.in_folder(Path(folder))) as records:
+            records.migrate()
+        return (Path(folder) / "records.db").read_bytes()
+
+
+def _begin_with_tables(folder):
+    """Migrating a new database costs more than the rest of most tests. The commands' tests still do it."""
+    if not folder.exists():
+        DataFolder(folder).release()
+        (folder / "records.db").write_bytes(_migrated())
 
 
 @contextmanager
@@ -142,7 +164,7 @@ class Running(Project):
         sent = {"authorization": f"Bearer {token or await self.token()}"} | (
             {"swarmgate-agent": label} if label else {}
         )
-        async with httpx2.AsyncClient(headers=sent, timeout=60, trust_env=False) as http:
+        async with httpx2.AsyncClient(headers=sent, timeout=60, trust_env=False, verify=False) as http:
             transport = streamable_http_client(f"{self.url}/mcp", http_client=http)
             async with Client(transport, mode="auto" if era == "modern" else "legacy", **options) as client:
                 assert (client.protocol_version == eras.MODERN) == (era == "modern")

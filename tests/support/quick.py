@@ -11,9 +11,10 @@ from swarmgate.sandbox import sandbox
 
 
 @pytest.fixture(autouse=True)
-def no_spare_worker(monkeypatch):
+def no_spare_worker(request, monkeypatch):
     """A gateway that lives for one test starts a spare that it seldom uses. tests/starts has the spare."""
-    monkeypatch.setattr(sandbox, "_SETTLE", 3600)
+    if request.path.parent.name != "starts":
+        monkeypatch.setattr(sandbox, "_SETTLE", 3600)
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that the others start quickly."""
 
+import gc
 import io
 import sys
 
@@ -57,9 +58,12 @@ __all__ = [
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # imports make many objects and no garbage
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may hold what the locale cannot show
     try:
         app(prog_name="swarmgate")
     except SwarmgateError as error:
         sys.exit(f"Error: {error}")
+    finally:
+        gc.freeze()  # spares the exit several passes over them

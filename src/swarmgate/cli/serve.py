@@ -25,7 +25,6 @@ _OPEN_FILES = 65_536
 def serve(context: typer.Context) -> None:
     """Run the gateway. SIGHUP reloads it. SIGTERM or Ctrl-C lets running calls finish, then ends every child."""
     sys.setswitchinterval(_THREAD_TURN)
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, 1, 1)  # at ten times as many, closed sessions would stay for hours
     allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, min(most, _OPEN_FILES)), most))
     config = config_of(context)
@@ -59,6 +58,7 @@ async def _serve(config: "Config") -> None:
         log_to_stderr(gateway.maskers.scrub, as_json=lambda: gateway.config.telemetry.logs == "json")
         async with serving(gateway) as url:
             gc.freeze()  # what start-up made lives for good, and need not be scanned again
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, 1, 1)  # else closed sessions would stay for hours
             log.info("Serving MCP at %s/mcp", url)
             if not gateway.tokens.all() and not config.auth.anonymous and not config.auth.oidc:
                 log.info("There is no token yet. To make one: swarmgate token create NAME")

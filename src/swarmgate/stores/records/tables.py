@@ -12,7 +12,6 @@ from sqlalchemy import (
     MetaData,
     Table,
     UniqueConstraint,
-    text,
 )
 
 from swarmgate.stores.records.text import Text
@@ -233,10 +232,9 @@ report_index = Table(
     Column("trace", Text),
     Column("handoff", Text),
     Index("report_index_trace", "shelf", "trace"),
-    *(
-        Index(f"report_index_{name}", name, sqlite_where=held, postgresql_where=held)
-        for name, held in (("event", text("event IS NOT NULL")), ("handoff", text("handoff IS NOT NULL")))
-    ),
+    # Their migration makes these two partial. Saying so here would import PostgreSQL's dialect at every start.
+    Index("report_index_event", "event"),
+    Index("report_index_handoff", "handoff"),
 )
 
 # Sums over the `step` seconds from `start`. A facet groups by some of the text columns, and leaves the rest empty.
