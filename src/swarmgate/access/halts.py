@@ -38,8 +38,7 @@ class Halts:
             self.in_force = stored | self.unsaved
 
     def find(self, token_id: str, connector: str | None = None) -> Halt | None:
-        if not (found := self.in_force):
-            return None
+        found = self.in_force
         return found.get(f"token:{token_id}") or found.get(ALL) or found.get(f"connector:{connector or ''}")
 
     def halt(self, target: str, reason: str, actor: str) -> Halt:

@@ -66,6 +66,8 @@ class Call:
 
     # What the stages find out.
     entry: Entry | None = None
+    target: Entry = field(init=False, repr=False)  # the same, for the stages that come after `resolve`
+    connector: str | None = None
     backend: "Backend | None" = None  # which it stays with, whatever is reloaded meanwhile
     given: Json | None = None  # the arguments as the agent sent them, if references in them have been restored
     masker: Masker | None = None  # its own, which also hides what was restored
@@ -95,14 +97,8 @@ class Call:
     unfinished: asyncio.Task[Json] | None = None  # a guarded write that the upstream is still working on
     _mark: float = field(default_factory=perf_counter)
 
-    @property
-    def target(self) -> Entry:
-        assert self.entry, "the call has not been resolved"
-        return self.entry
-
-    @property
-    def connector(self) -> str | None:
-        return self.entry.connector if self.entry else None
+    def aim(self, entry: Entry) -> None:
+        self.entry, self.target, self.connector = entry, entry, entry.connector
 
     @property
     def arguments(self) -> Json:

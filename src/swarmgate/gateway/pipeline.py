@@ -121,18 +121,20 @@ class Pipeline:
             raise token_ended(fault)
         if halted := self._stages.stops.refusal(call.token.id, call.connector):
             raise halted
-        self._stages.state.check_held(call)
+        if call.stake:
+            self._stages.state.check_held(call)
 
     async def _resolve(self, call: Call) -> None:
         stages, name = self._stages, call.params.get("name")
         own = stages.own_tools.get(name) if call.method == TOOL_CALL and isinstance(name, str) else None
         if own and name != CALL:
-            call.entry = own.entry
+            call.aim(own.entry)
             return
         if own:
             await stages.handoff_tools.unwrap(call)
         await resolve(call, stages.catalogue)
-        self._recheck(call)  # its connector may be halted
+        if halted := stages.stops.refusal(call.token.id, call.connector):
+            raise halted
         if call.handoff or call.target.by_handoff:
             await stages.handoffs.admit(call)
 

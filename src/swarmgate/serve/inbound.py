@@ -38,10 +38,11 @@ class ClientLeft(Exception):
 
 def headers_of(scope: Scope) -> Headers:
     """A repeated header is joined, as RFC 9110 says, and so matches nothing that expects one value."""
-    headers: Headers = {}
-    for raw_name, raw_value in scope["headers"]:
-        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1").strip(" \t")
-        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    pairs = [(name.decode("latin-1"), value.decode("latin-1").strip(" \t")) for name, value in scope["headers"]]
+    if len(headers := dict(pairs)) < len(pairs):
+        headers = {}
+        for name, value in pairs:
+            headers[name] = f"{headers[name]}, {value}" if name in headers else value
     return headers
 
 

@@ -51,6 +51,8 @@ class Link:
 
     def bridged(self, declared: Json) -> Json:
         """Of a client's capabilities, those that work through the gateway."""
+        if not declared:
+            return {}
         names = (name for name in eras.INPUT_METHODS.values() if name != "roots" or self.passes_roots)
         return {name: declared[name] for name in names if declared.get(name) is not None}
 

@@ -70,7 +70,7 @@ class HandoffTools:
 
     async def unwrap(self, call: Call) -> None:
         """Turn a `gateway__call` into the call inside it, to which every later stage then applies."""
-        call.entry = _CALL
+        call.aim(_CALL)
         refuse_unfit(_CALL, call.params.get("arguments") or {})
         outer = call.arguments
         handoff = await self._handoffs.enter(call, outer["handle"])
@@ -89,7 +89,7 @@ class HandoffTools:
                 name, handoff
             )  # as a result, since many clients hide a protocol error from the model
         call.params = {**call.params, "name": name, "arguments": outer.get("arguments") or {}}
-        call.entry, call.mirrored = None, None
+        call.entry = call.connector = call.mirrored = None
 
     async def _never(self, call: Call) -> Json:
         raise AssertionError("it is unwrapped before it is resolved")

@@ -39,19 +39,19 @@ async def resolve(call: Call, catalogue: Catalogue) -> None:
         field = "uri" if kind == "resource" else "name"
         raise RpcError(INVALID_PARAMS, f"{call.method} needs the {kind}'s {field}, in at most {MAX_NAME} characters.")
     scopes = call.token.scopes
-    call.entry = _look_up(catalogue, kind, name)
-    if call.entry is None:
+    if (entry := _look_up(catalogue, kind, name)) is None:
         if kind != "resource" and not scopes.allows(name):  # says nothing of whether it exists
             raise _forbidden(name)
         unread = await catalogue.await_owner(name)
-        call.entry = _look_up(catalogue, kind, name)
+        entry = _look_up(catalogue, kind, name)
         if unread:
             raise unavailable(unread.name, unread.health.last_error or "is still starting", unread.health.pause_left())
     withheld = catalogue.withheld(f"{kind}s", name)
-    if (entry := withheld or call.entry) is None:
+    if (entry := withheld or entry) is None:
         raise _unknown(call, catalogue, kind, name)
-    call.entry, call.backend = entry, catalogue.backends[entry.connector]
-    if not scopes.allows(call.entry.scope_name):
+    call.aim(entry)
+    call.backend = catalogue.backends[entry.connector]
+    if not scopes.allows(entry.scope_name):
         raise _forbidden(name)
     if withheld:
         raise Refusal(
@@ -59,7 +59,7 @@ async def resolve(call: Call, catalogue: Catalogue) -> None:
             f"{name[:200]} is withheld, as its connector differs from what was reviewed and locked. Nothing was sent.",
             "Do not retry. Go on without it, and tell a person, who can review it with: swarmgate lock --check",
         )
-    if not scopes.permits(call.entry.scope_name, call.entry.verb):
+    if not scopes.permits(entry.scope_name, entry.verb):
         raise _forbidden(name, ": the token is read-only, and this tool can change things")
 
 

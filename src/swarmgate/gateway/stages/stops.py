@@ -39,7 +39,7 @@ class Stops:
         self._tripwire = Tripwire(traps.canaries, self._made_from if traps.secrets else ())
 
     def refusal(self, token_id: str, connector: str | None = None) -> Refusal | None:
-        halt = self._halts.find(token_id, connector)
+        halt = self._halts.in_force and self._halts.find(token_id, connector)
         return _halted(halt) if halt else None
 
     def with_decoys(self, tools: list[Json], scopes: Scopes) -> list[Json]:

@@ -13,7 +13,8 @@ from swarmgate.policy.masking.syntax import STRING_BODY, Ancestors, Quotes, cont
 _BARE = r'(?!true\b|false\b|null\b)[^\s,"\[\]{}](?:[^\s,"\]}]|[ ](?=\d))*+'  # a number, or what is not quite JSON
 _VALUE = rf'\s*+(?=("[^"\\\n]*+"|"{STRING_BODY}"?|[\[{{](?!\s*+[\]}}])|{_BARE}))'
 _ANY_MEMBER = re.compile(rf'"(?<!\\")\s*+:{_VALUE}')
-_STRING_MEMBER = re.compile(r'"(\w{1,64})": ?"', re.ASCII)
+_LEAD = re.compile(r'"\w{1,64}": ?"', re.ASCII)
+_PLAIN_STRING = r'(?!\[REDACTED:)[^"\\\n]++"(?!\s*+:)'
 _SAMPLE, _BULK_KEYS = 4096, 8  # characters in which keys are looked for, and how many get a pass of their own
 _SLICE = 256 * 1024  # characters in one such pass, during which no other thread runs
 
@@ -32,14 +33,10 @@ _PERSONAL_START = re.compile(r"[^\s\d@]*+(?:[\d@]|\s\d)")
 _CREDENTIALS = frozenset({"password", "secret", "api_key", "token", "private_key", "custom", KEEP})
 
 
-@lru_cache(256)
-def _member(lead: str) -> re.Pattern[str]:
-    return re.compile(re.escape(lead) + r'(?!\[REDACTED:)[^"\\\n]++"(?!\s*+:)')
-
-
 class Pairs:
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
+        self._passes = lru_cache(64)(self._plan)
         # Most keys are passed over, by their last three letters, without leaving the regex engine.
         tails = "|".join(sorted({name[-3:].rjust(3, ".") for name in keys.names}))
         not_three_letters = r'[^a-z"][a-z]{2}|[\s\S][^a-z][^\\]|[\s\S][a-z][^a-z\\]'
@@ -52,22 +49,25 @@ class Pairs:
         """
         if not self._keys.by_key_alone or type(tally) is Referring:
             return text
-        kinds: dict[str, str] = {}  # by what leads up to the value
-        for match in _STRING_MEMBER.finditer(text, 0, _SAMPLE):
-            if match[0] in kinds or len(kinds) == _BULK_KEYS:
-                break
-            if kind := self._keys.verdict(match[1]):
-                kinds[match[0]] = kind
+        passes = self._passes(tuple(_LEAD.findall(text, 0, min(len(text) // 4, _SAMPLE))))
         pieces, start, hidden = [], 0, 0
-        while kinds and start < len(text):
+        while passes and start < len(text):
             end = text.find("}", start + _SLICE) + 1 or len(text)
             piece, start = text[start:end], end
-            for lead, kind in kinds.items():
-                piece, count = _member(lead).subn(f'{lead}{marker(kind, {})}"', piece)
+            for member, replacement, kind in passes:
+                piece, count = member.subn(replacement, piece)
                 if count:
                     tally[kind], hidden = tally.get(kind, 0) + count, hidden + count
             pieces.append(piece)
         return "".join(pieces) if hidden else text
+
+    def _plan(self, leads: tuple[str, ...]) -> list[tuple[re.Pattern[str], str, str]]:
+        """A lead is a key, and all that follows up to the text of its value."""
+        hidden = [(lead, kind) for lead in dict.fromkeys(leads) if (kind := self._keys.verdict(lead.split('"')[1]))]
+        return [
+            (re.compile(re.escape(lead) + _PLAIN_STRING), f'{lead}{marker(kind, {})}"', kind)
+            for lead, kind in hidden[:_BULK_KEYS]
+        ]
 
     def members(self, text: str, tally: Tally, spaced: bool) -> list[str]:
         """`spaced` says that some key has an escape in it, or space before its colon."""

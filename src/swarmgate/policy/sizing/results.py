@@ -70,7 +70,10 @@ def tokens_for(size: int) -> int:
 
 def tokens_in(result: Json) -> int:
     """An estimate of what a model reads: a client shows it the text or the structured form, and not both."""
-    size = sum(map(_weight, _blocks(result)))
+    size = 0
+    for block in _blocks(result):  # every call comes here twice, nearly always with plain text
+        text = block.get("text") if type(block) is dict else None
+        size += len(text) if type(text) is str and text.isascii() else _weight(block)
     if (structured := result.get("structuredContent")) is not None:
         size = max(size, len(encode(structured)))
     return tokens_for(size)
