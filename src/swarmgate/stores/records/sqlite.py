@@ -7,7 +7,6 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, QueuePool, create_engine, event
 
-from swarmgate.stores.records.bulk import ROWS
 from swarmgate.stores.records.options import WRITES
 
 FILE_NAME = "records.db"
@@ -16,6 +15,7 @@ BEGIN_WRITE = "BEGIN IMMEDIATE"  # a plain BEGIN that reads first fails at once 
 _DURABLE = ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON")
 _TIDY = ("secure_delete=FAST", f"journal_size_limit={64 * 2**20}")  # the log grows while a long export reads
 _LOCK_WAIT = 5.0  # seconds
+_PREPARED = 64  # statements kept per connection; one of many rows takes up to 200KB
 
 
 def make_private(file: Path) -> None:
@@ -36,7 +36,7 @@ def engine_for(file: Path, writable: bool) -> Engine:
             timeout=_LOCK_WAIT,
             isolation_level=None,  # the driver would leave reads and schema changes outside the transaction
             check_same_thread=False,
-            cached_statements=5 * ROWS,
+            cached_statements=_PREPARED,
         )
         try:
             for pragma in (*_DURABLE, *_TIDY) if writable else ():
