@@ -27,7 +27,7 @@ from swarmgate.reports.follower import Follower
 from swarmgate.reports.periods import PERIODS
 from swarmgate.stores.records import Records
 
-CALLS, SIGNED, ROUNDS = 1_000_000, 5000, 3
+CALLS, SIGNED, ROUNDS, TURNS = 1_000_000, 5000, 3, 7
 # The rest are copies of the signed records with new times and traces. No report checks a signature.
 COPY_RECORDS = """INSERT INTO audit_records SELECT id + ?, chain, seq + ?,
     json_set(payload, '$.time', ? + ? * id, '$.trace_id', lower(hex(randomblob(16)))), prev, hash, key, sig
@@ -150,15 +150,15 @@ async def slowdown(rig, gateway, browser):
     step, turns, seconds = checked("up__read", 1, masked_customers(1)), {False: [], True: []}, PAGES[""].refresh
     await take_turn(gateway, callers, rig.seconds, step)
     costs = []
-    for _ in range(ROUNDS):
+    for _ in range(TURNS):
         turns[False].append(await take_turn(gateway, callers, seconds, step))
         turn, _ = await asyncio.gather(take_turn(gateway, callers, seconds, step), browser.refresh(""))
         turns[True].append(turn)
+        while await browser.behind():
+            pass
         before = gateway.cpu()
         await browser.open("")
         costs.append(gateway.cpu() - before)
-        while await browser.behind():
-            pass
     closed, opened = (Turn.median_of(turns[is_open]) for is_open in (False, True))
     row = [f"{opened.rate / closed.rate:.2f}", f"{opened.rate:,.0f} / {closed.rate:,.0f}"]
     row += [f"{opened.p99:.1f} / {closed.p99:.1f}", f"{opened.cpu:.0f} / {closed.cpu:.0f}"]

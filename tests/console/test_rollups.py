@@ -46,6 +46,16 @@ async def report(running, name, **arguments):
     return found
 
 
+async def test_a_report_leaves_a_long_backlog_alone_while_calls_run(start, monkeypatch):
+    monkeypatch.setattr("swarmgate.reports.follower.BATCH", 5)
+    running = await start({})
+    await report(running, "overview")
+    await plant(running, [call(running.clock.now(), "a", "ok", 1, "t") for _ in range(6)])
+    follower = running.gateway.follower
+    assert [await follower.catch_up(busy=True) for _ in range(2)] == [6, 6]
+    assert await follower.catch_up() < 6
+
+
 async def test_every_period_counts_each_call_once_whoever_follows(start, stores, monkeypatch):
     monkeypatch.setattr("swarmgate.reports.follower.BATCH", 150)
     running, chance = await start({}, **stores), random.Random(7)

@@ -190,7 +190,7 @@ def test_paths_count_toward_the_size_of_a_page():
 
 @pytest.mark.parametrize(
     ("opening", "closing"),
-    [('{"a":' * 150 + "[" * 750, "]" * 750 + "}" * 150), ("[1e" + "9" * 30 + ",", "]")],
+    [('{"a":' * 150 + "[" * 750, "]" * 750 + "}" * 150), ('{"a":1e' + "9" * 30 + ',"b":', "}")],
     ids=["deep", "exponent"],
 )
 def test_json_that_cannot_be_cut_as_json_is_cut_as_text(opening, closing):

@@ -1,6 +1,7 @@
 """What is counted or guarded is so for the fleet, and not for each replica."""
 
 import asyncio
+import os
 from collections import Counter
 
 from swarmgate.protocol import eras
@@ -35,7 +36,7 @@ async def test_a_token_has_fifty_sessions_in_all(fleet):
 async def test_a_hundred_agents_lose_nothing(fleet):
     tokens, stale = [await fleet.token() for _ in range(4)], fleet.shop.stale
     agents = await asyncio.gather(*(fleet.wire(ERAS[n // 4 % 2], tokens[n % 4], f"agent-{n}") for n in range(AGENTS)))
-    work = [ids[:3] for ids in WORK]  # as much contention, for a shorter time
+    work = [ids[: int(os.environ.get("ROUNDS", 3))] for ids in WORK]  # ROUNDS=20 is the whole run, and takes a minute
     due = Counter(id for ids in work for id in ids)
     met = [each for done in await asyncio.gather(*map(increment, agents, work)) for each in done]
     retries = sum(map(len, met)) / len(met)

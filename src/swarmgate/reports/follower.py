@@ -17,7 +17,7 @@ from swarmgate.stores.records.tables import audit_records, report_cursor, report
 
 log = logging.getLogger(__name__)
 
-BATCH = 512  # records; calls wait for the writer while a batch is stored
+BATCH = 1024  # records; calls wait for the writer while a batch is stored
 _PATIENCE = 0.1  # seconds that a report spends catching up before it answers with what there is
 _LOOK, _LONG_LOOK = 0.02, 0.5  # seconds over which the upkeep judges the load: at first, and once it was high
 _DEFERRAL = 60  # seconds for which the upkeep gives way to calls, before it takes its turns among them
@@ -48,10 +48,15 @@ class Follower:
         self._turn = asyncio.Lock()
         self._labels, self._labels_at = Labels(), 0  # and the position up to which they are known
 
-    async def catch_up(self) -> int:
-        """Returns how many of the records that there were at the start are still to be read."""
+    async def catch_up(self, busy: bool = False) -> int:
+        """Returns how many of the records that there were at the start are still to be read.
+
+        While calls run, a backlog of more than a batch is left to the upkeep, so that looking does not slow them.
+        """
         gives_up = perf_counter() + _PATIENCE
         position, last = await self._records.read(lambda connection: connection.execute(_ENDS).one())
+        if busy and last - position > BATCH:
+            return int(last - position)
         try:
             while position < last and perf_counter() < gives_up:
                 position = await self._step()
@@ -120,7 +125,7 @@ class Follower:
         may_go = row.event.is_distinct_from("audit.verify")  # the last verdict is shown however old it is
         first = connection.scalar(select(row.id).where(may_go).order_by(row.id).limit(1)) or 0
         return [
-            (report_index, row.id.between(first, first + 8 * BATCH) & may_go & (row.time < windows[-1].since)),
+            (report_index, row.id.between(first, first + 4 * BATCH) & may_go & (row.time < windows[-1].since)),
             *(
                 (report_rollups, (rollup.step == each.step) & rollup.facet.in_(_FACETS) & (rollup.start < each.since))
                 for each in windows

@@ -11,7 +11,7 @@ from swarmgate.reports.rollups import Rollups
 
 async def read(admin: Admin, period: Period, work: Callable[[Rollups], Json]) -> Json:
     gateway = admin.gateway
-    behind = await gateway.follower.catch_up()
+    behind = await gateway.follower.catch_up(busy=bool(gateway.pipeline.running))
     now = gateway.clock.now()
     window = Window.of(period, now)
     found = await gateway.installation.records.read(lambda connection: work(Rollups(connection, window)))

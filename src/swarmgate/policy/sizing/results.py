@@ -3,14 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from decimal import Decimal
 from itertools import zip_longest
 from typing import Any, TypeVar
 
-import msgspec
-
 from swarmgate.policy.sizing.schemas import MORE, has_room_for_notice, required_names
-from swarmgate.policy.sizing.values import MOST_BY_ITEMS, Cutter, Part, encode, fair_shares, has_long_list, lines
+from swarmgate.policy.sizing.values import MOST_BY_ITEMS, Cutter, Part, encode, fair_shares, has_long_list, lines, read
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json, meta_of
 from swarmgate.protocol.refusal import text_block
@@ -20,7 +17,6 @@ _FEW_BLOCKS = 16  # so few all start on the first page, so that rules and hints 
 _BYTES_PER_TOKEN = 4
 _FRAME = 32  # bytes that a continuation takes beside its value and its path
 _NAMED_PATHS = 5  # in a notice
-_decode = msgspec.json.Decoder(float_hook=Decimal).decode  # keeps every digit
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +129,7 @@ def _cut_text(
     if weight <= room and not max_items:
         return text, ()
     with suppress(ValueError, ArithmeticError, RecursionError):  # what cannot be cut as JSON is cut as text
-        value = _decode(text) if text.lstrip().startswith(("[", "{")) else None
+        value = read(text)
         if value is not None and (weight > room or has_long_list(value, max_items)):
             # Its white space is dropped, and must not make room: the text would then change with no notice.
             head = cutter.head(value, "", room * len(encode(value)) // weight, max_items)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -10,6 +11,14 @@ SMALL = 256  # bytes; a value up to this size is never cut, so ids, dates and en
 MOST_BY_ITEMS = 1000  # later pages that `max_items` may make; past them a page is as full as its size allows
 _LONGEST_PATH = 1000  # every part repeats its path, so a value under a longer one is not cut
 encode = msgspec.json.Encoder(decimal_format="number").encode
+_decode = msgspec.json.Decoder(float_hook=Decimal).decode  # keeps every digit
+_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+def read(text: str) -> Any:
+    """A list's items stay unread until one must be cut: no other thread runs while JSON is read. None for prose."""
+    start = text.lstrip()[:1]
+    return _items(text) if start == "[" else _decode(text) if start == "{" else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +67,8 @@ class Cutter:
         size = len(encode(value))
         if len(path) > _LONGEST_PATH or (size <= max(room, SMALL) and not has_long_list(value, max_items)):
             return value
+        if isinstance(value, msgspec.Raw):
+            value = _decode(value)
         if isinstance(value, str):
             return self._string(value, path, room)
         if isinstance(value, list):
