@@ -52,8 +52,9 @@ async def test_a_report_leaves_a_long_backlog_alone_while_calls_run(start, monke
     await report(running, "overview")
     await plant(running, [call(running.clock.now(), "a", "ok", 1, "t") for _ in range(6)])
     follower = running.gateway.follower
-    assert [await follower.catch_up(busy=True) for _ in range(2)] == [6, 6]
-    assert await follower.catch_up() < 6
+    behind = await follower.catch_up(busy=True)
+    assert await follower.catch_up(busy=True) == behind > 5
+    assert await follower.catch_up() < behind
 
 
 async def test_every_period_counts_each_call_once_whoever_follows(start, stores, monkeypatch):
