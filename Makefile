@@ -3,14 +3,18 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint format conformance wheel-check bench soak constraints clean
+.PHONY: demo test test-slow lint format conformance wheel-check bench soak constraints clean
 
 demo: $(VENV)/.run
 	$(BIN)/swarmgate demo
 
 test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q src tests/support
-	$(BIN)/pytest -n 3
+	$(BIN)/pytest -n 3 -m "not slow"
+
+test-slow: $(VENV)/.dev
+	$(BIN)/python -m compileall -q src tests/support
+	$(BIN)/pytest -n 2 -m slow
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -16,6 +16,24 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+# Whole runs with many processes, a browser or a hundred agents. `make test-slow` has them, and `make test` the rest.
+SLOW = (
+    "tests/fleet/",
+    "tests/console/test_deciding.py",
+    "tests/console/test_live_demo.py",
+    "tests/console/test_reporting.py",
+    "tests/onboarding/test_bridge.py",
+    "tests/onboarding/test_first_use.py",
+    "tests/state/test_swarm.py::test_a_hundred_agents",
+    "tests/test_docs.py::test_the_commands_of_a_page",
+)
+
+
+def pytest_itemcollected(item):
+    if item.nodeid.startswith(SLOW):
+        item.add_marker("slow")
+
+
 def pytest_collection_finish():
     gc.freeze()  # the imported modules would else be scanned again and again
     gc.set_threshold(20_000)
