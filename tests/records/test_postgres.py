@@ -69,8 +69,10 @@ async def test_a_replica_paused_in_a_write_loses_it_and_holds_up_nobody(replicas
 
 
 async def test_a_frozen_database_fails_a_whole_queue_after_one_wait(replicas, postgres_server):
-    with closing(Records.of(replicas.config(database_timeout="0.2s"))) as records:
-        records.migrate()
+    with closing(Records.of(replicas.config())) as patient:  # migrating takes too long for the short limit below
+        patient.migrate()
+    with closing(Records.of(replicas.config(database_timeout="1s"))) as records:
+        await records.write(setting("before"))
         postgres_server.pause()
         try:
             async with asyncio.timeout(30):  # a wait for each would take minutes
