@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from swarmgate.access.tokens import BUILT_IN, OPERATOR, Token
 from swarmgate.errors import SwarmgateError
+from swarmgate.gateway.catalogue.backend import Backend
 from swarmgate.gateway.fleet.following import Part
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.protocol.jsonrpc import Json
@@ -40,6 +41,11 @@ class Admin:
     async def spread(self, part: Part, subject: str | None = None) -> None:
         """Returns once every replica has taken on a change that is stored."""
         self.warn(await self.gateway.following.spread(part, subject))
+
+    def backend(self, name: str) -> Backend:
+        if name not in (backends := self.gateway.catalogue.backends):
+            raise SwarmgateError(f"There is no connector named {name!r}. The connectors are: {', '.join(backends)}.")
+        return backends[name]
 
     def token_names(self) -> dict[str, str]:
         return {id: id for id in BUILT_IN} | {token.id: token.name for token in self.gateway.tokens.all()}

@@ -9,9 +9,8 @@ from swarmgate.errors import SwarmgateError
 from swarmgate.protocol.jsonrpc import Json
 
 
-def _shown(admin: Admin, approval: Approval) -> Json:
+def _shown(admin: Admin, approval: Approval, names: dict[str, str]) -> Json:
     """Personal data stays visible, since who is paid or mailed is what a person decides on. Secrets do not."""
-    names = {token.id: token.name for token in admin.gateway.tokens.all()}
     shown = admin.gateway.maskers.get(None).definition(asdict(approval), {})
     return shown | {"token_name": names.get(approval.token, approval.token)}
 
@@ -19,7 +18,8 @@ def _shown(admin: Admin, approval: Approval) -> Json:
 @act("approvals/list")
 async def list_approvals(admin: Admin) -> list[Json]:
     """The requests that are pending, approved and not yet used, or denied and not yet expired."""
-    return [_shown(admin, each) for each in await admin.gateway.approvals.open()]
+    names = admin.token_names()
+    return [_shown(admin, each, names) for each in await admin.gateway.approvals.open()]
 
 
 @act("approvals/approve")
@@ -44,4 +44,4 @@ async def _decide(admin: Admin, approval_id: str, state: State, event: str, reas
     now = await approvals.get(asked.id)
     if not changed and now.state != state:
         raise SwarmgateError(f"The request {asked.id} was approved, and its call has already been made.")
-    return _shown(admin, now)
+    return _shown(admin, now, admin.token_names())

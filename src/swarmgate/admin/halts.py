@@ -19,15 +19,11 @@ def _target(admin: Admin, token: str | None, connector: str | None, everything: 
         return target
     if token is not None:
         return target if token in BUILT_IN else f"token:{gateway.tokens.find(token).id}"
-    if connector not in gateway.catalogue.backends:
-        known = ", ".join(gateway.catalogue.backends)
-        raise SwarmgateError(f"There is no connector named {connector!r}. The connectors are: {known}.")
-    return target
+    return f"connector:{admin.backend(connector or '').name}"
 
 
-def _shown(admin: Admin, halt: Halt) -> Json:
+def _shown(halt: Halt, names: dict[str, str]) -> Json:
     kind, _, name = halt.target.partition(":")
-    names = {token.id: token.name for token in admin.gateway.tokens.all()}
     return asdict(halt) | {"kind": kind, "name": names.get(name, name) if kind == "token" else name}
 
 
@@ -41,7 +37,7 @@ async def halt(
     await admin.gateway.upkeep.cut_ended_tokens()
     admin.warn(await admin.gateway.following.stopping.secure())
     await admin.record("halt", subject=target)
-    return _shown(admin, made)
+    return _shown(made, admin.token_names())
 
 
 @act("halts/resume")
@@ -58,4 +54,5 @@ async def resume(
 
 @act("halts/list")
 async def list_halts(admin: Admin) -> list[Json]:
-    return [_shown(admin, each) for each in admin.gateway.halts.in_force.values()]
+    names = admin.token_names()
+    return [_shown(each, names) for each in admin.gateway.halts.in_force.values()]

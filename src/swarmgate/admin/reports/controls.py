@@ -7,7 +7,6 @@ from swarmgate.admin.overrides import list_overrides
 from swarmgate.admin.reports.overview import health_of
 from swarmgate.admin.reports.reading import read
 from swarmgate.config.policy import Budget
-from swarmgate.errors import SwarmgateError
 from swarmgate.gateway.catalogue.backend import Backend
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.policy.verbs import verb_of
@@ -41,9 +40,7 @@ def _tools(gateway: Gateway, backend: Backend, search: str) -> list[Json]:
 
 def _chosen(admin: Admin, connector: str | None, search: str) -> Json | None:
     gateway, backends = admin.gateway, admin.gateway.catalogue.backends
-    if connector is not None and connector not in backends:
-        raise SwarmgateError(f"There is no connector named {connector!r}. The connectors are: {', '.join(backends)}.")
-    if (backend := backends[connector] if connector else next(iter(backends.values()), None)) is None:
+    if (backend := next(iter(backends.values()), None) if connector is None else admin.backend(connector)) is None:
         return None
     tools, offered = _tools(gateway, backend, search.strip().lower()), backend.offered.tools if backend.offered else ()
     return health_of(gateway, backend) | {"tools": tools, "offered": len(offered)}

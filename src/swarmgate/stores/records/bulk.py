@@ -11,7 +11,7 @@ from itertools import chain
 from sqlalchemy import Column, Connection, Table
 
 Statement = tuple[str, Sequence[object]]  # its parameters are written `?`
-ROWS = 64  # per statement, which bounds both its parameters and the number of statements to keep prepared
+ROWS = 64  # per statement, which bounds its parameters and its size once prepared
 
 
 def inserts(table: Table, rows: Sequence[tuple[object, ...]]) -> Iterator[Statement]:
