@@ -2,7 +2,8 @@
 
 from bench.load import Caller, interleave
 from bench.payloads import articles, customers, masked_customers
-from bench.rig import MEASURED_CORE, free_port, print_table
+from bench.rig import MEASURED_CORE, print_table
+from tests.support.ports import free_port
 
 ROWS = [("query", kb, connections) for kb in (1, 100) for connections in (1, 16, 100)]
 ROWS += [("clean query", 100, 16), ("mutation", 1, 16)]

@@ -12,7 +12,8 @@ from pathlib import Path
 from bench.calls import checked, governed, sdk_proxy
 from bench.load import Caller, interleave
 from bench.payloads import customers, masked_customers
-from bench.rig import MEASURED_CORE, free_port, print_table
+from bench.rig import MEASURED_CORE, print_table
+from tests.support.ports import free_port
 
 FASTMCP, CONTEXTFORGE = "fastmcp==4.2.11", "mcp-contextforge-gateway==1.0.7.post20260921"
 CACHE = Path(__file__).parents[1] / ".cache"

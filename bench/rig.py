@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -13,6 +12,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.support.ports import free_port
+
 _CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [None]
 MEASURED_CORE, LOAD_CORE = _CORES[0], _CORES[-1]
 RAISED_BUDGET = {"requests": 100_000_000}  # still counted and enforced
@@ -21,11 +22,6 @@ RAISED_BUDGET = {"requests": 100_000_000}  # still counted and enforced
 def pin(core):
     if core is not None:
         os.sched_setaffinity(0, {core})
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @dataclass

@@ -18,9 +18,10 @@ import psutil
 import uvloop
 
 from bench import soak_upstreams
-from bench.rig import Rig, free_port, print_table
+from bench.rig import Rig, print_table
 from bench.soak_agents import DOORS, Agent, Tally
 from tests.support.gateway import Running
+from tests.support.ports import free_port
 
 TOKENS = 10
 # Whatever is kept for a while must expire within the warm-up, or its filling up would pass for a leak.

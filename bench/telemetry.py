@@ -11,7 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from bench.calls import checked
 from bench.load import Caller, interleave
 from bench.payloads import masked_customers
-from bench.rig import LOAD_CORE, free_port, print_table
+from bench.rig import LOAD_CORE, print_table
+from tests.support.ports import free_port
 
 OFTEN = {"export_interval": "50ms"}  # so that a turn pays for its own exports, and not the next one
 

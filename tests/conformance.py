@@ -12,7 +12,8 @@ from ruamel.yaml import YAML
 
 from tests.support.gateway import MASTER_KEY, Project, write_config
 from tests.support.outside import npm_packages, sdk_fixture
-from tests.support.servers import free_port, listening
+from tests.support.ports import free_port
+from tests.support.servers import listening
 
 SUITE, RELEASE = "@modelcontextprotocol/conformance", "0.2.0-alpha.12"
 SCORED = {"2026-07-28": 37, "2025-11-25": 30}

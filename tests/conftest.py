@@ -8,8 +8,9 @@ from hypothesis import settings
 
 from tests.support.gateway import ERAS, MASTER_KEY, Project, write_config
 from tests.support.outside import sdk_fixture
+from tests.support.ports import free_port
 from tests.support.quick import no_spare_worker, prompt_shutdown  # noqa: F401
-from tests.support.servers import asgi_server, free_port, listening
+from tests.support.servers import asgi_server, listening
 from tests.support.stores import database_url, fleet, new_fleet, postgres_server, redis_server, redis_url, stores  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from tests.support.servers import free_port
+from tests.support.ports import free_port
 
 LISTING = """
 import json, sys

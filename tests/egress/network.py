@@ -14,6 +14,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.support.ports import free_port
+
 PUBLIC, PUBLIC_6 = "8.0.0.1", "2600::1"  # only ever recorded
 
 
@@ -83,7 +85,7 @@ class Site:
 @asynccontextmanager
 async def listening(network, name, tls=None):
     site = Site()
-    server = await asyncio.start_server(site.serve, "127.0.0.1", 0, ssl=tls)
+    server = await asyncio.start_server(site.serve, "127.0.0.1", free_port(), ssl=tls)
     site.port = server.sockets[0].getsockname()[1]
     site.entry = f"{name}:{site.port}"
     site.url = f"{'https' if tls else 'http'}://{site.entry}"

@@ -6,6 +6,8 @@ from itertools import cycle
 import aiohttp
 from aiohttp import web
 
+from tests.support.ports import free_port
+
 _OWN = {"host", "content-length", "transfer-encoding", "connection", "date"}
 
 
@@ -37,7 +39,7 @@ async def round_robin(urls):
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
         await runner.setup()
         try:
-            await web.TCPSite(runner, "127.0.0.1", 0).start()
+            await web.TCPSite(runner, "127.0.0.1", free_port()).start()
             yield f"http://127.0.0.1:{runner.addresses[0][1]}"
         finally:
             await runner.cleanup()

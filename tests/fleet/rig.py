@@ -13,8 +13,8 @@ import aiohttp
 from swarmgate.config.load import load_config
 from tests.support.clock import eventually
 from tests.support.gateway import MASTER_KEY, Running, Wire, code_of, write_config
+from tests.support.ports import free_port
 from tests.support.replicas import verified_payloads
-from tests.support.servers import free_port
 
 LEASE = 2.5  # seconds; a shorter one runs out for a replica that only waits for a core
 CAN_ANSWER = {"elicitation": {}, "sampling": {}}

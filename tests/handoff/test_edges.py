@@ -3,7 +3,7 @@ import pytest
 from tests.handoff.conftest import claims_in
 from tests.handoff.test_handoff import INVOICE, hand, inside
 from tests.support.gateway import code_of, text_of
-from tests.support.servers import free_port
+from tests.support.ports import free_port
 
 
 async def back(wire, handle, **more):

@@ -8,7 +8,7 @@ from tests.handoff.conftest import SECRET, claims_in
 from tests.support.clock import eventually
 from tests.support.gateway import code_of, text_of
 from tests.support.outside import npm_server
-from tests.support.servers import free_port
+from tests.support.ports import free_port
 
 FIXED = {"gateway__handoff", "gateway__call", "gateway__return", "gateway__search"}
 INVOICE = {"id": "7", "sku": "a"}

@@ -16,7 +16,7 @@ from tests.live.things import account
 from tests.pipeline.upstream import READS, Upstream, tool
 from tests.support.clock import eventually
 from tests.support.gateway import code_of, text_of, write_config
-from tests.support.servers import free_port
+from tests.support.ports import free_port
 from tests.support.stores import PASSWORD
 
 A = {"id": "a"}

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from tests.support.clock import eventually
+from tests.support.ports import free_port
 
 READS = {"annotations": {"readOnlyHint": True}}
 
@@ -83,7 +84,7 @@ class Upstream:
         runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
         await runner.setup()
         try:
-            await web.TCPSite(runner, "127.0.0.1", 0).start()
+            await web.TCPSite(runner, "127.0.0.1", free_port()).start()
             self.url = f"http://127.0.0.1:{runner.addresses[0][1]}/mcp"
             self.config = {"url": self.url, "era": "legacy"}
             yield self

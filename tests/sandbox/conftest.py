@@ -9,6 +9,7 @@ from aiohttp import web
 from swarmgate.sandbox import watchdog, worker
 from swarmgate.sandbox.isolate import Isolate
 from tests.support.gateway import text_of
+from tests.support.ports import free_port
 
 # `load` imports a module, which a script cannot do directly. `raw` and `frame` write on the worker's pipe.
 SUSPECT = """
@@ -59,7 +60,7 @@ async def site():
     site = Site()
     runner = web.ServerRunner(web.Server(site.handle, handler_cancellation=True), shutdown_timeout=0.1)
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    await web.TCPSite(runner, "127.0.0.1", free_port()).start()
     site.address = f"127.0.0.1:{runner.addresses[0][1]}"
     site.url = f"http://{site.address}"
     yield site

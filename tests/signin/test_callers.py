@@ -16,7 +16,7 @@ from tests.signin.conftest import refusal
 from tests.signin.provider import AUDIENCE, tools
 from tests.support.clock import eventually
 from tests.support.gateway import Wire, code_of, text_of
-from tests.support.servers import free_port
+from tests.support.ports import free_port
 
 GRANTS = [
     {"when": {"realm_access.roles": "operator", "email_verified": True}, "admin": True},

@@ -8,6 +8,8 @@ import pytest
 from aiohttp import web
 from mcp.server.mcpserver import MCPServer
 
+from tests.support.ports import free_port
+
 QUICK = {"export_interval": "10ms", "pause_min": "10ms", "pause_max": "40ms"}
 
 
@@ -41,7 +43,7 @@ class Receiver:
         app = web.Application(client_max_size=1_000_000)
         app.router.add_route("*", "/{path:.*}", self.handle)
         await (runner := web.AppRunner(app, shutdown_timeout=0.1)).setup()
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        await web.TCPSite(runner, "127.0.0.1", free_port()).start()
         self.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
         try:
             yield self

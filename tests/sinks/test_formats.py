@@ -20,6 +20,7 @@ from swarmgate.egress import Egress, EgressDenied
 from tests.egress.network import Network
 from tests.sinks.checks import caught_up, failing, note, payloads, verified
 from tests.sinks.receivers import QUICK
+from tests.support.ports import free_port
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 HOSTILE = 'é 🐝 "] \\\n12 <0>1 forged'
@@ -123,7 +124,7 @@ class _Syslog(BaseRequestHandler):
 
 @contextmanager
 def syslog_server(tls, manner):
-    with TCPServer(("127.0.0.1", 0), _Syslog) as server:
+    with TCPServer(("127.0.0.1", free_port()), _Syslog) as server:
         server.tls, server.manner, server.messages, server.port = tls, manner, [], server.server_address[1]
         Thread(target=server.serve_forever, args=(0.01,)).start()
         try:

@@ -4,7 +4,7 @@ import pytest
 from mcp.server.mcpserver import MCPServer
 
 from tests.support.gateway import code_of, text_of
-from tests.support.servers import free_port
+from tests.support.ports import free_port
 
 KEYS = {
     "get": {"reads": ["item.{id}.*"], "complete": True},

@@ -11,6 +11,7 @@ from itertools import count
 from aiohttp import web
 
 from tests.support.misbehaving import Session, arguments_of, error, is_modern, progress
+from tests.support.ports import free_port
 
 
 def _json(body, status=200, headers=None):
@@ -121,7 +122,7 @@ async def http_server(era="legacy", tls=None, **options):
     runner = web.ServerRunner(web.Server(server.handle, handler_cancellation=True), shutdown_timeout=0.01)
     await runner.setup()
     try:
-        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+        await web.TCPSite(runner, "127.0.0.1", free_port(), ssl_context=tls).start()
         server.port = runner.addresses[0][1]
         server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.port}/mcp"
         yield server

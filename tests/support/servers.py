@@ -9,10 +9,7 @@ from contextlib import asynccontextmanager, contextmanager
 import uvicorn
 from sse_starlette.sse import AppStatus
 
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+from tests.support.ports import free_port
 
 
 @contextmanager
@@ -43,7 +40,7 @@ class _Server(uvicorn.Server):
 async def asgi_server(app, port=0):
     """Serve an ASGI app in this process, and yield its base URL."""
     AppStatus.disable_automatic_graceful_drain()  # else one server's end would close the streams of all later ones
-    with socket.create_server(("127.0.0.1", port)) as listener:
+    with socket.create_server(("127.0.0.1", port or free_port())) as listener:
         server = _Server(uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=0.1))
         running = asyncio.create_task(server.serve([listener]))
         try:

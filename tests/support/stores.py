@@ -24,7 +24,7 @@ import redis
 
 from swarmgate.stores.records import Records, postgres
 from tests.support.outside import missing, program
-from tests.support.servers import free_port
+from tests.support.ports import free_port
 
 PASSWORD = "not-to-be-shown"
 

@@ -12,6 +12,7 @@ from swarmgate.egress import Egress
 from tests.egress.network import Network, clear_network_variables, private_tls
 from tests.support.gateway import code_of, text_of
 from tests.support.misbehaving import told
+from tests.support.ports import free_port
 
 NAMES = {"inside.test": ["127.0.0.1"], "sneaky.test": ["127.0.0.1", "169.254.7.7"]}
 LINK_LOCAL = [
@@ -66,7 +67,7 @@ async def tunnel_to(port, asked):
         writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
         await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
 
-    return await asyncio.start_server(serve, "127.0.0.1", 0)
+    return await asyncio.start_server(serve, "127.0.0.1", free_port())
 
 
 async def test_a_configured_origin_is_trusted_on_a_private_address(reach, upstream):

@@ -7,7 +7,7 @@ import pytest
 from tests.support.clock import eventually
 from tests.support.gateway import code_of, text_of
 from tests.support.misbehaving import stdio, told
-from tests.support.servers import free_port
+from tests.support.ports import free_port
 
 
 def tool(name, **fields):
