@@ -8,6 +8,7 @@ from collections import Counter
 from contextlib import closing
 from itertools import count
 from math import ceil
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import func, insert, select
@@ -15,6 +16,7 @@ from sqlalchemy import func, insert, select
 from swarmgate.admin import ACTS
 from swarmgate.reports.follower import Follower
 from swarmgate.reports.periods import PERIODS
+from swarmgate.stores.records import RecordsError
 from swarmgate.stores.records.tables import audit_records, report_index, report_rollups
 from tests.console.conftest import SHOP
 from tests.support.clock import SkippingClock, eventually
@@ -117,6 +119,41 @@ async def test_upkeep_follows_unasked_and_drops_all_that_no_period_reaches(start
     await Follower(records, clock).upkeep()
     assert await kept(running) == (0, None)
     assert (await report(running, "tokens"))["tokens"][0]["last_used"]
+
+
+@pytest.mark.parametrize("mishap", ["overtaken", "failed", "committed but failed"])
+async def test_a_run_that_is_cut_short_counts_each_call_once(start, stores, monkeypatch, mishap):
+    monkeypatch.setattr("swarmgate.reports.follower.process_time", lambda: 0)
+    monkeypatch.setattr("swarmgate.reports.follower._LOOK", 0.001)
+    monkeypatch.setattr("swarmgate.reports.follower.BATCH", 2)
+    monkeypatch.setattr("swarmgate.reports.follower._RUN_RECORDS", 10**7)  # the planted ids begin far on
+    running = await start({}, **stores)
+    records, clock, cut = running.gateway.installation.records, running.clock, asyncio.Event()
+    await plant(running, [call(clock.now())] * 9)
+
+    async def write(work):
+        indexed, rolled_up = await kept(running)
+        if cut.is_set() or not indexed or rolled_up:
+            return await records.write(work)
+        cut.set()
+        if mishap == "overtaken":
+            await Follower(records, clock).upkeep()
+            return await records.write(work)
+        if mishap == "committed but failed":
+            await records.write(work)
+        raise RecordsError("It is away.")
+
+    follower = Follower(SimpleNamespace(read=records.read, write=write), clock)
+    for _ in range(2):
+        await follower.upkeep()
+    assert cut.is_set() and await kept(running) == (9, 9 * len(PERIODS))
+
+
+async def test_a_report_takes_in_one_batch_however_slow_the_database(start, monkeypatch):
+    monkeypatch.setattr("swarmgate.reports.follower._PATIENCE", 0)
+    running = await start({})
+    await plant(running, [call(running.clock.now())] * 3)
+    assert (await running.act("reports/overview"))["totals"]["calls"] == 3
 
 
 async def test_upkeep_gives_way_to_calls_but_not_for_ever(start, monkeypatch):

@@ -1,5 +1,6 @@
-"""A batch of records, turned into rows of the index and of the rollups. No I/O."""
+"""Records, turned into rows of the index and of the rollups. No I/O."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from math import log2
 from typing import Any
@@ -15,7 +16,7 @@ SHELF = 8192  # records
 UNKNOWN, RESOURCES = "(unknown)", "(resources)"
 
 Row = tuple[Any, ...]
-Sums = list[Any]  # the columns of a rollup from `calls` to `first_id`
+Sums = tuple[Any, ...]  # the columns of a rollup from `calls` to `first_id`
 
 
 class _Estimate(msgspec.Struct, frozen=True, gc=False):
@@ -56,87 +57,83 @@ def band_start(band: int) -> float:
     return float(2 ** (band / 2) - 1) / 1000
 
 
-def _add(table: dict[Row, Sums], key: Row, new: Sums) -> None:
-    if (sums := table.get(key)) is None:
-        table[key] = new.copy()
-        return
-    sums[0] += new[0]
-    sums[1] += new[1]
-    sums[2] += new[2]
-    sums[3] += new[3]
-    sums[4] += new[4]
-    sums[5] += new[5]
-    sums[6] += new[6]
-    sums[7] += new[7]
-    if new[8] > sums[8]:
-        sums[8] = new[8]
-    if new[10] > sums[10]:
-        sums[9], sums[10] = new[9], new[10]
-    if new[11] < sums[11]:
-        sums[11] = new[11]
+class Digest:
+    """Gives the rows of the index batch by batch, and those of the rollups once for all of its batches.
 
+    A batch of varied calls touches several rollups for each record, and the next batch mostly the same ones.
+    """
 
-def digest(lines: Iterable[str], now: float, agent_of: Callable[[float, str, str], str]) -> tuple[list[Row], list[Row]]:
-    """Each line is `[id, payload]`, and `agent_of` gives the group for a time, a token and a label. Returns the rows
-    of the index, and what to add to the rollups."""
-    index: list[Row] = []
-    alike: dict[Row, Sums] = {}
-    windows = [Window.of(period, now) for period in PERIODS]
-    for line in lines:
-        try:
-            id, record = _decode(line)
-        except msgspec.DecodeError:  # it was edited, which `audit verify` reports
-            continue
-        time, links = record.time, (record.trace_id, record.handoff)
-        if record.event != CALL:
-            if record.chain == GATEWAY and not record.event.startswith("session."):
-                index.append((id, id // SHELF, time, record.event, *[None] * 9, *links))
-            continue
+    def __init__(self, now: float) -> None:
+        self._windows = [Window.of(period, now) for period in PERIODS]
+        # By start, facet and group. Narrow facets stay small where one of every combination would grow with the calls.
+        self._groups: defaultdict[Row, list[Sums]] = defaultdict(list)
+
+    @property
+    def groups(self) -> int:
+        return len(self._groups)
+
+    def add(self, lines: Iterable[str], agent_of: Callable[[float, str, str], str]) -> list[Row]:
+        """Each line is `[id, payload]`, and `agent_of` gives the group for a time, a token and a label."""
+        index: list[Row] = []
+        for line in lines:
+            try:
+                id, record = _decode(line)
+            except msgspec.DecodeError:  # it was edited, which `audit verify` reports
+                continue
+            if record.event == CALL:
+                index.append(self._add_call(id, record, agent_of))
+            elif record.chain == GATEWAY and not record.event.startswith("session."):
+                index.append((id, id // SHELF, record.time, record.event, *[None] * 9, record.trace_id, record.handoff))
+        return index
+
+    def _add_call(self, id: int, record: _Record, agent_of: Callable[[float, str, str], str]) -> Row:
+        time, connector, token, outcome, code = record.time, record.chain, record.token, record.outcome, record.code
         tool = RESOURCES if record.method == "resources/read" else (record.verb and record.tool) or UNKNOWN
-        if "\0" in tool or "\0" in record.agent:  # PostgreSQL's text cannot hold it
-            tool, record.agent = tool.replace("\0", "\ufffd"), record.agent.replace("\0", "\ufffd")
-        agent = agent_of(time, record.token, record.agent)
-        group = (record.outcome, record.code, record.chain, tool, record.token, agent)
-        masked, estimate, sent = record.masked, record.estimate, record.sent
-        took = record.latency_ms.call if sent else 0.0
-        kinds = f",{','.join(masked)}," if masked else None
-        index.append((id, id // SHELF, time, None, *group, kinds, estimate.saved_tokens, took, *links))
-        band = int(log2(took * 1000 + 1) * 2) if sent else None
-        tokens = (estimate.argument_tokens, estimate.result_tokens, estimate.saved_tokens)
-        sums = [1, int(sent), sum(masked.values()) if masked else 0, *tokens, estimate.cost, took, took, time, id, id]
-        for finest in windows:  # of those that still reach it
+        # PostgreSQL's text cannot hold a NUL.
+        tool, agent = tool.replace("\0", "\ufffd"), agent_of(time, token, record.agent.replace("\0", "\ufffd"))
+        for finest in self._windows:  # of those that still reach it
             if time >= finest.since:
                 break
-        _add(
-            alike, (int(time) // finest.step * finest.step, group, band, tuple(masked.items()) if masked else ()), sums
-        )
-    return index, _by_step(_by_facet(alike), windows)
+        start, groups = int(time) // finest.step * finest.step, self._groups
+        masked, spent, sent = record.masked, record.estimate, int(record.sent)
+        masks, took = sum(masked.values()) if masked else 0, record.latency_ms.call if sent else 0.0
+        rest = (spent.argument_tokens, spent.result_tokens, spent.saved_tokens, spent.cost, took, took, time, id, id)
+        sums = (1, sent, masks, *rest)
+        groups[start, "tool", connector, tool, "", "", outcome, code].append(sums)
+        groups[start, "agent", "", "", token, agent, outcome, code].append(sums)
+        groups[start, "use", connector, tool, token, "", "", ""].append(sums)
+        if sent:
+            groups[start, "speed", connector, tool, "", "", "", str(int(log2(took * 1000 + 1) * 2))].append(sums)
+        kinds = None
+        if masked:
+            kinds = f",{','.join(masked)},"
+            for kind, count in masked.items():
+                groups[start, "kind", "", "", "", "", "", kind].append((1, sent, count, *rest))
+        called = (outcome, code, connector, tool, token, agent, kinds, spent.saved_tokens, took)
+        return (id, id // SHELF, time, None, *called, record.trace_id, record.handoff)
+
+    def rollups(self) -> list[Row]:
+        """What to add to them. Each step is a multiple of the one before it, and is summed from that."""
+        rows: list[Row] = []
+        summed = [(key[1], key[0], key[2:], _total(each)) for key, each in self._groups.items()]
+        for window in self._windows:
+            step, parts = window.step, defaultdict(list)
+            for facet, start, group, sums in summed:
+                parts[facet, start // step * step, group].append(sums)
+            summed = [(*key, _total(each)) for key, each in parts.items()]
+            rows += (
+                (step, facet, start, *group, *sums) for facet, start, group, sums in summed if start >= window.since
+            )
+        by_token = defaultdict(list)
+        for facet, _, group, sums in summed:
+            if facet == "use":
+                by_token[group[2]].append(sums)
+        ever = (ALL_TIME.step, "token", ALL_TIME.since)
+        return rows + [(*ever, "", "", token, "", "", "", *_total(each)) for token, each in by_token.items()]
 
 
-def _by_facet(alike: dict[Row, Sums]) -> dict[Row, Sums]:
-    """Several narrow facets stay small where one table of every combination would grow with the calls."""
-    facets: dict[Row, Sums] = {}
-    for (start, (outcome, code, connector, tool, token, agent), band, masked), sums in alike.items():
-        _add(facets, ("tool", start, (connector, tool, "", "", outcome, code)), sums)
-        _add(facets, ("agent", start, ("", "", token, agent, outcome, code)), sums)
-        _add(facets, ("use", start, (connector, tool, token, "", "", "")), sums)
-        if band is not None:
-            _add(facets, ("speed", start, (connector, tool, "", "", "", str(band))), sums)
-        for kind, count in masked:
-            _add(facets, ("kind", start, ("", "", "", "", "", kind)), [*sums[:2], count * sums[0], *sums[3:]])
-    return facets
-
-
-def _by_step(facets: dict[Row, Sums], windows: list[Window]) -> list[Row]:
-    """Each step is a multiple of the one before it, and is summed from that."""
-    rows: list[Row] = []
-    for window in windows:
-        finer, facets, step = facets, {}, window.step
-        for (facet, start, group), sums in finer.items():
-            _add(facets, (facet, start // step * step, group), sums)
-        rows += ((step, facet, at, *group, *sums) for (facet, at, group), sums in facets.items() if at >= window.since)
-    ever: dict[Row, Sums] = {}
-    for (facet, _, group), sums in facets.items():
-        if facet == "use":
-            _add(ever, (ALL_TIME.step, "token", ALL_TIME.since, "", "", group[2], "", "", ""), sums)
-    return rows + [(*key, *sums) for key, sums in ever.items()]
+def _total(parts: list[Sums]) -> Sums:
+    if len(parts) == 1:
+        return parts[0]
+    *added, slowest, last_time, last_id, first_id = zip(*parts, strict=True)
+    return (*map(sum, added), max(slowest), max(last_time), max(last_id), min(first_id))
