@@ -1,7 +1,7 @@
 """The table of acts, and the checking of their arguments."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from inspect import Parameter, signature
@@ -44,11 +44,15 @@ class Admin:
 
     def backend(self, name: str) -> Backend:
         if name not in (backends := self.gateway.catalogue.backends):
-            raise SwarmgateError(f"There is no connector named {name!r}. The connectors are: {', '.join(backends)}.")
+            raise no_connector(name, backends)
         return backends[name]
 
     def token_names(self) -> dict[str, str]:
         return {id: id for id in BUILT_IN} | {token.id: token.name for token in self.gateway.tokens.all()}
+
+
+def no_connector(name: str, known: Iterable[str]) -> SwarmgateError:
+    return SwarmgateError(f"There is no connector named {name!r}. The connectors are: {', '.join(known) or 'none'}.")
 
 
 def act(name: str) -> Callable[[A], A]:

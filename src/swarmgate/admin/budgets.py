@@ -2,7 +2,6 @@
 
 from swarmgate.access.tokens import BUILT_IN
 from swarmgate.admin.acts import Admin, act
-from swarmgate.errors import SwarmgateError
 from swarmgate.protocol.jsonrpc import Json
 
 
@@ -12,10 +11,7 @@ async def reset_budget(
 ) -> Json:
     """One connector's budget, one token's, the `total` one, or with none of these, every budget."""
     gateway = admin.gateway
-    if connector is not None and connector not in gateway.config.connectors:
-        known = ", ".join(gateway.config.connectors)
-        raise SwarmgateError(f"There is no connector named {connector!r}. The connectors are: {known}.")
-    accounts: list[str | None] = [f"connector:{connector}"] if connector else []
+    accounts: list[str | None] = [] if connector is None else [f"connector:{admin.backend(connector).name}"]
     if total:
         accounts.append("total")
     if token is not None:

@@ -5,7 +5,8 @@ It is not an act: it is about the file as it is now, which a running gateway may
 
 from dataclasses import dataclass
 
-from swarmgate.admin.findings import FINDINGS, credentials
+from swarmgate.access.credentials import in_plain_text
+from swarmgate.admin.findings import FINDINGS
 from swarmgate.gateway.catalogue.backend import Backend
 from swarmgate.gateway.catalogue.catalogue import KINDS
 from swarmgate.gateway.gateway import Gateway
@@ -51,7 +52,7 @@ async def check(gateway: Gateway) -> Checked:
 
 
 def _report(gateway: Gateway, backend: Backend) -> Report:
-    hidden = sorted((text for _, text in credentials(backend.connector.config)), key=len, reverse=True)
+    hidden = sorted((text for _, text in in_plain_text(backend.connector.config)), key=len, reverse=True)
 
     def scrub(text: str) -> str:
         """A report gets pasted into chats, so it also hides the credentials that stand in the file."""

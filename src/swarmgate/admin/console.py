@@ -10,7 +10,6 @@ from swarmgate.admin.acts import Admin, act
 from swarmgate.audit import stored
 from swarmgate.audit.signing import Authority
 from swarmgate.audit.verify import Unsound, public_key, verify_stored
-from swarmgate.errors import SwarmgateError
 from swarmgate.policy.masking import Tally
 from swarmgate.protocol.jsonrpc import Json
 
@@ -34,8 +33,8 @@ async def preview(
     admin: Admin, text: Annotated[str, Field(max_length=PREVIEW_LENGTH)], connector: str | None = None
 ) -> Json:
     """The text as an agent would get it under the rules in force. It is neither stored nor recorded."""
-    if connector is not None and connector not in admin.gateway.config.connectors:
-        raise SwarmgateError(f"There is no connector named {connector!r}.")
+    if connector is not None:
+        admin.backend(connector)
     masked: Tally = {}
     return {"text": admin.gateway.maskers.get(connector).text(text, masked), "masked": masked}
 

@@ -9,10 +9,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from swarmgate.access.credentials import as_echoed
+from swarmgate.access.credentials import in_plain_text, templates
 from swarmgate.access.master_key import key_file
-from swarmgate.config.connectors import OUTBOUND, ConnectorConfig
-from swarmgate.config.mistakes import Place, show_place
+from swarmgate.config.mistakes import show_place
 from swarmgate.config.references import references
 from swarmgate.errors import SwarmgateError
 from swarmgate.gateway.catalogue.backend import Backend
@@ -22,43 +21,15 @@ from swarmgate.policy.names import COMFORTABLE_LENGTH, SEPARATOR
 
 Finding = Callable[[Gateway, Backend], Iterator[str]]
 
-_CREDENTIAL = r"(?:authorization|cookie|token|secret|passw(?:or)?d|(?:api|access|secret|private)[_-]?key)"
-_CREDENTIAL_NAME = re.compile(rf"(?i)[\w-]*{_CREDENTIAL}")
-_CREDENTIAL_WITHIN = re.compile(rf"(?i){_CREDENTIAL}(?:=|: *)(?:bearer |basic )?([^&\s]+)|://[^/:@\s]*:([^/@\s]+)@")
 _MORE_PROPERTIES = frozenset({"$ref", "allOf", "anyOf", "oneOf", "patternProperties"})
-_REFERENCE = re.compile(r"\$\{[^}]*\}")
-
-
-def _strings(value: Any, place: Place) -> Iterator[tuple[Place, str]]:
-    if isinstance(value, str):
-        yield place, value
-    elif isinstance(value, dict | list | tuple):
-        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _strings(item, (*place, step))
-
-
-def _templates(config: ConnectorConfig) -> Iterator[tuple[Place, str]]:
-    return _strings(config.model_dump(include=set(OUTBOUND)), ())
-
-
-def credentials(config: ConnectorConfig) -> Iterator[tuple[Place, str]]:
-    """Plain text that stands where a credential would."""
-    before = ""
-    for place, written in _templates(config):
-        text = _REFERENCE.sub("${}", written)
-        name = (before if before.startswith("-") else "") if isinstance(place[-1], int) else place[-1]
-        if _CREDENTIAL_NAME.fullmatch(name) and not text.startswith("-"):
-            found = [text]
-        else:
-            found = [match[1] or match[2] for match in _CREDENTIAL_WITHIN.finditer(text)]
-        yield from ((place, each) for each in as_echoed([each for each in found if "${" not in each]))
-        before = text
 
 
 def plain_credentials(gateway: Gateway, backend: Backend) -> Iterator[str]:
     config = backend.connector.config
-    by_place = [place for place, _ in credentials(config)]
-    by_shape = [place for place, text in _templates(config) if "${" not in text and gateway.maskers.scrub(text) != text]
+    by_place = [place for place, _ in in_plain_text(config)]
+    by_shape = [
+        place for place, _, text in templates(config) if "${" not in text and gateway.maskers.scrub(text) != text
+    ]
     for place in dict.fromkeys(by_place + by_shape):
         yield (
             f"{show_place(place)} seems to hold a credential in plain text; "
@@ -67,7 +38,7 @@ def plain_credentials(gateway: Gateway, backend: Backend) -> Iterator[str]:
 
 
 def missing_references(gateway: Gateway, backend: Backend) -> Iterator[str]:
-    for place, text in _templates(backend.connector.config):
+    for place, _, text in templates(backend.connector.config):
         for source, name in references(text):
             if source == "secret" and name not in gateway.vault.updated():
                 yield f"{show_place(place)} needs the secret {name}; run: swarmgate secret set {name}"

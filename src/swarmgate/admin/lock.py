@@ -6,8 +6,7 @@
 from dataclasses import asdict, dataclass
 from functools import partial
 
-from swarmgate.admin.acts import Admin, act
-from swarmgate.errors import SwarmgateError
+from swarmgate.admin.acts import Admin, act, no_connector
 from swarmgate.gateway.fleet.orders import LOCK
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.policy.contracts import Change
@@ -29,7 +28,7 @@ async def survey(gateway: Gateway, only: list[str]) -> Survey:
     found = Survey(dict(lock.locked or {}), [], {}, [])
     known = sorted({*backends, *found.contracts})
     if unknown := [name for name in only if name not in known]:
-        raise SwarmgateError(f"There is no connector named {unknown[0]}. There are: {', '.join(known)}.")
+        raise no_connector(unknown[0], known)
     names = sorted(set(only)) or known
     for name in backends.keys() & names:
         backends[name].refresh()

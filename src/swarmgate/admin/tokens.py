@@ -8,9 +8,9 @@ from pydantic import AfterValidator
 
 from swarmgate.access.tokens import Token
 from swarmgate.admin.acts import Admin, act
+from swarmgate.config.kinds import Kind
 from swarmgate.config.units import Duration
 from swarmgate.errors import SwarmgateError
-from swarmgate.policy.masking import KINDS
 from swarmgate.policy.scopes import Scopes
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.stores.redis import LiveUnavailable
@@ -39,19 +39,16 @@ async def create_token(
     expires: Duration | None = None,
     allow: tuple[Line, ...] = (),
     read_only: bool = False,
-    reveal: tuple[str, ...] = (),
+    reveal: tuple[Kind, ...] = (),
     is_admin: bool = False,
 ) -> Json:
     """The token itself is in `secret`, and is never shown again."""
-    kinds = tuple(sorted({kind.strip().lower().replace("-", "_") for kind in reveal}))
-    if unknown := [kind for kind in kinds if kind not in KINDS]:
-        raise SwarmgateError(f"{unknown[0]!r} is not a kind that can be revealed. The kinds are: {', '.join(KINDS)}.")
     if expires and expires > _LONGEST_LIFE:
         raise SwarmgateError("expires: at most 36500d. Leave it out for a token that never expires.")
     for glob in allow:
         if (connector := admin.gateway.config.connectors.get(glob)) and connector.prefix:
             raise SwarmgateError(f"allow: {glob!r} would match no tool. For the whole connector, write '{glob}__*'.")
-    scopes = Scopes(allow or ("*",), read_only, kinds, is_admin)
+    scopes = Scopes(allow or ("*",), read_only, tuple(sorted(set(reveal))), is_admin)
     token, secret = await admin.gateway.tokens.create(name, owner or name, scopes, expires)
     await admin.spread("tokens", token.id)
     await admin.record("token.create", subject=token.id, scopes=asdict(scopes), expires=token.expires)

@@ -5,37 +5,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt, model_validator
 
+from swarmgate.config.kinds import KINDS as KINDS
+from swarmgate.config.kinds import Kind
 from swarmgate.config.signin import Oidc
 from swarmgate.config.sinks import AnySink, SinkName
 from swarmgate.config.state import ToolKeys
 from swarmgate.config.units import AnyCase, Duration, Section, written
 
 Verb = Literal["query", "action", "mutation"]
-# Of masked data.
-KINDS = (
-    "email",
-    "password",
-    "secret",
-    "credit_card",
-    "ssn",
-    "phone",
-    "api_key",
-    "token",
-    "date_of_birth",
-    "bank_account",
-    "iban",
-    "private_key",
-    "custom",
-)
 
 _DECOY_NAME = re.compile(r"(?!gateway__)[A-Za-z0-9_-]{1,64}")
 _SHORTEST_CANARY = 8
-
-
-def _kind(kind: str) -> str:
-    if (folded := kind.strip().lower().replace("-", "_")) not in KINDS:
-        raise ValueError(f"is not a kind of masked data; the kinds are: {', '.join(KINDS)}")
-    return folded
 
 
 def _decoy_name(name: str) -> str:
@@ -141,7 +121,7 @@ class ToolRule(ToolKeys):
     """Overrides `limits.call_timeout`."""
     approve: bool = False
     """Each call needs a person's approval."""
-    unmask: dict[str, Annotated[str, AfterValidator(_kind)]] = Field(default_factory=dict)
+    unmask: dict[str, Kind] = Field(default_factory=dict)
     """Arguments, such as `to` or `message.cc`, in which a marker of the given kind is turned back into its value."""
     price: Annotated[NonNegativeFloat, Field(allow_inf_nan=False)] = 0.0
     """What one call costs at the connector. It is added to the estimate in the record."""

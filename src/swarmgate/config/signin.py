@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from yarl import URL
 
 from swarmgate.config.egress import EgressRules
+from swarmgate.config.kinds import Kind
 from swarmgate.config.references import Template
 from swarmgate.config.units import AnyCase, Section
 
@@ -68,7 +69,7 @@ class Grant(Section):
     """Globs over listed names."""
     read_only: bool = False
     """Only queries."""
-    reveal: Annotated[tuple[Annotated[str, AnyCase], ...], _MANY] = ()
+    reveal: Annotated[tuple[Kind, ...], _MANY] = ()
     """Kinds of data that are not masked."""
     admin: bool = False
     """May use the admin API. It needs a `when`."""

@@ -21,7 +21,6 @@ from swarmgate.config.limits import Limits
 from swarmgate.config.signin import Oidc
 from swarmgate.egress import Egress
 from swarmgate.errors import SwarmgateError
-from swarmgate.policy.masking import KINDS
 from swarmgate.policy.scopes import Scopes
 
 _LONGEST_NAME = 120
@@ -49,8 +48,6 @@ class Callers:
         clock: Clock,
         limits: Limits,
     ) -> None:
-        if odd := [kind for grant in config.grants for kind in grant.reveal if kind not in KINDS]:
-            raise SwarmgateError(f"auth.oidc.grants: {odd[0]!r} cannot be revealed. The kinds are: {', '.join(KINDS)}.")
         self._config, self._tokens, self._id_key, self._record = config, tokens, id_key, record
         self._clock, self._limits = clock, limits
         provider = Provider(egress, clock, limits, config.egress, "auth.oidc", (URL(config.issuer),))
