@@ -1,14 +1,12 @@
 """Reading and replacing files that a person also edits."""
 
 import os
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
+from swarmgate.config.drafts import Draft, draft_of, writing
 from swarmgate.config.units import show_size
 from swarmgate.errors import SwarmgateError
 
@@ -38,27 +36,16 @@ class TextFile:
             raise SwarmgateError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from None
         return cls(path, text.removeprefix(_BOM), _BOM * text.startswith(_BOM))
 
-    @contextmanager
-    def draft(self) -> Iterator[Path]:
-        """A private file beside this one, which is gone after the block unless `replace` was given it."""
-        try:
+    def draft(self) -> AbstractContextManager[Draft]:
+        """A new file is private."""
+        with writing(self.path):
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".swarmgate-", dir=self.path.resolve().parent) as folder:
-                (draft := Path(folder, self.path.name)).touch(0o600)
-                yield draft
-        except OSError as error:
-            raise SwarmgateError(f"Cannot write {self.path}: {error.strerror}.") from None
+        return draft_of(self.path, 0o600)
 
-    def replace(self, draft: Path, text: str) -> None:
-        """All at once. A link stays a link, and the file keeps its mode."""
+    def replace(self, draft: Draft, text: str) -> None:
         if self.read(self.path) != self:
             raise SwarmgateError(f"Another program has just changed {self.path}, so it was left alone. Try again.")
-        with draft.open("wb") as file:
-            file.write((self.bom + text).encode())
-            os.fsync(file.fileno())
-        with suppress(FileNotFoundError):
-            shutil.copymode(self.path, draft)
-        draft.replace(self.path.resolve())
+        draft.put_in_place([(self.bom + text).encode()])
 
     def back_up(self) -> Path:
         """A private copy, which never takes the place of an earlier one."""

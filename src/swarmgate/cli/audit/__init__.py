@@ -1,0 +1,5 @@
+"""`swarmgate audit`. All of its commands work while a gateway runs."""
+
+from swarmgate.cli.audit import listing, proof, removal, seal, sinks
+
+__all__ = ["listing", "proof", "removal", "seal", "sinks"]
