@@ -37,7 +37,8 @@ def test_the_rest_of_the_file_stays_and_a_second_run_changes_nothing(run, name, 
     after, token = client.file.read_bytes(), servers_of(client)["swarmgate"]["env"]["SWARMGATE_TOKEN"]
 
     assert is_one_insertion(before, after) and after.count(b"\r\n") == after.count(b"\n") * windows
-    assert "stdio" in said and "--replace" in said and token not in said and "invented" not in said
+    assert "directly, unmasked and unrecorded" in said and "add --replace" in said
+    assert "stdio" in said and token not in said and "invented" not in said
     assert "No change" in run("connect", name) and "it is the gateway itself" in run("init")
     [backup] = client.file.parent.glob("*.backup-*")
     assert (client.file.read_bytes(), backup.read_bytes(), backup.stat().st_mode & 0o777) == (after, before, 0o600)
@@ -51,10 +52,18 @@ def test_replace_removes_only_what_the_gateway_serves_and_keeps_comments(run):
     run("init")
     save(vscode.file, VSCODE.replace("stock.js", "another.js"))
     run("connect", "codex", "--replace")
-    run("connect", "vscode", "--replace")
+    assert "unmasked and unrecorded: stock. No connector" in run("connect", "vscode", "--replace")
     assert set(servers_of(codex)) == {"off", "swarmgate"} and set(servers_of(vscode)) == {"stock", "swarmgate"}
     assert servers_of(codex)["swarmgate"]["env_vars"] == ["BUGS_TOKEN", "EDITOR", "U"]
     assert "# for later" in codex.file.read_text() and '/* a "quoted" remark, } */' in vscode.file.read_text()
+
+
+def test_a_server_is_still_known_after_a_person_has_moved_its_secret_to_the_vault(run, here):
+    servers = {"a": {"command": "x", "args": ["--door=sesame"]}, "other": {"command": "x", "args": ["--door=shut"]}}
+    save(client_named("cursor").file, json.dumps({"mcpServers": servers}))
+    save(here.folder / "swarmgate.yaml", "connectors: {a: {command: x, args: ['--door=${secret:door}']}}")
+    said = run("connect", "cursor", "--dry-run", "--replace")
+    assert "- mcpServers.a" in said and "- mcpServers.other" not in said
 
 
 def test_a_revoked_token_is_renewed_and_the_users_additions_stay(run, home):

@@ -1,11 +1,13 @@
 """`swarmgate init`, on files as their clients and users write them."""
 
 import json
+import re
 
 import pytest
 
 from swarmgate.errors import SwarmgateError
 from swarmgate.onboarding.clients import client_named
+from swarmgate.onboarding.yaml_text import with_login
 from tests.onboarding.conftest import connectors, save, vault
 
 DESKTOP = """{
@@ -136,9 +138,59 @@ def test_credentials_leave_the_file_wherever_they_stand_and_ordinary_values_stay
     assert "hush" not in said + (here.folder / "swarmgate.yaml").read_text() and "PIN_KEY is too short" in said
 
 
+def test_a_value_that_looks_random_leaves_the_file_and_whatever_stays_is_named(run, here):
+    key, digits, uuid = (
+        "hushQ7xK2mP9vL4nR8sT1wZ6",
+        "5f3a9c1e7b2d4f6a8c0e1b3d5a7f9c2e",
+        "5f3a9c1e-7b2d-4f6a-8c0e-1b3d5a7f9c2e",
+    )
+    ordinary = ["Qwen2-72B-Instruct-Q4_K_M", "QuarterlySalesReport2026", f"img@sha256:{digits}", f"--team-id={uuid}"]
+    env = {"ACME": f"{key}/+==", "RPC": f"https://rpc.example/v2/{key}", "STEAM_KEY": "hush-one", "LICENCE": uuid}
+    stay = {"PAGE_ID": digits, "DOOR": "open sesame", "API_KEY": "half-${HOME}"}
+    said = from_servers(
+        run,
+        here,
+        a={"command": "x", "args": [*ordinary, digits, "-e", f"ACME={key}"], "env": env | stay},
+        b={
+            "url": f"https://b.example/s/{key}==/mcp?profile={key}&rootId={uuid}",
+            "headers": {"X-Acme": f"Token {key}"},
+        },
+    )
+    assert vault() == {f"a.{name}": value for name, value in env.items()} | {
+        "a.argument": digits,
+        "a.ACME-2": key,
+        "b.path": f"{key}==",
+        "b.profile": key,
+        "b.X-Acme": key,
+    }
+    a, b = connectors().values()
+    assert a["args"] == [*ordinary, "${secret:a.argument}", "-e", "ACME=${secret:a.ACME-2}"]
+    assert b["url"] == f"https://b.example/s/${{secret:b.path}}/mcp?profile=${{secret:b.profile}}&rootId={uuid}"
+    assert "hush" not in said + (here.folder / "swarmgate.yaml").read_text()
+    assert re.findall("in plain text: (.*)", said) == ["PAGE_ID, DOOR, API_KEY"] and "sesame" not in said
+
+
 def test_a_server_with_a_login_asks_for_one(run, here):
     said = from_servers(run, here, a={"url": "https://a.example/mcp", "oauth": {"clientId": "ours"}})
     assert connectors()["a"]["oauth"] == {"grant": "login", "client_id": "ours"} and "swarmgate login a" in said
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("connectors:\r\n  a:\r\n    # mine\r\n    §url: u\r\n", "oauth: login\r\n    "),
+        ("connectors: {b: {url: u}, a: {§url: u}}", "oauth: login, "),
+        ('{"connectors": {"a": {§"url": "u"}}}', '"oauth": "login", '),
+    ],
+)
+def test_a_login_is_written_into_the_file_as_it_is_laid_out(before, after):
+    assert with_login(before.replace("§", ""), "a") == before.replace("§", after)
+
+
+@pytest.mark.parametrize("name", ["a", "b"])
+def test_a_login_is_not_written_where_two_connectors_would_get_it(name):
+    with pytest.raises(SwarmgateError, match="anchor"):
+        with_login("connectors:\n  a: &both {url: u}\n  b: *both", name)
 
 
 def test_an_ascii_locale_gives_the_same_connectors(here):

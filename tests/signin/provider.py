@@ -145,6 +145,7 @@ class Upstream:
     def __init__(self, provider):
         self.provider, self.server = provider, tools()
         self.url, self.changes, self.refuses, self.got = None, {}, False, []
+        self.is_provider = False
         self._app = self.server.streamable_http_app()
 
         @self.server.tool()
@@ -155,6 +156,8 @@ class Upstream:
         await (self._app if scope["type"] != "http" else self._answer(Request(scope)))(scope, receive, send)
 
     def _answer(self, request):
+        if self.is_provider and request.url.path not in ("/about", "/mcp"):
+            return self.provider
         if request.url.path == "/about":
             about = {"resource": f"{self.url}/mcp", "authorization_servers": [self.provider.issuer]}
             return JSONResponse(about | self.changes)

@@ -207,8 +207,11 @@ async def test_metadata_is_not_taken_on_trust(start, shop, provider, upstream):
     assert not provider.asked
 
 
-async def test_the_login_command_needs_no_running_gateway(project, shop, provider, upstream):
-    files, pipe = project(shop()), asyncio.subprocess.PIPE
+@pytest.mark.parametrize("has_oauth", [True, False])
+async def test_the_login_command_needs_no_running_gateway_and_no_edit(project, shop, provider, upstream, has_oauth):
+    if not has_oauth:  # the upstream's own origin is the only one on loopback that needs no `egress`
+        upstream.is_provider, provider.url = True, upstream.url
+    files, pipe = project(shop() if has_oauth else {"shop": {"url": f"{upstream.url}/mcp"}}), asyncio.subprocess.PIPE
     command = (sys.executable, "-m", "swarmgate", "login", "shop", "--no-browser")
     process = await asyncio.create_subprocess_exec(*command, cwd=files.folder, stdout=pipe, stderr=pipe)
     try:

@@ -9,23 +9,28 @@ from swarmgate.access.oauth.provider import ProviderError
 from swarmgate.access.oauth.source import TokenSource, entry_name
 from swarmgate.access.vault import seal, unseal
 from swarmgate.admin.acts import Admin, act
+from swarmgate.config.connectors import UrlConfig
+from swarmgate.config.signin import OAuth
 from swarmgate.connectors.base import ConnectorError
+from swarmgate.connectors.mcp.endpoint import Endpoint
 from swarmgate.errors import SwarmgateError
 from swarmgate.gateway.changes.secrets import apply_secret
 from swarmgate.protocol.jsonrpc import Json
 
 
-def _source(admin: Admin, connector: str) -> TokenSource:
-    if (backend := admin.gateway.catalogue.backends.get(connector)) is None:
-        raise SwarmgateError(f"There is no connector named {connector!r}. See: swarmgate check")
+def _source(admin: Admin, name: str, use_defaults: bool) -> TokenSource:
+    connector = admin.backend(name).connector
     try:
-        source = backend.connector.token_source()
+        if use_defaults and isinstance(config := connector.config, UrlConfig) and not config.oauth:
+            source = Endpoint(name, config.model_copy(update={"oauth": OAuth()}), admin.gateway.host).oauth
+        else:
+            source = connector.token_source()
     except ConnectorError as error:
-        raise SwarmgateError(f"The connector {connector} {error}.") from None
+        raise SwarmgateError(f"The connector {name} {error}.") from None
     if source is None:
-        raise SwarmgateError(f"The connector {connector} has no oauth setting. With a url, it can take: oauth: login")
+        raise SwarmgateError(f"The connector {name} has no oauth setting. If the file has one, run: swarmgate reload")
     if source.config.grant != "login":
-        raise SwarmgateError(f"The connector {connector} uses client credentials, and needs no login.")
+        raise SwarmgateError(f"The connector {name} uses client credentials, and needs no login.")
     return source
 
 
@@ -38,10 +43,13 @@ def _failed(admin: Admin, connector: str, error: ProviderError) -> SwarmgateErro
 
 
 @act("login/begin")
-async def begin_login(admin: Admin, connector: str, redirect_uri: str) -> Json:
-    """The `url` to open in a browser, its `state`, and a `ticket` for `login/finish`."""
+async def begin_login(admin: Admin, connector: str, redirect_uri: str, use_defaults: bool = False) -> Json:
+    """The `url` to open in a browser, its `state`, and a `ticket` for `login/finish`.
+
+    With `use_defaults`, an MCP server without `oauth` is logged in to as if it had `oauth: login`.
+    """
     try:
-        url, begun = await login.begin(_source(admin, connector), redirect_uri)
+        url, begun = await login.begin(_source(admin, connector, use_defaults), redirect_uri)
     except ProviderError as error:
         raise _failed(admin, connector, error) from None
     ticket = b64encode(seal(_key(admin), msgspec.json.encode(begun), connector)).decode()
@@ -51,7 +59,7 @@ async def begin_login(admin: Admin, connector: str, redirect_uri: str) -> Json:
 @act("login/finish")
 async def finish_login(admin: Admin, connector: str, ticket: str, answer: dict[str, str]) -> Json:
     """`answer` is the query that the browser came back with. Says whether the login `renews`, and when it `expires`."""
-    source = _source(admin, connector)
+    source = _source(admin, connector, use_defaults=True)  # the ticket is bound to the settings that it was made for
     try:
         begun = msgspec.json.decode(unseal(_key(admin), b64decode(ticket), connector), type=login.Begun)
     except (SwarmgateError, ValueError):

@@ -13,7 +13,7 @@ from swarmgate.errors import SwarmgateError
 
 if TYPE_CHECKING:
     from swarmgate.config.models import Config
-    from swarmgate.onboarding.client_file import ClientFile
+    from swarmgate.onboarding.client_file import ClientFile, Server
     from swarmgate.onboarding.clients import Client
     from swarmgate.protocol.jsonrpc import Json
 
@@ -36,13 +36,14 @@ def connect(
     """Make a token for a client, and point the client at the gateway. Shows the change and keeps a backup."""
     from swarmgate.onboarding.client_file import ClientFile
     from swarmgate.onboarding.clients import client_named
-    from swarmgate.onboarding.entry import TOKEN_VARIABLE, entry_for
+    from swarmgate.onboarding.entry import TOKEN_VARIABLE, entry_for, is_gateway
     from swarmgate.onboarding.plan import is_served
 
     known, config = client_named(client), config_of(context)
     file, place = ClientFile(path or known.file), (known.section, name)
     old = _old_entry(file, place, config)
-    served = [server for server in file.servers() if not server.disabled and is_served(server, config)]
+    direct = [server for server in file.servers() if not server.disabled and not is_gateway(server)]
+    served = [server for server in direct if is_served(server, config)]
     removed = [server.place for server in served] if replace else []
     token = str(old.get("env", {}).get(TOKEN_VARIABLE, ""))
     works = bool(token) and perform_on(config, "tokens/recognise", secret=token)["active"]
@@ -64,10 +65,16 @@ def connect(
             entry = entry if works else entry_for(known, config, _new_token(config, known), old)
             file.content.replace(draft, file.edited(place, entry, removed))
         print(f"Connected. Restart {known.title} to use the gateway.")
-    if served and not replace:
-        names = ", ".join(server.name for server in served)
-        remark(f"{known.title} also still reaches these directly: {names}. To remove them, add --replace.")
+    _warn(known, [] if replace else served, "The gateway serves them too. To remove them, add --replace.")
+    others = [server for server in direct if server not in served]
+    _warn(known, others, "No connector is the same as they are. To add one, run: swarmgate init")
     _advise(known, file, config)
+
+
+def _warn(client: "Client", servers: list["Server"], advice: str) -> None:
+    if servers:
+        names = ", ".join(server.name for server in servers)
+        remark(f"Warning: {client.title} still reaches these directly, unmasked and unrecorded: {names}. {advice}")
 
 
 def _old_entry(file: "ClientFile", place: tuple[str, str], config: "Config") -> "Json":

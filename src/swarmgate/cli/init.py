@@ -1,8 +1,8 @@
 """`swarmgate init`."""
 
 import os
+import re
 import shlex
-import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,9 +15,10 @@ from swarmgate.cli.output import plain, remark
 from swarmgate.errors import SwarmgateError
 
 if TYPE_CHECKING:
-    from swarmgate.config.models import Config
     from swarmgate.onboarding.client_file import Server
     from swarmgate.onboarding.plan import Outcome
+
+_ONLY_A_REFERENCE = re.compile(r"(?i)(?:(?:bearer|basic|token) +)?\$\{[^}]*\}")
 
 
 @app.command()
@@ -30,7 +31,7 @@ def init(
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="The address for a new file.")] = "127.0.0.1:8787",
 ) -> None:
     """Add your MCP clients' servers to swarmgate.yaml, and their secrets to the vault. What is there already stays."""
-    from swarmgate.config.load import config_path, load_config
+    from swarmgate.config.load import config_path, load_config, load_text
     from swarmgate.onboarding import yaml_text
     from swarmgate.onboarding.files import TextFile
     from swarmgate.onboarding.plan import plan
@@ -40,12 +41,12 @@ def init(
     is_new = not file.text.strip()
     text = yaml_text.first_text(listen) if is_new else file.text
     with file.draft() as draft:
-        config = _loaded(text, file.path) if is_new else load_config(file.path)
+        config = load_text(text, file.path) if is_new else load_config(file.path)
         in_vault = {each["name"] for each in perform_on(config, "secrets/list")}
         outcomes = plan(servers, config, in_vault)
         added = [each for each in outcomes if each.settings]
         text = yaml_text.with_connectors(text, added)
-        _loaded(text, file.path)
+        load_text(text, file.path)
         for outcome in added:  # first, so that the file never names a secret that was not stored
             for name, value in outcome.secrets.items():
                 perform_on(config, "secrets/set", name=name, value=value)
@@ -54,6 +55,11 @@ def init(
     for outcome in outcomes:
         print(plain("\n".join(_lines(outcome, in_vault))))
     print(plain(f"{'Wrote' if text != file.text else 'No change to'} {file.path}."))
+    if added:
+        remark(
+            "The command lines, URLs and settings in plain text are in that file as they were. If one holds a secret, "
+            "run `swarmgate secret set NAME` and write ${secret:NAME} in its place."
+        )
     if added and not is_new:
         remark("A gateway that is running takes the new connectors after: swarmgate reload")
     if not all_read or any(each.failed for each in outcomes):
@@ -91,18 +97,6 @@ def _servers(sources: list[Path] | None) -> tuple[list["Server"], bool]:
     return servers, all_read
 
 
-def _loaded(text: str, path: Path) -> "Config":
-    """The configuration that `path` would give if it held `text`."""
-    from swarmgate.config.load import load_config
-
-    with tempfile.NamedTemporaryFile() as trial:
-        Path(trial.name).write_bytes(text.encode())
-        try:
-            return load_config(Path(trial.name)).read_from(path)
-        except SwarmgateError as error:
-            raise SwarmgateError(f"{path} was not written. " + str(error).replace(f"{trial.name}:", "Line ")) from None
-
-
 def _lines(outcome: "Outcome", in_vault: Collection[str]) -> Iterator[str]:
     from swarmgate.onboarding.entry import needs
 
@@ -114,6 +108,9 @@ def _lines(outcome: "Outcome", in_vault: Collection[str]) -> Iterator[str]:
         settings.get("url") or shlex.join([settings["command"], *settings.get("args", ())])
     )
     yield from (f"  moved to the vault: {name}" for name in outcome.secrets)
+    named = settings.get("env", {}) | settings.get("headers", {})
+    if as_written := [name for name, text in named.items() if text and not _ONLY_A_REFERENCE.fullmatch(text)]:
+        yield f"  in plain text: {', '.join(as_written)}"
     for name in needs(settings, "secret"):
         if name not in outcome.secrets and name not in in_vault:
             yield f"  needs a secret that the client asked you for; run: swarmgate secret set {name}"
@@ -121,6 +118,6 @@ def _lines(outcome: "Outcome", in_vault: Collection[str]) -> Iterator[str]:
         yield f"  needs the environment variable {name}" + ("" if name in os.environ else ", which is not set here")
     if "oauth" in settings:
         yield f"  needs a login, for which only its client id was carried over; run: swarmgate login {outcome.name}"
-    elif settings.keys() == {"url"} and settings["url"].startswith("https:") and not outcome.secrets:
-        yield f"  if you logged in to it in the client, give it `oauth: login` and run: swarmgate login {outcome.name}"
+    elif settings.get("url", "").startswith("https:") and not (needs(settings, "secret") or needs(settings, "env")):
+        yield f"  if you logged in to it in the client, run: swarmgate login {outcome.name}"
     yield from (f"  {note}" for note in dict.fromkeys(outcome.notes))

@@ -1,6 +1,7 @@
 """Finding and reading the configuration file."""
 
 import os
+import tempfile
 from pathlib import Path
 
 from swarmgate.config.connectors import OUTBOUND
@@ -42,6 +43,16 @@ def load_config(given: Path | None = None) -> Config:
         problem = "is empty" if file.data is None else "is not a mapping of keys to values"
         raise SwarmgateError(f"{path}: {problem}. The least that it needs is {_EXAMPLE}")
     return file.parse(Config, _ADVICE).read_from(path)
+
+
+def load_text(text: str, path: Path) -> Config:
+    """The configuration that `path` would give if `text` were written to it."""
+    with tempfile.NamedTemporaryFile() as trial:
+        Path(trial.name).write_bytes(text.encode())
+        try:
+            return load_config(Path(trial.name)).read_from(path)
+        except SwarmgateError as error:
+            raise SwarmgateError(f"{path} was not written. " + str(error).replace(f"{trial.name}:", "Line ")) from None
 
 
 def _fill_early(place: Place, text: str) -> str:

@@ -1,16 +1,20 @@
 """What `init` will do: the connectors to add, the secrets to store, and what to say about each server."""
 
+import glob
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import partial
 from itertools import chain, count
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from swarmgate.access.credentials import templates
 from swarmgate.config.connectors import GATEWAY, AnyConnector, ConnectorConfig, check_name
+from swarmgate.config.mistakes import Place
 from swarmgate.config.models import Config
 from swarmgate.errors import SwarmgateError
 from swarmgate.onboarding.client_file import Server
@@ -23,7 +27,7 @@ from swarmgate.protocol.jsonrpc import Json
 
 _CONNECTOR: TypeAdapter[ConnectorConfig] = TypeAdapter(AnyConnector)
 _IDENTITY = {"command", "args", "env", "url", "headers"}
-_SECRET = re.compile(r"\$\{secret:[^}]*\}")
+_SECRET = re.compile(r"(?<!\$)\$\{secret:[^}]*\}")
 _LONGEST = 29  # leaves room for a number
 
 
@@ -98,15 +102,26 @@ def _checked(settings: Json) -> ConnectorConfig:
 
 def is_served(server: Server, config: Config) -> bool:
     """Whether a connector reaches this very server. The vault gives no value away, so secrets are not compared."""
-
-    def identity(connector: ConnectorConfig) -> str:
-        return _SECRET.sub("", connector.model_dump_json(include=_IDENTITY))
-
     try:
-        wanted = identity(_checked(_vaulted(translate(server, config.file.parent, []), Outcome(server), ())))
+        wanted = _identity(_checked(_vaulted(translate(server, config.file.parent, []), Outcome(server), ())))
     except SwarmgateError:
         return False
-    return any(identity(connector) == wanted for connector in config.connectors.values())
+    namesake = connector_name(server.name)
+    for name, connector in config.connectors.items():
+        own = _identity(connector)
+        if own.keys() == wanted.keys() and all(_fits(wanted[place], own[place], name == namesake) for place in own):
+            return True
+    return False
+
+
+def _identity(connector: ConnectorConfig) -> dict[Place, str]:
+    return {place: text for place, _, text in templates(connector) if place[0] in _IDENTITY}
+
+
+def _fits(text: str, template: str, is_namesake: bool) -> bool:
+    """In the connector that was made from the server, a person may have moved more of its text to the vault."""
+    parts = _SECRET.split(template)
+    return parts == _SECRET.split(text) or (is_namesake and fnmatchcase(text, "*".join(map(glob.escape, parts))))
 
 
 def connector_name(title: str) -> str:

@@ -1,28 +1,35 @@
-"""Finding the credentials in a connector's settings, and putting references in their place."""
+"""Finding the credentials in a connector's settings, and putting references in their place.
 
-import os
+One is known by its name, by a well-known shape, or by looking random. An ordinary value must not be taken for one: a
+vault secret is masked wherever it appears, and an agent that sends it is halted.
+"""
+
 import re
 from collections.abc import Callable
 from urllib.parse import unquote, unquote_plus
 
-from swarmgate.access.credentials import MIN_LENGTH
+from swarmgate.access.credentials import MIN_LENGTH, SCHEME, is_credential, is_path
 from swarmgate.config.policy import Mask
 from swarmgate.config.references import references
 from swarmgate.onboarding.variables import literal
 from swarmgate.policy.masking import Masker, Tally
 from swarmgate.protocol.jsonrpc import Json
 
-# A vault secret is masked wherever it appears, so an ordinary value must not become one: see SORT_KEY and TOKEN_URL.
-_CREDENTIAL = re.compile(
-    r"(?i)(?:(?:^|[^a-z])(?:key|pat|pass|pwd|auth|bearer|credentials?)|(?:api|access|secret|private)key"
-    r"|token|secret|passw(?:or)?d|passphrase|authorization|auth.header|cookie|webhook(?:.url)?)[\d_]*$"
-)
-_ORDINARY = re.compile(r"(?i)(?:sort|primary|partition|cache|public|project|space|team|issue).?key$|^pwd$")
 _KINDS = {"password", "secret", "api_key", "token", "private_key"}
-_SCHEME = re.compile(r"(?i)(?:(?:bearer|basic|token) +)?")
 _PLACEHOLDER = re.compile(r"\$\{\w+\}")  # one that the server fills in itself
 _ASSIGNMENT = re.compile(r"([\w.-]+)(=|: *(?!//))(.*)", re.DOTALL)
-_IN_URL = re.compile(r"(?<=[?&])([\w.-]+)=([^&#]+)|(?<=://)([^/:@]*):([^/@]+)(?=@)")
+_IN_URL = re.compile(
+    r"(?<=[?&])(?P<name>[\w.-]+)=(?P<query>[^&#]+)|(?<=://)[^/:@]*:(?P<password>[^/@]+)(?=@)"
+    r"|(?<=://)(?P<user>[\w-]+)(?=@)|(?<=[^/]/)(?P<path>[\w=-]+)(?=[/?#]|$)"
+)
+_KEY = re.compile(r"[\w+/=.~-]{20,}", re.ASCII)
+_UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_RUN = re.compile(r"[A-Za-z0-9]{16,}")
+_SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
+_IDENTIFIER = re.compile(  # the name of something that looks random and is no secret
+    r"(?:[a-z]I[Dd]s?|(?i:(?:^|[^a-z])(?:ids?|[gu]uid|sha|hash|commit|digest|ref|revision|version|address|public.?key"
+    r"|account|project|tenant|workspace|database|folder)))$"
+)
 
 Keep = Callable[[str, str], str]  # given a name to go by and a value, returns the secret's name
 
@@ -46,19 +53,17 @@ class Vaulting:
 
     def _argument(self, before: str, text: str) -> str:
         option = before.lstrip("-") if re.fullmatch(r"-[\w-]+", before) and not text.startswith("-") else ""
-        if not _names_credential(option) and (pair := _ASSIGNMENT.fullmatch(text)) and _names_credential(pair[1]):
-            return pair[1] + pair[2] + self._value(pair[1].lstrip("-"), pair[3])
+        if not is_credential(option, text) and (pair := _ASSIGNMENT.fullmatch(text)):
+            if _is_secret(pair[1], pair[3]):
+                return pair[1] + pair[2] + self._value(pair[1].lstrip("-"), pair[3])
+            if _IDENTIFIER.search(pair[1]):
+                option = pair[1].lstrip("-")
         return self._value(option or "argument", text)
 
     def _in_url(self, match: re.Match[str]) -> str:
-        """The gateway percent-encodes these places again."""
-        if "${" in match[0] or (match[1] and not _names_credential(match[1])):
+        if not (found := _secret_in_url(match)):
             return match[0]
-        value = unquote_plus(match[2]) if match[1] else unquote(match[4])
-        if len(value) < MIN_LENGTH:
-            return match[0]
-        start = f"{match[1]}=" if match[1] else f"{match[3]}:"
-        return start + self._reference(match[1] or "password", value)
+        return match.string[match.start() : match.start(match.lastgroup or 0)] + self._reference(*found)
 
     def _value(self, name: str, text: str) -> str:
         if references(text):
@@ -66,10 +71,9 @@ class Vaulting:
                 self._notes.append(f"{name} mixes a credential with a variable, so it stays in the file")
             return text
         value = text.replace("$${", "${")
-        named = _names_credential(name) and value.lower() not in ("", "true", "false") and not _is_path(value)
-        if not named and not self._holds_credential(value):
+        if not _is_secret(name, value) and not self._holds_credential(value):
             return text
-        scheme = found[0] if (found := _SCHEME.match(value)) else ""
+        scheme = found[0] if (found := SCHEME.match(value)) else ""
         if _PLACEHOLDER.fullmatch(value, len(scheme)):
             return text
         if len(value) - len(scheme) < MIN_LENGTH:
@@ -80,16 +84,26 @@ class Vaulting:
     def _holds_credential(self, text: str) -> bool:
         found: Tally = {}
         self._masker.text(text, found)
-        return not _KINDS.isdisjoint(found)
+        return not _KINDS.isdisjoint(found) or ("://" in text and any(map(_secret_in_url, _IN_URL.finditer(text))))
 
     def _reference(self, name: str, value: str) -> str:
         return f"${{secret:{self._keep(name, value)}}}"
 
 
-def _names_credential(name: str) -> bool:
-    return bool(_CREDENTIAL.search(name[-100:])) and not _ORDINARY.search(name) and not name.startswith("no-")
+def _secret_in_url(match: re.Match[str]) -> tuple[str, str] | None:
+    """Its name and value. The gateway percent-encodes a password and a value in the query again."""
+    part = match.lastgroup or ""
+    name, value = match["name"] or part, (unquote_plus if part == "query" else unquote)(match[part])
+    return (name, value) if "${" not in match[0] and len(value) >= MIN_LENGTH and _is_secret(name, value) else None
 
 
-def _is_path(value: str) -> bool:
-    """A key in base64 can start with a slash too."""
-    return value.startswith(("~/", "./", "../")) or (value.startswith("/") and ("." in value or os.path.exists(value)))
+def _is_secret(name: str, value: str) -> bool:
+    return is_credential(name, value) or (_looks_random(SCHEME.sub("", value)) and not _IDENTIFIER.search(name))
+
+
+def _looks_random(value: str) -> bool:
+    """Words, even joined and with a year, change between letters, capitals and digits less often than chance does."""
+    if not _KEY.fullmatch(value) or is_path(value):
+        return False
+    runs = (run for run in _RUN.findall(value) if not run.isalpha())
+    return bool(_UUID.fullmatch(value)) or any(len(_SYLLABLE.findall(run)) * 4 > len(run) for run in runs)

@@ -50,6 +50,19 @@ def with_connectors(text: str, added: Sequence[Outcome]) -> str:
     return f"{text[: key.end_mark.index]}{line}\n{with_line_ends_of(text, blocks)}{rest}"
 
 
+def with_login(text: str, connector: str) -> str:
+    """Gives it `oauth: login`, ahead of its other settings."""
+    node = YAML(typ="safe", pure=True).compose(text)
+    for step in ("connectors", connector):
+        node = next((value for key, value in node.value if key.value == step), None)
+        if node is None or node.anchor:  # what is written under an anchor counts in other places too
+            raise SwarmgateError(f"connectors.{connector} is shared by a YAML anchor. Give it `oauth: login` yourself.")
+    first = node.value[0][0].start_mark
+    after = ", " if node.flow_style else with_line_ends_of(text, "\n") + " " * first.column
+    setting = '"oauth": "login"' if text[first.index] == '"' else "oauth: login"  # a file in JSON stays JSON
+    return text[: first.index] + setting + after + text[first.index :]
+
+
 def _block(outcome: Outcome) -> str:
     yaml, written = YAML(), io.StringIO()
     yaml.width = 1_000_000
