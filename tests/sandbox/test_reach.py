@@ -1,9 +1,13 @@
 """What a bundle can touch, tried on files and loopback listeners that each test sets up."""
 
 import os
+import re
+import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -62,6 +66,18 @@ async def test_no_file_process_or_socket(yard, listeners, tmp_path):
     for url in (f"file://{private}", f"http://127.0.0.1:{tcp}/"):
         assert "EGRESS_DENIED" in text_of(await yard.fails(f"return (await fetch('{url}')).text()", ended=False))
     assert private.read_text() == '"private words"' and not made.exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+async def test_no_thread_takes_the_signal_that_opens_the_debugger(yard):
+    """It is not sent, so that this test opens no port even where it fails."""
+    yard, masks = await yard(), []
+    assert await yard.text("Deno.addSignalListener('SIGUSR1', () => {}); return 'listening'") == "listening"
+    for status in Path(f"/proc/{yard.isolate.pid}/task").glob("*/status"):
+        with suppress(FileNotFoundError, ProcessLookupError):  # a thread that has just ended
+            said = status.read_text()
+            masks += re.findall(r"(?s)State:\s+[RSD].*Threads:\s+[1-9].*SigBlk:\s+(\w+)", said)
+    assert len(masks) > 1 and all(int(mask, 16) >> (signal.SIGUSR1 - 1) & 1 for mask in masks)
 
 
 async def test_no_environment_and_no_secret_of_another_bundle(yard, monkeypatch):

@@ -7,6 +7,7 @@ system's libraries are all that it can read, it can write nothing, and it can us
 import ctypes
 import os
 import resource
+import signal
 import struct
 import sys
 
@@ -49,6 +50,8 @@ def _lock(version: int, program: str, script: str) -> None:
 if __name__ == "__main__":
     for limit, most in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_FSIZE, 0), (resource.RLIMIT_NOFILE, 128)):
         resource.setrlimit(limit, (most, most))
+    # On this signal Deno opens a debugger's port, and a script needs no permission to signal its own process.
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1})
     if known := landlock_version():
         _lock(known, sys.argv[1], sys.argv[-1])
     os.execv(sys.argv[1], sys.argv[1:])
