@@ -75,6 +75,17 @@ async def test_splunk_gets_events_and_must_say_that_it_took_them(deliver, receiv
     await holds_everything(running, [json.dumps(event["event"]) for event in events])
 
 
+async def test_splunk_says_why_it_refuses_and_a_warning_is_no_refusal(deliver, receiver):
+    running = await deliver({"splunk": receiver.url, "token": "${secret:out}"})
+    for receiver.status, code, words in ((400, 7, "HTTP 400: the token may not write"), (200, 17, "success code")):
+        receiver.reply = b'{"text":"Its own words","code":%d}' % code
+        assert "own words" not in (await failing(running, "out", words))["error"]
+    for code in (24, 25):
+        receiver.reply = b'{"text":"Nearly full","code":%d}' % code
+        await note(running)
+        await caught_up(running, "out")
+
+
 async def test_otlp_logs_carry_the_ids_of_the_calls_span(deliver, receiver, caplog):
     running = await deliver({"otlp": receiver.url, "headers": {"authorization": "Bearer ${secret:out}"}})
     await caught_up(running, "out")

@@ -16,10 +16,11 @@ _RETRYABLE = (429, 502, 503, 504)  # as OTLP/HTTP lists them
 class Undelivered(SwarmgateError):
     """Its message quotes neither a path, a header nor a reply, as any may hold a credential."""
 
-    def __init__(self, reason: str, passing: bool = False, retry_after: float = 0.0) -> None:
+    def __init__(self, reason: str, passing: bool = False, retry_after: float = 0.0, reply: bytes = b"") -> None:
         super().__init__(reason)
         self.passing = passing  # whether the same request may succeed later
         self.retry_after = retry_after
+        self.reply = reply  # of an HTTP error
 
 
 @dataclass(frozen=True)
@@ -51,5 +52,6 @@ class Poster:
         if not 200 <= reply.status < 300:
             wait = reply.header("retry-after") or ""
             seconds = float(wait) if wait.isdecimal() else 0.0
-            raise Undelivered(f"{url.raw_host} answered HTTP {reply.status}", reply.status in _RETRYABLE, seconds)
+            answered = f"{url.raw_host} answered HTTP {reply.status}"
+            raise Undelivered(answered, reply.status in _RETRYABLE, seconds, reply.body)
         return reply.body

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import random
 from collections import deque
 from contextlib import suppress
 from importlib import import_module
@@ -40,7 +41,8 @@ class Spans:
 
     async def run(self) -> None:
         while True:
-            await self._clock.sleep(self._pause or self._limits.export_interval)
+            # With the jitter that OTLP asks for, so that replicas do not all return to a collector at once.
+            await self._clock.sleep(self._pause * random.uniform(1, 1.25) or self._limits.export_interval)
             await self._flush()
 
     async def close(self) -> None:

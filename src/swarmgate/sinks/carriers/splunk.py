@@ -1,7 +1,6 @@
-"""Splunk's HTTP Event Collector: event objects one after another, and a reply whose `code` is 0."""
+"""Splunk's HTTP Event Collector: event objects one after another, and a reply with a `code` of its own."""
 
 import socket
-from contextlib import suppress
 
 import msgspec
 
@@ -11,10 +10,24 @@ from swarmgate.sinks.carriers.base import Carrier
 from swarmgate.telemetry.posting import Undelivered
 
 _EVENTS = "/services/collector/event"
+_TAKEN = (0, 24, 25)  # the last two add that it is nearly full, so sending the batch again would make that worse
+_ADVICE = {
+    1: "the token is disabled",
+    4: "it does not know the token",
+    7: "the token may not write to that index",
+    10: "turn indexer acknowledgement off for the token",
+}
 
 
 class _Receipt(msgspec.Struct):
     code: int
+
+
+def _code_in(reply: bytes) -> int | None:
+    try:
+        return msgspec.json.decode(reply, type=_Receipt).code
+    except msgspec.DecodeError:
+        return None
 
 
 class Splunk(Carrier[SplunkSink]):
@@ -22,11 +35,14 @@ class Splunk(Carrier[SplunkSink]):
         url = self.poster.url(self.sink.splunk)
         url = url.with_path(_EVENTS, keep_query=True) if url.path == "/" else url
         headers = {"authorization": f"Splunk {self.poster.fill(self.sink.token)}", "content-type": "application/json"}
-        reply = await self.poster.post(url, {}, headers, await self.aside(lambda: self._events(batch)))
-        with suppress(msgspec.DecodeError):
-            if msgspec.json.decode(reply, type=_Receipt).code == 0:
-                return
-        raise Undelivered(f"{url.raw_host} did not answer with the success code of an HTTP Event Collector")
+        try:
+            reply = await self.poster.post(url, {}, headers, await self.aside(lambda: self._events(batch)))
+        except Undelivered as failure:
+            if advice := _ADVICE.get(_code_in(failure.reply) or 0):
+                raise Undelivered(f"{failure}: {advice}") from None
+            raise
+        if _code_in(reply) not in _TAKEN:
+            raise Undelivered(f"{url.raw_host} did not answer with the success code of an HTTP Event Collector")
 
     def _events(self, batch: Batch) -> bytes:
         about = {"host": socket.gethostname(), "source": "swarmgate", "sourcetype": self.sink.sourcetype}
