@@ -1,6 +1,6 @@
 import asyncio
 import shutil
-from itertools import count
+from contextlib import asynccontextmanager
 
 import psutil
 import pytest
@@ -8,6 +8,7 @@ from aiohttp import web
 
 from swarmgate.sandbox import watchdog, worker
 from swarmgate.sandbox.isolate import Isolate
+from tests.support.clock import eventually
 from tests.support.gateway import text_of
 from tests.support.ports import free_port
 
@@ -67,12 +68,37 @@ async def site():
     await runner.cleanup()
 
 
+@asynccontextmanager
+async def neighbour_answering(gateway):
+    """Calls the bundle `neighbour` from before the block until after it, and fails on a wrong answer or none."""
+    wire, answers = await gateway.wire(), 0
+
+    async def ask():
+        nonlocal answers
+        assert text_of(await wire.call("neighbour__count")) == str(answers + 1)
+        answers += 1
+
+    async def keep_asking():
+        while True:
+            await asyncio.sleep(0.03)
+            await ask()
+
+    await ask()
+    calling = asyncio.create_task(keep_asking())
+    try:
+        yield
+        before = answers
+        await eventually(lambda: answers >= before + 2 or calling.done(), 20)
+    finally:
+        if not calling.cancel():
+            calling.result()
+
+
 class Yard:
     """A gateway with a bundle that runs whatever it is sent, and a neighbour that is called all the while."""
 
     def __init__(self, gateway, wire, isolates):
         self.gateway, self.wire, self._isolates = gateway, wire, isolates
-        self.answers = 0
 
     @property
     def isolate(self):
@@ -102,11 +128,6 @@ class Yard:
         assert bool(isolate.fault) == ended, (code, result)
         await self.after(isolate, ended=ended)
         return result
-
-    async def call_the_neighbour(self, wire):
-        for self.answers in count(1):
-            assert text_of(await wire.call("neighbour__count")) == str(self.answers)
-            await asyncio.sleep(0.03)
 
 
 @pytest.fixture
@@ -142,14 +163,6 @@ async def yard(start, stack, site, tmp_path, monkeypatch, nothing_hidden):
     (tmp_path / "suspect.js").write_text(SUSPECT)
     (tmp_path / "neighbour.js").write_text(NEIGHBOUR)
 
-    async def still_answering(yard, calling):
-        before = yard.answers
-        async with asyncio.timeout(20):
-            while yard.answers < before + 2 and not calling.done():
-                await asyncio.sleep(0.01)
-        if not calling.cancel():
-            calling.result()
-
     async def open_yard(**limits):
         suspect = {"egress": {"private": [site.address]}, "tools": {"brief": {"timeout": "300ms"}}}
         connectors = {
@@ -159,8 +172,7 @@ async def yard(start, stack, site, tmp_path, monkeypatch, nothing_hidden):
         gateway = await start(connectors, limits=limits)
         yard = Yard(gateway, await gateway.wire(), isolates)
         assert await yard.text("return 'alive'") == "alive"
-        calling = asyncio.create_task(yard.call_the_neighbour(await gateway.wire()))
-        stack.push_async_callback(still_answering, yard, calling)
+        await stack.enter_async_context(neighbour_answering(gateway))
         return yard
 
     return open_yard

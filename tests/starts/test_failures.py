@@ -1,9 +1,13 @@
 """A bundle that cannot start says why."""
 
+import asyncio
+
 import pytest
 
 from swarmgate.sandbox import worker
-from tests.support.gateway import text_of
+from tests.sandbox.conftest import NEIGHBOUR, neighbour_answering
+from tests.support.clock import eventually
+from tests.support.gateway import text_of, write_config
 
 GOOD = 'swarmgate.connector({tools: {say: {handler: () => "hello"}}});'
 
@@ -21,14 +25,26 @@ async def test_a_bundle_that_fails_to_boot_says_why_and_spares_the_rest(start, t
         "silent": ("swarmgate", "limits.isolate_boot"),
         "loops": ("for (;;); swarmgate", "still computing"),
         "grows": ("new ArrayBuffer(2 ** 30); swarmgate", "ran out of memory"),
-        "good": (GOOD, "hello"),
     }
     for name, (source, _) in cases.items():
         (tmp_path / f"{name}.js").write_text(source)
-    gateway = await start({name: {"bundle": f"{name}.js"} for name in cases}, limits={"isolate_boot": "1s"})
+    (tmp_path / "neighbour.js").write_text(NEIGHBOUR)
+    limits = {"isolate_boot": "1s", "failures_before_pause": 1, "pause_min": "10s"}
+    gateway = await start({"neighbour": {"bundle": "neighbour.js"}}, limits=limits)
     wire = await gateway.wire()
-    for name, (_, expected) in cases.items():
-        assert expected in await said_by(wire, name)
+    async with neighbour_answering(gateway):
+        write_config(tmp_path, {name: {"bundle": f"{name}.js"} for name in ("neighbour", *cases)}, limits=limits)
+        await gateway.act("config/reload")
+        answers = await asyncio.gather(*(said_by(wire, name) for name in cases))
+        for said, (_, expected) in zip(answers, cases.values(), strict=True):
+            assert expected in said
+        (tmp_path / "loops.js").write_text(GOOD)
+        await gateway.clock.skip(10)
+
+        async def works_again():
+            return await said_by(wire, "loops") == "hello"
+
+        await eventually(works_again, 60)
 
 
 def missing():
