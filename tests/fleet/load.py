@@ -21,7 +21,6 @@ class Load:
         self.written = Counter()  # by agent
         self.unanswered = 0  # writes
         self.stale, self.pause, self.stopping = fleet.shop.stale, 0.01, False
-        self.excused = 0  # stale writes
 
     async def _call(self, wire, tool, arguments):
         trace = secrets.token_hex(16)
@@ -76,7 +75,7 @@ async def under_load(fleet, eras=ERAS):
     load.payloads = await fleet.chained(missing)
     recorded = Counter(each["trace_id"] for each in load.payloads if each["event"] == "call")
     assert {recorded[trace] for trace in load.answered} == {1}
-    assert fleet.shop.stale == load.stale + load.excused
+    assert fleet.shop.stale == load.stale
     in_doubt = load.unanswered + load.codes["OUTCOME_UNKNOWN"]
-    assert -load.excused <= sum(fleet.shop.values[each] for each in load.items) - load.written.total() <= in_doubt
+    assert 0 <= sum(fleet.shop.values[each] for each in load.items) - load.written.total() <= in_doubt
     assert "INTERNAL_ERROR" not in load.codes

@@ -124,9 +124,8 @@ async def test_redis_is_emptied(fleet):
         fleet.redis.empty()
         assert code_of(await wire.call("shop__put", item | {"value": 1})) == "READ_FIRST"
         await load.is_served()
-        load.answered.clear()  # so are the events not yet sealed, and the holds of the writes in flight
-        load.excused = fleet.shop.stale - load.stale
-    assert load.excused <= len(load.items) and gaps(load.payloads).count("emptied") == 1
+        load.answered.clear()  # so are the events not yet sealed
+    assert gaps(load.payloads).count("emptied") == 1
     assert max(Counter(each["call_id"] for each in load.payloads if each["event"] == "call").values()) == 1
     await fleet.come_to("BUDGET_EXCEEDED", wire.token, "capped__read")
     await fleet.act("budgets/reset")

@@ -112,7 +112,7 @@ async def test_without_redis_a_replica_counts_alone_and_serves_the_sessions_it_k
 
 
 @pytest.mark.parametrize("loss", ["emptied", "rolled back"])
-async def test_after_redis_has_lost_data_earlier_reads_no_longer_count(replica, redis_server, loss):
+async def test_after_redis_has_lost_data_earlier_reads_no_longer_count(replica, redis_server, clock, loss):
     a, _ = await replica()
     basis, client = await read(a, "y"), redis_server.client
     backup = {key: client.dump(key) for key in client.keys("*")}
@@ -125,7 +125,24 @@ async def test_after_redis_has_lost_data_earlier_reads_no_longer_count(replica, 
     await live.state.observe("late", [Seen(KEY, highest)])
     for old in (basis, await live.state.basis("late", [KEY])):
         assert await live.state.hold(write("y", old)) == Stale([Conflict(KEY, None)])
+    await clock.skip(15)
     assert isinstance(await live.state.hold(write("y", await read(live, "y"))), Hold)
+
+
+@pytest.mark.parametrize("first_to_ask", ["the next writer", "a new replica"])
+async def test_a_write_in_flight_keeps_its_keys_when_redis_is_emptied(replica, redis_server, clock, first_to_ask):
+    (a, _), (b, _) = await replica(), await replica(state_wait="1m")
+    in_flight = await a.state.hold(write("x", await read(a, "x")))
+    redis_server.empty()
+    if first_to_ask == "a new replica":
+        await replica()
+    second = await waiting(b.state.hold(write("y", await read(b, "y"))))
+    unrelated = await waiting(b.state.hold(write("z", key=("other",))))
+    await clock.skip(30)
+    assert unrelated.done() and isinstance(unrelated.result(), Hold)
+    assert not second.done() and not a.state.is_held(in_flight)
+    assert await a.state.release(in_flight, True) is None
+    assert await second == Stale([Conflict(KEY, Author("x", "set"))])
 
 
 async def test_a_waiter_whose_ring_is_lost_goes_on_at_the_next_beat(replica, clock):

@@ -1,5 +1,6 @@
 -- The latest change to each key.
--- state:counter  hash   the `version`, and the `floor` under which changes are not remembered
+-- state:counter  hash   the `version`, the one at which this `epoch` began, and the `floor` under which changes are
+--                       not remembered
 -- state:changes  index  keys, by version
 -- state:authors  hash   who changed each key
 
@@ -7,13 +8,15 @@
 local limits = table.remove(arguments)
 local seen_before = table.remove(arguments)
 
-local version = tonumber(db('HGET', 'state:counter', 'version'))
+local counted = db('HMGET', 'state:counter', 'version', 'epoch')
+local version, epoch = tonumber(counted[1]), tonumber(counted[2])
 
 -- A Redis that has lost data begins a new epoch, above every earlier version: the counter never grows by one
 -- in a microsecond. All earlier reads are then under the floor.
 if not version or version < seen_before then
   version = math.max(real_time(), seen_before + 1)
-  db('HSET', 'state:counter', 'version', version, 'floor', version)
+  epoch = version
+  db('HSET', 'state:counter', 'version', version, 'epoch', epoch, 'floor', version)
 end
 
 local function bump(keys, author)

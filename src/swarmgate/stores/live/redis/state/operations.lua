@@ -1,5 +1,12 @@
 -- The operations of state/interface.py.
 
+-- A replica that knew an earlier epoch shows that holds may have been lost. So once in an epoch, every key is held
+-- for one lease, in which replicas restore the holds of their writes in flight.
+if 0 < seen_before and seen_before < epoch and tonumber(db('HGET', 'state:counter', 'barred')) ~= epoch then
+  db('HSET', 'state:counter', 'barred', epoch)
+  add_claim({id = 'barrier', author = '', wants = {{'**.', true}}, granted = true})
+end
+
 -- Returns 'waiting', or {version}, followed by the ticket and the time left of a turn that the agent now has.
 function op.await_turn(agent, keys, is_last)
   local turn = load_claim('turn:' .. agent)
@@ -74,6 +81,12 @@ function op.await_hold(id, is_last)
   return claim and verdict(claim, is_last) or {'lost'}
 end
 
+-- Whoever else has the keys by now, since the write is on its way.
+function op.restore(claim)
+  claim.granted, claim.is_held = true, true
+  add_claim(claim)
+end
+
 local function change(keys, author)
   bump(keys, author)
   for _, key in ipairs(keys) do
@@ -131,7 +144,7 @@ function op.sweep(line_wait)
   end
 end
 
--- Returns whether each claim still stands. A silent replica may have sent what it held keys for.
+-- Returns the version, and whether each claim still stands. A silent replica may have sent what it held keys for.
 function op.renew(ids)
   for _, id in ipairs(renew(LEASES, ids, limits.lease)) do
     local claim = load_claim(id)
@@ -144,5 +157,5 @@ function op.renew(ids)
   for place, id in ipairs(ids) do
     ids[place] = db('HEXISTS', 'state:claims', id)
   end
-  return ids
+  return {version, ids}
 end

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
-from math import inf
 from typing import Any
 
 import msgspec
@@ -37,8 +36,10 @@ def _conflict(key: bytes, author: bytes) -> Conflict:
 
 @dataclass(slots=True)
 class _Leased:
-    write: Write
+    claim: dict[str, object]
     renewed: float  # when this replica last asked, which is before Redis began to count
+    is_granted: bool = False
+    was_lost: bool = False  # others may have written meanwhile, even if it has been restored
 
 
 class RedisState:
@@ -76,14 +77,20 @@ class RedisState:
         writes, asked = dict(self._writes), self._link.clock.now()
 
         def note(reply: asyncio.Future[Any]) -> None:
-            if not reply.exception():
-                for leased, stands in zip(writes.values(), reply.result(), strict=True):
-                    leased.renewed = asked if stands else -inf
+            if reply.exception():
+                return
+            version, standing = reply.result()
+            self._saw(version)
+            for (ticket, leased), stands in zip(writes.items(), standing, strict=True):
+                leased.renewed, leased.was_lost = asked, leased.was_lost or not stands
+                if not stands and leased.is_granted and ticket in self._writes:
+                    self._run("restore", leased.claim)
 
         self._run("renew", [self._id(ticket) for ticket in writes], hurry=False).add_done_callback(note)
 
     def is_held(self, hold: Hold) -> bool:
-        return self._link.clock.now() < self._writes[hold.ticket].renewed + self._limits.replica_lease
+        leased = self._writes[hold.ticket]
+        return not leased.was_lost and self._link.clock.now() < leased.renewed + self._limits.replica_lease
 
     async def begin_read(self, agent: str, keys: Sequence[Key]) -> int:
         name, asked = word(agent), [(_spelled(key),) for key in keys]
@@ -119,7 +126,7 @@ class RedisState:
     async def hold(self, write: Write) -> Hold | Stale | Busy:
         id = self._id(ticket := next(self._numbers))
         wants = dict.fromkeys(write.shared, False) | dict.fromkeys(write.exclusive, True)
-        claim = {
+        claim: dict[str, object] = {
             "id": id,
             "agent": word(write.agent),
             "author": _author(write.author),
@@ -127,7 +134,7 @@ class RedisState:
             "changes": [_spelled(key) for key in write.changes],
             "basis": [(_spelled(key), version) for key, version in write.basis.items()],
         }
-        self._writes[ticket] = _Leased(write, self._link.clock.now())
+        leased = self._writes[ticket] = _Leased(claim, self._link.clock.now())
         try:
             verdict, *detail = await self._bells.wait(
                 id,
@@ -140,6 +147,7 @@ class RedisState:
             self._run("release", id, False, (), "")  # if this fails too, the lease runs out
             raise
         if verdict == b"held":
+            leased.is_granted = True
             return Hold(ticket, self._saw(detail[0]))
         del self._writes[ticket]
         if verdict == b"stale":
@@ -149,10 +157,10 @@ class RedisState:
         raise LiveUnavailable(f"Redis at {self._link.address} lost a write's place while it waited.")
 
     async def release(self, hold: Hold, sent: bool) -> int | None:
-        write = self._writes.pop(hold.ticket).write
-        changes = [_spelled(key) for key in write.changes]
-        version = await self._owe("release", self._id(hold.ticket), sent, changes, _author(write.author))
-        return self._saw(version) if version else None
+        leased = self._writes.pop(hold.ticket)
+        claim = leased.claim
+        version = await self._owe("release", claim["id"], sent, claim["changes"], claim["author"])
+        return self._saw(version) if version and not leased.was_lost else None
 
     async def observe(self, agent: str, seen: Sequence[Seen]) -> None:
         reads = [(_spelled(each.key), each.version, each.complete and not is_concrete(each.key)) for each in seen]
