@@ -16,6 +16,8 @@ from swarmgate.stores.redis import LiveUnavailable
 from tests.live.things import KEY, PAY, account, handoff, read, session, task, waiting, write
 from tests.state_model.rig import linked, settle
 from tests.support.clock import eventually
+from tests.support.ports import free_port
+from tests.support.stores import PASSWORD
 
 
 async def back(*links):
@@ -109,6 +111,35 @@ async def test_without_redis_a_replica_counts_alone_and_serves_the_sessions_it_k
         fill(0)
     await back(link)
     assert await a.sessions.use("t", "unknown")
+
+
+@pytest.mark.parametrize("serves_reads", ["yes", "no"])
+async def test_a_demoted_primary_is_an_outage_and_its_address_is_dialled_again(replica, redis_server, serves_reads):
+    (a, link), client = await replica(), redis_server.client
+    dialled = lambda: client.info("stats")["total_connections_received"]  # noqa: E731
+    client.config_set("replica-serve-stale-data", serves_reads)
+    client.replicaof("127.0.0.1", free_port())
+    try:
+        with pytest.raises(LiveUnavailable):
+            await a.state.hold(write("x"))
+        before = dialled()
+        await eventually(lambda: dialled() > before)
+    finally:
+        client.replicaof("NO", "ONE")
+        client.config_set("replica-serve-stale-data", "yes")
+    await back(link)
+    assert isinstance(await a.state.hold(write("x")), Hold)
+
+
+async def test_a_user_needs_only_the_documented_rights(redis_url, redis_server, clock):
+    rights = ("~swarmgate:*", "&swarmgate:*", "+@all", "-@dangerous")
+    redis_server.client.execute_command("ACL", "SETUSER", "gate", "on", f">{PASSWORD}", *rights)
+    async with linked(redis_url.replace("//", "//gate"), clock, limits := Limits(redis_timeout="30s")) as link:
+        live = Live.on_redis(link, limits)
+        hold = await live.state.hold(write("x"))
+        second = await waiting(live.state.hold(write("y")))
+        await live.state.release(hold, False)
+        assert isinstance(await second, Hold)
 
 
 @pytest.mark.parametrize("loss", ["emptied", "rolled back"])

@@ -9,6 +9,7 @@ import logging
 import secrets
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +19,7 @@ from redis.asyncio import Redis
 from redis.asyncio.client import PubSub
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import NoScriptError, OutOfMemoryError, ReadOnlyError, RedisError, ResponseError
+from redis.exceptions import MasterDownError, NoScriptError, OutOfMemoryError, ReadOnlyError, RedisError, ResponseError
 
 from swarmgate.clock import Clock
 from swarmgate.config.fleet import shown
@@ -32,7 +33,8 @@ log = logging.getLogger(__name__)
 _RETRY = 0.2  # seconds between attempts to reach Redis again
 _UNHURRIED = 0.05  # seconds for which a request that nobody waits on looks for a round trip to share
 _MOST_OWED = 10_000
-_CANNOT_STORE = ("MISCONF", "BUSY", "NOREPLICAS", "MASTERDOWN")
+_CANNOT_STORE = ("MISCONF", "BUSY", "NOREPLICAS")  # the driver has no classes for these
+_DEMOTED = (ReadOnlyError, MasterDownError)
 
 
 @dataclass(slots=True)
@@ -181,9 +183,13 @@ class Link:
             await asyncio.sleep(_RETRY)
             try:
                 await self.client.set(f"{PREFIX}probe", self.replica)  # a full or read-only Redis still answers PING
+            except _DEMOTED:  # the driver would stay with that server, although the address may now name another
+                with suppress(RedisError, OSError):
+                    await self.client.connection_pool.disconnect(inuse_connections=False)
             except (RedisError, OSError):
-                continue
-            self.failure = None
+                pass
+            else:
+                self.failure = None
         log.warning("Redis at %s is back.", self.address)
         self._queue += self._owed
         self._owed.clear()
@@ -252,4 +258,4 @@ def _reply() -> asyncio.Future[Any]:
 def _is_outage(reply: object) -> bool:
     if not isinstance(reply, ResponseError):
         return isinstance(reply, Exception)
-    return isinstance(reply, OutOfMemoryError | ReadOnlyError) or str(reply).startswith(_CANNOT_STORE)
+    return isinstance(reply, (OutOfMemoryError, *_DEMOTED)) or str(reply).startswith(_CANNOT_STORE)
