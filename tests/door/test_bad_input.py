@@ -120,6 +120,7 @@ async def test_slow_endless_and_vanishing_clients(door):
     token, address = await gateway.token(), urlsplit(gateway.url)
     start = "POST /mcp HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n"
     head = f"{start}authorization: Bearer {token}\r\n"
+    notice = json.dumps({"jsonrpc": "2.0", "method": "notifications/anything"})
 
     async def answer_to(request, vanish=False):
         """All that the gateway sends before it closes the connection."""
@@ -130,7 +131,7 @@ async def test_slow_endless_and_vanishing_clients(door):
         finally:
             writer.close()
 
-    silent, half_head, half_body, stranger, endless, padded, _ = await asyncio.gather(
+    silent, half_head, half_body, stranger, endless, padded, _, idle = await asyncio.gather(
         answer_to(""),
         answer_to(head),
         answer_to(head + "content-length: 9\r\n\r\n{"),
@@ -138,7 +139,9 @@ async def test_slow_endless_and_vanishing_clients(door):
         answer_to(head + "x: ".ljust(64 * 1024 + 1 - len(head), "y")),
         answer_to(head + f"content-length: {'1':0>5000}\r\n\r\n{{"),
         answer_to(head + "content-length: 9\r\n\r\n{", vanish=True),
+        answer_to(f"{head}mcp-protocol-version: {eras.MODERN}\r\ncontent-length: {len(notice)}\r\n\r\n{notice}" * 2),
     )
+    assert idle.count("HTTP/1.1 202") == 2 and "HTTP/1.1 408" not in idle
     assert silent == ""
     for answer in (half_head, half_body):
         assert answer.startswith("HTTP/1.1 408") and "limits.keep_alive" in answer

@@ -126,3 +126,19 @@ async def test_a_stream_arrives_as_it_is_sent_and_leaving_it_hangs_up(new_egress
             assert await anext(chunks) == b"two"
             raise FileNotFoundError
     await eventually(lambda: not site.open)
+
+
+async def test_one_connection_reads_replies_of_every_framing_in_turn(fetch, site):
+    """Counts of tiny chunks around those at which the library stops reading for a moment."""
+    counts = [2**power + off for power in range(12, 16) for off in (0, 1, 2)]
+    site.pages = {f"/{count}": CHUNKED + chunk(b"x") * count + chunk(b"") for count in counts}
+    site.pages |= {"/zipped": reply(gzip.compress(bytes(1 << 20)), content_encoding="gzip"), "/head": reply(b"ok")[:-2]}
+    async with asyncio.timeout(60):
+        for count in counts:
+            assert (await fetch(f"/{count}")).body == b"x" * count
+            assert (await fetch("/plain")).body == b"ok"
+        for _ in range(2):
+            assert (await fetch("/zipped")).body == bytes(1 << 20)
+            assert (await fetch("/plain")).body == b"ok"
+            assert (await fetch("/head", "HEAD")).body == b""
+    assert len({heard.writer for heard in site.heard}) == 1

@@ -27,10 +27,22 @@ class _Handler(ResponseHandler):
     """Takes one reply to each request. The library would queue any more without bound, for the next caller to read."""
 
     _asked = True
+    _held_back = False  # at any time during this reply
 
-    def set_response_params(self, **params: Any) -> None:
+    def expect(self, bodiless: bool) -> None:
+        """The parser is kept from one reply to the next, unless a pause may linger in it."""
         self._asked = True
-        super().set_response_params(**params)
+        if self._parser is None or self._held_back or bodiless != self._skip_payload:
+            self._held_back = False
+            self.set_response_params(skip_payload=bodiless, read_until_eof=True, max_field_size=_HEADER_SIZE)
+
+    def pause_reading(self) -> None:
+        self._held_back = True
+        super().pause_reading()
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        if self._held_back:  # the library asks after every read, and runs its parser for nothing
+            super().resume_reading(resume_parser)
 
     def feed_data(self, data: tuple[RawResponseMessage, aiohttp.StreamReader], size: int = 0) -> None:
         if self._asked:
@@ -138,10 +150,9 @@ class Route:
             raise aiohttp.ConnectionTimeoutError from None
         try:
             protocol, transport = connection.protocol, connection.transport
-            if protocol is None or transport is None or transport.is_closing():
+            if not isinstance(protocol, _Handler) or transport is None or transport.is_closing():
                 raise aiohttp.ServerDisconnectedError
-            bodiless = self._request.method == "HEAD"
-            protocol.set_response_params(skip_payload=bodiless, read_until_eof=True, max_field_size=_HEADER_SIZE)
+            protocol.expect(bodiless=self._request.method == "HEAD")
             transport.write(self._head(headers, body) + (body or b""))
             while True:
                 message, content = await protocol.read()
@@ -161,8 +172,10 @@ class Route:
 
 async def read_capped(response: Response, limit: int) -> bytes:
     """The body, decompressed. Stops reading as soon as it passes `limit`."""
-    chunks, size = [], 0
-    while chunk := await response.content.readany():
+    chunks, size, content = [], 0, response.content
+    if content.is_eof() and content.total_bytes <= limit:
+        return content.read_nowait()
+    while chunk := await content.readany():
         size += len(chunk)
         if size > limit:
             response.close()

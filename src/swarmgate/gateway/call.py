@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import TYPE_CHECKING, Protocol
 
+from msgspec import Raw
+
 from swarmgate.access.tokens import Token
 from swarmgate.connectors.base import Agent, Answers
 from swarmgate.gateway.catalogue.entries import Entry
@@ -49,6 +51,9 @@ class Silent:
         raise RpcError(MISSING_CAPABILITY, "This client cannot answer requests for input.")
 
 
+SILENT = Silent()
+
+
 @dataclass(slots=True, eq=False)
 class Call:
     # What the door knows.
@@ -57,7 +62,7 @@ class Call:
     method: str
     params: Json
     trace: Trace
-    client: Client = field(default_factory=Silent)
+    client: Client = SILENT
     capabilities: Json = field(default_factory=dict)
     log_level: str | None = None
     mirrored: Mapping[str, str] | None = None  # a modern request's headers, which must agree with its arguments
@@ -91,6 +96,7 @@ class Call:
     outcome: Outcome = Outcome.OK
     code: Code | None = None
     succeeded: bool = False  # by the connector's own answer, whatever then became of it
+    content_json: bytes | None = None  # of a long answer, as the record has encoded it
     cancelled: bool = False
     stopped_by: Refusal | None = None
     task: asyncio.Task[object] | None = None  # while it can still be cancelled
@@ -112,6 +118,12 @@ class Call:
     def is_guarded(self) -> bool:
         """It holds keys or moves a workflow, so the gateway must learn how it ends even if its caller leaves."""
         return bool(self.stake and self.stake.hold) or (self.passage is not None and self.passage.leads_to is not None)
+
+    def ready_to_encode(self, answer: Json | RpcError) -> Json | RpcError:
+        """The pipeline's answer, for a door that will do nothing with its content but encode it."""
+        if self.content_json is None or isinstance(answer, RpcError):
+            return answer
+        return {**answer, "content": Raw(self.content_json)}
 
     def passed(self, stage: str) -> None:
         now = perf_counter()

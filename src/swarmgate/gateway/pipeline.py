@@ -7,6 +7,7 @@ identify > resolve > validate > budget > approve > gate > hold > intent > call >
 """
 
 import asyncio
+from collections.abc import Awaitable
 from dataclasses import dataclass
 
 from swarmgate.clock import Clock
@@ -77,7 +78,10 @@ class Pipeline:
             if trap := stages.stops.trap(call):
                 raise await stages.stops.spring(call, trap)
             await self._resolve(call)
-            await self._validate(call)
+            check_form(call)
+            if call.target.rule.unmask:
+                await stages.references.restore(call)
+            validate(call)
             await stages.state.arrive(call)
             await self._spend(call)
             call.passed("check")
@@ -138,22 +142,16 @@ class Pipeline:
         if call.handoff or call.target.by_handoff:
             await stages.handoffs.admit(call)
 
-    async def _validate(self, call: Call) -> None:
-        check_form(call)
-        if call.target.rule.unmask:
-            await self._stages.references.restore(call)
-        validate(call)
-
-    async def _spend(self, call: Call) -> None:
+    def _spend(self, call: Call) -> Awaitable[None]:
         if backend := call.backend:
             refuse_if_paused(backend, call.target)  # first, so that retries on a dead one open no breaker
-        await self._stages.budgets.spend(call)
+        return self._stages.budgets.spend(call)
 
-    async def _call(self, call: Call) -> Json:
+    def _call(self, call: Call) -> Awaitable[Json]:
         stages, clock = self._stages, self._clock
         if (backend := call.backend) is None:
-            return await stages.own_tools[call.target.name].run(call)
-        return await Dispatch(call, backend, stages.maskers.of, clock, self._limits, self._recheck, stages.stops).run()
+            return stages.own_tools[call.target.name].run(call)
+        return Dispatch(call, backend, stages.maskers.of, clock, self._limits, self._recheck, stages.stops).run()
 
     async def _present(self, call: Call, result: Json) -> Json:
         stages, call.succeeded = self._stages, not result.get("isError")

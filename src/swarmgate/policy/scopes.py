@@ -33,6 +33,8 @@ class Scopes:
         return re.compile("|".join(translate(glob) for glob in globs) or "(?!)")
 
     def allows(self, name: str) -> bool:
+        if "*" in self.allow:
+            return True
         # `docs/../private` matches `docs/*` and names something else, so it needs a scope over the whole connector.
         if ("." in name or "%" in name) and _STEP_UP.search(unquote(name).translate(_IGNORED_IN_URLS).rstrip()):
             name = name.partition(SEPARATOR)[0] + SEPARATOR

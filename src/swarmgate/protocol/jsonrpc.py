@@ -20,6 +20,8 @@ MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 REFUSED = -31000  # ours, so outside the range that JSON-RPC and MCP reserve
 
+_COUNTED = 8192  # bytes, up to which counting brackets is cheaper than looking at the depth
+
 encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
 _ESCAPE = re.compile(rb"(\\\\|\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2}))|\\u(?i:d[89a-f][0-9a-f]{2})")
@@ -59,7 +61,7 @@ def decode(data: bytes | bytearray, max_depth: int) -> Any:
         if mended != data:
             return decode(mended, max_depth)
         raise RpcError(PARSE_ERROR, f"The message is not valid JSON: {error}") from None
-    if len(data) > 2 * max_depth and data.count(b"{") + data.count(b"[") > max_depth and nests_deeper(value, max_depth):
+    if (len(data) > _COUNTED or data.count(b"{") + data.count(b"[") > max_depth) and nests_deeper(value, max_depth):
         raise _too_deep(max_depth)
     return value
 

@@ -1,5 +1,7 @@
 """The ASGI application."""
 
+from collections.abc import Awaitable
+
 from starlette.applications import Starlette
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
@@ -42,12 +44,11 @@ class App:
             allow_private_network=True,
         )
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         headers = headers_of(scope)
         if headers.get("origin") in self._origins.allowed and scope["path"].startswith((*_MCP, *A2A_PATHS, METADATA)):
-            await self._cors(scope, receive, send)
-        else:
-            await self._route(scope, headers, receive, send)
+            return self._cors(scope, receive, send)
+        return self._route(scope, headers, receive, send)
 
     async def _route(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
         try:

@@ -1,38 +1,41 @@
 """One inbound connection. uvicorn alone would wait for ever for a request or a reader, and take endless headers."""
 
 import asyncio
+from functools import partial
 from http import HTTPStatus
+from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from swarmgate.protocol import jsonrpc
 
 _MAX_HEAD = 64 * 1024  # bytes; the longest resource URI still fits, encoded as a header
+_PLAIN_REPLY = b"HTTP/1.1 200 OK\r\n%b: %b\r\ncontent-length: %d\r\ncontent-type: application/json\r\n\r\n%b"
 
 
-class _WholeReplies:
-    """Sends a reply's head with its body. Apart, they cost two system calls and wake the client twice."""
+async def _send(cycle: RequestResponseCycle, message: Any) -> None:
+    """ASGI's `send`, where a reply's start may carry its JSON `body`.
 
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport = transport
-        self._head = b""
-        self._started = False
-        self.close, self.is_closing = transport.close, transport.is_closing
-
-    def write(self, data: bytes) -> None:
-        if not self._started and b"\r\ncontent-length: " in data:  # its body follows without a wait
-            self._head = data
-        else:
-            self._transport.write(self._head + data)
-            self._head = b""
-        self._started = True
+    The usual such reply is written in one piece. In two, it costs two system calls and wakes the client twice.
+    """
+    if "status" not in message or (body := message.get("body")) is None:
+        return await cycle.send(message)
+    is_plain = body and message["status"] == 200 and len(message["headers"]) == 2 and cycle.scope["method"] == "POST"
+    if is_plain and cycle.keep_alive and cycle.default_headers and not (cycle.disconnected or cycle.flow.write_paused):
+        cycle.transport.write(_PLAIN_REPLY % (*cycle.default_headers[0], len(body), body))  # that header is the date
+        cycle.response_started = cycle.response_complete = True
+        cycle.message_event.set()
+        return cycle.on_response()
+    await cycle.send(message)
+    return await cycle.send({"type": "http.response.body", "body": body})
 
 
 class Connection(HttpToolsProtocol):
-    """A request that arrives in one piece, as nearly all do, costs no timer."""
+    """One timer serves all of its requests: waiting only notes a time, which the timer looks at when it rings."""
 
     _receiving = False
     _head_size: int | None = None  # while the headers are arriving
+    _due: float | None = None  # while the client is awaited
     _patience: asyncio.TimerHandle | None = None
     _unread: asyncio.TimerHandle | None = None  # while a reply waits for the client to take it
 
@@ -41,7 +44,8 @@ class Connection(HttpToolsProtocol):
         self._start_waiting()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._stop_waiting()
+        if self._patience:
+            self._patience.cancel()
         self._stop_watching()
         super().connection_lost(exc)
 
@@ -57,19 +61,18 @@ class Connection(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._receiving, self._head_size = True, 0
-        self._stop_waiting()
+        self._receiving, self._head_size, self._due = True, 0, None
 
     def on_headers_complete(self) -> None:
         self._head_size = None
         super().on_headers_complete()
-        if self.cycle and self.cycle.scope is self.scope and self.scope["method"] == "POST":
-            self.cycle.transport = _WholeReplies(self.transport)  # type: ignore[assignment]
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        super()._start_asgi_task(cycle, lambda scope, receive, _: app(scope, receive, partial(_send, cycle)))
 
     def on_message_complete(self) -> None:
         super().on_message_complete()
-        self._receiving = False
-        self._stop_waiting()
+        self._receiving, self._due = False, None
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -81,13 +84,13 @@ class Connection(HttpToolsProtocol):
             self._stop_watching()
 
     def on_response_complete(self) -> None:
-        super().on_response_complete()
         if self.transport.is_closing():
             self._watch_reader()
-
-    def timeout_keep_alive_handler(self) -> None:
-        super().timeout_keep_alive_handler()
-        self._watch_reader()
+        elif self.pipeline:
+            super().on_response_complete()
+        else:
+            self.flow.resume_reading()
+            self._start_waiting()
 
     def _watch_reader(self, before: int = 0) -> None:
         """Closing waits until all is sent, so a client that reads nothing would keep its socket and its reply."""
@@ -103,12 +106,15 @@ class Connection(HttpToolsProtocol):
             self._unread = None
 
     def _start_waiting(self) -> None:
-        self._patience = self._patience or self.loop.call_later(self.timeout_keep_alive, self._give_up)
+        self._due = self._due or self.loop.time() + self.timeout_keep_alive
+        self._patience = self._patience or self.loop.call_later(self.timeout_keep_alive, self._look)
 
-    def _stop_waiting(self) -> None:
-        if self._patience:
-            self._patience.cancel()
-            self._patience = None
+    def _look(self) -> None:
+        self._patience = None
+        if self._due and (left := self._due - self.loop.time()) > 0:
+            self._patience = self.loop.call_later(left, self._look)
+        elif self._due:
+            self._give_up()
 
     def _refuse_head(self) -> None:
         self._refuse(HTTPStatus(431), f"The request's headers are larger than {_MAX_HEAD // 1024}KB.")
@@ -118,6 +124,7 @@ class Connection(HttpToolsProtocol):
             message = f"The request did not arrive whole within {self.timeout_keep_alive}s (limits.keep_alive)."
             self._refuse(HTTPStatus(408), message)
         self.transport.close()
+        self._watch_reader()
 
     def _refuse(self, status: HTTPStatus, message: str) -> None:
         if self.transport.is_closing():

@@ -2,7 +2,8 @@
 
 import logging
 from codecs import BOM_UTF8
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
+from itertools import chain
 from math import ceil
 from typing import TYPE_CHECKING
 
@@ -38,10 +39,11 @@ class ClientLeft(Exception):
 
 def headers_of(scope: Scope) -> Headers:
     """A repeated header is joined, as RFC 9110 says, and so matches nothing that expects one value."""
-    pairs = [(name.decode("latin-1"), value.decode("latin-1").strip(" \t")) for name, value in scope["headers"]]
-    if len(headers := dict(pairs)) < len(pairs):
+    fields = b"\0".join(chain.from_iterable(scope["headers"])).decode("latin-1").split("\0")  # HTTP has no NUL
+    names, values = fields[:-1:2], fields[1::2]
+    if len(headers := dict(zip(names, values, strict=True))) < len(names):
         headers = {}
-        for name, value in pairs:
+        for name, value in zip(names, values, strict=True):
             headers[name] = f"{headers[name]}, {value}" if name in headers else value
     return headers
 
@@ -97,12 +99,12 @@ async def read_body(receive: Receive, headers: Headers, limit: int) -> bytes:
     raise HttpError(413, f"The request is larger than {show_size(limit)} (limits.request_size).")
 
 
-async def send_json(send: Send, status: int, body: object, headers: Mapping[str, str] | None = None) -> None:
+def send_json(send: Send, status: int, body: object, headers: Mapping[str, str] | None = None) -> Awaitable[None]:
+    """In one message, which `Connection` adds to ASGI."""
     data = b"" if body is None else encode(body)
     raw = [(b"content-length", b"%d" % len(data))]
     if data:
         raw.append((b"content-type", b"application/json"))
     if headers:
         raw += [(name.encode(), value.encode()) for name, value in headers.items()]
-    await send({"type": "http.response.start", "status": status, "headers": raw})
-    await send({"type": "http.response.body", "body": data})
+    return send({"type": "http.response.start", "status": status, "headers": raw, "body": data})

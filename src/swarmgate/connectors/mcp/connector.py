@@ -96,10 +96,10 @@ class McpConnector(Connector):
             return None
         return await read_list(slot.link, "resources", self._limits, [])
 
-    async def request(self, request: Request) -> Json:
+    def request(self, request: Request) -> Coroutine[Any, Any, Json]:
         if self._write_turn is None or request.is_query:
-            return await self._request(request)
-        return await WriteTurn(self._write_turn, request).run(self._request)
+            return self._request(request)
+        return WriteTurn(self._write_turn, request).run(self._request)
 
     async def _request(self, request: Request) -> Json:
         for _ in range(_ATTEMPTS - 1):

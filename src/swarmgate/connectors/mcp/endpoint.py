@@ -1,14 +1,14 @@
 """An upstream's URL and credentials, and the sorting of HTTP failures into "not sent" and "may have run"."""
 
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from http import HTTPStatus
 from urllib.parse import quote
 
 import aiohttp
 from yarl import URL
 
-from swarmgate.access.oauth.source import NoToken
+from swarmgate.access.oauth.source import NoToken, TokenSource
 from swarmgate.access.vault import Vault
 from swarmgate.config.connectors import UrlConfig
 from swarmgate.config.units import show_duration
@@ -62,13 +62,18 @@ class Endpoint:
             raise NotSent("has a url that does not start with http:// or https:// and a host")
         self.oauth = host.oauth.get(name, config.oauth, self.url, is_mcp=True) if config.oauth else None
 
-    async def open(
+    def open(
         self, method: str, headers: Mapping[str, str], body: bytes | None = None, url: URL | None = None
-    ) -> Response:
+    ) -> Awaitable[Response]:
         if self.oauth is None:
-            return await self._open(method, headers, body, url)
+            return self._open(method, headers, body, url)
+        return self._signed_in(self.oauth, lambda own: self._open(method, {**headers, **own}, body, url))
+
+    async def _signed_in(
+        self, oauth: TokenSource, send: Callable[[Mapping[str, str]], Awaitable[Response]]
+    ) -> Response:
         try:
-            return await self.oauth.send(lambda own: self._open(method, {**headers, **own}, body, url), Response.close)
+            return await oauth.send(send, Response.close)
         except NoToken as error:
             raise NotSent(f"cannot be called, as {error}") from None
 
@@ -120,8 +125,8 @@ class Endpoint:
     def parser(self) -> sse.Parser:
         return sse.Parser(self._limits.response_size)
 
-    async def message(self, data: bytes) -> Json | None:
-        return await read_message(data, self._limits)
+    def message(self, data: bytes) -> Awaitable[Json | None]:
+        return read_message(data, self._limits)
 
     def failure(self, status: int, detail: str = "") -> ConnectorError:
         """What an HTTP status without a JSON-RPC answer means."""

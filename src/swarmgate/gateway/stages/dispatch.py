@@ -6,7 +6,7 @@ from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
 from swarmgate.config.units import show_duration
 from swarmgate.connectors.base import Answers, ConnectorError, NotSent, ReplyTooLarge, Request
-from swarmgate.gateway.call import Call
+from swarmgate.gateway.call import TOOL_CALL, Call
 from swarmgate.gateway.catalogue.backend import Backend
 from swarmgate.gateway.catalogue.entries import Entry
 from swarmgate.gateway.catalogue.health import Health
@@ -32,6 +32,8 @@ _MAX_INPUTS = 1000  # each is kept until the call is recorded
 
 
 def refuse_if_paused(backend: Backend, entry: Entry) -> None:
+    if not backend.health.failures and not backend.slow:
+        return
     for health in (backend.health, backend.slow.get(entry.listed.get("name"))):
         if health and (pause := health.pause_left()):
             raise unavailable(backend.name, f"keeps failing; last time it {health.last_error}", pause)
@@ -68,13 +70,6 @@ class Dispatch:
         self._fault: Exception | None = None
 
     async def run(self) -> Json:
-        try:
-            return await self._send()
-        finally:
-            if self._fault:
-                raise self._fault
-
-    async def _send(self) -> Json:
         call, health = self._call, self._backend.health
         refuse_if_paused(self._backend, call.target)
         name, slow = call.target.listed.get("name"), self._backend.slow
@@ -100,9 +95,13 @@ class Dispatch:
                 own = slow.setdefault(name, Health(self._clock, self._limits))
                 own.failed(slow_ticket, "did not answer in time")
             raise self._timed_out() from None
-        health.succeeded()
-        slow.pop(name, None)
-        return result
+        else:
+            health.succeeded()
+            slow.pop(name, None)
+            return result
+        finally:
+            if self._fault:
+                raise self._fault
 
     def _request(self) -> Request:
         call, entry = self._call, self._call.target
@@ -111,7 +110,7 @@ class Dispatch:
         params["_meta"] = {key: value for key, value in meta_of(params).items() if key not in eras.HOP_KEYS}
         if call.method == "completion/complete" and wanted(call)[0] == "prompt":
             params["ref"] = {**params["ref"], "name": entry.own_name}
-        elif wanted(call)[0] != "resource":
+        elif call.method in (TOOL_CALL, "prompts/get"):
             params["name"] = entry.own_name
         is_query = entry.verb == "query"
         return Request(

@@ -2,6 +2,8 @@
 
 import os
 
+from msgspec import Raw
+
 from swarmgate.audit.entry import CALL, INTENT, Body, Entry
 from swarmgate.audit.ledger import AuditUnavailable, Ledger
 from swarmgate.audit.signing import commitment
@@ -17,6 +19,7 @@ from swarmgate.protocol.jsonrpc import Json, RpcError, encode
 from swarmgate.protocol.refusal import Code, Refusal
 
 _NAME_LENGTH = 256
+_LONG = 1024  # tokens, from which it pays to encode an answer once for both the record and the reply
 
 
 class Recorder:
@@ -39,8 +42,15 @@ class Recorder:
         for request, reply in call.inputs:
             await self._append(call, self._input(call, request, reply))
         entry = self._entry(call, CALL)
-        shown = answer.to_json() if isinstance(answer, RpcError) else answer
-        result, fields = encode(shown), entry.fields
+        content = self._close(entry, call, answer.to_json() if isinstance(answer, RpcError) else answer)
+        await self._append(call, entry)
+        call.content_json = content
+
+    def _close(self, entry: Entry, call: Call, shown: Json) -> bytes | None:
+        """Add the outcome to the entry. Returns the JSON of the answer's content, if that is long."""
+        fields, read = entry.fields, tokens_in(shown) if "content" in shown else tokens_for(len(encode(shown)))
+        content = encode(shown["content"]) if read > _LONG and shown.get("content") else None
+        result = encode({**shown, "content": Raw(content)} if content else shown)
         fields["outcome"] = call.outcome
         if call.code:
             fields["code"] = call.code
@@ -48,7 +58,7 @@ class Recorder:
             fields["cancelled"] = True
         fields |= {"sent": call.sent, "latency_ms": call.latency, "masked": call.masked}
         fields["sizes"]["result"] = len(result)
-        fields["estimate"] = self._estimate(call, fields["sizes"]["arguments"], shown)
+        fields["estimate"] = self._estimate(call, fields["sizes"]["arguments"], read)
         fields["commitments"]["result"] = commitment(call.salt, result)
         if self._bodies == "all" and entry.body and len(result) <= self._limits.recorded_body:
             if call.token.scopes.reveal:  # what one token may see is still kept out of the record
@@ -57,11 +67,10 @@ class Recorder:
                     result, fields["commitments"]["masked_result"] = masked, commitment(call.salt, masked)
             entry.body.result = result.decode()
         entry.closes_intent = call.has_intent
-        await self._append(call, entry)
+        return content
 
-    def _estimate(self, call: Call, argument_bytes: int, shown: Json) -> Json:
+    def _estimate(self, call: Call, argument_bytes: int, read: int) -> Json:
         written = tokens_for(argument_bytes)
-        read = tokens_in(shown) if "content" in shown else tokens_for(len(encode(shown)))
         cost = (written * self._prices.output + read * self._prices.input) / 1e6
         cost += call.target.rule.price if call.sent else 0
         estimate = {"argument_tokens": written, "result_tokens": read, "cost": round(cost, 9)}

@@ -19,7 +19,7 @@ _FRAME = 32  # bytes that a continuation takes beside its value and its path
 _NAMED_PATHS = 5  # in a notice
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Sizes:
     page: int  # bytes
     max_items: int | None = None

@@ -1,5 +1,7 @@
 """/mcp, as raw ASGI: it is the hot path, and a framework's request objects cost more than the rest of it."""
 
+from collections.abc import Awaitable
+
 from starlette.types import Receive, Scope, Send
 
 from swarmgate.audit.ledger import AuditUnavailable
@@ -56,16 +58,19 @@ class McpEndpoint:
         except ClientLeft:
             pass
 
-    async def _post(self, exchange: Exchange, body: object, send: Send) -> None:
+    def _post(self, exchange: Exchange, body: object, send: Send) -> Awaitable[None]:
         if isinstance(body, list) and body:
             messages = [jsonrpc.check_message(each) for each in body]
             if any(_is_modern(exchange.headers, each) or each.get("method") == "initialize" for each in messages):
                 raise RpcError(INVALID_REQUEST, "Send one message in each request, not a batch.")
-            return await self._legacy.post(exchange, messages)
+            return self._legacy.post(exchange, messages)
         message = jsonrpc.check_message(body)
         if _is_modern(exchange.headers, message):
-            return await self._modern.post(exchange, message)
+            return self._modern.post(exchange, message)
         if message.get("method") != "initialize":
-            return await self._legacy.post(exchange, message)
+            return self._legacy.post(exchange, message)
+        return self._initialize(exchange, message, send)
+
+    async def _initialize(self, exchange: Exchange, message: Json, send: Send) -> None:
         session_id, response = await self._legacy.initialize(exchange, message)
-        return await send_json(send, 200, response, {"mcp-session-id": session_id})
+        await send_json(send, 200, response, {"mcp-session-id": session_id})

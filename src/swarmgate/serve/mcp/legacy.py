@@ -2,8 +2,10 @@
 
 import asyncio
 import hashlib
+import logging
 import secrets
 from contextlib import suppress
+from functools import lru_cache
 from math import ceil
 
 import msgspec
@@ -25,14 +27,17 @@ from swarmgate.serve.mcp.streams import SessionStreams
 from swarmgate.stores.live.sessions import Session
 from swarmgate.stores.redis import LiveUnavailable
 
+log = logging.getLogger(__name__)
+
 _MAX_CAPABILITIES = 4096  # bytes kept for each session
 _MAX_BATCH = 100
 _CANCEL = "session.cancel"
 
 
-def _label(session: Session) -> str:
+@lru_cache(1024)
+def _label(session_id: str) -> str:
     """Stands for a session in the record, which must not hold the id itself."""
-    return "session-" + hashlib.sha256(session.id.encode()).hexdigest()[:12]
+    return "session-" + hashlib.sha256(session_id.encode()).hexdigest()[:12]
 
 
 def _digest(request_id: RequestId) -> str:
@@ -76,7 +81,9 @@ class LegacyDoor:
                 {"retry-after": str(ceil(idle))},
             )
         try:
-            await self._gateway.record("session.open", exchange.token, agent=_label(session), protocol=session.version)
+            await self._gateway.record(
+                "session.open", exchange.token, agent=_label(session.id), protocol=session.version
+            )
         except AuditUnavailable:
             await self._sessions.end(session)
             raise
@@ -92,21 +99,25 @@ class LegacyDoor:
         session = await self._session(exchange)
         if isinstance(body, list) and (session.version != eras.BATCHING or len(body) > _MAX_BATCH):
             raise RpcError(INVALID_REQUEST, f"Only MCP {eras.BATCHING} has batches, of up to {_MAX_BATCH} messages.")
-        # In a task of its own: in this era a call goes on when the connection closes.
-        self._gateway.tasks.spawn(self._answer(exchange, session, body))
-        await exchange.reply.deliver()
-
-    async def _answer(self, exchange: Exchange, session: Session, body: Json | list[Json]) -> None:
+        reply = exchange.reply
         try:
-            if isinstance(body, list):
-                responses = await asyncio.gather(*(self._handle(exchange, session, each) for each in body))
-                exchange.reply.end([each for each in responses if each] or None)
-            else:
-                exchange.reply.end(await self._handle(exchange, session, body))
+            with reply:  # in this era a call goes on when the connection closes
+                answer = await (
+                    self._batch(exchange, session, body)
+                    if isinstance(body, list)
+                    else self._handle(exchange, session, body)
+                )
+            reply.end(answer)
         except LiveUnavailable:
-            exchange.reply.end(jsonrpc.response(None, store_away().to_error()), 503)
-        finally:
-            exchange.reply.end(jsonrpc.response(None, RpcError(jsonrpc.INTERNAL_ERROR, "The gateway failed.")), 500)
+            reply.end(jsonrpc.response(None, store_away().to_error()), 503)
+        except Exception:
+            log.exception("A request failed inside the gateway")
+            reply.end(jsonrpc.response(None, RpcError(jsonrpc.INTERNAL_ERROR, "The gateway failed.")), 500)
+        await reply.deliver()
+
+    async def _batch(self, exchange: Exchange, session: Session, messages: list[Json]) -> list[Json] | None:
+        responses = await asyncio.gather(*(self._handle(exchange, session, each) for each in messages))
+        return [each for each in responses if each] or None
 
     async def _handle(self, exchange: Exchange, session: Session, message: Json) -> Json | None:
         params = message.get("params") or {}
@@ -118,7 +129,7 @@ class LegacyDoor:
                 self._cancel(session, _digest(params["requestId"]))
             return None
         try:
-            agent = exchange.agent(meta_of(params), _label(session))
+            agent = exchange.agent(meta_of(params), _label(session.id))
             if message["method"] in METHODS:
                 return await self._call(exchange, session, agent, message, params)
             return jsonrpc.response(
@@ -149,7 +160,8 @@ class LegacyDoor:
         if call.cancelled and call.stopped_by is None:
             exchange.reply.begin_stream()  # a cancelled request gets a stream that ends without a response
             return None
-        return jsonrpc.response(message["id"], answer if isinstance(answer, RpcError) else eras.legacy_result(answer))
+        answer = call.ready_to_encode(answer if isinstance(answer, RpcError) else eras.legacy_result(answer))
+        return jsonrpc.response(message["id"], answer)
 
     def _cancel(self, session: Session, only: str | None = None) -> None:
         if not self._cancel_here(session.id, only) or only is None:
@@ -194,12 +206,12 @@ class LegacyDoor:
 
     async def get(self, exchange: Exchange) -> None:
         session = await self._session(exchange)
-        await self._streams.serve(exchange, session, exchange.agent({}, _label(session)))
+        await self._streams.serve(exchange, session, exchange.agent({}, _label(session.id)))
 
     async def delete(self, exchange: Exchange) -> None:
         session = await self._session(exchange)
         await self._sessions.end(session)
         self._cancel(session)
         self._streams.end(session)
-        await self._gateway.forget(Agent(session.token_id, _label(session)))
-        await self._gateway.record("session.end", exchange.token, agent=_label(session))
+        await self._gateway.forget(Agent(session.token_id, _label(session.id)))
+        await self._gateway.record("session.end", exchange.token, agent=_label(session.id))

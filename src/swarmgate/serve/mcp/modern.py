@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from swarmgate.gateway.call import METHODS, Call, Silent
+from swarmgate.gateway.call import METHODS, SILENT, Call
 from swarmgate.gateway.gateway import Gateway
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.headers import NAME_PARAM, decode_value
@@ -68,7 +68,7 @@ class ModernDoor:
         _check(exchange.headers, method, params)
         try:
             if method in METHODS:
-                self._call(exchange, message, params)
+                await self._call(exchange, message, params)
             elif method == "subscriptions/listen":
                 return await listen(self._gateway, exchange, message, partial(_respond, exchange, message))
             else:
@@ -88,7 +88,7 @@ class ModernDoor:
             return await listing(self._gateway, exchange.token, exchange.agent(meta_of(params)), method, params)
         raise RpcError(jsonrpc.METHOD_NOT_FOUND, f"Unknown method: {method[:100]}")
 
-    def _call(self, exchange: Exchange, message: Json, params: Json) -> None:
+    async def _call(self, exchange: Exchange, message: Json, params: Json) -> None:
         meta = params["_meta"]
         call = Call(
             exchange.token,
@@ -114,8 +114,7 @@ class ModernDoor:
                 self._waiting.claim(retry).resume(retry, exchange.reply, respond)
         else:
             rounds = call.client = Rounds(call, self._waiting, exchange.reply, respond)
-            self._gateway.tasks.spawn(self._run(call, rounds))
-
-    async def _run(self, call: Call, rounds: Rounds) -> None:
-        rounds.finish(await self._gateway.pipeline.run(call))
-        call.client = Silent()  # leaves no cycle for the garbage collector
+            with exchange.reply:
+                answer = await self._gateway.pipeline.run(call)
+            rounds.finish(call.ready_to_encode(answer))
+            call.client = SILENT  # leaves no cycle for the garbage collector

@@ -1,7 +1,7 @@
 """The reply to one HTTP request: plain JSON if the answer comes first, else an event stream."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from starlette.types import Receive, Send
 
@@ -46,6 +46,8 @@ class Lingering:
 
 
 class Reply:
+    """Inside `with reply`, the request's own task is free to run a call. Only a push then starts another, to write."""
+
     def __init__(self, receive: Receive, send: Send, can_stream: bool, limits: Limits, lingering: Lingering) -> None:
         self.can_stream = can_stream
         self.on_disconnect: Callable[[], None] | None = None
@@ -59,6 +61,15 @@ class Reply:
         self._last: tuple[int, object] = (202, None)
         self._waiter: asyncio.Future[None] | None = None
         self._watcher: asyncio.Task[None] | None = None
+        self._unattended = False
+        self._writer: asyncio.Task[None] | None = None
+
+    def __enter__(self) -> None:
+        self._unattended = True
+        self._lingering.add(self)
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._unattended = False
 
     def push(self, message: Json, must_arrive: bool = False) -> None:
         """Send a message ahead of the answer. A client that is not reading loses notifications, and nothing else."""
@@ -88,10 +99,16 @@ class Reply:
     def _wake(self) -> None:
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
+        elif self._unattended and not self._writer:
+            self._writer = asyncio.create_task(self._write())
 
-    async def deliver(self) -> None:
+    def deliver(self) -> Awaitable[None]:
         """Write until the reply has ended or the client has gone."""
-        self._lingering.add(self)
+        return self._writer or self._write()
+
+    async def _write(self) -> None:
+        if not self._watcher:
+            self._lingering.add(self)
         streaming = False
         try:
             while self._queue or not self.ended:
@@ -105,10 +122,7 @@ class Reply:
                 data, self._queue, self._queued = b"".join(self._queue), [], 0
                 await self._send({"type": "http.response.body", "body": data, "more_body": True})
         finally:
-            self._lingering.replies.discard(self)
-            if self._watcher:
-                self._watcher.cancel()
-                self._watcher = None  # its traceback leads back here, and the cycle would keep the answer in memory
+            self._stop_watching()
         (status, answer), self._last = self._last, (202, None)
         if not streaming:
             return await send_json(self._send, status, answer)
@@ -118,6 +132,12 @@ class Reply:
 
     def start_watching(self) -> None:
         self._watcher = asyncio.create_task(self._watch())
+
+    def _stop_watching(self) -> None:
+        self._lingering.replies.discard(self)
+        if self._watcher:
+            self._watcher.cancel()
+            self._watcher = None  # its traceback leads back here, and the cycle would keep the answer in memory
 
     async def _watch(self) -> None:
         while True:

@@ -13,7 +13,7 @@ from typing import Protocol
 from swarmgate.clock import Clock, Timer
 from swarmgate.config.limits import Limits
 from swarmgate.connectors.base import Answers
-from swarmgate.gateway.call import Call, Silent
+from swarmgate.gateway.call import SILENT, Call
 from swarmgate.protocol import jsonrpc
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError
 from swarmgate.protocol.refusal import Code, Refusal
@@ -113,7 +113,7 @@ class Rounds:
 
     async def ask(self, requests: dict[str, Json]) -> Answers:
         if self.call.method == "completion/complete":  # its result cannot ask for input
-            return await Silent().ask(requests)
+            return await SILENT.ask(requests)
         asked = {}
         for key, request in requests.items():
             shown = key if key not in self._questions else f"{key}-{secrets.token_hex(4)}"
