@@ -1,6 +1,7 @@
 """JSON-RPC 2.0 messages as MCP uses them."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -49,17 +50,17 @@ class RpcError(Exception):
         return error
 
 
-def decode(data: bytes | bytearray, max_depth: int) -> Any:
+def decode(data: bytes | bytearray, max_depth: int, parse: Callable[[bytes | bytearray], Any] = _decode) -> Any:
     """Parse JSON that nests no deeper than `max_depth`."""
     try:
-        value = _decode(data)
+        value = parse(data)
     except RecursionError:
         raise _too_deep(max_depth) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         # JavaScript peers emit half a surrogate pair whenever they cut a string inside an emoji.
         mended = _ESCAPE.sub(lambda match: match[1] or rb"\ufffd", data)
         if mended != data:
-            return decode(mended, max_depth)
+            return decode(mended, max_depth, parse)
         raise RpcError(PARSE_ERROR, f"The message is not valid JSON: {error}") from None
     if (len(data) > _COUNTED or data.count(b"{") + data.count(b"[") > max_depth) and nests_deeper(value, max_depth):
         raise _too_deep(max_depth)

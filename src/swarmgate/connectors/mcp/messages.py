@@ -7,6 +7,7 @@ from swarmgate.config.limits import Limits
 from swarmgate.config.units import show_size
 from swarmgate.connectors.base import ConnectorError, Lost, ReplyTooLarge
 from swarmgate.protocol.jsonrpc import PARSE_ERROR, Json, RpcError, decode
+from swarmgate.protocol.large_json import parse
 
 EDGE = 200  # bytes at each end of a message in which its id is looked for: SDKs put it first or last
 
@@ -39,7 +40,7 @@ def _read(data: bytes | bytearray, limits: Limits) -> Json | None:
     if data.startswith(_BOM):
         data = data[len(_BOM) :]
     try:
-        message = decode(data, limits.json_depth)
+        message = decode(data, limits.json_depth, parse)
     except RpcError as error:
         if error.code == PARSE_ERROR:
             raise_if_reply(data, Lost("sent a reply that is not valid JSON"))

@@ -6,10 +6,11 @@ from typing import Any
 
 import msgspec
 
+from swarmgate.protocol.large_json import parse
+
 STRING_BODY = r'[^"\\\n]*+(?:\\.[^"\\\n]*+)*+'
 _TOKEN = re.compile(rf'"({STRING_BODY})"?(\s*+:)?|[][{{}}]')
 _encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder().decode
 _tolerant = json.JSONDecoder(strict=False).decode
 
 
@@ -22,7 +23,7 @@ def dumps(value: Any) -> str:
 
 def loads(text: str) -> Any:
     try:
-        return _decode(text)
+        return parse(text)
     except ValueError:
         return _tolerant(text)
 
