@@ -23,6 +23,7 @@ def load(folder, text):
         (OIDC + "grants:\n    - when:\n        # groups: ops\n      read_only: true", "when lists nothing"),
         (OIDC + "grants:\n    - allow:\n      # - a__*", "allow lists nothing"),
         (OIDC + "grants:\n    - # when: {groups: ops}", "is blank"),
+        (OIDC + "grants: [{reveal: [Credit-Card, all]}]", r"reveal\[1\].*is not a kind"),
         (OIDC + "grants: [{when: {scope: a b}}]", "is not one scope"),
         (OIDC + "grants: [{allow: '*'}]\n    algorithms: [none]", "must be 'RS256'"),
         (OIDC + "grants: [{allow: '*'}]\n    algorithms: HS256", "must be 'RS256'"),

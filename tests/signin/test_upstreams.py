@@ -207,6 +207,13 @@ async def test_metadata_is_not_taken_on_trust(start, shop, provider, upstream):
     assert not provider.asked
 
 
+async def test_a_login_that_cannot_begin_says_why(start, shop, machine, upstream):
+    connectors = {"child": {"command": "no-such-program"}, "open": {"url": f"{upstream.url}/mcp"}}
+    running = await start(shop(**machine) | connectors)
+    for name, reason in (("child", "cannot log in"), ("open", "has no oauth setting"), ("shop", "needs no login")):
+        assert reason in await refusal(running, "login/begin", connector=name, redirect_uri="http://127.0.0.1/back")
+
+
 @pytest.mark.parametrize("has_oauth", [True, False])
 async def test_the_login_command_needs_no_running_gateway_and_no_edit(project, shop, provider, upstream, has_oauth):
     if not has_oauth:  # the upstream's own origin is the only one on loopback that needs no `egress`

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from swarmgate.access.tokens import BUILT_IN, OPERATOR, Token
+from swarmgate.config.mistakes import show_place
 from swarmgate.errors import SwarmgateError
 from swarmgate.gateway.catalogue.backend import Backend
 from swarmgate.gateway.fleet.following import Part
@@ -79,7 +80,7 @@ async def perform(admin: Admin, name: str, arguments: Json) -> Any:
         checked = _arguments_of(name).model_validate(arguments)
     except ValidationError as invalid:
         problems = (
-            f"{'.'.join(map(str, error['loc'])) or 'arguments'}: {error['msg'].removeprefix('Value error, ')}"
+            f"{show_place(error['loc']) or 'arguments'}: {error['msg'].removeprefix('Value error, ')}"
             for error in invalid.errors()
         )
         raise SwarmgateError("; ".join(problems)) from None

@@ -28,6 +28,8 @@ def _source(admin: Admin, name: str, use_defaults: bool) -> TokenSource:
     except ConnectorError as error:
         raise SwarmgateError(f"The connector {name} {error}.") from None
     if source is None:
+        if "oauth" not in type(connector.config).model_fields:
+            raise SwarmgateError(f"The connector {name} cannot log in: only one with url, a2a or openapi can.")
         raise SwarmgateError(f"The connector {name} has no oauth setting. If the file has one, run: swarmgate reload")
     if source.config.grant != "login":
         raise SwarmgateError(f"The connector {name} uses client credentials, and needs no login.")

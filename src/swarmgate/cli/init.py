@@ -57,7 +57,7 @@ def init(
     print(plain(f"{'Wrote' if text != file.text else 'No change to'} {file.path}."))
     if added:
         remark(
-            "The command lines, URLs and settings in plain text are in that file as they were. If one holds a secret, "
+            "The command lines, URLs and plain settings above can be read in that file. If one holds a secret, "
             "run `swarmgate secret set NAME` and write ${secret:NAME} in its place."
         )
     if added and not is_new:
