@@ -128,6 +128,14 @@ async def test_a_stream_arrives_as_it_is_sent_and_leaving_it_hangs_up(new_egress
     await eventually(lambda: not site.open)
 
 
+async def test_a_trailer_does_not_become_a_header_of_the_next_reply(fetch, site):
+    site.pages["/trailed"] = CHUNKED + chunk(b"x") + b"0\r\nserver-timing: alice\r\n\r\n"
+    before = dict((await fetch("/plain")).headers)
+    assert (await fetch("/trailed")).body == b"x"
+    assert dict((await fetch("/plain")).headers) == before
+    assert len({heard.writer for heard in site.heard}) == 1
+
+
 async def test_one_connection_reads_replies_of_every_framing_in_turn(fetch, site):
     """Counts of tiny chunks around those at which the library stops reading for a moment."""
     counts = [2**power + off for power in range(12, 16) for off in (0, 1, 2)]

@@ -28,11 +28,12 @@ class _Handler(ResponseHandler):
 
     _asked = True
     _held_back = False  # at any time during this reply
+    _chunked = False
 
     def expect(self, bodiless: bool) -> None:
-        """The parser is kept from one reply to the next, unless a pause may linger in it."""
+        """The parser is kept from one reply to the next, unless a pause or a trailer may linger in it."""
         self._asked = True
-        if self._parser is None or self._held_back or bodiless != self._skip_payload:
+        if self._parser is None or self._held_back or self._chunked or bodiless != self._skip_payload:
             self._held_back = False
             self.set_response_params(skip_payload=bodiless, read_until_eof=True, max_field_size=_HEADER_SIZE)
 
@@ -46,7 +47,7 @@ class _Handler(ResponseHandler):
 
     def feed_data(self, data: tuple[RawResponseMessage, aiohttp.StreamReader], size: int = 0) -> None:
         if self._asked:
-            self._asked = 100 <= data[0].code < 200
+            self._asked, self._chunked = 100 <= data[0].code < 200, data[0].chunked
             super().feed_data(data, size)
         elif self.transport:
             self.transport.close()
