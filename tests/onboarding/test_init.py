@@ -170,6 +170,15 @@ def test_a_value_that_looks_random_leaves_the_file_and_whatever_stays_is_named(r
     assert re.findall("in plain text: (.*)", said) == ["PAGE_ID, DOOR, API_KEY"] and "sesame" not in said
 
 
+def test_an_id_stays_in_the_file_so_that_an_agent_may_send_it(run, here):
+    uuid = "5f3a9c1e-7b2d-4f6a-8c0e-1b3d5a7f9c2e"
+    args = [word for name in ("--subscription", "--org", "--rev", "--sha256") for word in (name, uuid)]
+    url = f"https://b.example/tenant/{uuid}/workspaces/{uuid}/mcp?project_id={uuid}"
+    from_servers(run, here, a={"command": "x", "args": args, "env": {"ORG": uuid, "TEAMID": uuid}}, b={"url": url})
+    a, b = connectors().values()
+    assert (a["args"], b["url"], vault()) == (args, url, {})
+
+
 def test_a_server_with_a_login_asks_for_one(run, here):
     said = from_servers(run, here, a={"url": "https://a.example/mcp", "oauth": {"clientId": "ours"}})
     assert connectors()["a"]["oauth"] == {"grant": "login", "client_id": "ours"} and "swarmgate login a" in said
@@ -191,6 +200,12 @@ def test_a_login_is_written_into_the_file_as_it_is_laid_out(before, after):
 def test_a_login_is_not_written_where_two_connectors_would_get_it(name):
     with pytest.raises(SwarmgateError, match="anchor"):
         with_login("connectors:\n  a: &both {url: u}\n  b: *both", name)
+
+
+@pytest.mark.parametrize("empty", ["", " null"])
+def test_a_login_is_not_written_beside_an_empty_setting(empty):
+    with pytest.raises(SwarmgateError, match="oauth is empty"):
+        with_login(f"connectors:\n  a:\n    oauth:{empty}\n    url: u", "a")
 
 
 def test_an_ascii_locale_gives_the_same_connectors(here):

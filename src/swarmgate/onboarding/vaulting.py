@@ -27,8 +27,8 @@ _UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _RUN = re.compile(r"[A-Za-z0-9]{16,}")
 _SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 _IDENTIFIER = re.compile(  # the name of something that looks random and is no secret
-    r"(?:[a-z]I[Dd]s?|(?i:(?:^|[^a-z])(?:ids?|[gu]uid|sha|hash|commit|digest|ref|revision|version|address|public.?key"
-    r"|account|project|tenant|workspace|database|folder)))$"
+    r"(?:[a-z]I[Dd]s?|(?i:(?:^|[^a-z])(?:id|[gu]uid|sha\d*|hash|commit|digest|ref|rev|revision|version|address"
+    r"|public.?key|(?:account|project|tenant|workspace|database|folder|org|organi[sz]ation|subscription|team)(?:id)?)s?))$"
 )
 
 Keep = Callable[[str, str], str]  # given a name to go by and a value, returns the secret's name
@@ -94,6 +94,8 @@ def _secret_in_url(match: re.Match[str]) -> tuple[str, str] | None:
     """Its name and value. The gateway percent-encodes a password and a value in the query again."""
     part = match.lastgroup or ""
     name, value = match["name"] or part, (unquote_plus if part == "query" else unquote)(match[part])
+    if part == "path" and _IDENTIFIER.search(match.string[: match.start() - 1].rpartition("/")[2]):
+        return None  # the segment before it is its name
     return (name, value) if "${" not in match[0] and len(value) >= MIN_LENGTH and _is_secret(name, value) else None
 
 

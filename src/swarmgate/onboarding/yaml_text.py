@@ -57,6 +57,8 @@ def with_login(text: str, connector: str) -> str:
         node = next((value for key, value in node.value if key.value == step), None)
         if node is None or node.anchor:  # what is written under an anchor counts in other places too
             raise SwarmgateError(f"connectors.{connector} is shared by a YAML anchor. Give it `oauth: login` yourself.")
+    if any(key.value == "oauth" for key, _ in node.value):
+        raise SwarmgateError(f"connectors.{connector}.oauth is empty. Set it to `login`, or remove it.")
     first = node.value[0][0].start_mark
     after = ", " if node.flow_style else with_line_ends_of(text, "\n") + " " * first.column
     setting = '"oauth": "login"' if text[first.index] == '"' else "oauth: login"  # a file in JSON stays JSON
