@@ -16,7 +16,7 @@ SUITES = ("calls", "peers", "scale", "swarm", "fleet", "bundles", "specs", "tele
 parser = argparse.ArgumentParser(prog="make bench ARGS=...")
 parser.add_argument("suites", nargs="*", help=f"any of: {', '.join(SUITES)} (default: all)")
 parser.add_argument("--seconds", type=float, default=0.4, help="the length of one turn")
-parser.add_argument("--rounds", type=int, default=7, help="turns for each contender; the median is reported")
+parser.add_argument("--rounds", type=int, default=11, help="turns for each contender; the median is reported")
 parser.add_argument("--only", default="", help="measure only the rows whose name contains this")
 options = parser.parse_args()
 if unknown := set(options.suites) - set(SUITES):

@@ -58,7 +58,7 @@ async def run(rig):
             for caller in (caller for _, callers, _ in contenders for caller in callers):
                 await caller.close()
             pairs = [f"{getattr(ours, key):{form}} / {getattr(theirs, key):{form}}" for key, form in FIGURES]
-            rows.append([name, f"{ours.rate / theirs.rate:.2f}", *pairs])
+            rows.append([name, f"{ours.over(theirs):.2f}", *pairs])
         for name, server, before, most in zip(("gateway", "SDK proxy"), (gateway, proxy), idle, peak, strict=True):
             processes.append([f"{name}, {era}", f"{server.ready_after:.2f}", f"{before:.0f}", f"{most:.0f}"])
             server.stop()

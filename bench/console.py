@@ -27,7 +27,7 @@ from swarmgate.reports.follower import Follower
 from swarmgate.reports.periods import PERIODS
 from swarmgate.stores.records import Records
 
-CALLS, SIGNED, ROUNDS, TURNS = 1_000_000, 5000, 3, 7
+CALLS, SIGNED, ROUNDS, TURNS = 1_000_000, 5000, 3, 11
 # The rest are copies of the signed records with new times and traces. No report checks a signature.
 COPY_RECORDS = """INSERT INTO audit_records SELECT id + ?, chain, seq + ?,
     json_set(payload, '$.time', ? + ? * id, '$.trace_id', lower(hex(randomblob(16)))), prev, hash, key, sig
@@ -160,7 +160,7 @@ async def slowdown(rig, gateway, browser):
         await browser.open("")
         costs.append(gateway.cpu() - before)
     closed, opened = (Turn.median_of(turns[is_open]) for is_open in (False, True))
-    row = [f"{opened.rate / closed.rate:.2f}", f"{opened.rate:,.0f} / {closed.rate:,.0f}"]
+    row = [f"{opened.over(closed):.2f}", f"{opened.rate:,.0f} / {closed.rate:,.0f}"]
     row += [f"{opened.p99:.1f} / {closed.p99:.1f}", f"{opened.cpu:.0f} / {closed.cpu:.0f}"]
     row += [f"{median(costs) * 1000:.0f}", f"{median(costs) / seconds:.1%}"]
     columns = ["Ratio", "Calls a second", "p99 ms", "CPU µs a call", "CPU ms a refresh", "Of a core"]

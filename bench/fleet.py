@@ -73,7 +73,7 @@ async def rates(rig, servers):
         contenders = [(server, await callers(server, count), query) for server in servers]
         alone, *replicas = await interleave(rig, contenders)
         cpu = " / ".join(f"{each.cpu:,.0f}" for each in (alone, *replicas))
-        rows.append([count, f"{alone.rate:,.0f}", *(f"{each.rate / alone.rate:.2f}" for each in replicas), cpu])
+        rows.append([count, f"{alone.rate:,.0f}", *(f"{each.over(alone):.2f}" for each in replicas), cpu])
         for caller in (caller for _, some, _ in contenders for caller in some):
             await caller.close()
     columns = ["Connections", "Embedded, calls a second", "Replica that seals, ratio", "Replica beside a sealer, ratio"]

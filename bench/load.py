@@ -96,11 +96,17 @@ class Turn:
     p50: float  # milliseconds
     p99: float
     cpu: float  # the server's microseconds a call
+    rounds: tuple = ()  # the turns that this one is the median of
 
     @classmethod
     def median_of(cls, turns):
         figures = (median(getattr(turn, name) for turn in turns) for name in ("rate", "p50", "p99", "cpu"))
-        return cls(sum(turn.calls for turn in turns), *figures)
+        return cls(sum(turn.calls for turn in turns), *figures, tuple(turns))
+
+    def over(self, other, figure="rate"):
+        """The median of each round's ratio. Turns of one round met the machine at about the same speed."""
+        pairs = zip(self.rounds, other.rounds, strict=True)
+        return median(getattr(ours, figure) / getattr(theirs, figure) for ours, theirs in pairs)
 
 
 async def take_turn(server, callers, seconds, step):

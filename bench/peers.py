@@ -113,7 +113,7 @@ async def run(rig):
         ]
         turns = await interleave(rig, contenders)
         for name, turn, (server, callers, _) in zip(servers, turns, contenders, strict=True):
-            ratios = f"{turns[0].rate / turn.rate:.2f}", f"{turns[0].cpu / turn.cpu:.2f}"
+            ratios = f"{turns[0].over(turn):.2f}", f"{turns[0].over(turn, 'cpu'):.2f}"
             rows.append(
                 [f"{era}, {name}", f"{turn.rate:,.0f}", f"{turn.cpu:,.0f}", f"{server.megabytes():.0f}", *ratios]
             )

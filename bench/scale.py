@@ -70,7 +70,7 @@ async def compared(rig, name, few, many):
     before, after = await interleave(rig, contenders)
     for each in (few, many):
         each.stop()
-    return [name, f"{before.cpu:,.0f}", f"{after.cpu:,.0f}", f"{after.cpu / before.cpu:.2f}"]
+    return [name, f"{before.cpu:,.0f}", f"{after.cpu:,.0f}", f"{after.over(before, 'cpu'):.2f}"]
 
 
 async def with_full_ledger(rig, upstream):

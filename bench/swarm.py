@@ -45,7 +45,13 @@ async def guarding(rig, url):
     contenders = [await contender(rig, url, *case) for case in cases.values()]
     turns = await interleave(rig, contenders)
     rows = [
-        [name, f"{turn.cpu / turns[0].cpu:.2f}", f"{turn.cpu:,.0f}", f"{turn.rate:,.0f}", f"{server.megabytes():.0f}"]
+        [
+            name,
+            f"{turn.over(turns[0], 'cpu'):.2f}",
+            f"{turn.cpu:,.0f}",
+            f"{turn.rate:,.0f}",
+            f"{server.megabytes():.0f}",
+        ]
         for name, turn, (server, _, _) in zip(cases, turns, contenders, strict=True)
     ]
     print_table(

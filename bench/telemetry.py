@@ -66,7 +66,7 @@ async def run(rig):
             await caller.close()
     base = turns[0]
     table = [
-        [name, f"{turn.rate / base.rate:.2f}", f"{turn.cpu / base.cpu:.2f}", f"{turn.rate:,.0f}", f"{turn.p99:.1f}"]
+        [name, f"{turn.over(base):.2f}", f"{turn.over(base, 'cpu'):.2f}", f"{turn.rate:,.0f}", f"{turn.p99:.1f}"]
         for name, turn in zip(rows, turns, strict=True)
     ]
     columns = ["Exports", "Rate, as a ratio", "CPU a call, as a ratio", "Calls a second", "p99 ms"]
