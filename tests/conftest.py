@@ -17,16 +17,23 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-# Whole runs with many processes, a browser or a hundred agents. `make test-slow` has them, and `make test` the rest.
+# Whole runs with many processes, a browser or many agents. `make test-slow` has them, and `make test` the rest.
 SLOW = (
+    "tests/deploy/",
+    "tests/endurance/",
     "tests/fleet/",
+    "tests/keeping/",
+    "tests/records/",
+    "tests/state_model/",
     "tests/console/test_deciding.py",
     "tests/console/test_live_demo.py",
     "tests/console/test_reporting.py",
     "tests/onboarding/test_bridge.py",
     "tests/onboarding/test_first_use.py",
     "tests/state/test_swarm.py::test_a_hundred_agents",
+    "tests/test_demo.py",
     "tests/test_docs.py::test_the_commands_of_a_page",
+    "tests/test_real_servers.py",
 )
 
 
