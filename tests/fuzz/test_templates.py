@@ -9,8 +9,8 @@ from swarmgate.connectors.manifest.placeholders import Values
 from swarmgate.connectors.manifest.routes import Route
 from swarmgate.connectors.manifest.shaping import Shaper
 from swarmgate.connectors.rest.results import Answer
+from swarmgate.masking import Masker
 from swarmgate.policy.keys import MANY, ONE, covers, overlaps
-from swarmgate.policy.masking import Masker
 from swarmgate.protocol.refusal import Code, Refusal
 from swarmgate.swarm.templates import Template, TooManyKeys
 from tests.fuzz.chance import chances, damaged, damaged_value

@@ -1,7 +1,7 @@
 from base64 import b64encode
 
 from swarmgate.config.policy import Mask
-from swarmgate.policy.masking import Masker
+from swarmgate.masking import Masker
 
 MASKER = Masker(Mask(keys=("type", "text", "data", "name", "max_tokens", "total")))
 EMAIL, MARKER = "ada@example.com", "[REDACTED:email]"

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from swarmgate.config.policy import Mask
-from swarmgate.policy.masking import Masker, widen
+from swarmgate.masking import Masker, widen
 
 SECRET = 'v"ault\\zq9/é'
 MASKER = Masker(Mask(keys=("custom",)), [SECRET])

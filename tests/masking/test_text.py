@@ -5,7 +5,7 @@ from urllib.parse import quote
 import pytest
 
 from swarmgate.config.policy import Mask
-from swarmgate.policy.masking import Masker, find_marker
+from swarmgate.masking import Masker, find_marker
 
 MASKER = Masker(Mask())
 PEM = "-----BEGIN RSA PRIVATE KEY-----\nMIIEow+/AAAA\nBBBB==\n-----END RSA PRIVATE KEY-----"

@@ -4,8 +4,8 @@ import pytest
 from aiohttp import web
 
 from swarmgate.gateway.stages.budgets import Budgets
+from swarmgate.masking import Masker
 from swarmgate.policy.arguments import ArgumentCheck
-from swarmgate.policy.masking import Masker
 from swarmgate.policy.scopes import Scopes
 from tests.pipeline.test_deadlines import HOLD, QUESTION
 from tests.pipeline.upstream import said, tool

@@ -10,7 +10,7 @@ from swarmgate.admin.acts import Admin, act
 from swarmgate.audit import stored
 from swarmgate.audit.signing import Authority
 from swarmgate.audit.verify import Unsound, public_key, verify_stored
-from swarmgate.policy.masking import Tally
+from swarmgate.masking import Tally
 from swarmgate.protocol.jsonrpc import Json
 
 PREVIEW_LENGTH = 100_000

@@ -16,7 +16,7 @@ from swarmgate.config.references import references
 from swarmgate.errors import SwarmgateError
 from swarmgate.gateway.catalogue.backend import Backend
 from swarmgate.gateway.gateway import Gateway
-from swarmgate.policy.masking.references import steps_of
+from swarmgate.masking.references import steps_of
 from swarmgate.policy.names import COMFORTABLE_LENGTH, SEPARATOR
 
 Finding = Callable[[Gateway, Backend], Iterator[str]]

@@ -16,6 +16,8 @@ KINDS = (
     "date_of_birth",
     "bank_account",
     "iban",
+    "passport",
+    "driving_licence",
     "private_key",
     "custom",
 )

@@ -11,7 +11,7 @@ from msgspec import Raw
 from swarmgate.access.tokens import Token
 from swarmgate.connectors.base import Agent, Answers
 from swarmgate.gateway.catalogue.entries import Entry
-from swarmgate.policy.masking import Masker, Tally
+from swarmgate.masking import Masker, Tally
 from swarmgate.protocol.jsonrpc import MISSING_CAPABILITY, Json, RpcError
 from swarmgate.protocol.refusal import Code, Outcome, Refusal
 from swarmgate.protocol.trace import Trace

@@ -8,7 +8,7 @@ from swarmgate.config.models import Config
 from swarmgate.config.policy import Mask
 from swarmgate.errors import SwarmgateError
 from swarmgate.gateway.call import Call
-from swarmgate.policy.masking import Masker
+from swarmgate.masking import Masker
 
 
 class Maskers:

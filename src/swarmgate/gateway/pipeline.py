@@ -34,7 +34,7 @@ from swarmgate.gateway.stages.references import References
 from swarmgate.gateway.stages.resolve import check_form, resolve, validate
 from swarmgate.gateway.stages.stops import Stops
 from swarmgate.gateway.state.stages import SharedState
-from swarmgate.policy.masking import closing_note
+from swarmgate.masking import closing_note
 from swarmgate.protocol.jsonrpc import Json, RpcError
 from swarmgate.protocol.refusal import Outcome, text_block
 

@@ -11,8 +11,8 @@ from urllib.parse import unquote, unquote_plus
 from swarmgate.access.credentials import MIN_LENGTH, SCHEME, is_credential, is_path
 from swarmgate.config.policy import Mask
 from swarmgate.config.references import references
+from swarmgate.masking import Masker, Tally
 from swarmgate.onboarding.variables import literal
-from swarmgate.policy.masking import Masker, Tally
 from swarmgate.protocol.jsonrpc import Json
 
 _KINDS = {"password", "secret", "api_key", "token", "private_key"}

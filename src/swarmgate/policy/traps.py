@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from typing import Any
 
-from swarmgate.policy.masking import hints
-from swarmgate.policy.masking.syntax import dumps
-from swarmgate.policy.masking.vaulted import forms_of, hint_for
+from swarmgate.masking import hints
+from swarmgate.masking.syntax import dumps
+from swarmgate.masking.vaulted import forms_of, hint_for
 
 _SHORTEST_WORD = 12  # a shorter secret of letters alone, such as "postgres", also occurs in honest text
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from swarmgate.config.policy import Mask
-from swarmgate.policy.masking import Masker
+from swarmgate.masking import Masker
 from swarmgate.policy.names import listed_names
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json, meta_of

@@ -6,7 +6,7 @@ from swarmgate.config.manifest import Response, Settings
 from swarmgate.config.policy import Mask
 from swarmgate.connectors.base import ReplyTooLarge
 from swarmgate.connectors.rest.results import Answer
-from swarmgate.policy.masking import Masker
+from swarmgate.masking import Masker
 from swarmgate.protocol.jsonrpc import RpcError, decode, encode
 
 _NOT_JSON = "The API's reply is not JSON, so nothing could be extracted from it."

@@ -11,8 +11,8 @@ from swarmgate.config.connectors import ConnectorConfig
 from swarmgate.config.policy import ToolRule, Verb
 from swarmgate.config.state import StateRule
 from swarmgate.connectors.base import Surface
+from swarmgate.masking import Masker, widen
 from swarmgate.policy.arguments import ArgumentCheck
-from swarmgate.policy.masking import Masker, widen
 from swarmgate.policy.names import RESERVED_PREFIX, SEPARATOR, listed_names
 from swarmgate.policy.sizing import accept_cuts
 from swarmgate.policy.verbs import annotations_for, verb_of

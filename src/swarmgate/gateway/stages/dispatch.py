@@ -15,7 +15,7 @@ from swarmgate.gateway.refusals import busy, outcome_unknown, unavailable
 from swarmgate.gateway.stages.resolve import refuse_markers, wanted
 from swarmgate.gateway.stages.steadfast import Steadfast
 from swarmgate.gateway.stages.stops import Stops
-from swarmgate.policy.masking import Masker
+from swarmgate.masking import Masker
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import (
     INTERNAL_ERROR,

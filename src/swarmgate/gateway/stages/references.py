@@ -11,8 +11,8 @@ from swarmgate.config.models import Config
 from swarmgate.gateway.call import Call
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.stages.aside import aside
-from swarmgate.policy.masking.markers import Referring
-from swarmgate.policy.masking.references import Concealing, replaced
+from swarmgate.masking.markers import Referring
+from swarmgate.masking.references import Concealing, replaced
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Refusal
 from swarmgate.stores.live.stash import Stash

@@ -8,7 +8,7 @@ from swarmgate.gateway.call import TOOL_CALL, Call
 from swarmgate.gateway.catalogue.catalogue import Catalogue
 from swarmgate.gateway.catalogue.entries import Entry
 from swarmgate.gateway.refusals import unavailable
-from swarmgate.policy.masking import find_marker
+from swarmgate.masking import find_marker
 from swarmgate.protocol.headers import check_params
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError
 from swarmgate.protocol.refusal import Code, Refusal

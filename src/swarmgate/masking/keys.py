@@ -5,8 +5,8 @@ from collections.abc import Collection
 from functools import lru_cache
 
 from swarmgate.config.policy import Mask
-from swarmgate.policy.masking.markers import OPENING
-from swarmgate.policy.masking.syntax import unescaped
+from swarmgate.masking.markers import OPENING
+from swarmgate.masking.syntax import unescaped
 
 KEEP = "keep"  # the verdict on a key whose personal data stays visible
 BY_PATH = "by path"  # the verdict depends on the keys above it

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import re2
 
-from swarmgate.policy.masking.markers import OPENING
+from swarmgate.masking.markers import OPENING
 
 _MEMORY = 32 << 20  # a ceiling for RE2's automaton, which grows only as texts need it
 

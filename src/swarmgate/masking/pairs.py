@@ -6,9 +6,9 @@ Both passes return the masked text in pieces. The pieces at odd places are value
 import re
 from functools import lru_cache
 
-from swarmgate.policy.masking.keys import BY_PATH, KEEP, LONGEST, Keys
-from swarmgate.policy.masking.markers import MARKER, OPENING, Referring, Tally, marker
-from swarmgate.policy.masking.syntax import STRING_BODY, Ancestors, Quotes, container_end
+from swarmgate.masking.keys import BY_PATH, KEEP, LONGEST, Keys
+from swarmgate.masking.markers import MARKER, OPENING, Referring, Tally, marker
+from swarmgate.masking.syntax import STRING_BODY, Ancestors, Quotes, container_end
 
 _BARE = r'(?!true\b|false\b|null\b)[^\s,"\[\]{}](?:[^\s,"\]}]|[ ](?=\d))*+'  # a number, or what is not quite JSON
 _VALUE = rf'\s*+(?=("[^"\\\n]*+"|"{STRING_BODY}"?|[\[{{](?!\s*+[\]}}])|{_BARE}))'

@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 import re2
 
-from swarmgate.policy.masking.markers import MARKER, Tally
-from swarmgate.policy.masking.masker import Masker
+from swarmgate.masking.markers import MARKER, Tally
+from swarmgate.masking.masker import Masker
 from swarmgate.protocol.jsonrpc import Json
 
 _REFERENCE = re.compile(r"\[REDACTED:([a-z_]+):([a-z0-9]{8})\]")

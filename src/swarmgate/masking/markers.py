@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from swarmgate.policy.masking.syntax import dumps, unescaped
+from swarmgate.masking.syntax import dumps, unescaped
 
 Tally = dict[str, int]  # kind -> values hidden
 Edit = tuple[int, int, str]  # start, end, replacement

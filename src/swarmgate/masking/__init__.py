@@ -6,8 +6,8 @@ says that they could find something. Text is edited and never rebuilt, so the re
 """
 
 from swarmgate.config.policy import KINDS
-from swarmgate.policy.masking.markers import Tally, closing_note, find_marker
-from swarmgate.policy.masking.masker import Masker
-from swarmgate.policy.masking.widen import widen
+from swarmgate.masking.markers import Tally, closing_note, find_marker
+from swarmgate.masking.masker import Masker
+from swarmgate.masking.widen import widen
 
 __all__ = ["KINDS", "Masker", "Tally", "closing_note", "find_marker", "widen"]

@@ -4,8 +4,8 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from swarmgate.policy.masking.markers import Tally
-from swarmgate.policy.masking.syntax import dumps, loads
+from swarmgate.masking.markers import Tally
+from swarmgate.masking.syntax import dumps, loads
 from swarmgate.protocol.jsonrpc import Json
 
 

@@ -4,13 +4,13 @@ from collections.abc import Collection
 from typing import Any
 
 from swarmgate.config.policy import Mask
-from swarmgate.policy.masking import messages
-from swarmgate.policy.masking.keys import Keys
-from swarmgate.policy.masking.markers import Tally
-from swarmgate.policy.masking.scanner import Scanner
-from swarmgate.policy.masking.shapes import ALWAYS, SHAPES
-from swarmgate.policy.masking.syntax import dumps, loads
-from swarmgate.policy.masking.vaulted import Vaulted
+from swarmgate.masking import messages
+from swarmgate.masking.keys import Keys
+from swarmgate.masking.markers import Tally
+from swarmgate.masking.scanner import Scanner
+from swarmgate.masking.shapes import ALWAYS, SHAPES
+from swarmgate.masking.syntax import dumps, loads
+from swarmgate.masking.vaulted import Vaulted
 from swarmgate.protocol.jsonrpc import Json
 
 
@@ -25,6 +25,10 @@ class Masker:
 
     def text(self, text: str, tally: Tally) -> str:
         return self._all.mask(text, tally)
+
+    def credentials(self, text: str, tally: Tally) -> str:
+        """Hide only vault secrets and the credentials that are known by their shape."""
+        return self._credentials.mask(text, tally)
 
     def data(self, value: Any, tally: Tally) -> Any:
         """Any JSON value, such as a call's arguments."""

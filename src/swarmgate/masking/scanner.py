@@ -4,13 +4,13 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator
 
-from swarmgate.policy.masking import hints
-from swarmgate.policy.masking.keys import KEEP, Keys
-from swarmgate.policy.masking.markers import MARKER, Edit, Tally, edited, marker, number_keys
-from swarmgate.policy.masking.pairs import Pairs
-from swarmgate.policy.masking.shapes import Shape, Span
-from swarmgate.policy.masking.syntax import STRING_BODY, Quotes, unescaped
-from swarmgate.policy.masking.vaulted import Vaulted
+from swarmgate.masking import hints
+from swarmgate.masking.keys import KEEP, Keys
+from swarmgate.masking.markers import MARKER, Edit, Tally, edited, marker, number_keys
+from swarmgate.masking.pairs import Pairs
+from swarmgate.masking.shapes import Shape, Span
+from swarmgate.masking.syntax import STRING_BODY, Quotes, unescaped
+from swarmgate.masking.vaulted import Vaulted
 
 MAX_ESCAPING = 12  # strings within strings; each level is read again, so a deeper one is hidden whole
 

@@ -6,8 +6,8 @@ from base64 import b64encode
 from collections.abc import Collection, Iterator
 from urllib.parse import quote, quote_plus
 
-from swarmgate.policy.masking.markers import MARKER, OPENING
-from swarmgate.policy.masking.shapes import Span
+from swarmgate.masking.markers import MARKER, OPENING
+from swarmgate.masking.shapes import Span
 
 _SHORTEST_LINE = 8  # a shorter line of a long secret, such as "}", is ordinary text
 _HINT_BYTES = 16

@@ -9,9 +9,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from swarmgate.config.policy import Mask
-from swarmgate.policy.masking.markers import OPENING
-from swarmgate.policy.masking.masker import Masker
-from swarmgate.policy.masking.syntax import dumps
+from swarmgate.masking.markers import OPENING
+from swarmgate.masking.masker import Masker
+from swarmgate.masking.syntax import dumps
 from swarmgate.protocol.jsonrpc import Json
 
 _MARKED = {"type": "string", "pattern": r"\[REDACTED:"}
