@@ -8,7 +8,7 @@ from pydantic import AfterValidator
 
 from swarmgate.access.tokens import Token
 from swarmgate.admin.acts import Admin, act
-from swarmgate.config.kinds import Kind
+from swarmgate.config.kinds import Kind, unknown_kind
 from swarmgate.config.units import Duration
 from swarmgate.errors import SwarmgateError
 from swarmgate.policy.scopes import Scopes
@@ -48,6 +48,9 @@ async def create_token(
     for glob in allow:
         if (connector := admin.gateway.config.connectors.get(glob)) and connector.prefix:
             raise SwarmgateError(f"allow: {glob!r} would match no tool. For the whole connector, write '{glob}__*'.")
+    for kind in reveal:
+        if kind not in (kinds := admin.gateway.config.masked_kinds):
+            raise SwarmgateError(f"reveal: {kind!r} {unknown_kind(kinds)}")
     scopes = Scopes(allow or ("*",), read_only, tuple(sorted(set(reveal))), is_admin)
     token, secret = await admin.gateway.tokens.create(name, owner or name, scopes, expires)
     await admin.spread("tokens", token.id)

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, ValidationError, model_validator
 
 from swarmgate.config.connectors import AnyConnector, ConnectorName
 from swarmgate.config.fleet import DatabaseUrl, RedisUrl
+from swarmgate.config.kinds import KINDS, unknown_kind
 from swarmgate.config.limits import Limits
 from swarmgate.config.policy import Audit, Auth, Budgets, Mask, Prices, Traps
 from swarmgate.config.state import KeyPattern, StateRule
@@ -101,6 +102,31 @@ class Config(Section):
         if (self.redis is None) != (self.database is None):
             raise ValueError("a fleet needs both redis and database; set both, or neither for a single gateway")
         return self
+
+    @model_validator(mode="after")
+    def _named_kinds_exist(self) -> Self:
+        named: dict[tuple[str | int, ...], str] = {
+            ("connectors", name, connector.kind, "tools", tool, "unmask", argument): kind
+            for name, connector in self.connectors.items()
+            for tool, rule in connector.tools.items()
+            for argument, kind in rule.unmask.items()
+        }
+        for number, grant in enumerate(self.auth.oidc.grants if self.auth.oidc else ()):
+            named |= {("auth", "oidc", "grants", number, "reveal", at): kind for at, kind in enumerate(grant.reveal)}
+        if unknown := [(place, kind) for place, kind in named.items() if kind not in self.masked_kinds]:
+            # Unlike a ValueError, this carries each mistake's place in the file.
+            cause = {"error": ValueError(unknown_kind(self.masked_kinds))}
+            raise ValidationError.from_exception_data(
+                "Config",
+                [{"type": "value_error", "loc": place, "input": kind, "ctx": cause} for place, kind in unknown],
+            )
+        return self
+
+    @property
+    def masked_kinds(self) -> tuple[str, ...]:
+        """The kinds that are built in, and those that the file or any connector adds."""
+        masks = (self.mask, *(connector.mask for connector in self.connectors.values()))
+        return tuple(dict.fromkeys((*KINDS, *(kind for mask in masks for kind in mask.patterns))))
 
     def read_from(self, file: Path) -> Self:
         self._file = file.absolute()

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt, model_validator
 
 from swarmgate.config.kinds import KINDS as KINDS
-from swarmgate.config.kinds import Kind
+from swarmgate.config.kinds import Kind, Patterns, joined
 from swarmgate.config.signin import Oidc
 from swarmgate.config.sinks import AnySink, SinkName
 from swarmgate.config.state import ToolKeys
@@ -39,6 +39,8 @@ class Mask(Section):
     """More keys or paths to mask, such as `salary` or `items[*].salary`."""
     keep: tuple[str, ...] = ()
     """Keys or paths whose personal data stays visible."""
+    patterns: Patterns = Field(default_factory=dict)
+    """More kinds to mask, each with an RE2 pattern or a list of them, such as `badge: "EMP-[0-9]{6}"`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -52,7 +54,8 @@ class Mask(Section):
     def over(self, base: "Mask") -> "Mask":
         """A connector's rules, added to the file's."""
         mode = self.mode if "mode" in self.model_fields_set else base.mode
-        return Mask(mode=mode, keys=base.keys + self.keys, keep=base.keep + self.keep)
+        patterns = joined(base.patterns, self.patterns)
+        return Mask(mode=mode, keys=base.keys + self.keys, keep=base.keep + self.keep, patterns=patterns)
 
 
 class Budget(Section):
