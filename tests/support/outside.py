@@ -52,11 +52,15 @@ def npm_packages(name, *packages):
     return cached(name, lambda folder: run(npm, "install", *options, folder, *packages)) / "node_modules"
 
 
+def reference_servers():
+    """The node_modules folder that holds the reference servers."""
+    packages = (f"@modelcontextprotocol/server-{each}@{NPM_SERVERS}" for each in ("filesystem", "everything", "memory"))
+    return npm_packages(f"servers-{NPM_SERVERS}", *packages)
+
+
 def npm_server(name, *args):
     """The connector settings for the reference server `filesystem`, `everything` or `memory`."""
-    packages = (f"@modelcontextprotocol/server-{each}@{NPM_SERVERS}" for each in ("filesystem", "everything", "memory"))
-    modules = npm_packages(f"servers-{NPM_SERVERS}", *packages)
-    script = modules / f"@modelcontextprotocol/server-{name}/dist/index.js"
+    script = reference_servers() / f"@modelcontextprotocol/server-{name}/dist/index.js"
     return {"command": program("node"), "args": [str(script), *map(str, args)]}
 
 
