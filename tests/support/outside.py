@@ -1,6 +1,7 @@
 """Programs that we did not write, downloaded into .cache when they are first needed."""
 
 import fcntl
+import json
 import os
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 
 CACHE = Path(__file__).parents[2] / ".cache"
 NPM_SERVERS = "2026.8.31"
+PLAYWRIGHT_SERVER = "0.0.86"
 
 
 def missing(reason):
@@ -62,6 +64,27 @@ def npm_server(name, *args):
     """The connector settings for the reference server `filesystem`, `everything` or `memory`."""
     script = reference_servers() / f"@modelcontextprotocol/server-{name}/dist/index.js"
     return {"command": program("node"), "args": [str(script), *map(str, args)]}
+
+
+def python_server(name, *packages):
+    """The program `name` from an environment of its own, since its dependencies may clash with ours."""
+
+    def install(folder):
+        run(sys.executable, "-m", "venv", "--without-pip", folder)
+        run(sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", *packages)
+
+    return str(cached("-".join(packages).replace("==", "-"), install) / "bin" / name)
+
+
+def playwright_server(folder):
+    """The connector settings for Playwright's server, with the system's Chromium. Its files go into `folder`."""
+    modules = npm_packages(f"playwright-mcp-{PLAYWRIGHT_SERVER}", f"@playwright/mcp@{PLAYWRIGHT_SERVER}")
+    quiet = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    quiet.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    launch = {"executablePath": program("chromium"), "headless": True, "chromiumSandbox": False, "args": quiet}
+    browser = {"browserName": "chromium", "isolated": True, "launchOptions": launch}
+    (config := folder / "playwright.json").write_text(json.dumps({"browser": browser, "outputDir": str(folder)}))
+    return {"command": program("node"), "args": [str(modules / "@playwright/mcp/cli.js"), "--config", str(config)]}
 
 
 def sdk_fixture(port):
