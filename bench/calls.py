@@ -23,7 +23,8 @@ def checked(tool, kb, expected, **more):
 def governed(rig, upstream, era):
     headers = {"authorization": "Bearer ${secret:upstream}"}
     connector = {"url": f"http://127.0.0.1:{upstream.port}/mcp", "era": era, "headers": headers}
-    return rig.gateway({"up": connector}, limits={"sessions_per_token": 100})
+    # A result of 100 KB must come back whole, on one page.
+    return rig.gateway({"up": connector}, limits={"sessions_per_token": 100, "result_size": "256KB"})
 
 
 def sdk_proxy(rig, upstream, era):

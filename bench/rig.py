@@ -45,8 +45,9 @@ class Server:
 
 
 class Rig:
-    def __init__(self, folder, seconds, rounds, only):
+    def __init__(self, folder, seconds, rounds, only, against=None):
         self.folder, self.seconds, self.rounds, self.only = folder, seconds, rounds, only
+        self.against = against  # The earlier commit that the suite `release` compares with.
         self.env = os.environ | {"SWARMGATE_MASTER_KEY": base64.b64encode(os.urandom(32)).decode()}
         self._processes = []
 
