@@ -136,7 +136,6 @@ async def test_a_trap_halts_the_token_before_anything_is_sent(start, up, caplog)
         ("canary", "up__read", {"blob": b64encode(f"x{CANARY}".encode()).decode()}),
         ("secret", "up__write", {"text": f"the key is {SECRET}"}),
         ("secret", "up__read", {"url": f"https://example.com/?k={quote(SECRET)}"}),
-        ("secret", "up__read", {"password": "postgres"}),
     ]
     for _, tool, arguments in cases:
         wire = await running.wire()
@@ -144,7 +143,7 @@ async def test_a_trap_halts_the_token_before_anything_is_sent(start, up, caplog)
     assert not up.calls
     assert [each["trap"] for each in running.records("gateway", "trap")] == [case[0] for case in cases]
     assert caplog.text.count("ALERT") == len(cases) and SECRET not in caplog.text
-    assert code_of(await honest.call("up__read", {"say": "how do I tune postgres?"})) is None
+    assert code_of(await honest.call("up__read", {"say": "how do I tune postgres?", "find": "postgres"})) is None
 
 
 async def test_a_resource_uri_is_watched_too_and_secrets_can_be_left_out(start, up):

@@ -45,3 +45,23 @@ def test_structured_content_that_differs_from_the_text_stays_its_own():
         "structuredContent": {"email": "x", "a": True},
     }
     assert MASKER.message("tools/call", result, {})["structuredContent"]["a"] is True
+
+
+def wrapped(key, text):
+    return {"content": [{"type": "text", "text": text}], "structuredContent": {key: text}}
+
+
+def test_a_text_that_structured_content_only_wraps_is_masked_once():
+    for key in ("result", "content"):
+        tally = {}
+        assert MASKER.message("tools/call", wrapped(key, f"to {EMAIL}"), tally) == wrapped(key, f"to {MARKER}")
+        assert tally == {"email": 1}
+
+
+def test_the_wrapping_key_still_follows_keys_and_keep():
+    for rules, text, expected in (
+        (Mask(keys=("result",)), "plain", "[REDACTED:custom]"),
+        (Mask(keep=("result",)), EMAIL, EMAIL),
+    ):
+        masked = Masker(rules).message("tools/call", wrapped("result", text), {})
+        assert masked["structuredContent"] == {"result": expected}

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from yarl import URL
 
@@ -90,6 +90,7 @@ def in_plain_text(config: ConnectorConfig) -> Iterator[tuple[Place, str]]:
 
 
 def as_echoed(values: Iterable[str]) -> frozenset[str]:
-    """An upstream quotes a credential as it got it: trimmed, without the `Bearer`, or as a URL spells it."""
-    plain = {form for value in values for form in (value, SCHEME.sub("", value.strip())) if len(form) >= MIN_LENGTH}
+    """An upstream quotes a credential as it got it or read it: trimmed, without the `Bearer`, URL-encoded or not."""
+    forms = (form for value in values for form in (value, SCHEME.sub("", value.strip()), unquote(value)))
+    plain = {form for form in forms if len(form) >= MIN_LENGTH}
     return frozenset(plain | {URL(f"?{quote(os.fsencode(form), safe='')}").raw_query_string for form in plain})

@@ -4,6 +4,7 @@ from swarmgate.admin.acts import Admin, act
 from swarmgate.config.references import references
 from swarmgate.config.sinks import templates_of
 from swarmgate.gateway.changes.secrets import apply_secret, users_of
+from swarmgate.masking.weak import is_weak
 from swarmgate.protocol.jsonrpc import Json
 
 
@@ -21,12 +22,12 @@ def _used_by(admin: Admin, secret: str) -> list[str]:
 
 @act("secrets/set")
 async def set_secret(admin: Admin, name: str, value: str) -> Json:
-    """`used_by` names what uses the secret."""
+    """`used_by` names what uses the secret. `weak` says that it is a common word or a well-known default."""
     await admin.gateway.vault.set(name, value)
     apply_secret(admin.gateway, name)
     await admin.spread("secrets")
     await admin.record("secret.set", subject=name)
-    return {"name": name, "used_by": _used_by(admin, name)}
+    return {"name": name, "used_by": _used_by(admin, name), "weak": is_weak(value)}
 
 
 @act("secrets/list")

@@ -22,8 +22,15 @@ def set_(context: typer.Context, name: str) -> None:
             value = sys.stdin.buffer.read().decode("utf-8-sig").rstrip("\r\n")
         except UnicodeDecodeError:
             raise SwarmgateError("A secret must be UTF-8 text.") from None
-    users = perform(context, "secrets/set", name=name, value=value)["used_by"]
+    stored = perform(context, "secrets/set", name=name, value=value)
+    users = stored["used_by"]
     remark(f"Stored {name}. " + (f"Used by: {', '.join(users)}." if users else f"Use it as ${{secret:{name}}}."))
+    if stored["weak"]:
+        remark(
+            "This secret is weak: it is a common word or a well-known default. It is hidden only where it stands "
+            "as a credential, and in the errors and logs of the connectors that use it. An agent that sends it "
+            "is not halted."
+        )
 
 
 @commands.command("list")

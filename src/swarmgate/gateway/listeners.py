@@ -88,7 +88,7 @@ class Listeners:
         try:
             await backend.connector.watch(listener.agent, entry.own_name)
         except ConnectorError as error:
-            refusal = unavailable(entry.connector, self._maskers.get(entry.connector).text(str(error), {}))
+            refusal = unavailable(entry.connector, self._maskers.mask(entry.connector, str(error)))
         except Refusal as refused:
             refusal = refused
         if backend is not self._catalogue.backends.get(entry.connector):  # a reload came meanwhile

@@ -2,25 +2,31 @@
 
 from collections.abc import Collection
 
-from swarmgate.access.credentials import as_echoed, outside_vault
+from swarmgate.access.credentials import as_echoed, outside_vault, secrets_of
 from swarmgate.access.vault import Vault
 from swarmgate.config.models import Config
 from swarmgate.config.policy import Mask
 from swarmgate.errors import SwarmgateError
 from swarmgate.gateway.call import Call
 from swarmgate.masking import Masker
+from swarmgate.masking.weak import NO_WORDS, WeakWords
 
 
 class Maskers:
     def __init__(self, config: Config, vault: Vault) -> None:
         self._vault = vault
         self._outside: set[str] = set()
+        self._given: dict[str, set[str]] = {}  # Every credential that each connector has had, as a child may hold it.
         self._rules: dict[str, Mask] = {}
         self.configure(config)
 
     def configure(self, config: Config, leaving: Collection[str] = ()) -> None:
         """A connector that is `leaving` keeps its rules for its last calls. A credential stays hidden for good."""
-        self._outside |= {value for each in config.connectors.values() for value in outside_vault(each)}
+        for connector, settings in config.connectors.items():
+            outside = set(outside_vault(settings))
+            self._outside |= outside
+            self._given.setdefault(connector, set()).update(outside)
+        self._secret_names = {name: secrets_of(each) for name, each in config.connectors.items()}
         self._rules = {name: rules for name, rules in self._rules.items() if name in leaving}
         self._rules |= {name: each.mask.over(config.mask) for name, each in config.connectors.items()}
         self._default = config.mask
@@ -32,11 +38,16 @@ class Maskers:
                 raise SwarmgateError(f"{config.file}: {f'connectors.{name}.' if name else ''}mask: {error}") from None
 
     def _renew(self) -> None:
-        secrets = as_echoed(self._vault.values | self._outside)
-        self._for_logs = Masker(Mask(mode="secrets"), secrets)
-        self._built: dict[tuple[Mask, tuple[str, ...]], Masker] = {}
+        values = self._vault.values
+        for connector, names in self._secret_names.items():
+            self._given[connector].update(filter(None, map(self._vault.find, names)))
+        words = {name: WeakWords(as_echoed(given), name) for name, given in self._given.items()}
+        self._weak_words = {name: each for name, each in words.items() if each.words}
+        self._secrets = as_echoed(values | self._outside)
+        self._for_logs = Masker(Mask(mode="secrets"), self._secrets)
+        self._built: dict[tuple[Mask, tuple[str, ...], WeakWords], Masker] = {}
         self._chosen: dict[tuple[str | None, tuple[str, ...]], Masker] = {}  # spares each call the hashing of rules
-        self._secrets, self._made_from = secrets, self._vault.values
+        self._made_from = values
 
     def rules(self, connector: str | None) -> Mask:
         return self._rules.get(connector or "", self._default)
@@ -45,9 +56,9 @@ class Maskers:
         if self._made_from is not self._vault.values:
             self._renew()
         if (masker := self._chosen.get((connector, reveal))) is None:
-            rules = self.rules(connector)
-            masker = self._built.get((rules, reveal)) or Masker(rules, self._secrets, reveal)
-            self._chosen[connector, reveal] = self._built[rules, reveal] = masker
+            rules, words = self.rules(connector), self._weak_words.get(connector or "", NO_WORDS)
+            masker = self._built.get((rules, reveal, words)) or Masker(rules, self._secrets, reveal, words)
+            self._chosen[connector, reveal] = self._built[rules, reveal, words] = masker
         return masker
 
     def of(self, call: Call) -> Masker:
@@ -56,10 +67,11 @@ class Maskers:
 
     def mask(self, connector: str, text: str) -> str:
         """For what a connector logs, which may quote its data."""
-        return self.scrub(self.get(connector).text(text, {}))
+        return self.scrub(self.get(connector).text(text, {}), connector)
 
-    def scrub(self, text: str) -> str:
-        """For logs and for errors that an operator reads."""
+    def scrub(self, text: str, connector: str = "") -> str:
+        """For logs and for errors that an operator reads. Name the connector if the text may quote it."""
         if self._made_from is not self._vault.values:
             self._renew()
-        return self._for_logs.text(text, {})
+        scrubbed = self._for_logs.credentials(text, {})
+        return str(self._weak_words.get(connector, NO_WORDS).hide(scrubbed, {}))

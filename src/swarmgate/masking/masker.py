@@ -11,13 +11,17 @@ from swarmgate.masking.scanner import Scanner
 from swarmgate.masking.shapes import ALWAYS, SHAPES
 from swarmgate.masking.syntax import dumps, loads
 from swarmgate.masking.vaulted import Vaulted
+from swarmgate.masking.weak import NO_WORDS, WeakWords
 from swarmgate.protocol.jsonrpc import Json
 
 
 class Masker:
     """No method changes its argument. Each returns the same object if there is nothing to hide."""
 
-    def __init__(self, rules: Mask, secrets: Collection[str] = (), reveal: Collection[str] = ()) -> None:
+    def __init__(
+        self, rules: Mask, secrets: Collection[str] = (), reveal: Collection[str] = (), weak_words: WeakWords = NO_WORDS
+    ) -> None:
+        self.weak_words = weak_words  # The connector's own weak secrets, for its errors and logs.
         keys, vaulted = Keys(rules, reveal), Vaulted(secrets)
         shapes = [*ALWAYS, *(shape for shape in SHAPES if shape.kind not in reveal and rules.mode != "off")]
         self._credentials = Scanner(vaulted, [shape for shape in shapes if shape.is_credential], None, None)

@@ -1,15 +1,19 @@
 """Which fields of an MCP message are protocol, which are prose and which are data. A field not named here is data."""
 
-from base64 import b64decode, b64encode
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
+from swarmgate.masking.blobs import mask_blob, mask_media
 from swarmgate.masking.markers import Tally
 from swarmgate.masking.syntax import dumps, loads
+from swarmgate.masking.weak import WeakWords
 from swarmgate.protocol.jsonrpc import Json
 
 
 class Masks(Protocol):
+    weak_words: WeakWords
+
     def text(self, text: str, tally: Tally) -> str: ...
     def data(self, value: Any, tally: Tally) -> Any: ...
     def definition(self, entry: Json, tally: Tally) -> Json: ...
@@ -17,7 +21,7 @@ class Masks(Protocol):
 
 Rule = Callable[[Masks, Any, Tally], Any]
 
-_WIDE = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}
+_WRAPPERS = ("result", "content")  # FastMCP and the filesystem server repeat a text under one of these keys.
 
 
 def _value(masker: Masks, value: Any, tally: Tally) -> Any:
@@ -68,18 +72,16 @@ def _fields(values: str = "", **rules: Rule) -> Rule:
 
 
 def _blob(masker: Masks, blob: Any, tally: Tally) -> Any:
-    """What a blob holds decides whether it is text: servers label text as application/octet-stream."""
     if not isinstance(blob, str):
         return masker.data(blob, tally)
-    try:
-        raw = b64decode(blob + "==", altchars=b"-_")
-    except ValueError:
-        return masker.text(blob, tally)
-    encoding = _WIDE.get(raw[:2]) if len(raw) % 2 == 0 else None
-    encoding, errors = (encoding, "surrogatepass") if encoding else ("utf-8", "surrogateescape")
-    text = raw.decode(encoding, errors)  # bytes that are not UTF-8 come back as they were
-    masked = _secrets_only(masker, text, tally) if "\0" in text else masker.text(text, tally)
-    return blob if masked == text else b64encode(masked.encode(encoding, errors)).decode()
+    return mask_blob(blob, partial(masker.text, tally=tally), partial(_secrets_only, masker, tally=tally))
+
+
+def _media_data(masker: Masks, data: Any, tally: Tally) -> Any:
+    if not isinstance(data, str):
+        return masker.data(data, tally)
+    in_text, in_binary = partial(masker.text, tally=tally), partial(_secrets_only, masker, tally=tally)
+    return mask_media(data, in_text, in_binary, partial(masker.text, tally={}))
 
 
 def _blobs_within(masker: Masks, value: Any, tally: Tally) -> Any:
@@ -87,7 +89,10 @@ def _blobs_within(masker: Masks, value: Any, tally: Tally) -> Any:
     if isinstance(value, list):
         return [_blobs_within(masker, item, tally) for item in value]
     if isinstance(value, dict):
-        return {name: (_blob if name == "blob" else _blobs_within)(masker, item, tally) for name, item in value.items()}
+        return {
+            name: (_blob if name == "blob" and isinstance(item, str) else _blobs_within)(masker, item, tally)
+            for name, item in value.items()
+        }
     return value
 
 
@@ -113,18 +118,55 @@ def _block(masker: Masks, block: Any, tally: Tally) -> Any:
     return (_BLOCKS.get(kind, other) if isinstance(kind, str) else other)(masker, block, tally)
 
 
+def _without_weak_words(masker: Masks, body: Any, tally: Tally) -> Any:
+    """For an error or a log message that has been masked. The protocol's own words, such as a level, stay."""
+    if isinstance(body, list):
+        return [_without_weak_words(masker, item, tally) for item in body]
+    if not isinstance(body, dict):
+        return masker.weak_words.hide(body, tally)
+    hidden = dict(body)
+    for name, value in body.items():
+        if name in ("content", "resource"):
+            hidden[name] = _without_weak_words(masker, value, tally)
+        elif name not in ("type", "resultType", "mimeType", "blob", "level") and (name != "data" or "type" not in body):
+            hidden[name] = masker.weak_words.hide(value, tally)
+    return body if hidden == body else hidden
+
+
+def _log_message(masker: Masks, params: Any, tally: Tally) -> Any:
+    masked = _log_fields(masker, params, tally)
+    return _without_weak_words(masker, masked, tally) if masker.weak_words.words else masked
+
+
 def _tool_result(masker: Masks, result: Any, tally: Tally) -> Any:
+    masked = _text_and_structure(masker, result, tally)
+    return _without_weak_words(masker, masked, tally) if result.get("isError") and masker.weak_words.words else masked
+
+
+def _text_and_structure(masker: Masks, result: Any, tally: Tally) -> Any:
     """When the first block repeats `structuredContent`, as the specification asks, the work is done once."""
     if (structured := result.get("structuredContent")) is None:
         return _result(masker, result, tally)
     masked = _result(masker, {**result, "structuredContent": None}, tally)
     text, shown = _first_text(result), _first_text(masked)
+    if key := _wrapping_key(masker, structured, text, shown):
+        masked = {**masked, "structuredContent": {key: shown}}
+        return result if masked == result else masked
     if '"blob":' in dumps(structured):
         structured = _blobs_within(masker, structured, tally)
     elif text != shown and _repeats(text, structured):
         return {**masked, "structuredContent": loads(shown)}
     masked = {**masked, "structuredContent": masker.data(structured, tally)}
     return result if masked == result else masked
+
+
+def _wrapping_key(masker: Masks, structured: Any, text: str, shown: str) -> str | None:
+    """The key under which `structured` holds only the text, unless the operator's `keys` or `keep` name it."""
+    key = next((key for key in _WRAPPERS if structured == {key: text}), None)
+    if key is None:
+        return None
+    sample = "x" if shown == text else "x a@example.com"  # `keep` matters only if there is something to hide.
+    return key if masker.data({key: sample}, {}) == {key: masker.text(sample, {})} else None
 
 
 def _first_text(result: Json) -> str:
@@ -149,7 +191,7 @@ _form_field = _fields("type title description format enum enumNames oneOf anyOf 
 _annotations = _fields("audience lastModified", priority=_number)
 _link = _fields("type uri name title description mimeType", size=_number, annotations=_annotations, icons=_secrets_only)
 _contents = _fields("uri mimeType text", blob=_blob)
-_media = _fields("type mimeType", data=_opaque, annotations=_annotations)
+_media = _fields("type mimeType", data=_media_data, annotations=_annotations)
 _result = _fields("resultType structuredContent", isError=_number, content=_each(_block))
 _BLOCKS: dict[str, Rule] = {
     "text": _fields("text", type=_opaque, annotations=_annotations),  # the type is known to be this word
@@ -160,6 +202,7 @@ _BLOCKS: dict[str, Rule] = {
     "tool_use": _fields("type input", id=_secrets_only, name=_secrets_only),
     "tool_result": _fields("type isError structuredContent", toolUseId=_secrets_only, content=_each(_block)),
 }
+_log_fields = _fields("level logger data")
 _messages = _each(_fields("role", content=_each(_block)))
 
 BY_METHOD: dict[str, Rule] = {
@@ -169,7 +212,7 @@ BY_METHOD: dict[str, Rule] = {
     "resources/list": _link,
     "completion/complete": _fields("resultType", completion=_fields("values hasMore", total=_number)),
     "notifications/progress": _fields("message", progressToken=_opaque, progress=_number, total=_number),
-    "notifications/message": _fields("level logger data"),
+    "notifications/message": _log_message,
     "notifications/resources/updated": _fields("uri"),
     # A person opens the URL, and its one-time parameters must still work.
     "elicitation/create": _fields(

@@ -1,20 +1,27 @@
-"""Values that no agent has a reason to send: canaries, and the secrets in the vault."""
+"""Values that no agent has a reason to send: canaries, and the secrets in the vault that are not weak."""
 
+import re
 from collections.abc import Collection
 from typing import Any
 
 from swarmgate.masking import hints
 from swarmgate.masking.syntax import dumps
 from swarmgate.masking.vaulted import forms_of, hint_for
+from swarmgate.masking.weak import is_weak
 
-_SHORTEST_WORD = 12  # a shorter secret of letters alone, such as "postgres", also occurs in honest text
+_LOGIN = re.compile(r"[^:@]*:([^:@]*)@")  # `init` stores a URL's short password in this form, with its user.
+
+
+def _occurs_in_honest_text(secret: str) -> bool:
+    login = _LOGIN.fullmatch(secret)
+    return is_weak(login[1] if login else secret)
 
 
 class Tripwire:
     def __init__(self, canaries: Collection[str], secrets: Collection[str]) -> None:
-        words = {each for each in secrets if each.isalpha() and len(each) < _SHORTEST_WORD}
-        self._kinds = {form: "secret" for each in secrets if each not in words for form in forms_of(each)}
-        self._kinds |= {dumps(word): "secret" for word in words}  # with its quotes: only as a whole value
+        self._kinds = {
+            form: "secret" for each in secrets if not _occurs_in_honest_text(each) for form in forms_of(each)
+        }
         self._kinds |= {form: "canary" for each in canaries for form in forms_of(each)}
         self._may_hold = hints.compiled((hint_for(self._kinds),)).of if self._kinds else None
 

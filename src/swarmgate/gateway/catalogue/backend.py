@@ -110,7 +110,7 @@ class Backend:
         try:
             surface = await self.connector.surface()
         except (ConnectorError, Refusal) as error:
-            reason = self._maskers.scrub(str(error))
+            reason = self._maskers.scrub(str(error), self.name)
             if reason != self.health.last_error or not self.health.failures:
                 log.warning("Connector %s: %s", self.name, reason)
             self.health.failed(ticket, reason)

@@ -24,6 +24,7 @@ from swarmgate.stores.redis import LiveUnavailable
 log = logging.getLogger(__name__)
 
 _AGENT_ERRORS = (jsonrpc.INVALID_PARAMS, jsonrpc.RESOURCE_NOT_FOUND, jsonrpc.MISSING_CAPABILITY)
+_QUOTING = (Code.UPSTREAM_UNAVAILABLE, Code.OUTCOME_UNKNOWN, Code.EGRESS_DENIED)  # These may quote the connector.
 
 
 class Ending:
@@ -86,9 +87,8 @@ class Ending:
         masker = self._maskers.of(call)
         if isinstance(failure, RpcError):
             call.outcome = Outcome.UPSTREAM if call.sent and failure.code not in _AGENT_ERRORS else Outcome.AGENT
-            return RpcError(
-                failure.code, masker.text(failure.message, call.masked), masker.data(failure.data, call.masked)
-            )
+            said = [masker.text(failure.message, call.masked), masker.data(failure.data, call.masked)]
+            return RpcError(failure.code, *(masker.weak_words.hide(said, call.masked) if call.sent else said))
         if isinstance(failure, LiveUnavailable) and not call.may_have_written:
             failure = store_away()
         refusal = failure if isinstance(failure, Refusal) else _crashed(call, failure)
@@ -96,7 +96,10 @@ class Ending:
         if refusal is call.stopped_by and call.may_have_written:
             refusal = outcome_unknown(refusal.message)
         call.code = refusal.code
-        return _worded(call, refusal.with_message(masker.text(refusal.message, call.masked)))
+        message = masker.text(refusal.message, call.masked)
+        if refusal.code in _QUOTING:
+            message = masker.weak_words.hide(message, call.masked)
+        return _worded(call, refusal.with_message(message))
 
 
 def _worded(call: Call, refusal: Refusal) -> Json | RpcError:
