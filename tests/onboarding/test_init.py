@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from swarmgate.config.references import fill
 from swarmgate.errors import SwarmgateError
 from swarmgate.onboarding.clients import client_named
 from swarmgate.onboarding.yaml_text import with_login
@@ -120,7 +121,7 @@ def test_credentials_leave_the_file_wherever_they_stand_and_ordinary_values_stay
     assert vault() == {
         "a.api-key": "hush-one",
         "a.token": "hush-two",
-        "a.argument": "postgres://ann:hush3@db/x",
+        "a.login": "ann:hush3@",
         "a.EXTRA": env["EXTRA"],
         "a.DB_PASSWORD": "from a ${file}",
         "b.api_key": "hush/five",
@@ -129,7 +130,7 @@ def test_credentials_leave_the_file_wherever_they_stand_and_ordinary_values_stay
     a, b = connectors().values()
     assert a["env"].items() >= ordinary.items() and a["args"][2:] == [
         "--token=${secret:a.token}",
-        "${secret:a.argument}",
+        "postgres://${secret:a.login}db/x",
         "--header",
         "X-Key:$${OWN}",
     ]
@@ -156,7 +157,8 @@ def test_a_value_that_looks_random_leaves_the_file_and_whatever_stays_is_named(r
             "headers": {"X-Acme": f"Token {key}"},
         },
     )
-    assert vault() == {f"a.{name}": value for name, value in env.items()} | {
+    assert vault() == {f"a.{name}": value for name, value in env.items() if name != "RPC"} | {
+        "a.RPC.path": key,
         "a.argument": digits,
         "a.ACME-2": key,
         "b.path": f"{key}==",
@@ -167,7 +169,37 @@ def test_a_value_that_looks_random_leaves_the_file_and_whatever_stays_is_named(r
     assert a["args"] == [*ordinary, "${secret:a.argument}", "-e", "ACME=${secret:a.ACME-2}"]
     assert b["url"] == f"https://b.example/s/${{secret:b.path}}/mcp?profile=${{secret:b.profile}}&rootId={uuid}"
     assert "hush" not in said + (here.folder / "swarmgate.yaml").read_text()
-    assert re.findall("in plain text: (.*)", said) == ["PAGE_ID, DOOR, API_KEY"] and "sesame" not in said
+    assert re.findall("in plain text: (.*)", said) == ["RPC, PAGE_ID, DOOR, API_KEY"] and "sesame" not in said
+
+
+@pytest.mark.parametrize(
+    ("written", "secrets"),
+    [
+        ("postgres://app:hush-one@db:5432/shop?sslmode=require", ["hush-one"]),
+        ("postgres://postgres:postgres@localhost/postgres", ["postgres"]),
+        ("mongodb+srv://app:hush%40%2Fone@c0.example/?w=majority", ["hush%40%2Fone"]),
+        ("mysql://app:hush@one$@db/shop", ["hush@one$"]),
+        ("redis://:hush-one@cache:6379/0", ["hush-one"]),
+        ("amqp://guest:guest@queue/", ["guest:guest@"]),
+        ("jdbc:postgresql://db/shop?user=app&password=hush+one", ["hush+one"]),
+        ("https://app:hush-one@a.example/?page=first-one&token=hush-two", ["hush-one", "hush-two"]),
+        ("--dsn=postgres://app:hush-one@db/shop", ["hush-one"]),
+        ("postgres://app@db:5432/shop", []),
+        ("https://app:hush-one@a.example/?token=hush", ["https://app:hush-one@a.example/?token=hush"]),
+        ("Server=db;User Id=app;Password=hush", ["Server=db;User Id=app;Password=hush"]),
+    ],
+)
+def test_only_the_credentials_of_a_url_are_vaulted_and_the_server_gets_the_same_text(run, here, written, secrets):
+    from_servers(run, here, a={"command": "x", "env": {"DATABASE_URL": written}}, b={"command": "x", "args": [written]})
+    stored, (a, b) = vault(), connectors().values()
+    assert sorted(stored.values()) == sorted(secrets * 2)
+    assert fill(a["env"]["DATABASE_URL"], stored.get) == fill(b["args"][0], stored.get) == written
+    assert "hush" not in (here.folder / "swarmgate.yaml").read_text()
+
+
+def test_a_password_is_vaulted_from_a_url_whose_host_is_a_variable(run, here):
+    from_servers(run, here, a={"command": "x", "env": {"DB": "postgres://app:hush-one@${DB_HOST}/shop"}})
+    assert connectors()["a"]["env"] == {"DB": "postgres://app:${secret:a.DB.password}@${env:DB_HOST}/shop"}
 
 
 def test_an_id_stays_in_the_file_so_that_an_agent_may_send_it(run, here):

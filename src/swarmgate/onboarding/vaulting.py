@@ -11,17 +11,21 @@ from urllib.parse import unquote, unquote_plus
 from swarmgate.access.credentials import MIN_LENGTH, SCHEME, is_credential, is_path
 from swarmgate.config.policy import Mask
 from swarmgate.config.references import references
-from swarmgate.masking import Masker, Tally
+from swarmgate.masking import Masker
 from swarmgate.onboarding.variables import literal
 from swarmgate.protocol.jsonrpc import Json
 
-_KINDS = {"password", "secret", "api_key", "token", "private_key"}
 _PLACEHOLDER = re.compile(r"\$\{\w+\}")  # one that the server fills in itself
 _ASSIGNMENT = re.compile(r"([\w.-]+)(=|: *(?!//))(.*)", re.DOTALL)
+# A name with a value inside a longer setting, such as a connection string or headers in JSON.
+_INNER = re.compile(r"""(?<![\w-])([\w-]++)["']? *+[:=] *+["']?(?=([^\s"'&;,{\[$/][^\s"'&;,]{0,256}))""")
+_VAGUE = {"key", "auth", "pass", "pat", "credentials"}  # Inside a longer setting these mostly mean something else.
+_URL = re.compile(r"""://[^\s"']+""")
 _IN_URL = re.compile(
-    r"(?<=[?&])(?P<name>[\w.-]+)=(?P<query>[^&#]+)|(?<=://)[^/:@]*:(?P<password>[^/@]+)(?=@)"
+    r"(?<=[?&])(?P<name>[\w.-]+)=(?P<query>[^&#]+)|(?<=://)[^/:@]*:(?P<password>[^/?#]+|[^/@]+)(?=@)"
     r"|(?<=://)(?P<user>[\w-]+)(?=@)|(?<=[^/]/)(?P<path>[\w=-]+)(?=[/?#]|$)"
 )
+_SHORT_PASSWORD = re.compile(rf"(?<=://)[^/:@$]*:[^/@$]{{1,{MIN_LENGTH - 1}}}@(?![^/]*@)")
 _KEY = re.compile(r"[\w+/=.~-]{20,}", re.ASCII)
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _RUN = re.compile(r"[A-Za-z0-9]{16,}")
@@ -38,7 +42,7 @@ class Vaulting:
     def __init__(self, keep: Keep, notes: list[str]) -> None:
         self._keep = keep
         self._notes = notes
-        self._masker = Masker(Mask())
+        self._masker = Masker(Mask(mode="secrets"))
 
     def settings(self, settings: Json) -> Json:
         changed = dict(settings)
@@ -47,8 +51,7 @@ class Vaulting:
         if args := settings.get("args"):
             changed["args"] = [self._argument(before, text) for before, text in zip(["", *args], args, strict=False)]
         if url := settings.get("url"):
-            url = _IN_URL.sub(self._in_url, url)
-            changed["url"] = self._value("url", url)
+            changed["url"] = self._whole("url", _IN_URL.sub(self._in_url, url))
         return changed
 
     def _argument(self, before: str, text: str) -> str:
@@ -66,6 +69,14 @@ class Vaulting:
         return match.string[match.start() : match.start(match.lastgroup or 0)] + self._reference(*found)
 
     def _value(self, name: str, text: str) -> str:
+        """Of a URL only the credentials are taken, so long as that leaves none behind."""
+        rest = _in_parts(text, lambda part, value: "")
+        if rest == text or (self._holds_credential(rest) and not references(text)):
+            return self._whole(name, text)
+        prefix = "" if name == "argument" else f"{name}."
+        return self._whole(name, _in_parts(text, lambda part, value: self._reference(prefix + part, value)))
+
+    def _whole(self, name: str, text: str) -> str:
         if references(text):
             if self._holds_credential(" ".join(word for word in text.split() if "${" not in word)):
                 self._notes.append(f"{name} mixes a credential with a variable, so it stays in the file")
@@ -82,12 +93,33 @@ class Vaulting:
         return literal(scheme) + self._reference(name, value[len(scheme) :])
 
     def _holds_credential(self, text: str) -> bool:
-        found: Tally = {}
-        self._masker.text(text, found)
-        return not _KINDS.isdisjoint(found) or ("://" in text and any(map(_secret_in_url, _IN_URL.finditer(text))))
+        return (
+            self._masker.credentials(text, {}) != text
+            or any(is_credential(name, value) for name, value in _INNER.findall(text) if name.lower() not in _VAGUE)
+            or ("://" in text and any(map(_secret_in_url, _IN_URL.finditer(text))))
+        )
 
     def _reference(self, name: str, value: str) -> str:
         return f"${{secret:{self._keep(name, value)}}}"
+
+
+def _in_parts(text: str, replace: Callable[[str, str], str]) -> str:
+    """The text with `replace(name, value)` for each credential in its URLs.
+
+    A value is taken as it is spelled, because nothing encodes it again on its way into a variable or an argument. A
+    password that is too short for the vault is taken together with its user, as `user:password@`.
+    """
+
+    def part(match: re.Match[str]) -> str:
+        if not (found := _secret_in_url(match)):
+            return match[0]
+        group = match.lastgroup or 0
+        return match.string[match.start() : match.start(group)] + replace(found[0], match[group])
+
+    def url(match: re.Match[str]) -> str:
+        return _SHORT_PASSWORD.sub(lambda login: replace("login", login[0]), _IN_URL.sub(part, match[0]))
+
+    return _URL.sub(url, text)
 
 
 def _secret_in_url(match: re.Match[str]) -> tuple[str, str] | None:
