@@ -72,6 +72,9 @@ class Caller(Protocol):
     def sending(self) -> None:
         """Called just before the request leaves, after any queueing. Raises if it must no longer be sent."""
 
+    async def mask_error(self, text: str) -> str:
+        """The text of an error as this caller may see it. A connector needs this only before it shortens one."""
+
 
 @dataclass(slots=True)
 class Request:
@@ -129,7 +132,7 @@ class Host:
     sandbox: Sandbox
     oauth: TokenSources
     announce: Callable[[Notice], None]
-    scrub: Callable[[str], str]  # hides secrets in text that is about to be cut, logged or kept
+    scrub: Callable[[str], str]  # hides secrets in text that is about to be logged or kept
     derive: Callable[[str], bytes]  # a key for a purpose, the same on every replica
     mask: Callable[[str, str], str]  # hides what the named connector's answers would hide, too
 

@@ -114,7 +114,9 @@ def read(value: Any, shape: type[T]) -> T:
     try:
         return msgspec.convert(value, shape, strict=False)
     except msgspec.ValidationError as error:
-        raise RpcError(INVALID_PARAMS, f"This is not valid A2A {VERSION}: {str(error)[:300]}.") from None
+        # The reason may quote a value, and a part of one would escape masking.
+        reason = str(error) if len(str(error)) <= 300 else "a very long value is not one that its field allows"
+        raise RpcError(INVALID_PARAMS, f"This is not valid A2A {VERSION}: {reason}.") from None
 
 
 def with_details(error: RpcError) -> RpcError:

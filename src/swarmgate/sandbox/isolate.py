@@ -187,6 +187,7 @@ class Isolate:
                 answer.set_exception(SandboxFault(Cause.TOO_LARGE, f"returned more than {most} (limits.response_size)"))
             case {"thrown": str(message)}:
                 code = head.get("code")
+                message = message or payload.decode(errors="replace")  # A long one does not fit in the head.
                 answer.set_exception(Thrown(message, code if type(code) is str else None))
             case _:
                 answer.set_result(payload)

@@ -9,7 +9,7 @@ const encoder = new TextEncoder();
 const decoder = new TextDecoder();
 const NO_BYTES = new Uint8Array();
 const NO_CALL = -1;
-const LONGEST_TEXT = 16 * 1024; // of a log line or an error's message
+const LONGEST_TEXT = 16 * 1024; // A longer log line is left out, since a part of a secret would escape masking.
 const NO_MEMORY = /allocation failed|could not allocate|Unable to grow|Out of memory|Invalid string length/i;
 const NODE_IMPORT = /(?<=\(")node:[\w/]+(?="\))/g;
 const COMPUTES = /^node:(assert|async_hooks|buffer|crypto|events|path|querystring|stream|string_decoder|url|util|zlib)\b/;
@@ -133,7 +133,7 @@ function log(level, values) {
   loggedAt = now;
   if (logsLeft < 1) return;
   const whole = values.map((value) => (typeof value === "string" ? value : inspect(value))).join(" ");
-  const text = whole.slice(0, LONGEST_TEXT);
+  const text = whole.length > LONGEST_TEXT ? "(a line too long to show)" : whole;
   logsLeft -= 1 + (text.length >> 9);
   send({ type: "log", level, text });
 }
@@ -200,13 +200,17 @@ function textOf(error) {
   return typeof error === "string" && error ? error : `${stringify(error)} was thrown`;
 }
 
-function describe(error) {
+// Gives the head and the payload of an answer. The message goes whole or not at all, as the host masks it before cutting.
+function describe(error, most) {
   try {
-    const thrown = textOf(error).slice(0, LONGEST_TEXT);
-    if (error instanceof RangeError && NO_MEMORY.test(thrown)) return { failure: "memory" };
-    return { thrown, code: typeof error?.code === "string" ? error.code.slice(0, 100) : undefined };
+    const text = textOf(error);
+    if (error instanceof RangeError && NO_MEMORY.test(text)) return [{ failure: "memory" }];
+    const code = typeof error?.code === "string" && error.code.length <= 100 ? error.code : undefined;
+    if (text.length <= LONGEST_TEXT) return [{ thrown: text, code }];
+    const payload = text.length <= most ? encoder.encode(text) : undefined;
+    return payload?.length <= most ? [{ thrown: "", code }, payload] : [{ thrown: "an error too long to show", code }];
   } catch {
-    return { thrown: "something that cannot be shown was thrown" };
+    return [{ thrown: "something that cannot be shown was thrown" }];
   }
 }
 
@@ -218,7 +222,7 @@ async function answer(id, work) {
     payload = encoder.encode(stringify(await current.run(id, work, controller.signal)));
     if (payload.length > limits.payload) [outcome, payload] = [{ failure: "size" }];
   } catch (error) {
-    outcome = describe(error);
+    [outcome, payload] = describe(error, id === 0 ? LONGEST_TEXT : limits.payload);
   }
   calls.delete(id);
   const failedToBoot = id === 0 && outcome;

@@ -51,7 +51,7 @@ class Server:
                 )
                 return {"messages": [{"role": "user", "content": text_block(text)} for text in texts]}
             case "tools/call" | "prompts/get":
-                raise RpcError(INVALID_PARAMS, f"Unknown {method.partition('s/')[0]}: {name[:200]}")
+                raise RpcError(INVALID_PARAMS, f"Unknown {method.partition('s/')[0]}: {name}")
             case "resources/read":
                 resource, arguments = self._resource(uri := str(params.get("uri")))
                 data, *notes = await self._texts(resource, arguments, params, headers, notify)
@@ -63,7 +63,7 @@ class Server:
         for resource in sorted(self._connector.resources.values(), key=lambda each: each.pattern.groups):
             if len(uri) <= 8192 and (match := resource.pattern.fullmatch(uri)):
                 return resource, {name: unquote(value) for name, value in match.groupdict().items()}
-        raise RpcError(jsonrpc.RESOURCE_NOT_FOUND, f"Unknown resource: {uri[:200]}", {"uri": uri})
+        raise RpcError(jsonrpc.RESOURCE_NOT_FOUND, f"Unknown resource: {uri}", {"uri": uri})
 
     async def _texts(
         self, handler: Handler, arguments: Json, params: Json, headers: Mapping[str, str], notify: Notify

@@ -1,5 +1,7 @@
 """What the gateway reads from an agent's card, and the tools that it makes of it. No I/O."""
 
+from collections.abc import Callable
+
 import msgspec
 
 from swarmgate.connectors.base import NotSent
@@ -47,8 +49,15 @@ class Card(Shape):
             if each.protocol_binding.upper() == a2a.BINDING and a2a.is_spoken(each.protocol_version):
                 return each
         offered = ", ".join(f"{each.protocol_binding} {each.protocol_version}" for each in self.supported_interfaces)
-        found = f"offers {offered[:200]}" if offered else "lists no supportedInterfaces, like those of A2A 0.3"
+        offered = offered if len(offered) <= _LINE else "only other interfaces"
+        found = f"offers {offered}" if offered else "lists no supportedInterfaces, like those of A2A 0.3"
         raise NotSent(f"has a card that {found}, and the gateway speaks {a2a.BINDING} {a2a.VERSION}")
+
+    def hide_secrets(self, scrub: Callable[[str], str]) -> None:
+        """This comes before `tools_of`, which shortens the texts and joins their lines."""
+        self.name, self.description = scrub(self.name), scrub(self.description)
+        for skill in self.skills or ():
+            skill.id, skill.name, skill.description = map(scrub, (skill.id, skill.name, skill.description))
 
     def credentials(self) -> tuple[str, ...]:
         return tuple(sorted({name for each in self.security_requirements or () for name in each.schemes}))

@@ -51,6 +51,7 @@ class A2aConnector(Connector):
             raise NotSent(f"has a card whose URL cannot be used, as {error}") from None
         except TimeoutError:
             raise NotSent("did not send its card in time (limits.list_wait)") from None
+        card.hide_secrets(self.host.scrub)
         self._card = card
         hosts = () if origin_of(url) == origin_of(remote.url) else (url.host_port_subcomponent or "",)
         return Surface(

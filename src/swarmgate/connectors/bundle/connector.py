@@ -12,6 +12,7 @@ from swarmgate.connectors.bundle.dweller import Dweller
 from swarmgate.connectors.bundle.fusion import read_fusion
 from swarmgate.connectors.bundle.own import read_own
 from swarmgate.connectors.bundle.shares import Share, Shares
+from swarmgate.connectors.output import cut
 from swarmgate.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, Json, RpcError
 from swarmgate.protocol.refusal import Code, Refusal
 from swarmgate.sandbox.bundle import Bundle
@@ -19,6 +20,7 @@ from swarmgate.sandbox.faults import SandboxFault, Thrown
 from swarmgate.sandbox.isolate import Isolate
 from swarmgate.tasks import Tasks
 
+_ERROR_TEXT = 16 * 1024  # The characters that are shown of what a handler throws.
 _DIAGNOSIS = 15  # seconds; more than an isolate takes to find out why a call is late
 
 
@@ -118,11 +120,14 @@ class BundleConnector(Connector):
         except SandboxFault as fault:
             raise explain(self.name, fault, request.is_query) if booted else NotSent(str(fault)) from None
         except Thrown as thrown:
+            said = str(thrown)
+            if len(said) > _ERROR_TEXT:
+                said = cut(await request.caller.mask_error(said), _ERROR_TEXT)
             if thrown.code == Code.EGRESS_DENIED:
-                raise Refusal(Code.EGRESS_DENIED, f"{thrown}", "Do not retry. Tell a person.") from None
+                raise Refusal(Code.EGRESS_DENIED, said, "Do not retry. Tell a person.") from None
             if request.method != "tools/call":
-                raise RpcError(INTERNAL_ERROR, str(thrown)) from None
-            return failure(str(thrown))
+                raise RpcError(INTERNAL_ERROR, said) from None
+            return failure(said)
         finally:
             if self._shares.get(name) is share:  # unless it was released meanwhile
                 self._shares.used(name, share)

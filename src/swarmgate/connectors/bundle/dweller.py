@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+from functools import partial
 
 from swarmgate.config.connectors import BundleConfig
 from swarmgate.connectors.base import Connector, NotSent
 from swarmgate.connectors.bundle.fetching import guarded_fetch
 from swarmgate.connectors.bundle.shares import Share
+from swarmgate.connectors.output import MaskedLog
 from swarmgate.errors import SwarmgateError
 from swarmgate.sandbox.bundle import Bundle
 from swarmgate.sandbox.effects import Fetch, Fetched
@@ -14,6 +16,9 @@ from swarmgate.sandbox.isolate import Isolate
 from swarmgate.tasks import Tasks
 
 log = logging.getLogger(__name__)
+
+# A message is one line of the log, whatever line breaks it holds. The space tells its end from those.
+_MESSAGE_END = " \n"
 
 
 class Dweller:
@@ -34,6 +39,7 @@ class Dweller:
         self._share = share
         self._version = share.version  # of the state that it works from
         self._users = 0
+        self._log = MaskedLog(partial(host.mask, connector.name), self._show, line_end=_MESSAGE_END)
         self._tasks = tasks
         self._closing: asyncio.Task[None] | None = None
         host.isolates.admit(self)
@@ -45,7 +51,9 @@ class Dweller:
         return await guarded_fetch(self._connector.name, self._config, self._host, request)
 
     def log(self, level: str, text: str) -> None:
-        shown = self._host.mask(self._connector.name, text)[:500]
+        self._log.add(text.replace(_MESSAGE_END, "\t\n"))
+
+    def _show(self, shown: str) -> None:
         line = "".join(each if each.isprintable() else repr(each)[1:-1] for each in shown)
         self._connector.stderr.append(line)
         log.info("%s: %s", self._connector.name, line)
@@ -88,6 +96,7 @@ class Dweller:
 
     async def __aexit__(self, *exc_info: object) -> None:
         self._users -= 1
+        self._log.flush()
         self.last_used = self._host.clock.now()
         if self.retired:
             self.evict()
@@ -108,6 +117,7 @@ class Dweller:
         await asyncio.wait([self._booting])
         if not self._booting.cancelled() and not self._booting.exception():
             await self._booting.result().close()
+        self._log.flush()
         self._share.dwellers.remove(self)
 
     async def close(self) -> None:

@@ -59,7 +59,7 @@ class ManifestConnector(RestConnector[Reading]):
     async def _call(self, reading: Reading, request: Request, tool: Tool, route: Route, arguments: Json) -> Json:
         answer = await self._fetch(reading, request, route, defaults_of(tool) | arguments)
         if not answer.succeeded:
-            return replace(answer, text=reading.shaper.masked(answer.text or "")).failure(request.is_query)
+            return await replace(answer, text=reading.shaper.masked(answer.text or "")).failure(request)
         text, notices = reading.shaper.shape(answer, tool.response)
         content = answer.result()["content"] if text is None else [text_block(t) for t in (text, *notices) if t]
         if tool.rules:

@@ -16,6 +16,7 @@ from swarmgate.connectors.base import ConnectorError, Host, Lost, NotSent
 from swarmgate.connectors.delegation import delegation_token
 from swarmgate.connectors.mcp.messages import read_message, too_large
 from swarmgate.connectors.mcp.transport import Rejected
+from swarmgate.connectors.output import cut
 from swarmgate.egress import EgressDenied, Response, TooLarge, read_capped
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol import delegation, sse
@@ -130,7 +131,7 @@ class Endpoint:
 
     def failure(self, status: int, detail: str = "") -> ConnectorError:
         """What an HTTP status without a JSON-RPC answer means."""
-        answered = f"answered HTTP {status}" + (f" ({self._host.scrub(detail)[:200]})" if detail else "")
+        answered = f"answered HTTP {status}" + (f" ({cut(self._host.mask(self._name, detail), 200)})" if detail else "")
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             setting = f"connectors.{self._name}.{'oauth' if self.oauth else 'headers'}"
             return NotSent(f"{answered}, refusing the gateway's credentials; check {setting}")

@@ -5,6 +5,7 @@ import logging
 from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
+from functools import partial
 
 from swarmgate.children import CannotStart, Child
 from swarmgate.config.connectors import ChildConfig, PythonConfig
@@ -12,6 +13,7 @@ from swarmgate.connectors.base import Host, NotSent
 from swarmgate.connectors.mcp.messages import EDGE, Unreadable, raise_if_reply, read_message, too_large
 from swarmgate.connectors.mcp.program import program_of
 from swarmgate.connectors.mcp.transport import Channel
+from swarmgate.connectors.output import MaskedLog
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol.jsonrpc import Json, encode
 from swarmgate.tasks import Tasks
@@ -19,7 +21,7 @@ from swarmgate.tasks import Tasks
 log = logging.getLogger(__name__)
 
 _LOG_LINE = 64 * 1024
-_SHOWN = 500  # characters of a stray line
+_LAST_LINES = 5
 
 
 async def _lines(stream: asyncio.StreamReader, limit: int) -> AsyncIterator[tuple[bytearray, bool]]:
@@ -39,6 +41,12 @@ async def _lines(stream: asyncio.StreamReader, limit: int) -> AsyncIterator[tupl
         yield line, whole
 
 
+def _text_of(line: bytearray, whole: bool) -> str:
+    if not whole or len(line) > _LOG_LINE:  # a cut could leave part of a secret, which would not be recognised
+        return "(a line too long to show)"
+    return line.decode(errors="replace").removesuffix("\r")
+
+
 class StdioTransport(Channel):
     def __init__(self, name: str, config: ChildConfig, host: Host, stderr: deque[str]) -> None:
         super().__init__()
@@ -47,7 +55,8 @@ class StdioTransport(Channel):
         self._host = host
         self._limits = host.config.limits
         self._all_stderr = stderr
-        self._stderr: deque[str] = deque(maxlen=5)
+        self._stderr = MaskedLog(partial(host.mask, name), self._log_stderr)
+        self._printed = MaskedLog(partial(host.mask, name), partial(log.info, "%s printed: %s", name))
         self._quotable = True  # whether its log may be quoted when it ends, which agents get to read
         self._tasks = Tasks()
         self._child: Child | None = None
@@ -81,32 +90,34 @@ class StdioTransport(Channel):
                 continue
             if message:
                 self._quotable = not isinstance(self._config, PythonConfig)  # it now logs what handlers raise
+                self._printed.flush()
                 self._deliver(message)
-            elif text := self._shown(line, whole):
-                log.info("%s printed: %s", self._name, text)
-
-    def _shown(self, line: bytearray, whole: bool) -> str:
-        if not whole or len(line) > _LOG_LINE:  # a cut could leave part of a secret, which would not be recognised
-            return "(a line too long to show)"
-        return self._host.scrub(line.decode(errors="replace").rstrip())[:_SHOWN]
+            else:
+                self._printed.add(_text_of(line, whole))
 
     async def _read_stderr(self, child: Child) -> None:
         async for line, whole in _lines(child.stderr, _LOG_LINE):
-            if text := self._shown(line, whole):
-                if self._quotable:
-                    self._stderr.append(text)
-                    self._all_stderr.append(text)
-                log.info("%s: %s", self._name, text)
+            self._stderr.add(_text_of(line, whole))
+
+    def _log_stderr(self, line: str) -> None:
+        if self._quotable:
+            self._all_stderr.append(line)
+        log.info("%s: %s", self._name, line)
 
     async def _supervise(self, child: Child, readers: list[asyncio.Task[None]]) -> None:
         exited = self._tasks.spawn(child.exited())
         await asyncio.wait([exited, readers[0]], return_when=asyncio.FIRST_COMPLETED)
         await asyncio.wait([exited, *readers], timeout=0.5)  # for its last words
         reason = exited.result() if exited.done() else "closed its output"
-        self._end(f"{reason}; its last output was: {' | '.join(self._stderr)}" if self._stderr else reason)
+        said = " | ".join(self._stderr.last(_LAST_LINES))
+        self._end(f"{reason}; its last output was: {said}" if said and self._quotable else reason)
 
     async def close(self) -> None:
         self._end("was closed")
-        if self._child:
-            await self._child.stop()
-        await self._tasks.cancel()
+        try:
+            if self._child:
+                await self._child.stop()
+            await self._tasks.cancel()
+        finally:
+            self._printed.flush()
+            self._stderr.flush()

@@ -17,6 +17,7 @@ class WriteTurn:
         self._held = False
         self._ended = False
         self.notify, self.sending = request.caller.notify, request.caller.sending
+        self.mask_error = request.caller.mask_error
 
     async def run(self, send: Callable[[Request], Awaitable[Json]]) -> Json:
         try:

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from typing import Any
 
 from swarmgate.connectors.openapi.document import Document, Unservable, part
-from swarmgate.connectors.openapi.keywords import shortened
 from swarmgate.connectors.openapi.operation import VARIABLE, WHOLE_BODY, Operation
 from swarmgate.connectors.openapi.schemas import Schemas
 from swarmgate.connectors.openapi.security import slot_of
@@ -64,7 +63,7 @@ def input_schema(
         operation.parameters[argument] = parameter_of(name, place, declared, as_json="json" in media_type)
         properties[argument] = schemas.top(document.resolved(media, "content").get("schema"))
         if declared.get("description"):
-            properties[argument] = properties[argument] | {"description": shortened(declared["description"])}
+            properties[argument] = properties[argument] | {"description": document.shortened(declared["description"])}
         required += [argument] if place == "path" or part(declared, "required", bool) else []
     if body := operation.body:
         if _has_plain_fields(body.schema) and properties.keys().isdisjoint(body.schema["properties"]):

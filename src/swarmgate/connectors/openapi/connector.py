@@ -49,7 +49,9 @@ class OpenApiConnector(RestConnector[Spec]):
         except (EgressDenied, Unanswered, Unsendable) as error:
             raise SwarmgateError(f"{source}: {error}.") from None
         return await asyncio.to_thread(
-            lambda: Spec(Document(source, content, limits.json_depth), self.config, address, limits.spec_schema)
+            lambda: Spec(
+                Document(source, content, limits.json_depth, self.host.scrub), self.config, address, limits.spec_schema
+            )
         )
 
     async def _download(self, address: str, source: str) -> bytes:
@@ -86,7 +88,7 @@ class OpenApiConnector(RestConnector[Spec]):
         if request.method != "tools/call" or operation is None:
             return None
         answer = await self.send(request, self._message(operation, request.params.get("arguments") or {}))
-        return answer.result() if answer.succeeded else answer.failure(request.is_query)
+        return answer.result() if answer.succeeded else await answer.failure(request)
 
     def _message(self, operation: Operation, arguments: Json) -> Message:
         if self.config.base_url:

@@ -2,16 +2,19 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from swarmgate.connectors.openapi import yaml_events
+from swarmgate.connectors.output import cut
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol.jsonrpc import Json, RpcError, decode
 
 T = TypeVar("T")
 
 _SHAPES = {dict: "a mapping", list: "a list", str: "text", bool: "true or false"}
+_LONGEST_TEXT = 1000
 _LONGEST_CHAIN = 50  # references that lead only to references
 
 
@@ -31,8 +34,9 @@ def part(node: Json, key: str, shape: type[T]) -> T:
 class Document:
     """Raises `SwarmgateError` if it is not an OpenAPI 3 spec."""
 
-    def __init__(self, source: str, content: bytes, max_depth: int) -> None:
+    def __init__(self, source: str, content: bytes, max_depth: int, scrub: Callable[[str], str]) -> None:
         self.source = source
+        self._scrub = scrub
         self._lines: yaml_events.Lines = {}
         root = self._parse(content, max_depth)
         if isinstance(root, dict) and "swagger" in root:
@@ -65,6 +69,11 @@ class Document:
 
     def _refuse_constant(self, word: str) -> None:
         raise SwarmgateError(f"{self.source}: holds {word}, which JSON does not have.")
+
+    def shortened(self, description: Any) -> str:
+        """A long description loses its secrets before it is cut, since half a secret would not be recognised."""
+        text = str(description).strip()
+        return text if len(text) <= _LONGEST_TEXT else cut(self._scrub(text), _LONGEST_TEXT)
 
     def place(self, *keys: str) -> str:
         """The file, and for YAML the line."""

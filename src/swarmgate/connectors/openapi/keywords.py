@@ -1,12 +1,12 @@
 """The keywords of one schema that hold no other schema, in JSON Schema 2020-12. A malformed one is dropped."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from swarmgate.protocol.jsonrpc import Json
 
 _TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
-_LONGEST_TEXT = 1000
 _NUMBER = (int, float)
 _KEPT: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("description", "format", "pattern"), (str,)),
@@ -19,11 +19,6 @@ _KEPT: dict[str, tuple[type, ...]] = {
 }
 
 
-def shortened(value: Any) -> str:
-    text = str(value).strip()
-    return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + " [cut]"
-
-
 def _as_meant(key: str, value: Any) -> Any:
     """A bound that is in quotes, or a count that has a decimal point."""
     if _KEPT[key] not in (_NUMBER, (int,)):
@@ -33,7 +28,7 @@ def _as_meant(key: str, value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def plain_keywords(raw: Json) -> Json:
+def plain_keywords(raw: Json, shortened: Callable[[str], str]) -> Json:
     kept = ((key, _as_meant(key, value)) for key, value in raw.items() if key in _KEPT)
     schema = {key: value for key, value in kept if type(value) in _KEPT[key]}
     if "description" in schema:

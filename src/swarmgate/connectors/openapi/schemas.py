@@ -96,7 +96,7 @@ class Schemas:
         return schema
 
     def _own(self, raw: Json) -> Json:
-        schema = plain_keywords(raw)
+        schema = plain_keywords(raw, self._document.shortened)
         if properties := part(raw, "properties", dict):
             schema["properties"] = {
                 key: {"readOnly": True} if self._is_read_only(each) else self._inner(each)
@@ -123,11 +123,11 @@ class Schemas:
             return {}
         parents = part(raw, "allOf", list)
         if len(parents) == 1 and _NESTING & raw.keys() == {"allOf"}:  # how 3.0 puts a description beside a reference
-            schema = self._inner(parents[0]) | plain_keywords(raw)
+            schema = self._inner(parents[0]) | plain_keywords(raw, self._document.shortened)
         elif parents or ("$ref" in raw and _NESTING & raw.keys() != {"$ref"}):
             schema = self._combined(raw)
         elif "$ref" in raw:
-            schema = self._referred(raw["$ref"]) | plain_keywords(raw)
+            schema = self._referred(raw["$ref"]) | plain_keywords(raw, self._document.shortened)
         else:
             schema = self.top(raw)
         return or_null(schema) if raw.get("nullable") is True else schema

@@ -10,7 +10,6 @@ from swarmgate.connectors.base import Surface
 from swarmgate.connectors.openapi.arguments import input_schema
 from swarmgate.connectors.openapi.bodies import read_body
 from swarmgate.connectors.openapi.document import Document, Unservable, part
-from swarmgate.connectors.openapi.keywords import shortened
 from swarmgate.connectors.openapi.operation import VARIABLE, Operation
 from swarmgate.connectors.openapi.schemas import Schemas
 from swarmgate.connectors.openapi.security import declared_schemes, schemes_for
@@ -114,7 +113,9 @@ class Spec:
         operation = Operation(method.upper(), path, "" if config.base_url else self._server(declared, item), schemes)
         operation.body = read_body(document, self._schemas, declared.get("requestBody"))
         parameters = part(item, "parameters", list) + part(declared, "parameters", list)
-        texts = dict.fromkeys(shortened(declared[key]) for key in ("summary", "description") if declared.get(key))
+        texts = dict.fromkeys(
+            document.shortened(declared[key]) for key in ("summary", "description") if declared.get(key)
+        )
         notes = ["Deprecated."] if declared.get("deprecated") is True else []
         where = f"{operation.method} {path}" + (f" ({', '.join(tags)})" if (tags := _tags_of(declared)) else "")
         operation.tool = {

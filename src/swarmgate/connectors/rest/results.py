@@ -8,11 +8,14 @@ from email.message import Message as Headers
 from http.client import responses
 
 from swarmgate.access.credentials import as_echoed
+from swarmgate.connectors.base import Request
+from swarmgate.connectors.output import cut
 from swarmgate.egress import Reply
+from swarmgate.masking.weak import WeakWords
 from swarmgate.protocol.jsonrpc import INTERNAL_ERROR, RESOURCE_NOT_FOUND, Json, RpcError
 from swarmgate.protocol.refusal import envelope, text_block
 
-_ERROR_TEXT = 4000  # characters of an error page; JSON is left whole, since it is masked by key
+_ERROR_TEXT = 4000  # The characters that are shown of an error page. JSON is left whole, so that it stays valid.
 _NO_ACCESS = "Do not retry. Tell a person that the connector's credentials are missing, expired or too narrow."
 _RECOVERY = {
     401: _NO_ACCESS,
@@ -51,9 +54,11 @@ class Answer:
         except (UnicodeError, LookupError):
             text = None
         location = reply.header("location")
-        for credential in sorted(as_echoed(credentials), key=len, reverse=True):
+        echoes = as_echoed(credentials)
+        weak = WeakWords(echoes)
+        for credential in sorted(echoes - weak.words, key=len, reverse=True):
             text, location = (each and each.replace(credential, "[REDACTED:secret]") for each in (text, location))
-        return cls(reply, media_type, text, location)
+        return cls(reply, media_type, weak.hide(text, {}) if reply.status >= 400 else text, location)
 
     @property
     def succeeded(self) -> bool:
@@ -83,12 +88,13 @@ class Answer:
             return {"content": [{"type": kind, "data": contents["blob"], "mimeType": self.media_type}]}
         return {"content": [{"type": "resource", "resource": contents}]}
 
-    def failure(self, is_query: bool) -> Json:
+    async def failure(self, request: Request) -> Json:
         """The API's own words follow in a block of their own, where JSON is still JSON."""
         message, words = f"The API answered {self.status}.", (self.text or "").strip()
         if len(words) > _ERROR_TEXT and not words.startswith(("{", "[")):
-            words = words[:_ERROR_TEXT].rpartition(" ")[0] + " [cut]"
-        text = envelope(f"HTTP_{self.reply.status}", message, self._recovery(is_query), retry_after=self.retry_after)
+            words = cut(await request.caller.mask_error(words), _ERROR_TEXT)
+        recovery = self._recovery(request.is_query)
+        text = envelope(f"HTTP_{self.reply.status}", message, recovery, retry_after=self.retry_after)
         return {"content": [text_block(each) for each in (text, words) if each], "isError": True}
 
     def error(self) -> RpcError:

@@ -31,6 +31,9 @@ class _Probe(Silent):
     def sending(self) -> None:
         pass
 
+    async def mask_error(self, text: str) -> str:
+        return ""  # A probe has no masker of its own, so it is shown nothing.
+
 
 def _may_use(scopes: Scopes, backend: Backend) -> bool:
     prefix = backend.name + SEPARATOR

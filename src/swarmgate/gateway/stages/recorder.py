@@ -101,7 +101,7 @@ class Recorder:
         arguments = encode(given)
         kind, name = wanted(call)
         if call.entry is None or kind == "resource":  # the caller's own text
-            name = masker.text(name[:MAX_NAME], {})[:_NAME_LENGTH] if isinstance(name, str) else None
+            name = masker.text(name, {})[:_NAME_LENGTH] if isinstance(name, str) and len(name) <= MAX_NAME else None
         fields: Json = {
             "call_id": call.trace.span_id,
             "token": call.token.id,
