@@ -52,6 +52,7 @@ def grouped(digits, sizes, separator=" "):
         ("From: Ann <git@ann.dev>\nReply-To: <djm@openssh.com>", "From: Ann <<email>>\nReply-To: <<email>>"),
         ("mailto:ann@corp.com https://a.example/u/ann@corp.com", "mailto:<email> https://a.example/u/<email>"),
         ("ssh-keygen -C ann@corp.com", "ssh-keygen -C <email>"),
+        ("Ann <_@corp.cc>", "Ann <<email>>"),
         ("out/ann@corp.com.pdf", "out/<email>.pdf"),
         ("请联系ann@corp.com谢谢", "请联系<email>谢谢"),
         ("smtp://ann@corp.com:s3cret@mail.corp.com", "smtp://<email>:<password>@mail.corp.com"),

@@ -86,7 +86,7 @@ def _emails(at_sign: str) -> Find:
                     continue
             if match[0] in _SSH_VENDORS and _SSH_EXTENSION.fullmatch(local):
                 continue
-            if local.strip("_%") and not _is_login_or_id(text, at - len(local), local, end):
+            if local.strip("%") and not _is_login_or_id(text, at - len(local), local, end):
                 done = end
                 yield at - len(local), end
 
