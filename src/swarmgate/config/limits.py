@@ -13,8 +13,9 @@ class Limits(Section):
     response_size: Size = written("10MB")
     """The largest upstream message after decompression. It is held in memory whole while it is masked.
     It also bounds all pages of one listing together."""
-    result_size: Size = written("256KB")
-    """The most text on one page of a tool's result, so that it does not flood a model's context."""
+    result_size: Size = written("48KB")
+    """The most text on one page of a tool's result, so that it does not flood a model's context.
+    Claude Code moves a result of more than 50,000 characters to a file."""
     page_lifetime: Duration = written("15m")
     """How long the later pages of a cut result are kept for `gateway__more`."""
     stored_pages: Size = written("128MB")

@@ -27,17 +27,33 @@ class Part:
     value: Any
 
 
-def lines(text: str, first: int, later: int) -> list[str]:
-    """Pieces of at most `first` bytes, then `later`. Only a line that fits no piece is cut within."""
-    raw, start, room = text.encode(), 0, max(first, 4)
-    pieces = []
-    while len(raw) - start > room:
-        end = raw.rfind(b"\n", start, start + room) + 1 or start + room
-        while raw[end] & 0xC0 == 0x80:  # the middle of a character
-            end -= 1
-        pieces.append(raw[start:end].decode())
-        start, room = end, max(later, 4)
-    return [*pieces, raw[start:].decode()]
+def lines(text: str, first: int, later: int, as_json: bool = False) -> list[str]:
+    """Pieces of at most `first` bytes, then `later`. Only a line that fits no piece is cut within.
+
+    With `as_json`, a piece is measured as a JSON string, whose escapes take room too.
+    """
+    raw, start, room = text.encode(), 0, first
+    pieces: list[str] = []
+    while start < len(raw) or not pieces:
+        span = room
+        while True:
+            end = _end_of_piece(raw, start, max(span, 4))
+            piece = raw[start:end].decode()
+            if not as_json or end - start <= 4 or span <= 4 or (size := len(encode(piece))) <= room:
+                break
+            span = (end - start) * room // size
+        pieces.append(piece)
+        start, room = end, later
+    return pieces
+
+
+def _end_of_piece(raw: bytes, start: int, room: int) -> int:
+    if len(raw) - start <= room:
+        return len(raw)
+    end = raw.rfind(b"\n", start, start + room) + 1 or start + room
+    while raw[end] & 0xC0 == 0x80:  # the middle of a character
+        end -= 1
+    return end
 
 
 def fair_shares(sizes: Sequence[int], room: int) -> list[int]:
@@ -76,8 +92,7 @@ class Cutter:
         return self._object(value, path, room, max_items) if isinstance(value, dict) else value
 
     def _string(self, text: str, path: str, room: int) -> str:
-        shrink = len(text.encode()) / len(encode(text))  # its escapes take room too
-        first, *rest = lines(text, int(room * shrink), int(self.size * shrink))
+        first, *rest = lines(text, room, self.size, as_json=True)
         self.parts += (Part(path, piece) for piece in rest)
         return first
 
