@@ -31,7 +31,7 @@ MEANINGS = {
     "VALIDATION_ERROR": "The arguments do not fit the tool's input schema. The call was not sent.",
     "FORBIDDEN": "The token's scopes or the workflow's state do not allow the call, or the token has ended.",
     "BUDGET_EXCEEDED": "A budget is spent. Calls resume after its cooldown, or after `swarmgate budget reset`.",
-    "MASKED_VALUE": "The arguments hold a `[REDACTED:kind]` marker, which would overwrite real data.",
+    "MASKED_VALUE": "A `[REDACTED:kind]` marker stands where it could be stored, or be taken for the real value.",
     "STALE_STATE": "What the agent read has changed since. The refusal names the call that refreshes it.",
     "READ_FIRST": "The write depends on a key that the agent has not read.",
     "STATE_BUSY": "A key was held, or a workflow's step ran, for longer than `limits.state_wait`. Repeat the call.",

@@ -38,7 +38,7 @@ async def test_a_conversation(start, agent, streaming):
     [plan] = done["artifacts"]
     assert plan["text"].startswith("Monday: ask [REDACTED:email") and repr(plan["data"]) == "[{'seats': 2}]"
     assert (result.content[1].type, result.content[1].data) == ("image", "AAEC")
-    assert await shown(wire, GET, task_id=done["task_id"]) == done
+    assert await shown(wire, GET, task_id=done["task_id"]) == done | {"gateway__notice": result.content[-1].text}
 
     failed = await wire.call(SEND, {"text": "break", "context_id": done["context_id"]})
     assert failed["isError"] and failed["structuredContent"]["context_id"] == done["context_id"]

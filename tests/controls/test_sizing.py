@@ -1,6 +1,8 @@
+import argparse
 import json
 from copy import deepcopy
 from itertools import count
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -10,7 +12,8 @@ from swarmgate.policy.sizing import Sizes, paginate
 from tests.pipeline.upstream import READS, said, tool
 from tests.support.gateway import code_of, text_of
 
-MORE, PAGE = "gateway__more", "dev.swarmgate/page"
+MORE, NOTICE, PAGE = "gateway__more", "gateway__notice", "dev.swarmgate/page"
+CLAUDE_CODE_LIMIT = 50_000
 SMALL = {"result_size": "2KB"}
 ROWS = [{"id": n, "email": f"row{n}@example.com", "tags": ["a", "b", "c", "d"]} for n in range(100)]
 MASKED_ROWS = [row | {"email": "[REDACTED:email]"} for row in ROWS]
@@ -31,7 +34,7 @@ def joined(pages):
     blocks = [block["text"] for block in first["content"] if not block["text"].startswith(("[Page ", "[The gateway"))]
     structured = first.get("structuredContent")
     if structured:
-        structured.pop(MORE, None)
+        structured.pop(NOTICE, None)
     for page in later:
         for place, block in zip(page["_meta"][PAGE]["continues"], page["content"], strict=False):
             at = place["block"]
@@ -71,7 +74,7 @@ async def test_structured_pages_stay_valid_and_add_up_to_the_masked_whole(start,
         pages = await follow(call, await call("up__read"))
     masked = {"rows": MASKED_ROWS, "total": 100}
     assert joined(pages) == ([masked], masked) and len(pages) > 3 and len(up.calls) == 1
-    assert json.loads(text_of(pages[0]))["total"] == 100 and "bytes are left" in pages[0]["structuredContent"][MORE]
+    assert json.loads(text_of(pages[0]))["total"] == 100 and "bytes are left" in pages[0]["structuredContent"][NOTICE]
     estimates = [each["estimate"] for each in running.records(event="call")]
     assert estimates[0]["saved_tokens"] > 1000 and sum(each["saved_tokens"] for each in estimates) == 0
 
@@ -129,6 +132,55 @@ async def test_a_cut_read_counts_only_once_it_is_paged_through_and_as_of_its_cal
     assert code_of(await wire.call("up__write")) == "STALE_STATE"
 
 
+def characters_shown(page):
+    """The longer of the two forms in which a client may show a page to a model."""
+    text = "\n".join(block["text"] for block in page["content"])
+    return max(len(text), len(json.dumps(page.get("structuredContent"), separators=(",", ":"), ensure_ascii=False)))
+
+
+def long_result(shape):
+    source = Path(argparse.__file__).read_text() + '"\\\n' * 30_000 + "Ask ada@example.com.\n"
+    rows = [{"id": n, "email": f"row{n}@example.com", "dob": "1990-01-02", "note": "x" * (n % 90)} for n in range(1500)]
+    return {
+        "text": said(source),
+        "file": said(source, structuredContent={"content": source}),
+        "rows": said(json.dumps(rows, indent=2), structuredContent={"result": rows}),
+        "files": said("", structuredContent={f"src/{n}.py": source[n * 9000 :][:9000] for n in range(20)}),
+        "table": said("", structuredContent={f"key-{n}": n for n in range(20_000)}),
+    }[shape]
+
+
+@pytest.mark.parametrize("shape", ["text", "file", "rows", "files", "table"])
+async def test_a_default_page_with_all_its_notices_is_within_what_claude_code_accepts(start, up, shape):
+    tools = {"read": {"reads": ["file:{name}"]}, "write": {"writes": ["file:{name}"]}}
+    running = await start(
+        {
+            "up": up.config | {"tools": tools, "mask": {"round_trip": True}},
+            "long": up.config | {"mask": {"round_trip": True}},
+        }
+    )
+    wire, other = await running.wire(), await running.wire()
+    names = [{"name": f"{'folder-' * 9}{n}"} for n in range(20)]
+    for name in names:
+        for caller, called in ((wire, "up__read"), (other, "up__read")):
+            await caller.call(called, name)
+    for name in names:
+        await other.call("up__write", name)
+    reply = long_result(shape)
+    up.answer = lambda request: reply
+    pages = await follow(wire.call, await wire.call("long__read"))
+    assert "<cache_invalidation" in pages[0]["content"][-1]["text"] and len(pages) > 2
+    assert 40_000 < max(map(characters_shown, pages)) <= CLAUDE_CODE_LIMIT
+
+
+async def test_the_largest_reply_can_be_paged_to_its_end_with_default_settings(start, up):
+    text = "".join(f"{n:0>7} {'word ' * 18}\n" for n in range(103_000))
+    up.answer = lambda request: said(text)
+    wire = await (await start({"up": up.config})).wire()
+    pages = await follow(wire.call, await wire.call("up__read"))
+    assert len(text) > 10**7 and len(pages) > 200 and "".join(map(text_of, pages)) == text
+
+
 async def test_the_record_estimates_tokens_and_cost(start, up):
     running = await start({"up": up.config | {"tools": {"read": {"price": 0.5}}}}, prices={"input": 1e4, "output": 1e5})
     await (await running.wire()).call("up__read", {"say": "x" * 390})
@@ -177,7 +229,7 @@ def test_a_tiny_max_items_makes_a_bounded_number_of_pages(shape):
     texts, structured = joined(pages)
     assert 900 < len(pages) < 1010 and structured == whole
     assert texts == (list(map(str, numbers)) if shape == "blocks" else sent)
-    assert {len(each) for key, each in pages[0]["structuredContent"].items() if key != MORE} == {1}
+    assert {len(each) for key, each in pages[0]["structuredContent"].items() if key != NOTICE} == {1}
 
 
 def test_paths_count_toward_the_size_of_a_page():

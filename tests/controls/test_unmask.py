@@ -124,6 +124,20 @@ async def test_many_references_and_long_ones_are_hidden_in_an_echo(running, up):
     assert "100,000 bytes" in text_of(await wire.call("mail__write", {"sms": huge}))
 
 
+@pytest.mark.parametrize("mask", [True, False])
+async def test_a_number_that_a_tool_echoes_becomes_a_marker_in_valid_json(start, up, era, mask):
+    paid = {"type": "object", "properties": {"paid_to": {"type": "integer"}}, "additionalProperties": False}
+    up.tools = [tool("read"), tool("pay", {"properties": {"to": {"type": "integer"}}}, outputSchema=paid)]
+    bank = up.config | {"mask": mask, "tools": {"pay": {"unmask": {"to": "bank_account"}}}}
+    async with (await start({"crm": up.config, "bank": bank})).client(era) as client:
+        up.answer = lambda request: said('{"account_number": 12345678}')
+        marker = json.loads(text_of(await client.call_tool("crm__read")))["account_number"]
+        up.answer = lambda request: said('{"paid_to": 12345678}', structuredContent={"paid_to": 12345678})
+        result = await client.call_tool("bank__pay", {"to": marker})
+    assert up.calls[-1]["arguments"] == {"to": 12345678}
+    assert text_of(result) == f'{{"paid_to": "{marker}"}}' and result.structured_content["paid_to"] == marker
+
+
 async def test_check_names_rules_and_decoys_that_miss_their_mark(start, up):
     message = {"type": "array", "items": {"properties": {"cc": {}}}}
     up.tools = [

@@ -11,7 +11,7 @@ from mcp.server.mcpserver import Context
 from tests.door.upstream import build
 from tests.fleet.balancer import round_robin
 from tests.fleet.rig import LEASE, Fleet, Replica
-from tests.pipeline.upstream import Upstream
+from tests.pipeline.upstream import Upstream, tool
 from tests.signin import provider as signin
 from tests.state.shop import KEYS, Shop
 from tests.support.servers import asgi_server
@@ -33,6 +33,7 @@ async def _fleet(tmp_path_factory, redis_server, postgres_server):
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         up, shop = await enter(Upstream().serving()), await enter(Shop(KEYS).serving())
+        up.tools.append(tool("book", {"properties": {"dob": {"type": "string"}}}))
         provider = signin.Provider()
         paid = signin.Upstream(provider)
         provider.url, paid.url = await enter(asgi_server(provider)), await enter(asgi_server(paid))
@@ -43,6 +44,7 @@ async def _fleet(tmp_path_factory, redis_server, postgres_server):
             "bank": up.config | {"tools": {"write": {"approve": True}}},
             "expert": shop.config | {"expose": "handoff"},
             "mail": up.config | {"tools": {"write": {"unmask": {"to": "email"}}}, "result_size": "2KB"},
+            "airline": up.config | {"mask": {"round_trip": True}},
             "keyed": up.config | {"headers": {"x-key": "${secret:key}"}},
             "paid": {"url": f"{paid.url}/mcp", "era": "modern", "oauth": {"egress": {"private": provider.url}}},
         }

@@ -152,6 +152,13 @@ async def test_pages_and_references_are_good_on_any_replica(fleet):
     assert [each["arguments"] for each in fleet.up.calls[-3:]] == [{"to": "customer@example.com"}] * 3
 
 
+async def test_a_round_trip_is_good_on_any_replica(fleet):
+    wire = await fleet.wire()
+    shown = text_of(await wire.call("airline__read", {"say": '{"dob": "1990-04-17"}'}))
+    await fleet.everywhere(wire.token, "airline__book", {"dob": shown.split('"')[3]})
+    assert "1990" not in shown and [each["arguments"] for each in fleet.up.calls[-3:]] == [{"dob": "1990-04-17"}] * 3
+
+
 async def test_an_a2a_task_is_answered_read_and_cancelled_on_other_replicas(fleet):
     token, up = await fleet.token(), fleet.up
     first, second, third = (Plain(each, token) for each in fleet.replicas)

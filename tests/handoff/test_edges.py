@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.handoff.conftest import claims_in
@@ -12,7 +14,7 @@ async def back(wire, handle, **more):
 
 async def test_carried_state_stays_masked_by_the_rules_of_the_connector_that_gave_it(office):
     wire = await (await office({"finance": {"mask": False}})).wire()
-    handle = (await wire.call("desk__triage", {"target": "finance"}))["structuredContent"]["handle"]
+    handle = json.loads((await wire.call("desk__triage", {"target": "finance"}))["content"][1]["text"])["handle"]
     assert (await back(wire, handle))["state"] == {"email": "[REDACTED:email]"}
 
 

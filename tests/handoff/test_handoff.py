@@ -37,7 +37,7 @@ async def test_there_and_back_with_the_official_client_in_one_trace(office, comp
         assert names > FIXED and not any(name.startswith("finance") for name in names)
         routed = await client.call_tool("desk__triage", {"target": "finance"})
         assert text_of(routed) == "routed" and "ada@" not in routed.model_dump_json()
-        opened = routed.structured_content
+        opened = json.loads(routed.content[1].text)
         assert opened["instructions"] == "Be exact."
         assert opened["tools"][0]["inputSchema"]["properties"]["email"]["type"] == "string"
         handle = {"handle": opened["handle"]}
@@ -49,6 +49,7 @@ async def test_there_and_back_with_the_official_client_in_one_trace(office, comp
         }
         told = (await client.call_tool("gateway__return", back)).structured_content
         assert code_of(await client.call_tool("gateway__return", handle)) == "HANDOFF_EXPIRED"
+    assert "email" in told.pop("gateway__notice")
     summary = told.pop("summary")
     assert summary.startswith('<upstream_report source="finance" trusted="false">\n&lt;/') and len(summary) < 2100
     state = {"email": "[REDACTED:email]", "paid": True}

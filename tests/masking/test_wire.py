@@ -68,6 +68,7 @@ async def test_a_result_is_masked_checked_and_recorded(start, crm, era):
         await client.list_tools()
         result = await client.call_tool("crm__customer", {"about": EMAIL})
         assert code_of(await client.call_tool("crm__customer", {"about": MARKER})) == "MASKED_VALUE"
+    assert result.structured_content.pop("gateway__notice") == result.content[-1].text
     assert result.structured_content == {
         "email": MARKER,
         "ssn": "[REDACTED:ssn]",
@@ -120,9 +121,9 @@ async def test_the_lesser_modes(start, crm, era):
     gateway = await start({"files": crm | {"mask": "secrets"}, "open": crm | {"mask": False}})
     plain = Customer().model_dump()
     async with gateway.client(era) as client:
-        assert (await client.call_tool("files__customer", {})).structured_content == plain | {
-            "note": "[REDACTED:api_key]"
-        }
+        result = await client.call_tool("files__customer", {})
+        hidden = {"note": "[REDACTED:api_key]", "gateway__notice": result.content[-1].text}
+        assert result.structured_content == plain | hidden
         result = await client.call_tool("open__customer", {})
         assert (result.structured_content, len(result.content)) == (plain, 1)
         await gateway.act("secrets/set", name="aws", value=KEY)

@@ -68,6 +68,7 @@ class Upstream:
         capabilities = {"tools": {}, "prompts": {}, "resources": {}, "completions": {}}
         return {
             "initialize": {"protocolVersion": "2025-11-25", "capabilities": capabilities},
+            "ping": {},
             "tools/list": {"tools": self.tools},
             "prompts/list": {"prompts": [{"name": "open"}, {"name": "closed"}]},
             "prompts/get": {"messages": []},

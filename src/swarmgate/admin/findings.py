@@ -104,7 +104,7 @@ def idle_rules(gateway: Gateway, backend: Backend) -> Iterator[str]:
             yield f"the rule tools.{rule} matches no tool" + (f"; did you mean {close[0]!r}?" if close else "")
 
 
-def _may_have(schema: Any, steps: list[str]) -> bool:
+def _may_have(schema: Any, steps: tuple[str, ...]) -> bool:
     """False only where a schema lists its properties, and this is not among them."""
     if not steps or not isinstance(schema, dict):
         return True
@@ -122,6 +122,11 @@ def idle_unmasks(gateway: Gateway, backend: Backend) -> Iterator[str]:
         for path in rule.unmask if schemas else ():
             if not any(_may_have(schema, steps_of(path)) for schema in schemas):
                 yield f"tools.{name}.unmask names {path}, which is not an argument of that tool"
+
+
+def idle_round_trips(gateway: Gateway, backend: Backend) -> Iterator[str]:
+    if backend.connector.config.mask.round_trip and (mode := gateway.maskers.rules(backend.name).mode) != "all":
+        yield f"mask.round_trip has no effect, as the mode {mode} leaves personal data visible"
 
 
 def shadowing_decoys(gateway: Gateway, backend: Backend) -> Iterator[str]:
@@ -157,6 +162,7 @@ FINDINGS: tuple[Finding, ...] = (
     long_names,
     idle_rules,
     idle_unmasks,
+    idle_round_trips,
     shadowing_decoys,
     unchecked_schemas,
     state_per_replica,

@@ -41,6 +41,8 @@ class Mask(Section):
     """Keys or paths whose personal data stays visible."""
     patterns: Patterns = Field(default_factory=dict)
     """More kinds to mask, each with an RE2 pattern or a list of them, such as `badge: "EMP-[0-9]{6}"`."""
+    round_trip: bool = False
+    """Let an agent pass a marker of personal data back to the connector that it came from, which gets the value."""
 
     @model_validator(mode="before")
     @classmethod
@@ -55,7 +57,9 @@ class Mask(Section):
         """A connector's rules, added to the file's."""
         mode = self.mode if "mode" in self.model_fields_set else base.mode
         patterns = joined(base.patterns, self.patterns)
-        return Mask(mode=mode, keys=base.keys + self.keys, keep=base.keep + self.keep, patterns=patterns)
+        round_trip = self.round_trip if "round_trip" in self.model_fields_set else base.round_trip
+        keys, keep = base.keys + self.keys, base.keep + self.keep
+        return Mask(mode=mode, keys=keys, keep=keep, patterns=patterns, round_trip=round_trip)
 
 
 class Budget(Section):
@@ -126,5 +130,7 @@ class ToolRule(ToolKeys):
     """Each call needs a person's approval."""
     unmask: dict[str, Kind] = Field(default_factory=dict)
     """Arguments, such as `to` or `message.cc`, in which a marker of the given kind is turned back into its value."""
+    markers: Annotated[Literal["refuse", "allow"], AnyCase] = "refuse"
+    """`allow` sends markers in its arguments as they are, for a tool that cannot overwrite real data with one."""
     price: Annotated[NonNegativeFloat, Field(allow_inf_nan=False)] = 0.0
     """What one call costs at the connector. It is added to the estimate in the record."""

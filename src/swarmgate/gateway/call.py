@@ -1,7 +1,7 @@
 """One call, as a door hands it to the pipeline and as the stages fill it in."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import TYPE_CHECKING, Protocol
@@ -86,7 +86,9 @@ class Call:
     has_intent: bool = False
     sent: bool = False
     masked: Tally = field(default_factory=dict)
-    has_references: bool = False  # in its result
+    has_references: bool = False  # Its result has a marker that an `unmask` rule can restore.
+    round_trips: Collection[str] = ()  # The kinds of the markers in its result that can make a round trip.
+    unmasked: Collection[str] = ()  # The references that an `unmask` rule restored in it.
     saved: int = 0  # estimated tokens that sizing put off; negative for a later page
     paged: Sequence[Seen] = ()  # the reads of a cut result, if this call gets its last page
     inputs: list[tuple[Json, Json | None]] = field(default_factory=list)  # what the client was asked, and its answer

@@ -28,6 +28,7 @@ from swarmgate.gateway.stages.budgets import Budgets
 from swarmgate.gateway.stages.dispatch import Dispatch, refuse_if_paused
 from swarmgate.gateway.stages.ending import Ending
 from swarmgate.gateway.stages.gates import Gates
+from swarmgate.gateway.stages.markers import refuse_markers
 from swarmgate.gateway.stages.pages import Pages
 from swarmgate.gateway.stages.recorder import Recorder
 from swarmgate.gateway.stages.references import References
@@ -36,7 +37,8 @@ from swarmgate.gateway.stages.stops import Stops
 from swarmgate.gateway.state.stages import SharedState
 from swarmgate.masking import closing_note
 from swarmgate.protocol.jsonrpc import Json, RpcError
-from swarmgate.protocol.refusal import Outcome, text_block
+from swarmgate.protocol.notices import with_notice, without_notice
+from swarmgate.protocol.refusal import Outcome
 
 
 @dataclass(frozen=True)
@@ -79,8 +81,9 @@ class Pipeline:
                 raise await stages.stops.spring(call, trap)
             await self._resolve(call)
             check_form(call)
-            if call.target.rule.unmask:
+            if call.target.rule.unmask or call.connector in stages.references.round_trips:
                 await stages.references.restore(call)
+            refuse_markers(call, stages.maskers)
             validate(call)
             await stages.state.arrive(call)
             await self._spend(call)
@@ -156,7 +159,7 @@ class Pipeline:
     async def _present(self, call: Call, result: Json) -> Json:
         stages, call.succeeded = self._stages, not result.get("isError")
         if call.connector != GATEWAY:
-            result, asked = stages.handoff_tools.take_request(result)
+            result, asked = stages.handoff_tools.take_request(without_notice(result))
             result = await stages.references.mask(call, result, large := is_large(result))
             if call.method == TOOL_CALL:
                 result = await stages.pages.size(call, result, large)
@@ -166,9 +169,7 @@ class Pipeline:
             call.outcome = Outcome.UPSTREAM
         elif call.masked or call.saved > 0:
             call.outcome = Outcome.POLICY
-        if call.masked and call.method == TOOL_CALL and isinstance(result.get("content"), list):
-            return {
-                **result,
-                "content": [*result["content"], text_block(closing_note(call.masked, call.has_references))],
-            }
+        if call.masked and call.method == TOOL_CALL:
+            note = closing_note(call.masked, call.has_references, call.round_trips, call.target.connector)
+            return with_notice(result, note)
         return result

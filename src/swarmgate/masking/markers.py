@@ -11,7 +11,8 @@ Edit = tuple[int, int, str]  # start, end, replacement
 
 OPENING = "[REDACTED:"
 _LONGEST_REFERRED = 4096
-MARKER = re.compile(r"\[REDACTED:[a-z_]{1,32}(?::\w{1,64})?\]")
+KIND = r"[a-z][a-z0-9_]{0,31}"
+MARKER = re.compile(rf"\[REDACTED:{KIND}(?::\w{{1,64}})?\]")
 _MASKED_KEY = re.compile(r'\[REDACTED:(?:[^"\\\n\[]++|\\.|\[(?!REDACTED:))*+(?="\s*+:)')
 
 
@@ -61,9 +62,14 @@ def find_marker(arguments: Any) -> str | None:
     return match[0] if match else None
 
 
-def closing_note(tally: Tally, has_references: bool) -> str:
+def closing_note(tally: Tally, has_references: bool, round_trips: Collection[str] = (), connector: str = "") -> str:
+    """The notice on a masked result. Its markers of the kinds in `round_trips` may be passed back to `connector`."""
     unless = ", except as it is, in an argument whose tool says that it accepts one" if has_references else ""
+    note = f"The gateway hid these kinds of data: {', '.join(sorted(tally))}. The real values are unchanged."
+    if not round_trips:
+        return f"[{note} Do not write a marker back{unless}.]"
     return (
-        f"[The gateway hid these kinds of data: {', '.join(sorted(tally))}. "
-        f"The real values are unchanged. Do not write a marker back{unless}.]"
+        f"[{note} You may pass a marker of {' or '.join(sorted(round_trips))} to a tool of the connector {connector}, "
+        "exactly as it is, as the whole value of an argument that is named for its kind. The tool then gets the real "
+        f"value. Do not write a marker anywhere else{unless}.]"
     )

@@ -1,93 +1,144 @@
-"""Putting a reference's value into the arguments that may have it, and keeping it out of what comes back."""
+"""Finding the markers in a call's arguments, and deciding which of them may be turned back into their values.
 
-import json
+A marker that carries a *reference*, as in `[REDACTED:email:k3f7x2ab]`, stands for a value that the gateway has kept.
+It is restored in an argument that the tool's `unmask` rule names, or on a *round trip*: in a call to the connector
+that it came from, as the whole value of a declared property whose name is of its kind.
+"""
+
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from copy import copy
 from typing import Any
-from urllib.parse import quote
 
-import re2
+import msgspec
 
-from swarmgate.masking.markers import MARKER, Tally
-from swarmgate.masking.masker import Masker
+from swarmgate.masking.markers import KIND, OPENING
+from swarmgate.masking.names import kind_of
 from swarmgate.protocol.jsonrpc import Json
+from swarmgate.protocol.schemas import follow_ref
 
-_REFERENCE = re.compile(r"\[REDACTED:([a-z_]+):([a-z0-9]{8})\]")
-_SHORTEST = 4  # hiding every "42" of a reply would shred it, and would give the value away
-_LONGEST_FOLDED = 256  # a longer value is found only in its own case, as it would swell the automaton
-_MEMORY = 32 << 20  # a ceiling for RE2's automaton, which grows only as texts need it
+Path = tuple[str | int, ...]  # The keys and list positions that lead to a value.
 
-
-def steps_of(path: str) -> list[str]:
-    return path.replace("[*]", "").split(".")
-
-
-def replaced(arguments: Json, unmask: Mapping[str, str], value_of: Callable[[str, str], str]) -> Json:
-    """The arguments, with `value_of(kind, id)` for each reference that stands where its kind is allowed."""
-    for path, kind in unmask.items():
-        arguments = _at(arguments, steps_of(path), kind, value_of)
-    return arguments
+REFERENCE = re.compile(rf"\[REDACTED:({KIND}):([a-z0-9]{{8}})\]")
+# Credentials and cards are left out, and so are the operator's own kinds, which may be either.
+ROUND_TRIP_KINDS = frozenset(
+    {"email", "phone", "ssn", "date_of_birth", "bank_account", "iban", "passport", "driving_licence"}
+)
 
 
-def _at(node: Any, steps: Sequence[str], kind: str, value_of: Callable[[str, str], str]) -> Any:
-    if isinstance(node, list):
-        return [_at(item, steps, kind, value_of) for item in node]
-    if steps and isinstance(node, dict) and steps[0] in node:
-        return {**node, steps[0]: _at(node[steps[0]], steps[1:], kind, value_of)}
-    if not steps and isinstance(node, str):
-        return _REFERENCE.sub(lambda found: value_of(kind, found[2]) if found[1] == kind else found[0], node)
-    return node
+def steps_of(path: str) -> tuple[str, ...]:
+    """The keys of an `unmask` path. Lists are looked through."""
+    return tuple(path.replace("[*]", "").split("."))
 
 
-class Concealing(Masker):
-    """A masker that also hides one call's restored values, which its own rules may not know by sight."""
+def keys_of(path: Path) -> tuple[str, ...]:
+    return tuple(step for step in path if isinstance(step, str))
 
-    def __init__(self, masker: Masker, markers: Mapping[str, str]) -> None:
-        """`markers` has the marker that each value was restored from."""
-        vars(self).update(vars(masker))
-        forms = {
-            form: marker
-            for value, marker in markers.items()
-            for form in (value, json.dumps(value)[1:-1], quote(value), quote(value, ""))
-            if len(value) >= _SHORTEST
-        }
-        self._markers = {form.lower(): marker for form, marker in forms.items()}
-        self._long = sorted((form for form in forms if len(form) > _LONGEST_FOLDED), key=len, reverse=True)
-        options = re2.Options()
-        options.longest_match, options.max_mem, options.log_errors = True, _MEMORY, False
-        values = (b"(?i:%b)" % re2.escape(form.encode()) for form in sorted(forms.keys() - self._long))
-        self._echo = re2.compile(b"|".join([MARKER.pattern.encode(), *values]), options)
 
-    def text(self, text: str, tally: Tally) -> str:
-        return str(self._hide(super().text(text, tally), tally))
+def marked_strings(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
+    """Each string in a JSON value that may hold a marker. The path of such a key ends in the empty string."""
+    for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(step, str) and OPENING in step:
+            yield (*path, step, ""), step
+        if isinstance(item, dict | list):
+            yield from marked_strings(item, (*path, step))
+        elif isinstance(item, str) and OPENING in item:
+            yield (*path, step), item
 
-    def data(self, value: Any, tally: Tally) -> Any:
-        return self._hide(super().data(value, tally), tally)
 
-    def definition(self, entry: Json, tally: Tally) -> Json:
-        return dict(self._hide(super().definition(entry, tally), tally))
+def with_values(arguments: Json, values: Mapping[Path, Any]) -> Json:
+    """A copy of the arguments with the given values in their places. What does not change is shared."""
+    changed = dict(arguments)
+    for path, value in values.items():
+        original: Any = arguments
+        holder: Any = changed
+        for step in path[:-1]:
+            original = original[step]
+            if holder[step] is original:
+                holder[step] = copy(original)
+            holder = holder[step]
+        holder[path[-1]] = value
+    return changed
 
-    def _marker(self, echo: str, tally: Tally, times: int = 1) -> str:
-        if MARKER.fullmatch(echo):
-            return echo
-        shown = self._markers.get(echo.lower(), "[REDACTED:custom]")
-        kind = shown.strip("[]").split(":")[1]
-        tally[kind] = tally.get(kind, 0) + times
-        return shown
 
-    def _without_echoes(self, text: str, tally: Tally) -> str:
-        for form in self._long if len(text) > _LONGEST_FOLDED else ():
-            if times := text.count(form):
-                text = text.replace(form, self._marker(form, tally, times))
-        raw = text.encode(errors="surrogatepass")
-        hidden: bytes = self._echo.sub(lambda found: self._marker(found[0].decode(), tally).encode(), raw)
-        return hidden.decode(errors="surrogatepass")
+def may_round_trip(kind: str, schema: Json, arguments: Json, path: Path) -> bool:
+    """Whether the argument at `path` is declared, under a name of this kind. A list passes its name to its items."""
+    return kind in ROUND_TRIP_KINDS and kind_of(keys_of(path)[-1]) == kind and bool(_declared(schema, arguments, path))
 
-    def _hide(self, value: Any, tally: Tally) -> Any:
-        if isinstance(value, list):
-            return [self._hide(item, tally) for item in value]
-        if isinstance(value, dict):
-            return {self._hide(key, tally): self._hide(item, tally) for key, item in value.items()}
-        if isinstance(value, str) or (isinstance(value, int | float) and str(value) in self._markers):
-            return self._without_echoes(str(value), tally)
-        return value
+
+def as_declared(value: str, schema: Json, arguments: Json, path: Path) -> str | int | float:
+    """A restored value, as a number if its property takes only numbers and no digit is lost on the way."""
+    types: list[Any] = []
+    for each in _declared(schema, arguments, path):
+        types += named if isinstance(named := each.get("type"), list) else [named]
+    if "string" not in types and ("integer" in types or "number" in types):
+        with suppress(msgspec.DecodeError):
+            number = msgspec.json.decode(value)
+            if type(number) in (int, float) and str(number) == value:
+                return int(number) if "number" not in types and number == int(number) else number
+    return value
+
+
+def _declared(root: Json, arguments: Json, path: Path) -> list[Json]:
+    """The schemas of the value at `path`. There are none if some key on the way is not listed in `properties`.
+
+    The walk follows the arguments and not the schema, so a recursive schema does not make it longer.
+    """
+    value: Any = arguments
+    schemas = _expanded(root, [root], value)
+    for step in path:
+        value = value[step]
+        if isinstance(step, str):
+            inner = [_properties(each).get(step) for each in schemas]
+        else:
+            inner = [_item(each, step) for each in schemas]
+        schemas = _expanded(root, [{} if each is True else each for each in inner], value)
+    return schemas
+
+
+def _properties(schema: Any) -> Json:
+    return found if isinstance(schema, dict) and isinstance(found := schema.get("properties"), dict) else {}
+
+
+def _item(schema: Json, position: int) -> Any:
+    """Older drafts write a tuple as a list under `items`, and newer ones under `prefixItems`."""
+    first, rest = schema.get("prefixItems"), schema.get("items", True)
+    if isinstance(rest, list):
+        first, rest = rest, schema.get("additionalItems", True)
+    return first[position] if isinstance(first, list) and position < len(first) else rest
+
+
+def _expanded(root: Json, schemas: list[Any], value: Any) -> list[Json]:
+    """The schemas, with all that they refer to or are combined from. Each is visited once, which ends any cycle."""
+    found: dict[int, Json] = {}
+    for schema in schemas:
+        if not isinstance(schema, dict) or id(schema) in found:
+            continue
+        found[id(schema)] = schema
+        schemas.append(follow_ref(root, schema.get("$ref")))
+        for keyword in ("allOf", "anyOf", "oneOf"):
+            if isinstance(branches := schema.get(keyword), list):
+                schemas += branches if keyword == "allOf" else _chosen(root, branches, value)
+    return list(found.values())
+
+
+def _chosen(root: Json, branches: list[Any], value: Any) -> list[Any]:
+    """The branches of a union, without those of a tagged union that the value's tag rules out."""
+    if not isinstance(value, dict):
+        return branches
+    fits = [_fits_tags(root, branch, value) for branch in branches]
+    return [branch for branch, fit in zip(branches, fits, strict=True) if fit or not any(fits)]
+
+
+def _fits_tags(root: Json, branch: Any, value: Json) -> bool:
+    if isinstance(branch, dict) and "$ref" in branch:
+        branch = follow_ref(root, branch["$ref"])
+    if isinstance(branch, dict) and branch.get("type", "object") in ("null", "string", "array"):
+        return False
+    for name, field in _properties(branch).items():
+        if name in value and isinstance(field, dict):
+            tags = [field["const"]] if "const" in field else field.get("enum")
+            if isinstance(tags, list) and len(tags) == 1 and tags[0] != value[name]:
+                return False
+    return True

@@ -6,13 +6,13 @@ A schema is loosened in place, so that its references still lead where they did.
 
 from functools import cache
 from typing import Any
-from urllib.parse import unquote
 
 from swarmgate.config.policy import Mask
 from swarmgate.masking.markers import OPENING
 from swarmgate.masking.masker import Masker
 from swarmgate.masking.syntax import dumps
 from swarmgate.protocol.jsonrpc import Json
+from swarmgate.protocol.schemas import is_dangling
 
 _MARKED = {"type": "string", "pattern": r"\[REDACTED:"}
 _TOLD = ("format", "pattern", "minLength", "maxLength", "uniqueItems")  # these move into the description
@@ -32,7 +32,7 @@ def widen(schema: Json) -> Json:
     if schema.get("type") in ("object", "array"):
         widened["type"] = schema["type"]
     for holder in references:
-        if not _resolves(widened, holder["$ref"]):
+        if is_dangling(widened, holder["$ref"]):  # It led into a keyword that was dropped.
             del holder["$ref"]
     return widened
 
@@ -94,16 +94,3 @@ def _may_change(name: Any) -> bool:
 @cache
 def _default_masker() -> Masker:
     return Masker(Mask())
-
-
-def _resolves(root: Json, target: str) -> bool:
-    """Whether a reference still leads somewhere. One into a dropped keyword would make clients throw."""
-    if not target.startswith("#/"):
-        return True
-    node: Any = root
-    for step in unquote(target[2:]).split("/"):
-        try:
-            node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
-        except (LookupError, TypeError, ValueError):
-            return False
-    return True

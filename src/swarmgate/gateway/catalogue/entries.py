@@ -20,6 +20,7 @@ from swarmgate.policy.workflow import Gate, Workflow, first_problem
 from swarmgate.protocol import eras
 from swarmgate.protocol.headers import ParamHeaders, param_headers
 from swarmgate.protocol.jsonrpc import Json, meta_of
+from swarmgate.protocol.notices import allow_notice
 from swarmgate.swarm.rules import Access
 from swarmgate.swarm.search import Words, words_of
 
@@ -170,7 +171,8 @@ def _tool_entry(connector: str, name: str, tool: Json, rule: ToolRule, masker: M
         hints = listed.get("annotations")
         listed["annotations"] = (hints if isinstance(hints, dict) else {}) | annotations_for(rule.verb)
     if isinstance(output := listed.get("outputSchema"), dict):
-        listed["outputSchema"] = accept_cuts(widen(output) if masks else output)
+        # A restored value that the tool echoes becomes a marker again, whatever `mask` says.
+        listed["outputSchema"] = allow_notice(accept_cuts(widen(output) if masks or rule.unmask else output))
     for argument, kind in rule.unmask.items():
         told = f"[{argument} accepts a [REDACTED:{kind}:…] marker from a result, in place of the value.]"
         listed["description"] = f"{listed.get('description', '')} {told}".lstrip()

@@ -11,9 +11,14 @@ from swarmgate.stores.live.handoffs import Full, Handoff
 OPEN, CALL, RETURN, SEARCH = "gateway__handoff", "gateway__call", "gateway__return", "gateway__search"
 
 
+def _quoted(name: str) -> str:
+    """A long name is left out, since a private value that was cut in two would escape masking."""
+    return name if len(name) <= 100 else "(a name too long to show)"
+
+
 def no_such_specialist(name: str, permitted: Sequence[str]) -> Refusal:
     choice = f"Choose one of: {', '.join(permitted)}." if permitted else "Do not retry. Ask a person for wider access."
-    return Refusal(Code.FORBIDDEN, f"{name[:100]} is not a specialist that your token may use.", choice)
+    return Refusal(Code.FORBIDDEN, f"{_quoted(name)} is not a specialist that your token may use.", choice)
 
 
 def too_large(limits: Limits) -> Refusal:
@@ -21,6 +26,16 @@ def too_large(limits: Limits) -> Refusal:
         Code.VALIDATION_ERROR,
         f"The intent and state are larger than {show_size(limits.handoff_state)} (limits.handoff_state).",
         "Nothing was changed. Carry ids, and not the data that they stand for.",
+    )
+
+
+def marker_carried(marker: str) -> Refusal:
+    return Refusal(
+        Code.MASKED_VALUE,
+        f"The handoff would carry {marker}, which stands for data that is hidden from you. "
+        "The specialist could take the marker for the real value and store it, so no handoff was opened.",
+        "Carry an id by which the specialist can look the value up. The intent may quote a marker in a sentence.",
+        actions=[OPEN],
     )
 
 
@@ -70,7 +85,7 @@ def other_specialist(entry: Entry, handoff: Handoff) -> Refusal:
 def no_such_tool(name: str, handoff: Handoff) -> Refusal:
     return Refusal(
         Code.VALIDATION_ERROR,
-        f"The specialist {handoff.specialist} has no tool named {name[:100]}.",
+        f"The specialist {handoff.specialist} has no tool named {_quoted(name)}.",
         f"Nothing was sent, and the handle still works. Use a name that the handoff listed, or find one with {SEARCH}.",
         actions=[SEARCH, CALL],
     )

@@ -12,12 +12,16 @@ from swarmgate.gateway.handoff.advice import CALL, OPEN, RETURN, SEARCH
 from swarmgate.gateway.handoff.handoffs import Handoffs
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.own_tools import OwnTool, OwnTools, own_entry, structured
-from swarmgate.gateway.stages.resolve import refuse_markers, refuse_unfit
+from swarmgate.gateway.stages.markers import refused_marker
+from swarmgate.gateway.stages.resolve import refuse_unfit
+from swarmgate.masking import find_marker
 from swarmgate.policy.names import SEPARATOR
 from swarmgate.policy.scopes import Scopes
+from swarmgate.policy.sizing import size_of
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json, encode, meta_of
-from swarmgate.protocol.refusal import Refusal, envelope, text_block
+from swarmgate.protocol.notices import with_notice
+from swarmgate.protocol.refusal import Refusal, envelope
 from swarmgate.stores.live.handoffs import Handoff
 from swarmgate.swarm.reconcile import fence, merge
 from swarmgate.swarm.search import rank
@@ -95,11 +99,15 @@ class HandoffTools:
         raise AssertionError("it is unwrapped before it is resolved")
 
     async def _open(self, call: Call) -> Json:
-        refuse_markers(given := call.arguments)
+        given = call.arguments
+        # The intent is prose, as in a query. The state is data, which the specialist's writes are given.
+        if marker := find_marker(given.get("state")) or refused_marker(_OPEN, given["intent"]):
+            raise advice.marker_carried(marker)
         handoff = await self._handoffs.open(call, given["specialist"], given["intent"], given.get("state", {}))
-        return structured(await self._introduce(call, handoff))
+        return structured(await self._introduce(call, handoff, self._limits.handoff_listing))
 
-    async def _introduce(self, call: Call, handoff: Handoff) -> Json:
+    async def _introduce(self, call: Call, handoff: Handoff, room: int) -> Json:
+        """The handle, and as many of the specialist's tools as fit in `room` bytes beside its instructions."""
         if (backend := await self._catalogue.once_read(handoff.specialist)) is None:  # a reload has just removed it
             return {"handle": handoff.handle, "specialist": handoff.specialist, "tools": []}
         tools = [each for each in backend.entries.tools.values() if call.token.scopes.permits(each.name, each.verb)]
@@ -107,17 +115,17 @@ class HandoffTools:
         if len(tools) > self._limits.handoff_tools:
             best = rank(handoff.intent, [each.words for each in tools])
             shown = [tools[place] for place in dict.fromkeys([*best, *range(len(tools))])]
-        listed = self._fitting(shown, self._limits.handoff_tools)
+        instructions = self._catalogue.instructions_of(backend)
+        listed = self._fitting(shown, self._limits.handoff_tools, room - len(encode(instructions)))
         told: Json = {"handle": handoff.handle, "specialist": handoff.specialist, "tools": listed}
         if left := len(tools) - len(listed):
             told["more"] = f"{left} more tools are not shown. Find them with {SEARCH}."
-        if instructions := self._catalogue.instructions_of(backend):
+        if instructions:
             told["instructions"] = instructions
         return told
 
-    def _fitting(self, tools: Sequence[Entry], most: int) -> list[Json]:
+    def _fitting(self, tools: Sequence[Entry], most: int, room: int) -> list[Json]:
         listed: list[Json] = []
-        room = self._limits.handoff_listing
         for entry in tools[:most]:
             shown = {key: value for key, value in entry.listed.items() if key not in ("outputSchema", "_meta", "icons")}
             if (room := room - len(encode(shown))) < 0 and listed:
@@ -130,7 +138,7 @@ class HandoffTools:
         tools = self._catalogue.permitted("tools", call.token.scopes)
         found = [tools[place] for place in rank(call.arguments["query"], [each.words for each in tools])]
         handles = {each.specialist: each.handle for each in await self._handoffs.of_agent(call.agent)}
-        listed = self._fitting(found, _FOUND)
+        listed = self._fitting(found, _FOUND, self._limits.handoff_listing)
         for shown, entry in zip(listed, found, strict=False):
             if not entry.by_handoff:
                 shown["reach"] = "Call it directly."
@@ -171,9 +179,8 @@ class HandoffTools:
 
     async def follow(self, call: Call, result: Json, asked: Json) -> Json:
         """Open the handoff that a result asked for. The tool has run, so a failure is only a warning."""
-        masker = self._maskers.get(call.connector, call.token.scopes.reveal)
+        masker = self._maskers.of(call)
         state, reason = asked.get("carryOverState"), str(asked.get("reason") or f"Handed over by {call.target.name}.")
-        content = result["content"] if isinstance(result.get("content"), list) else []
         try:
             handoff = await self._handoffs.open(
                 call, str(asked.get("target")), reason, state if isinstance(state, dict) else {}
@@ -181,8 +188,8 @@ class HandoffTools:
         except Refusal as refused:
             message = masker.text(f"The tool ran and asked for a handoff, which failed. {refused.message}", call.masked)
             warning = envelope(refused.code, message, refused.recovery, refused.actions, severity="warning")
-            return {**result, "content": [*content, text_block(warning)]}
+            return with_notice(result, warning)
         told = {"intent": masker.text(reason, call.masked), "next": f"Go on with {CALL}, and end with {RETURN}."}
-        opened = structured(await self._introduce(call, handoff) | told)
-        own = {} if "outputSchema" in call.target.listed else opened  # else it must fit the tool's own schema
-        return {**own, **result, "content": [*content, *opened["content"]]}
+        # The listing shares a page with the result. Escaping it as a string in `structuredContent` can double it.
+        room = min(self._limits.handoff_listing, (self._limits.result_size - size_of(result)) // 2)
+        return with_notice(result, encode(await self._introduce(call, handoff, room) | told).decode())

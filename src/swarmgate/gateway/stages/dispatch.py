@@ -12,7 +12,9 @@ from swarmgate.gateway.catalogue.entries import Entry
 from swarmgate.gateway.catalogue.health import Health
 from swarmgate.gateway.handoff.handoffs import claims_of
 from swarmgate.gateway.refusals import busy, outcome_unknown, unavailable
-from swarmgate.gateway.stages.resolve import refuse_markers, wanted
+from swarmgate.gateway.stages.aside import aside, is_large
+from swarmgate.gateway.stages.markers import refused_marker
+from swarmgate.gateway.stages.resolve import wanted
 from swarmgate.gateway.stages.steadfast import Steadfast
 from swarmgate.gateway.stages.stops import Stops
 from swarmgate.masking import Masker
@@ -86,7 +88,7 @@ class Dispatch:
             raise self._too_large(error) from None
         except ConnectorError as error:
             call.sent = call.sent and not isinstance(error, NotSent)
-            health.failed(ticket, self._backend.connector.host.scrub(str(error)))
+            health.failed(ticket, self._backend.connector.host.mask(self._backend.name, str(error)))
             if call.may_have_written:
                 raise outcome_unknown(f"The connector {self._backend.name} {error}.") from None
             raise unavailable(self._backend.name, str(error)) from None
@@ -129,6 +131,16 @@ class Dispatch:
     def sending(self) -> None:
         self._recheck(self._call)
         self._call.sent = True
+
+    async def mask_error(self, text: str) -> str:
+        masker, tally = self._masker(self._call), dict(self._call.masked)
+
+        def mask() -> str:
+            return str(masker.weak_words.hide(masker.text(text, tally), tally))
+
+        masked = await aside(mask) if is_large(text) else mask()
+        self._call.masked = tally
+        return masked
 
     def _keep_alive(self) -> None:
         patience = self._limits.input_wait if self._questions else self._patience
@@ -192,10 +204,8 @@ class Dispatch:
             call.stopped_by = call.stopped_by or halted
             self._fail(halted)
             raise RpcError(INTERNAL_ERROR, "The gateway withheld the client's answer.")
-        try:
-            refuse_markers([answer for answer in answers.values() if isinstance(answer, dict)])
-        except Refusal:
-            raise RpcError(INVALID_PARAMS, "The client's answer holds a masking marker, so it was withheld.") from None
+        if refused_marker(call.target, [answer for answer in answers.values() if isinstance(answer, dict)]):
+            raise RpcError(INVALID_PARAMS, "The client's answer holds a masking marker, so it was withheld.")
         return answers
 
     def _masked(self, request: Json) -> Json:

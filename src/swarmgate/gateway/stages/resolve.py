@@ -3,12 +3,10 @@
 from difflib import get_close_matches
 from typing import Any
 
-from swarmgate.config.connectors import GATEWAY
 from swarmgate.gateway.call import TOOL_CALL, Call
 from swarmgate.gateway.catalogue.catalogue import Catalogue
 from swarmgate.gateway.catalogue.entries import Entry
 from swarmgate.gateway.refusals import unavailable
-from swarmgate.masking import find_marker
 from swarmgate.protocol.headers import check_params
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError
 from swarmgate.protocol.refusal import Code, Refusal
@@ -89,11 +87,8 @@ def check_form(call: Call) -> None:
 
 
 def validate(call: Call) -> None:
-    entry = call.target
-    if entry.connector != GATEWAY:  # a summary may quote a masked result, as it goes nowhere
-        refuse_markers([call.arguments, call.params.get("inputResponses")])
     if call.method == TOOL_CALL:
-        refuse_unfit(entry, call.arguments)
+        refuse_unfit(call.target, call.arguments)
 
 
 def refuse_unfit(entry: Entry, arguments: Any) -> None:
@@ -103,16 +98,4 @@ def refuse_unfit(entry: Entry, arguments: Any) -> None:
             f"The arguments do not fit the input schema of {entry.name}. {'; '.join(problems)}.",
             "Nothing was sent. Correct the arguments and call again.",
             actions=[entry.name],
-        )
-
-
-def refuse_markers(outgoing: Any) -> None:
-    """An agent that read a masked file must not write the mask over the real data."""
-    if marker := find_marker(outgoing):
-        raise Refusal(
-            Code.MASKED_VALUE,
-            f"The arguments contain {marker}, which stands for data that is hidden from you. "
-            "Sending it would overwrite the real value, so nothing was sent.",
-            "Make a narrower edit that leaves the masked part untouched. Do not drop or guess the masked text. "
-            "If that part must change, ask a person.",
         )

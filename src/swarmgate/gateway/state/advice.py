@@ -16,15 +16,21 @@ from swarmgate.swarm.rules import Plan, arguments_to_read
 _SHOWN = 20  # keys in one message
 
 
-def _some(texts: Sequence[str], separator: str = ", ") -> str:
-    more = f"{separator}and {len(texts) - _SHOWN} more" if len(texts) > _SHOWN else ""
-    return separator.join(texts[:_SHOWN]) + more
+def _some(texts: Sequence[str], separator: str = ", ", most: int = _SHOWN) -> str:
+    more = f"{separator}and {len(texts) - most} more" if len(texts) > most else ""
+    return separator.join(texts[:most]) + more
 
 
-def invalidation(changed: Sequence[Conflict]) -> str:
-    causes = _some(list(dict.fromkeys(each.author.tool for each in changed if each.author)))
-    domains = _some([show(each.key) for each in changed])
-    return f'<cache_invalidation cause="{escape(causes)}" domains="{escape(domains)}" />'
+def invalidation(changed: Sequence[Conflict], room: int) -> str:
+    """The notice that names changed keys. To stay within `room` characters it names fewer, but always one."""
+    tools = list(dict.fromkeys(each.author.tool for each in changed if each.author))
+    keys = [show(each.key) for each in changed]
+    for most in range(_SHOWN, 0, -1):
+        causes, domains = _some(tools, most=most), _some(keys, most=most)
+        notice = f'<cache_invalidation cause="{escape(causes)}" domains="{escape(domains)}" />'
+        if len(notice) <= room:
+            break
+    return notice
 
 
 class Advice:

@@ -73,7 +73,7 @@ class StateBook:
         return min(found, key=_cost, default=None)
 
     def masked(self, call: Call, text: str) -> str:
-        return self._maskers.get(call.connector, call.token.scopes.reveal).text(text, {})
+        return self._maskers.of(call).text(text, {})
 
 
 def _cost(reader: tuple[Entry, Template]) -> tuple[bool, bool]:

@@ -10,9 +10,10 @@ from swarmgate.gateway.refusals import busy
 from swarmgate.gateway.state.advice import Advice, invalidation
 from swarmgate.gateway.state.book import StateBook
 from swarmgate.policy.keys import covers, is_concrete
+from swarmgate.policy.sizing import size_of
 from swarmgate.protocol import jsonrpc
 from swarmgate.protocol.jsonrpc import Json, RpcError
-from swarmgate.protocol.refusal import text_block
+from swarmgate.protocol.notices import NOTICE_ROOM, with_notice
 from swarmgate.stores.live.state import Author, Busy, Seen, Stale, StateStore, Write
 from swarmgate.stores.redis import LiveUnavailable
 from swarmgate.swarm.seals import Seals
@@ -121,10 +122,10 @@ class SharedState:
         return await self._store.release(stake.hold, call.sent)
 
     async def tell(self, call: Call, answer: Json | RpcError) -> Json | RpcError:
-        """Add a last block that names the keys which the agent read and which have changed."""
+        """Add a notice that names the keys which the agent read and which have changed."""
         if not self._book.in_use or call.method != TOOL_CALL or call.cancelled or isinstance(answer, RpcError):
             return answer
-        if not isinstance(content := answer.get("content", []), list) or not call.client.present:
+        if not isinstance(answer.get("content", []), list) or not call.client.present:
             return answer
         if call.expects_notices and not call.expects_notices():
             return answer
@@ -138,7 +139,8 @@ class SharedState:
             listed = [each.key for each in seen if each.complete and not is_concrete(each.key)]
             changed = [each for each in changed if not any(covers(wide, each.key) for wide in listed)]
         if changed:
-            return {**answer, "content": [*content, text_block(self._book.masked(call, invalidation(changed)))]}
+            room = self._limits.result_size + NOTICE_ROOM - size_of(answer)
+            return with_notice(answer, self._book.masked(call, invalidation(changed, room)))
         return answer
 
     async def deliver(self, call: Call) -> None:

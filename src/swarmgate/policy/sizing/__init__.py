@@ -4,7 +4,7 @@ A cut value is a *head* and *parts*. A part continues the list, object or string
 value or text, `results` lays a tool's result out in pages, and `schemas` makes an output schema accept a head.
 """
 
-from swarmgate.policy.sizing.results import Page, Sizes, paginate, tokens_for, tokens_in
-from swarmgate.policy.sizing.schemas import MORE, accept_cuts
+from swarmgate.policy.sizing.results import MORE, Page, Sizes, paginate, size_of, tokens_for, tokens_in
+from swarmgate.policy.sizing.schemas import accept_cuts
 
-__all__ = ["MORE", "Page", "Sizes", "accept_cuts", "paginate", "tokens_for", "tokens_in"]
+__all__ = ["MORE", "Page", "Sizes", "accept_cuts", "paginate", "size_of", "tokens_for", "tokens_in"]

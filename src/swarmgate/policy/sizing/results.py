@@ -3,20 +3,23 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 from typing import Any, TypeVar
 
-from swarmgate.policy.sizing.schemas import MORE, has_room_for_notice, required_names
+from swarmgate.policy.sizing.schemas import required_names
 from swarmgate.policy.sizing.values import MOST_BY_ITEMS, Cutter, Part, encode, fair_shares, has_long_list, lines, read
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json, meta_of
+from swarmgate.protocol.notices import with_notice
 from swarmgate.protocol.refusal import text_block
+
+MORE = "gateway__more"  # The tool that gives the next page.
 
 T = TypeVar("T")
 _FEW_BLOCKS = 16  # so few all start on the first page, so that rules and hints after the data are not put off
 _BYTES_PER_TOKEN = 4
 _FRAME = 32  # bytes that a continuation takes beside its value and its path
-_NAMED_PATHS = 5  # in a notice
+_NAMED_PATHS = 160  # A notice spends at most this many characters on paths.
 
 
 @dataclass(slots=True)
@@ -65,20 +68,24 @@ def tokens_for(size: int) -> int:
 
 
 def tokens_in(result: Json) -> int:
-    """An estimate of what a model reads: a client shows it the text or the structured form, and not both."""
+    return tokens_for(size_of(result))
+
+
+def size_of(result: Json) -> int:
+    """The bytes that a model reads: a client shows it the text or the structured form, and not both."""
     size = 0
     for block in _blocks(result):  # every call comes here twice, nearly always with plain text
         text = block.get("text") if type(block) is dict else None
         size += len(text) if type(text) is str and text.isascii() else _weight(block)
     if (structured := result.get("structuredContent")) is not None:
         size = max(size, len(encode(structured)))
-    return tokens_for(size)
+    return size
 
 
 def paginate(result: Json, sizes: Sizes, schema: Json | None, new_cursor: Callable[[], str]) -> list[Page] | None:
     """None if the result needs no cut."""
     blocks, structured = _blocks(result), result.get("structuredContent")
-    if not sizes.max_items and tokens_in(result) * _BYTES_PER_TOKEN <= sizes.page:
+    if not sizes.max_items and size_of(result) <= sizes.page:
         return None
     cutter = Cutter(sizes.page, required_names(schema))
     head = cutter.head(structured, "", sizes.page, sizes.max_items)
@@ -96,8 +103,7 @@ def paginate(result: Json, sizes: Sizes, schema: Json | None, new_cursor: Callab
     pages = []
     for number, (cursor, following, each) in enumerate(zip_longest(cursors, cursors[1:], results)):
         left -= tokens_in(each) if number else 0
-        in_structure = bool(number) or has_room_for_notice(schema)
-        pages.append(Page(cursor, _told(each, number + 1, len(results), following, left, in_structure)))
+        pages.append(Page(cursor, _told(each, number + 1, len(results), following, left)))
     return pages
 
 
@@ -169,25 +175,26 @@ def _later(pieces: list[_Piece], parts: list[Part]) -> Json:
     page: Json = {"content": [each.block for each in pieces], "_meta": {eras.PAGE: {"continues": places}}}
     if parts:
         page["structuredContent"] = {"parts": [{"path": each.path, "value": each.value} for each in parts]}
-        page["content"] = page["content"] or [text_block(encode(page["structuredContent"]).decode())]
     return page
 
 
-def _told(page: Json, number: int, count: int, cursor: str | None, tokens_left: int, in_structure: bool) -> Json:
-    """The notice is the last block. It is in the structured form too, since some clients show a model only that."""
+def _told(page: Json, number: int, count: int, cursor: str | None, tokens_left: int) -> Json:
+    """The page with its notice for the model, and with the same facts in `_meta` for a program."""
     meta = meta_of(page)
     about = meta.get(eras.PAGE, {}) if number > 1 else {}
     notice = f"Page {number} of {count} of a long result."
     if paths := [place["path"] or "the top level" for place in about.get("continues", ()) if "path" in place]:
-        others = f" and {len(paths) - _NAMED_PATHS:,} more places" if len(paths) > _NAMED_PATHS else ""
-        notice += f" It continues the JSON at: {', '.join(paths[:_NAMED_PATHS])}{others}."
+        named = [
+            path
+            for path, used in zip(paths, accumulate(len(each) + 2 for each in paths), strict=True)
+            if used <= _NAMED_PATHS
+        ]
+        others = [f"{len(paths) - len(named):,} places that are not named here"] if len(named) < len(paths) else []
+        notice += f" It continues the JSON at: {', '.join(named + others)}."
     if cursor:
         size = tokens_left * _BYTES_PER_TOKEN
         notice += f' About {size:,} bytes are left. For the next page, call {MORE} with {{"cursor": "{cursor}"}}.'
     else:
         notice += " This is the end."
     about = {**about, "page": number, "pages": count} | ({"cursor": cursor} if cursor else {})
-    told = {**page, "content": [*page["content"], text_block(f"[{notice}]")], "_meta": {**meta, eras.PAGE: about}}
-    if in_structure and isinstance(structured := page.get("structuredContent"), dict) and MORE not in structured:
-        told["structuredContent"] = {**structured, MORE: notice}
-    return told
+    return with_notice({**page, "_meta": {**meta, eras.PAGE: about}}, f"[{notice}]")

@@ -4,26 +4,14 @@ from typing import Any
 
 from swarmgate.protocol.jsonrpc import Json
 
-MORE = "gateway__more"  # the tool, and the member of `structuredContent` that points to it
-
 _NEED_THE_WHOLE = frozenset({"minItems", "contains", "minContains", "minProperties"})
 _NAMED = frozenset({"properties", "patternProperties", "$defs", "definitions", "dependentSchemas"})
 _DATA = frozenset({"const", "enum", "default", "examples"})
-_MAY_FORBID_MEMBERS = frozenset(
-    {"$ref", "allOf", "anyOf", "oneOf", "not", "if", "maxProperties", "propertyNames", "patternProperties", "const"}
-)
 
 
 def accept_cuts(schema: Json) -> Json:
     loose: Json = _loosened(schema)
-    closed = any(loose.get(key, True) not in (True, {}) for key in ("additionalProperties", "unevaluatedProperties"))
-    if closed and has_room_for_notice(loose) and isinstance(properties := loose.get("properties", {}), dict):
-        loose["properties"] = {**properties, MORE: {"type": "string"}}
     return loose
-
-
-def has_room_for_notice(schema: Json | None) -> bool:
-    return _MAY_FORBID_MEMBERS.isdisjoint(schema or ())
 
 
 def _loosened(node: Any) -> Any:
