@@ -21,7 +21,8 @@ _PRIVATE_NAME = re.compile(r"passw(?:or)?d|secret|token|(?:api|private|access)[-
 # Hiding one of these, and nothing around it, is no damage. The patterns owe nothing to the masker's.
 _ADDRESS_OR_KEY = re.compile(
     r"""
-      (?<![\w.+%-]) (?!git@) [\w.+%-]+ @ (?:[\w-]+\.)+ (?!(?:png|jpg|js|ts|service)\b) [A-Za-z]{2,}\b
+      (?<![\w.+%-]) (?!(?<!<)git@) (?:\w+')? [\w.+%-]+ (?:@|%40) (?:[\w-]+\.)+
+      (?!(?:png|jpg|js|ts|service)\b) [A-Za-z]{2,}\b
     | -----BEGIN[ A-Z]*PRIVATE\ KEY----- (?:[\w\s+/=:,\\]|-(?!-)){40,} -----END[ A-Z]*PRIVATE\ KEY-----
     | \beyJ[\w-]{8,} \. eyJ[\w-]{8,} \. [\w-]*      # a JSON Web Token
     | \bAKIA[A-Z0-9]{16}\b                          # an AWS access key

@@ -23,7 +23,7 @@ def test_unknown_fields_are_data():
     def result(value):
         return {"content": [{"type": "text", "text": "", "email": value}], "_meta": {"email": value}, "email": value}
 
-    assert MASKER.message("tools/call", result("x"), {}) == result(MARKER)
+    assert MASKER.message("tools/call", result("ada@localhost"), {}) == result(MARKER)
 
 
 def test_completions_are_masked():
@@ -36,13 +36,13 @@ def test_a_form_keeps_its_fields_and_loses_a_hidden_default():
         field = {"type": "string", "format": "email", **more}
         return {"requestedSchema": {"type": "object", "properties": {"email": field}, "required": ["email"]}}
 
-    assert MASKER.message("elicitation/create", form(default="x", title=EMAIL), {}) == form(title=MARKER)
+    assert MASKER.message("elicitation/create", form(default="ada@localhost", title=EMAIL), {}) == form(title=MARKER)
 
 
 def test_structured_content_that_differs_from_the_text_stays_its_own():
     result = {
-        "content": [{"type": "text", "text": '{"email": "x", "a": 1}'}],
-        "structuredContent": {"email": "x", "a": True},
+        "content": [{"type": "text", "text": '{"email": "a@b", "a": 1}'}],
+        "structuredContent": {"email": "a@b", "a": True},
     }
     assert MASKER.message("tools/call", result, {})["structuredContent"]["a"] is True
 

@@ -119,6 +119,13 @@ def test_a_masked_result_fits_the_widened_schema(fields):
         jsonschema.Draft202012Validator(fitted, format_checker=jsonschema.FormatChecker()).validate(data)
 
 
+def test_a_boolean_under_an_operators_key_fits_the_widened_schema():
+    schema = {"type": "object", "properties": {"custom": {"type": "boolean"}}}
+    masked = MASKER.data({"custom": True}, {})
+    assert masked == {"custom": "[REDACTED:custom]"}
+    jsonschema.validate(masked, widen(schema, booleans_too=True))
+
+
 def test_a_widened_schema_still_informs():
     fields = {"to": {"type": "string", "format": "email"}, "ok": {"type": "boolean"}, "size": {"enum": ["S"]}}
     wide = widen({"type": "object", "properties": fields, "required": ["to"]})
@@ -129,9 +136,14 @@ def test_a_widened_schema_still_informs():
 
 
 _members = st.tuples(
-    st.sampled_from(["email", "phone", "apiKey", "note", "next_token", "x"]),
     st.sampled_from(
-        ["a@example.com", "", "plain", 'say "hi"', "[REDACTED:email]", "[REDACTED:x", 7, None, {"dob": "1"}]
+        ["email", "phone", "apiKey", "note", "next_token", "x", "dob", "password", "cookie", "name", "value"]
+    ),
+    st.sampled_from(
+        [
+            *("a@example.com", "", "plain", 'say "hi"', "[REDACTED:email]", "[REDACTED:x", 7, None, {"dob": "1"}),
+            *("+44 20 7946 0958", "+1        ", "202-555-0143", "1980-02-03", "a1b2c3d4e5f6g7", "phone", "${KEY}"),
+        ]
     ),
 )
 

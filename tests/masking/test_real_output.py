@@ -179,7 +179,7 @@ async def test_a_project_loses_the_values_of_its_env_file_and_none_of_its_source
     assert_hides_exactly(secrets, ENV_FILE, reads[".env"][1]["structuredContent"]["content"])
     assert {name: text_of(reads[name][1]) for name in SOURCE_FILES} == SOURCE_FILES
     assert_hides_exactly(secrets, *map(text_of, together))
-    assert_hides_exactly(("moonlight", *secrets[:4]), *map(text_of, diff))
+    assert_hides_exactly(("moonlight", *secrets), *map(text_of, diff))
 
 
 LOGIN_PAGE = """<!doctype html><title>Sign in</title><h1>Sign in</h1>

@@ -27,7 +27,7 @@ def masked(text, masker=MASKER):
         ("'zoë@exämple.de'", "'<email>'"),
         ("/u?to=ada%40example.com&x=1", "/u?to=<email>&x=1"),
         ("4111 1111 1111 1111 12/29, 378282246310005", "<credit_card> 12/29, <credit_card>"),
-        ("1,4111111111111111,x", '1,"<credit_card>",x'),
+        ("1,4111111111111111,x", "1,<credit_card>,x"),
         ("BE68 5390 0754 7034 BIC X, DE89370400440532013000", "<iban> BIC X, <iban>"),
         ("078-05-1120 or +44 (0)20 7946 0958 or +14155550132.", "<ssn> or <phone> or <phone>."),
         ("postgres://app:p@ss@db.example.com/x", "postgres://app:<password>@db.example.com/x"),
@@ -44,14 +44,17 @@ def masked(text, masker=MASKER):
         ("login user=ada password=abc ok", "login user=ada password=<password> ok"),
         ('password = "a\\"b" # c', 'password = "<password>" # c'),
         ("secret: |\n  one\n  two\nb: 1", "secret: |\n  <secret>\nb: 1"),
-        ("{'ssn': 78051120, 'token': 'a', 'n': 1}", "{'ssn': <ssn>, 'token': '<token>', 'n': 1}"),
+        ("{'ssn': 78051120, 'token': 'a1b2c3', 'n': 1}", "{'ssn': <ssn>, 'token': '<token>', 'n': 1}"),
         ('curl -H "Authorization: Bearer abc" x', 'curl -H "Authorization: <token>" x'),
-        ('{ "customerEmail" :\t"x", "n": 1.50e0 }', '{ "customerEmail" :\t"<email>", "n": 1.50e0 }'),
-        ('{"ssn":1,"ssn":2,"x":NaN,"y":"\\ud800"}', '{"ssn":"<ssn>","ssn":"<ssn>","x":NaN,"y":"\\ud800"}'),
-        ('{"phones":[{"a":"]"}],"n":1}', '{"phones":"<phone>","n":1}'),
+        ('{ "customerEmail" :\t"ada@localhost", "n": 1.50e0 }', '{ "customerEmail" :\t"<email>", "n": 1.50e0 }'),
+        (
+            '{"ssn":78051120,"ssn":78051121,"x":NaN,"y":"\\ud800"}',
+            '{"ssn":"<ssn>","ssn":"<ssn>","x":NaN,"y":"\\ud800"}',
+        ),
+        ('{"phones":[{"a":"]","b":"555 0132"}],"n":1}', '{"phones":[{"a":"]","b":"<phone>"}],"n":1}'),
         ('{"p\\u0061ssword":"x","a":"ada\\u0040example.com"}', '{"p\\u0061ssword":"<password>","a":"<email>"}'),
-        ('A 5" disk:\n```json\n{"token": "x"}\n```', 'A 5" disk:\n```json\n{"token": "<token>"}\n```'),
-        ('{"a":"{\\"password\\":\\"cut sho', '{"a":"{\\"password\\":\\"<password>\\"'),
+        ('A 5" disk:\n```json\n{"token": "a1b2c3"}\n```', 'A 5" disk:\n```json\n{"token": "<token>"}\n```'),
+        ('{"a":"{\\"password\\":\\"cut sho', '{"a":"{\\"password\\":\\"<password>'),
         ('{"a@example.com":1,"b@example.com":2}', '{"<email>":1,"<email> #2":2}'),
         ('{"\\n": 4111111111111111}', '{"\\n": "<credit_card>"}'),
         ('{"n": 4111111111111111}', '{"n": "<credit_card>"}'),
@@ -89,7 +92,7 @@ def test_false_alarms(text):
 def test_keys_paths_and_keep():
     masker = Masker(Mask(keys=("items[*].salary", "*.Größe", "badge"), keep=("support_email", "shop.phone")))
     shown = {"salary": 1, "supportEmail": "help@example.com", "shop": {"phone": "+14155550132"}}
-    hidden = {"items": [{"a": {}, "salary": 2}], "größe": 3, "staffBadge": "b", "phone": "1"}
+    hidden = {"items": [{"a": {}, "salary": 2}], "größe": 3, "staffBadge": False, "phone": "555 0132"}
     custom = "[REDACTED:custom]"
     assert masker.data(shown | hidden, {}) == shown | {
         "items": [{"a": {}, "salary": custom}],
@@ -125,7 +128,7 @@ def test_a_secret_that_looks_like_json_leaves_the_data_whole():
 
 
 def test_deep_text_is_masked():
-    assert masked("[" * 50_000 + '{"ssn":1}').endswith('{"ssn":"<ssn>"}')
+    assert masked("[" * 50_000 + '{"ssn":78051120}').endswith('{"ssn":"<ssn>"}')
     text = "ada@example.com"
     for _ in range(100):
         text = '"' + text.replace("\\", "\\u005c").replace('"', "\\u0022") + '"'

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from swarmgate.masking.syntax import dumps, unescaped
+from swarmgate.masking.syntax import dumps
 
 Tally = dict[str, int]  # kind -> values hidden
 Edit = tuple[int, int, str]  # start, end, replacement
@@ -13,7 +13,7 @@ OPENING = "[REDACTED:"
 _LONGEST_REFERRED = 4096
 KIND = r"[a-z][a-z0-9_]{0,31}"
 MARKER = re.compile(rf"\[REDACTED:{KIND}(?::\w{{1,64}})?\]")
-_MASKED_KEY = re.compile(r'\[REDACTED:(?:[^"\\\n\[]++|\\.|\[(?!REDACTED:))*+(?="\s*+:)')
+_MASKED_KEY = re.compile(r'\[REDACTED:(?:[^"\\\n\[]++|\\++[^"\[]|\[(?!REDACTED:))*+(?=\\*+"\s*+:)')
 
 
 class Referring(dict[str, int]):
@@ -24,14 +24,16 @@ class Referring(dict[str, int]):
         self.kinds, self.refer = kinds, refer
 
 
-def marker(kind: str, tally: Tally, value: str = "", is_json: bool = False) -> str:
+def marker(kind: str, tally: Tally, value: str = "") -> str:
     """Every marker is made, and counted, here. Without a `value` it never carries a reference."""
     tally[kind] = tally.get(kind, 0) + 1
-    if type(tally) is Referring and kind in tally.kinds and OPENING not in value:
-        if is_json and value.startswith(("[", "{", '"')):  # only a whole string or a number can be put back
-            value = (unescaped(value[1:-1]) or "") if value[0] == value[-1] == '"' else ""
-        if 0 < len(value) <= _LONGEST_REFERRED:
-            return f"[REDACTED:{kind}:{tally.refer(kind, value)}]"
+    if (
+        type(tally) is Referring
+        and kind in tally.kinds
+        and 0 < len(value) <= _LONGEST_REFERRED
+        and OPENING not in value
+    ):
+        return f"[REDACTED:{kind}:{tally.refer(kind, value)}]"
     return f"[REDACTED:{kind}]"
 
 

@@ -5,14 +5,16 @@ from typing import Any
 
 from swarmgate.config.policy import Mask
 from swarmgate.masking import messages
-from swarmgate.masking.keys import Keys
+from swarmgate.masking.judge import Judge
 from swarmgate.masking.markers import Tally
 from swarmgate.masking.scanner import Scanner
-from swarmgate.masking.shapes import ALWAYS, SHAPES
+from swarmgate.masking.shapes import ALWAYS, SHAPES, pattern_shapes
 from swarmgate.masking.syntax import dumps, loads
 from swarmgate.masking.vaulted import Vaulted
 from swarmgate.masking.weak import NO_WORDS, WeakWords
 from swarmgate.protocol.jsonrpc import Json
+
+_OFF = Mask(mode="off")
 
 
 class Masker:
@@ -22,10 +24,16 @@ class Masker:
         self, rules: Mask, secrets: Collection[str] = (), reveal: Collection[str] = (), weak_words: WeakWords = NO_WORDS
     ) -> None:
         self.weak_words = weak_words  # The connector's own weak secrets, for its errors and logs.
-        keys, vaulted = Keys(rules, reveal), Vaulted(secrets)
+        vaulted = Vaulted(secrets)
+        is_weak = vaulted.holds_weak if vaulted.weak else None
         shapes = [*ALWAYS, *(shape for shape in SHAPES if shape.kind not in reveal and rules.mode != "off")]
-        self._credentials = Scanner(vaulted, [shape for shape in shapes if shape.is_credential], None, None)
-        self._all = Scanner(vaulted, shapes, keys, self._credentials) if rules.mode == "all" else self._credentials
+        credentials = [shape for shape in shapes if shape.is_credential]
+        self._credentials = Scanner(vaulted, credentials, Judge(_OFF, (), is_weak) if is_weak else None)
+        self._all = self._credentials
+        judge = Judge(rules, reveal, is_weak)
+        if rules.mode != "off":
+            added = [shape for shape in pattern_shapes(rules.patterns) if shape.kind not in reveal]
+            self._all = Scanner(vaulted, [*(shapes if rules.mode == "all" else credentials), *added], judge)
 
     def text(self, text: str, tally: Tally) -> str:
         return self._all.mask(text, tally)

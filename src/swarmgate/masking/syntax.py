@@ -8,8 +8,13 @@ import msgspec
 
 from swarmgate.protocol.large_json import parse
 
-STRING_BODY = r'[^"\\\n]*+(?:\\.[^"\\\n]*+)*+'
-_TOKEN = re.compile(rf'"({STRING_BODY})"?(\s*+:)?|[][{{}}]')
+_OPENS = re.compile(r"\s*+[\[{]")
+# This passes what the strict parser refuses and others accept: NaN, lone surrogates, deep nesting, JSON Lines,
+# and a text that is cut short.
+_LINES = re.compile(
+    r'(?:"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|[\s\[\]{},:\d.eE+-]++|true|false|null|NaN|Infinity)*+(?:"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+\\?|[a-z]{1,4})?'
+)
+_check = msgspec.json.Decoder(msgspec.Raw).decode
 _encode = msgspec.json.Encoder().encode
 _tolerant = json.JSONDecoder(strict=False).decode
 
@@ -36,15 +41,15 @@ def unescaped(body: str) -> str | None:
         return None
 
 
-def container_end(text: str, start: int) -> int:
-    """Where the object or array that opens at `start` ends."""
-    depth = 0
-    for token in _TOKEN.finditer(text, start):
-        if token[1] is None:
-            depth += 1 if token[0] in "[{" else -1
-            if not depth:
-                return token.end()
-    return len(text)
+def is_json(text: str) -> bool:
+    """Whether the whole text is one JSON object or array."""
+    if not _OPENS.match(text):
+        return False
+    try:
+        _check(text)
+    except (ValueError, RecursionError):
+        return _LINES.fullmatch(text) is not None
+    return True
 
 
 class Quotes:
@@ -58,24 +63,3 @@ class Quotes:
         count = passed.replace("\\\\", "").replace('\\"', "").count('"')
         self._at, self._count = at, count if newline else self._count + count
         return self._count % 2 == 1
-
-
-class Ancestors:
-    """Gives the keys that lead to a position. Positions are asked for in rising order."""
-
-    def __init__(self, text: str) -> None:
-        self._text, self._at = text, 0
-        self._keys: list[str] = []  # the current key of each open object
-
-    def of(self, at: int, count: int) -> list[str]:
-        """The nearest `count` keys above the key that starts at `at`."""
-        keys = self._keys
-        for token in _TOKEN.finditer(self._text, self._at, at):
-            if token[0] == "{":
-                keys.append("")
-            elif keys and token[0] == "}":
-                keys.pop()
-            elif keys and token[2]:
-                keys[-1] = token[1]
-        self._at = at
-        return keys[-count - 1 : -1]

@@ -26,15 +26,28 @@ _SCHEMAS = ("items", "prefixItems", "additionalItems", "additionalProperties", "
 _NAMED_SCHEMAS = ("properties", "$defs", "definitions", "dependentSchemas")
 
 
-def widen(schema: Json) -> Json:
+def widen(schema: Json, booleans_too: bool = False) -> Json:
+    """Only an operator's own keys can hide a boolean, so `booleans_too` says that there are some."""
     references: list[Json] = []
-    widened: Json = _widen(schema, references)
+    widened: Json = _widen(_with_open_booleans(schema) if booleans_too else schema, references)
     if schema.get("type") in ("object", "array"):
         widened["type"] = schema["type"]
     for holder in references:
         if is_dangling(widened, holder["$ref"]):  # It led into a keyword that was dropped.
             del holder["$ref"]
     return widened
+
+
+def _with_open_booleans(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_with_open_booleans(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    opened = {key: value if key in ("const", "enum") else _with_open_booleans(value) for key, value in schema.items()}
+    types = [kinds] if isinstance(kinds := schema.get("type"), str) else kinds
+    if isinstance(types, list) and "boolean" in types and "string" not in types:
+        opened["type"] = [*types, "string"]
+    return opened
 
 
 def _widen(schema: Any, references: list[Json]) -> Any:

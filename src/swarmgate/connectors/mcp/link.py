@@ -136,7 +136,10 @@ class Link:
     def _audience(self) -> Json:
         config = self._host.config
         own = config.connectors[self.name]
-        return {"prefix": self.name if own.prefix else "", "mask": own.mask.over(config.mask).model_dump()}
+        return {
+            "prefix": self.name if own.prefix else "",
+            "mask": own.mask.over(config.mask).model_dump(exclude_defaults=True, exclude={"round_trip"}),
+        }
 
     async def _tell(self, message: Json) -> None:
         with suppress(ConnectorError, Refusal, TimeoutError):

@@ -130,9 +130,10 @@ class Backend:
             self.surface, self.entries = Surface(), Entries()  # so that a failure below leaves nothing unchecked
             screened = self._lock.screen(self.connector, self.offered)
             self.surface, self.drift, self.withheld = screened.surface, screened.drift, screened.whole
-            masks = self._maskers.rules(self.name).mode != "off"
             masker = self._maskers.get(self.name)
-            self.entries = entries_of(self.name, self.connector.config, self.surface, masker, masks)
+            self.entries = entries_of(
+                self.name, self.connector.config, self.surface, masker, self._maskers.rules(self.name)
+            )
             attach_keys(self.entries, self.connector.config, self.connector.host.config)
             self.entries.withheld = withheld_entries(self.name, self.connector.config, screened.withheld)
             self.entries.problems += self._drift_notes()

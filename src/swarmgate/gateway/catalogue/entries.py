@@ -8,7 +8,7 @@ import re2
 from pydantic import ValidationError
 
 from swarmgate.config.connectors import ConnectorConfig
-from swarmgate.config.policy import ToolRule, Verb
+from swarmgate.config.policy import Mask, ToolRule, Verb
 from swarmgate.config.state import StateRule
 from swarmgate.connectors.base import Surface
 from swarmgate.masking import Masker, widen
@@ -90,7 +90,7 @@ def _mended(definition: Json, what: str, problems: list[str]) -> Json:
     return {key: value for key, value in definition.items() if key not in wrong}
 
 
-def entries_of(name: str, config: ConnectorConfig, surface: Surface, masker: Masker, masks: bool) -> Entries:
+def entries_of(name: str, config: ConnectorConfig, surface: Surface, masker: Masker, mask: Mask) -> Entries:
     entries = Entries(problems=list(surface.problems))
     prefix = name if config.prefix else None
     names = listed_names(prefix, [tool["name"] for tool in surface.tools])
@@ -103,7 +103,7 @@ def entries_of(name: str, config: ConnectorConfig, surface: Surface, masker: Mas
         if isinstance(tool.get("inputSchema"), dict):
             tool["inputSchema"] = _mended(tool["inputSchema"], f"the schema of {tool['name']}", entries.problems)
         try:
-            entry = _tool_entry(name, names[tool["name"]], tool, rule, masker, masks)
+            entry = _tool_entry(name, names[tool["name"]], tool, rule, masker, mask)
             entry.gate = _gate_of(tool, workflows)
         except ValueError as error:
             entries.problems.append(f"the tool {tool['name']} is left out: {error}")
@@ -153,7 +153,7 @@ def _gate_of(tool: Json, workflows: dict[str | None, Workflow]) -> Gate | None:
     return gate
 
 
-def _tool_entry(connector: str, name: str, tool: Json, rule: ToolRule, masker: Masker, masks: bool) -> Entry:
+def _tool_entry(connector: str, name: str, tool: Json, rule: ToolRule, masker: Masker, mask: Mask) -> Entry:
     """Raises ValueError, saying why, if the tool cannot be listed."""
     if name.startswith(RESERVED_PREFIX):
         raise ValueError(f"only the gateway may use the prefix {RESERVED_PREFIX}; remove prefix: false")
@@ -172,7 +172,8 @@ def _tool_entry(connector: str, name: str, tool: Json, rule: ToolRule, masker: M
         listed["annotations"] = (hints if isinstance(hints, dict) else {}) | annotations_for(rule.verb)
     if isinstance(output := listed.get("outputSchema"), dict):
         # A restored value that the tool echoes becomes a marker again, whatever `mask` says.
-        listed["outputSchema"] = allow_notice(accept_cuts(widen(output) if masks or rule.unmask else output))
+        output = widen(output, booleans_too=bool(mask.keys)) if mask.mode != "off" or rule.unmask else output
+        listed["outputSchema"] = allow_notice(accept_cuts(output))
     for argument, kind in rule.unmask.items():
         told = f"[{argument} accepts a [REDACTED:{kind}:…] marker from a result, in place of the value.]"
         listed["description"] = f"{listed.get('description', '')} {told}".lstrip()

@@ -126,7 +126,11 @@ _REFERENCE = re.compile(
     re.VERBOSE,
 )
 _DEFAULT = re.compile(r"\$\{\w+:?-([^$}]+)\}")
-_IDIOM = re.compile(r"\[?(?:(?:my|your)?[-_]?user(?:name)?)?\[?:(?:my|your)?[-_]?pass(?:word|wd)?\]?", re.IGNORECASE)
+# Documentation writes these, and Oracle's sample account, where the reader's own login goes.
+_IDIOM = re.compile(
+    r"\[?(?:(?:my|your)?[-_]?user(?:name)?)?\[?:(?:my|your)?[-_]?pass(?:word|wd|phrase)?\]?|u:p|scott:tiger",
+    re.IGNORECASE,
+)
 
 
 def _password(match: re.Match[str]) -> Iterator[Span]:

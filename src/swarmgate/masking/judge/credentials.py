@@ -1,0 +1,122 @@
+"""The judge's rules for credentials, which can look like anything. So the name and the place decide most."""
+
+import re
+
+from swarmgate.masking.judge import values
+from swarmgate.masking.names import Form, Name, name_of, singular_words
+from swarmgate.masking.readers.text import NamedValue, Place, Span
+
+FIRST_WORD = re.compile(r"\S*[^\s.,;:)]|\S+")
+_IDENTIFIER = re.compile(r"[A-Za-z_$][^-]*+")
+_WORDS = re.compile(r"[A-Za-z][A-Za-z _.:-]{0,127}+")
+_CLASS_NAME = re.compile(r"[A-Z][a-z]{2,}[A-Z][a-z]{2,}\Z")
+
+
+def span_to_hide(found: NamedValue, name: Name, is_inherited: bool) -> Span | None:
+    """The part of the value that is a credential: all of it, or its first word where a sentence goes on."""
+    value, place, whole = found.value, found.place, (0, len(found.value))
+    is_held = is_inherited or found.is_item
+    if is_held and place in (Place.CODE, Place.NEARBY) and not (name.form is Form.ANY and found.is_delimited):
+        return None
+    if is_inherited and name.form is not Form.ANY:  # A `token` that is an object is seldom a credential.
+        name = name._replace(form=Form.RANDOM)
+    scheme = values.SCHEME.match(value) if name.kind != "password" else None
+    start = scheme.end() if scheme else 0
+    if _is_no_value(value[start:], may_be_count=name.is_plural and not is_held):
+        return None
+    if found.is_delimited and place is not Place.NEARBY:
+        return whole if _hides_field(found, name, is_held, start) else None
+    word = FIRST_WORD.match(value, start)
+    if not word or values.is_call(value) or (not word[0][0].isalpha() and values.is_reference(word[0])):
+        return None
+    if place is Place.DATA and not _reads_as_prose(found):
+        return whole if _hides_field(found, name, is_held, start) else None
+    is_alone = word.end() == len(value) or value[word.end()] in ".,;"
+    if _is_no_value(word[0]) or values.is_call(word[0]) or not _hides_word(word[0], name, place, is_alone):
+        return None
+    return whole if found.is_delimited else (0, word.end())
+
+
+def _is_no_value(value: str, may_be_count: bool = False) -> bool:
+    is_count_or_flag = value.isdigit() and len(value) <= (6 if may_be_count else 2)
+    return is_count_or_flag or values.is_nothing(value) or values.is_reference(value)
+
+
+def _reads_as_prose(found: NamedValue) -> bool:
+    """A line such as `Password: ask at the desk` has the form of data, but holds a sentence."""
+    value, label = found.value, found.names[-1]
+    if " " not in value:
+        return values.is_message(value) and not label.islower()
+    if values.is_message(value) or " (" in value:
+        return True
+    is_written_out = value[0].isupper() or value[-1] == "." or " " in label or label.istitle()
+    return values.is_sentence(value) and (is_written_out or _mentions_its_name(found))
+
+
+def _mentions_its_name(found: NamedValue) -> bool:
+    return not set(singular_words(found.value[:300])).isdisjoint(singular_words(found.names[-1])[-1:])
+
+
+def _hides_field(found: NamedValue, name: Name, is_held: bool, start: int) -> bool:
+    """Whether a value whose end is known is a credential. It starts at `start`, after a scheme such as `Bearer`."""
+    value, in_code = found.value[start:], found.place is Place.CODE
+    if name.form is Form.RANDOM:
+        return values.looks_random(value)
+    if name.form is Form.SETTING and not in_code:
+        is_count = value.isdigit() and name.kind == "token" and len(value) < 12
+        return not (is_count or values.is_path(value))
+    if name.form is not Form.ANY:
+        return values.looks_like_credential(value, name.kind) or (start > 0 and not values.is_message(value))
+    if name.kind != "password" and (values.is_path(value) or (values.is_url(value) and not found.is_delimited)):
+        return False
+    if _is_caption(found):
+        return False
+    if is_held and in_code:
+        return values.looks_like_credential(value, name.kind) and (name.is_plural or values.looks_random(value))
+    if is_held:  # A list may hold the names of secrets, as in a Compose file.
+        return not (_WORDS.fullmatch(value) and name_of(value))
+    return not (in_code and _spells_its_name(value, found.names[-1]))
+
+
+def _is_caption(found: NamedValue) -> bool:
+    """Whether this is a form's label, its hint or its error, as in `"password": "Must have 8 characters"`."""
+    value = found.value
+    if value[0].isupper() and value[1:2].islower() and singular_words(value[:128]) == singular_words(found.names[-1]):
+        return True
+    words = value[:300].split(" ")
+    if len(words) < 2 or not found.is_delimited or "\n" in value.strip():
+        return False
+    if not all(map(values.is_plain_word, words[:2])):
+        return False
+    if found.place is Place.CODE and (_mentions_its_name(found) or (values.is_sentence(value) and len(words) > 5)):
+        return True
+    return values.is_message(value) or (values.is_sentence(value) and _mentions_its_name(found))
+
+
+def _spells_its_name(value: str, label: str) -> bool:
+    """Whether a literal in code is a field's name or a type's, as in `CLIENT_SECRET = "client_secret"`."""
+    if not _WORDS.fullmatch(value) or not (own := singular_words(label)):
+        return False
+    if value.isupper() and "_" in value:
+        return name_of(value) is not None  # This is the name of an environment variable.
+    words = singular_words(value)
+    if len(words) == 1:  # In `password="password"` it is a weak password, and in `PASSWORD = "password"` a constant.
+        return own == words and label != value
+    return own[-len(words) :] == words or (own[-1] in words and ("." in value or value.isalpha()))
+
+
+def _hides_word(word: str, name: Name, place: Place, is_alone: bool) -> bool:
+    """Whether the first word after a label is a credential, where it may also be a variable or start a sentence."""
+    if place is Place.CODE and _IDENTIFIER.fullmatch(word):
+        return word.isalnum() and values.looks_random(word) and not _CLASS_NAME.search(word)
+    if name.form is Form.RANDOM or (place is Place.NEARBY and name.form is not Form.ANY):
+        return values.looks_random(word)
+    if place is Place.CODE and word.isdigit():
+        return name.kind == "password" and len(word) > 3
+    if place is Place.CODE and (not word[0].isalnum() or "(" in word):
+        return False
+    if place in (Place.CODE, Place.NEARBY) or name.form is not Form.ANY:
+        return values.looks_like_credential(word, name.kind)
+    if not values.is_plain_word(word):
+        return name.kind == "password" or not (values.is_path(word) or values.is_url(word))
+    return is_alone and not (values.is_message(word) or values.is_sentence(word))

@@ -1,0 +1,43 @@
+"""Readers find named values in a text, and report each with its name and its exact span. They decide nothing.
+
+A reader is a function from a `Text` to `NamedValue`s. It starts from the places where the text mentions a private name,
+and it never fails: real output is cut short, and mixes formats. Several readers may report the same value. A reader
+must take time in proportion to the text, whatever the text holds.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from swarmgate.masking.hints import NameSearch
+from swarmgate.masking.names import phrases
+from swarmgate.masking.readers import assignments, commands, literals, markup, snapshots, sql, tables, yaml
+from swarmgate.masking.readers.text import NamedValue, Text
+
+_READERS = [reader.read for reader in (literals, assignments, commands, tables, yaml, markup, sql, snapshots)]
+
+_COOKIE = re.compile(r"""(?:^|;)\s*+([^=;\s]++)=(?:\\?")?([^;\s"'\\]*+)""")
+_COOKIE_ATTRIBUTES = frozenset({"path", "domain", "expires", "max-age", "samesite", "priority"})
+
+
+@lru_cache(16)
+def name_search(personal_too: bool, operators: tuple[str, ...]) -> NameSearch:
+    return NameSearch([*phrases(credentials_only=not personal_too), *commands.COMMANDS], operators)
+
+
+def named_values(text: Text) -> Iterator[NamedValue]:
+    for read in [literals.read] if text.is_json else _READERS:
+        for found in read(text):
+            if "=" in found.value and found.names[-1].lower().endswith(("cookie", "cookies")):
+                yield from _cookies(text, found)
+            else:
+                yield found
+
+
+def _cookies(text: Text, header: NamedValue) -> Iterator[NamedValue]:
+    """A cookie header holds several named values of its own, whichever reader found it."""
+    start = header.start
+    for cookie in _COOKIE.finditer(text.source[start : header.end]):
+        if cookie[1].lower() not in _COOKIE_ATTRIBUTES:
+            name = cookie[1] if text.is_name(cookie[1]) else "cookie"
+            yield NamedValue((name,), start + cookie.start(2), start + cookie.end(2), cookie[2], is_delimited=True)
