@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable
+from math import inf
 from typing import Any
 
 from swarmgate.masking.syntax import dumps
@@ -16,7 +17,22 @@ MARKER = re.compile(rf"\[REDACTED:{KIND}(?::\w{{1,64}})?\]")
 _MASKED_KEY = re.compile(r'\[REDACTED:(?:[^"\\\n\[]++|\\++[^"\[]|\[(?!REDACTED:))*+(?=\\*+"\s*+:)')
 
 
-class Referring(dict[str, int]):
+class OverBudget(Exception):
+    """Masking this would take too long for the event loop."""
+
+
+class Budgeted(dict[str, int]):
+    """A tally that also limits how many characters the readers and shapes may go through. Clean text is free."""
+
+    characters_left: float = inf
+
+    def spend(self, characters: int) -> None:
+        self.characters_left -= characters
+        if self.characters_left < 0:
+            raise OverBudget
+
+
+class Referring(Budgeted):
     """A tally for which markers of some kinds carry a reference, made by `refer(kind, value)`."""
 
     def __init__(self, kinds: Collection[str], refer: Callable[[str, str], str], so_far: Tally) -> None:

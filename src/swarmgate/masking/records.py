@@ -1,21 +1,44 @@
-"""A head start on long lists of like JSON records, which are the commonest large results.
+"""Two shortcuts for JSON records, which are most of what passes a gateway. They only spare the readers work.
 
-The first record's keys recur in all the others. Each such member whose value is certain to be hidden is set aside in
-one pass that never leaves the regex engine. The readers then see only what is left, which is usually nothing.
+A member with a plain value is judged on the spot. In a long list of like records even that is too slow, but the first
+record's keys recur in all the others. So each such member whose value is certain to be hidden is set aside in one pass
+that never leaves the regex engine. The readers then see only what is left, which is usually nothing.
 """
 
 import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from swarmgate.masking.findings import KEEP, Finding
 from swarmgate.masking.judge import Judge
-from swarmgate.masking.markers import Tally, marker
+from swarmgate.masking.markers import Edit, Tally, edited, marker
+from swarmgate.masking.readers.text import NamedValue, Place
 
+_PLAIN_MEMBER = re.compile(r'"([^"\\]{1,128}+)"(?<!ookie")(?<!ookies")\s*+:\s*+(?:"([^"\\]*+)"|([\w.+-]++))', re.I)
 _LEAD = re.compile(r'"\w{1,64}": ?"', re.ASCII)  # This is a key, and all that follows up to the text of its value.
-_SAMPLE = 4096  # Keys are looked for in this many characters.
 _MOST_KEYS = 8
 _SLICE = 256 * 1024  # No other thread runs during a pass, so one pass covers only this many characters.
 _UNUSED = "\x7f"
+
+
+def judge_plain_members(text: str, judge: Judge) -> tuple[list[Finding], str]:
+    """What to hide in a JSON text's plain members, and a text of the same length in which they are harmless."""
+    found: list[Finding] = []
+    edits: list[Edit] = []
+    for member in _PLAIN_MEMBER.finditer(text):
+        if not judge.is_name(name := member[1]) or judge.needs_parents(name):
+            continue
+        is_bare = (group := member.lastindex or 0) == 3
+        value = NamedValue((name,), *member.span(group), member[group], Place.DATA, not is_bare, is_bare)
+        finding = judge.decide(value, len(text))
+        if not finding and judge.is_name(value.value):  # In `{"key": "password", "value": …}` it names its neighbour.
+            continue
+        edits.append((*member.span(1), "_" * len(name)))
+        if finding:
+            found.append(finding)
+            if finding.kind != KEEP:
+                edits.append((finding.start, finding.end, "0".ljust(finding.end - finding.start)))
+    return found, edited(text, edits)
 
 
 class _Member(NamedTuple):
@@ -39,21 +62,22 @@ class Records:
                 members.append(_Member(pattern, f'"{_UNUSED}{len(members)}":0', f'{lead}{marker(kind, {})}"', kind))
         return members
 
-    def set_aside(self, text: str, tally: Tally) -> tuple[str, list[_Member]]:
-        """The text with a stand-in for each such member, and what `put_back` needs."""
-        members = self._members(tuple(_LEAD.findall(text, 0, min(len(text) // 4, _SAMPLE))))
+    def set_aside(self, text: str, sample: str, tally: Tally) -> tuple[str, list[_Member]]:
+        """The text with a stand-in for each member whose key is in the sample, and what `put_back` needs."""
+        members = self._members(tuple(_LEAD.findall(sample)))
         if not members or _UNUSED in text:
             return text, []
-        pieces, start, found = [], 0, 0
+        pieces, start = [], 0
         while start < len(text):
             end = text.find("}", start + _SLICE) + 1 or len(text)
             piece, start = text[start:end], end
             for pattern, stand_in, _, kind in members:
                 piece, count = pattern.subn(stand_in, piece)
                 if count:
-                    tally[kind], found = tally.get(kind, 0) + count, found + count
+                    tally[kind] = tally.get(kind, 0) + count
             pieces.append(piece)
-        return ("".join(pieces), members) if found else (text, [])
+        rest = "".join(pieces)
+        return (rest, members) if _UNUSED in rest else (text, [])
 
 
 def put_back(text: str, members: list[_Member]) -> str:

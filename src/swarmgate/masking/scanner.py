@@ -8,10 +8,10 @@ from swarmgate.masking.embedded import ESCAPE, NULS, Embedded, embedded_at
 from swarmgate.masking.findings import Finding, fitted_to_json, mapped, merged, replaced
 from swarmgate.masking.judge import Judge
 from swarmgate.masking.links import outside_links, signed_links
-from swarmgate.masking.markers import MARKER, OPENING, Referring, Tally, edited
+from swarmgate.masking.markers import MARKER, OPENING, Budgeted, Referring, Tally, edited
 from swarmgate.masking.names import PERSONAL_KINDS
 from swarmgate.masking.readers.text import Text
-from swarmgate.masking.records import Records, put_back
+from swarmgate.masking.records import Records, judge_plain_members, put_back
 from swarmgate.masking.shapes import Shape, Span
 from swarmgate.masking.syntax import is_json
 from swarmgate.masking.vaulted import Vaulted
@@ -19,6 +19,7 @@ from swarmgate.masking.vaulted import Vaulted
 MAX_NESTING = 12  # Each level of texts within texts is read again, so a deeper one is hidden whole.
 
 _LIST_OF_RECORDS = 768  # A text of this many characters may be one.
+_SAMPLE = 1024  # Its keys are looked for in this many characters.
 _VAULT_HINT, _NAME_HINT, _ESCAPE_HINT, _FIRST_SHAPE_HINT = range(4)
 _NEVER = r"[^\x00-\xff]"
 _HIDING_ESCAPE = r"\\u00|\\x[0-9a-f]|\\/|@[\w.-]*\\u|\\\r?\n|&#|&commat;|\x00"  # These can hide a name or a shape.
@@ -31,7 +32,9 @@ class Scanner:
         self._vaulted, self._judge = vaulted, judge
         self._shapes = dict(enumerate(shapes, _FIRST_SHAPE_HINT))
         self._names = judge and readers.name_search(judge.reads_personal_names, judge.keys.phrases)
-        self._records = Records(judge) if judge and not judge.keys.depend_on_context else None
+        # A vault secret with quotes in it may be JSON itself, and must not be taken apart before it is looked for.
+        has_shortcut = judge and not judge.keys.depend_on_context and not vaulted.has_quotes
+        self._records = Records(judge) if judge and has_shortcut else None
         any_escape = vaulted.needs_escapes or (judge and not all(map(str.isascii, judge.keys.phrases)))
         patterns = [vaulted.hint or _NEVER, self._names.hint if self._names else _NEVER]
         patterns += [_HIDING_ESCAPE + (r"|\\" if any_escape else ""), *(shape.hint for shape in self._shapes.values())]
@@ -39,14 +42,18 @@ class Scanner:
 
     def mask(self, text: str, tally: Tally) -> str:
         """It returns the same object if there is nothing to hide."""
+        if len(text) > _LIST_OF_RECORDS and self._records and type(tally) is not Referring:
+            sample = text[: min(len(text) // 4, _SAMPLE)]
+            if _NAME_HINT in self._hints(sample):
+                rest, members = self._records.set_aside(text, sample, tally)
+                return put_back(self._mask(rest, tally), members)
+        return self._mask(text, tally)
+
+    def _mask(self, text: str, tally: Tally) -> str:
         if not (hinted := self._hints(text)):
             return text
-        may_be_records = len(text) > _LIST_OF_RECORDS and _NAME_HINT in hinted and _VAULT_HINT not in hinted
-        if self._records and may_be_records and type(tally) is not Referring:
-            rest, members = self._records.set_aside(text, tally)
-            if members:
-                hinted = self._hints(rest)
-                return put_back(replaced(rest, self._find(rest, hinted, 0), tally) if hinted else rest, members)
+        if isinstance(tally, Budgeted):
+            tally.spend(len(text))
         return replaced(text, self._find(text, hinted, 0), tally)
 
     def _find(self, text: str, hinted: Collection[int], depth: int) -> list[Finding]:
@@ -55,6 +62,13 @@ class Scanner:
             return []
         if "\0" in text:
             return self._find_among_nuls(text, depth)
+        if not (self._judge and _NAME_HINT in hinted and _VAULT_HINT not in hinted and is_json(text)):
+            return self._read(text, hinted, depth)
+        found, rest = judge_plain_members(text, self._judge)
+        hinted = hinted if rest is text else self._hints(rest)
+        return merged(found + self._read(rest, hinted, depth) if hinted else found)
+
+    def _read(self, text: str, hinted: Collection[int], depth: int) -> list[Finding]:
         mentions = self._mentions(text) if _NAME_HINT in hinted else []
         has_shapes = len(hinted) > 1 + (_NAME_HINT in hinted)
         embedded = embedded_at(text, sorted(mentions + _escapes(text, None if has_shapes else mentions)))

@@ -78,6 +78,7 @@ class Vaulted:
             for colon, at in ((":", "@"), ("%3A", "%40"), ("%3a", "%40"))
         }
         self.hint = hint_for(self._forms | {framed for framed, _ in self._passwords})
+        self.has_quotes = any('"' in secret for secret in secrets)
         self.needs_escapes = any(json.dumps(secret)[1:-1] != secret for secret in secrets)
 
     def holds_weak(self, value: str) -> bool:

@@ -16,7 +16,7 @@ from swarmgate.gateway.call import TOOL_CALL, Call
 from swarmgate.gateway.maskers import Maskers
 from swarmgate.gateway.stages.aside import aside
 from swarmgate.masking.echoes import Concealing
-from swarmgate.masking.markers import Referring, edited
+from swarmgate.masking.markers import Budgeted, OverBudget, Referring, edited
 from swarmgate.masking.references import (
     REFERENCE,
     ROUND_TRIP_KINDS,
@@ -32,6 +32,7 @@ from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Refusal
 from swarmgate.stores.live.stash import Stash
 
+_READ_ON_THE_LOOP = 8192  # The readers take up to about ten milliseconds for this many characters.
 _PER_CALL = 1000  # references restored; each is then looked for in the whole reply
 _LONGEST = 100_000  # bytes that they stand for
 
@@ -70,15 +71,28 @@ class References:
     async def mask(self, call: Call, result: Json, large: bool) -> Json:
         """The masked result. Its markers of the kinds that some call can restore carry references."""
         sealed: dict[tuple[str, str], bytes] = {}
-        mask, tally = self._maskers.of(call).message, dict(call.masked)
-        kinds = self.kinds | ROUND_TRIP_KINDS if call.connector in self.round_trips else self.kinds
-        if kinds:
-            tally = Referring(kinds, partial(self._refer, call.token.id, sealed), tally)
-        result = await aside(mask, call.method, result, tally) if large else mask(call.method, result, tally)
+        mask = self._maskers.of(call).message
+        if not large:
+            tally = self._tally(call, sealed)
+            tally.characters_left = _READ_ON_THE_LOOP
+            try:
+                result = mask(call.method, result, tally)
+            except OverBudget:
+                large = True
+        if large:
+            result = await aside(mask, call.method, result, tally := self._tally(call, sealed))
         call.masked = dict(tally)
         if sealed:
             await self._keep(call, sealed)
         return result
+
+    def _tally(self, call: Call, sealed: dict[tuple[str, str], bytes]) -> Budgeted:
+        kinds = self.kinds | ROUND_TRIP_KINDS if call.connector in self.round_trips else self.kinds
+        return (
+            Referring(kinds, partial(self._refer, call.token.id, sealed), call.masked)
+            if kinds
+            else Budgeted(call.masked)
+        )
 
     def _refer(self, token: str, kept: dict[tuple[str, str], bytes], kind: str, value: str) -> str:
         sealed = self._cipher.encrypt(value.encode(errors="surrogatepass"), [token.encode(), kind.encode()])
