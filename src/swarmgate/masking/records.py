@@ -26,7 +26,7 @@ def judge_plain_members(text: str, judge: Judge) -> tuple[list[Finding], str]:
     found: list[Finding] = []
     edits: list[Edit] = []
     for member in _PLAIN_MEMBER.finditer(text):
-        if not judge.is_name(name := member[1]) or judge.needs_parents(name):
+        if not judge.is_name(name := member[1]):
             continue
         is_bare = (group := member.lastindex or 0) == 3
         value = NamedValue((name,), *member.span(group), member[group], Place.DATA, not is_bare, is_bare)

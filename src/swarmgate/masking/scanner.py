@@ -62,7 +62,7 @@ class Scanner:
             return []
         if "\0" in text:
             return self._find_among_nuls(text, depth)
-        if not (self._judge and _NAME_HINT in hinted and _VAULT_HINT not in hinted and is_json(text)):
+        if not (self._judge and self._records and _NAME_HINT in hinted and _VAULT_HINT not in hinted and is_json(text)):
             return self._read(text, hinted, depth)
         found, rest = judge_plain_members(text, self._judge)
         hinted = hinted if rest is text else self._hints(rest)
