@@ -17,7 +17,7 @@ UNMASK = {"to": "email", "message.cc": "email", "sms": "phone"}
 @pytest.fixture
 async def running(start, up):
     mail = up.config | {"mask": "secrets", "tools": {"write": {"unmask": UNMASK}}}
-    return await start({"crm": up.config | {"mask": {"keys": ["desk_phone"]}}, "mail": mail}, audit={"bodies": "all"})
+    return await start({"crm": up.config | {"mask": {"keys": ["phone"]}}, "mail": mail}, audit={"bodies": "all"})
 
 
 async def look_up(wire, up):
@@ -115,8 +115,8 @@ async def test_many_references_and_long_ones_are_hidden_in_an_echo(running, up):
     wire = await running.wire()
     phones = [f"Büro {n:04}" for n in range(999)] + ["long " * 100]
     longer = [f"{n:0500}x" for n in range(201)]
-    up.answer = lambda request: said(json.dumps([{"desk_phone": each} for each in phones + longer]))
-    shown = [each["desk_phone"] for each in json.loads(text_of(await wire.call("crm__read")))]
+    up.answer = lambda request: said(json.dumps([{"phone": each} for each in phones + longer]))
+    shown = [each["phone"] for each in json.loads(text_of(await wire.call("crm__read")))]
     markers, huge = shown[:1000], shown[1000:]
     up.answer = lambda request: said("|".join([*map(str.upper, phones[:-1]), phones[-1]]))
     assert text_of(await wire.call("mail__write", {"sms": markers})) == "|".join(markers)
