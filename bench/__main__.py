@@ -11,7 +11,19 @@ import uvloop
 import swarmgate
 from bench.rig import LOAD_CORE, Rig, pin
 
-SUITES = ("calls", "release", "peers", "scale", "swarm", "fleet", "bundles", "specs", "telemetry", "console")
+SUITES = (
+    "calls",
+    "bytecodes",
+    "release",
+    "peers",
+    "scale",
+    "swarm",
+    "fleet",
+    "bundles",
+    "specs",
+    "telemetry",
+    "console",
+)
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=...")
 parser.add_argument("suites", nargs="*", help=f"any of: {', '.join(SUITES)} (default: all)")
