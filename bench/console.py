@@ -15,17 +15,17 @@ from bench.calls import checked
 from bench.load import Caller, Turn, take_turn
 from bench.payloads import masked_customers
 from bench.rig import print_table
-from swarmgate.access.master_key import MasterKey
 from swarmgate.audit import stored
-from swarmgate.audit.entry import CALL, Body, Entry
+from swarmgate.audit.entry import CALL, AuditBody, AuditEntry
 from swarmgate.audit.sealer import Sealer
 from swarmgate.audit.signing import Authority
+from swarmgate.auth.master_key import MasterKey
 from swarmgate.clock import Clock
 from swarmgate.console.pages import PAGES
 from swarmgate.protocol.jsonrpc import encode
-from swarmgate.reports.follower import Follower
+from swarmgate.reports.indexer import ReportIndexer
 from swarmgate.reports.periods import PERIODS
-from swarmgate.stores.records import Records
+from swarmgate.storage.records import Records
 
 CALLS, SIGNED, ROUNDS, TURNS = 1_000_000, 5000, 3, 11
 # The rest are copies of the signed records with new times and traces. No report checks a signature.
@@ -63,9 +63,9 @@ def entry(chance, tokens):
         "latency_ms": {"check": 0.05, "hold": 0.01, "call": round(chance.lognormvariate(3, 1), 3), "mask": 0.04},
         "estimate": {"argument_tokens": 8, "result_tokens": 250, "cost": 0.00087},
     } | chance.choice(ENDINGS)
-    return Entry(connector, CALL, fields, Body(chance.randbytes(16), f'{{"n":{chance.randrange(999)}}}')), encode(
-        fields
-    )
+    return AuditEntry(
+        connector, CALL, fields, AuditBody(chance.randbytes(16), f'{{"n":{chance.randrange(999)}}}')
+    ), encode(fields)
 
 
 async def follow(follower):
@@ -83,11 +83,11 @@ async def fill(folder, master, tokens):
     heads, first = await records.read(lambda connection: (stored.heads(connection), stored.last_id(connection)))
     sealer.resume(heads, first)
     await records.apply(sealer.seal([entry(chance, tokens) for _ in range(SIGNED)]))
-    last, follower = await records.read(stored.last_id), Follower(records, Clock())
+    last, follower = await records.read(stored.last_id), ReportIndexer(records, Clock())
     for copy in range(1, CALLS // SIGNED):
         if copy == CALLS // SIGNED - 2:  # larger batches give the same rows sooner; the last two copies are timed
             gc.disable()
-            with patch("swarmgate.reports.follower.BATCH", 50_000):
+            with patch("swarmgate.reports.indexer.BATCH", 50_000):
                 await follow(follower)
             gc.enable()
         share = 2 * (1 - copy * SIGNED / CALLS)

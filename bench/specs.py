@@ -7,9 +7,9 @@ from statistics import median
 import yaml
 
 from bench.rig import print_table
-from swarmgate.access.master_key import MasterKey
+from swarmgate.app import open_gateway
+from swarmgate.auth.master_key import MasterKey
 from swarmgate.config.load import load_config
-from swarmgate.gateway.gateway import open_gateway
 from tests.support.large_spec import large_spec
 
 FORMATS = {

@@ -10,10 +10,10 @@ from pydantic import BaseModel, SecretStr
 from pydantic.fields import FieldInfo
 from typer.main import get_command
 
-from swarmgate.admin import ACTS
+from swarmgate.admin import OPERATIONS
 from swarmgate.cli import app
+from swarmgate.config.errors import alternatives
 from swarmgate.config.limits import Limits
-from swarmgate.config.mistakes import alternatives
 from swarmgate.config.models import Address, Config
 from swarmgate.config.overrides import OVERRIDABLE
 from swarmgate.config.sinks import SinkConfig
@@ -194,7 +194,7 @@ def api() -> Iterator[str]:
     )
     rows = (
         (f"`{name}`", ", ".join(arguments_of(act)), " ".join((act.__doc__ or "").split()))
-        for name, act in sorted(ACTS.items())
+        for name, act in sorted(OPERATIONS.items())
     )
     yield table(("Act", "Arguments", "Notes"), rows)
     yield "## What can be overridden"

@@ -18,7 +18,7 @@ from tests.support.servers import listening
 SUITE, RELEASE = "@modelcontextprotocol/conformance", "0.2.0-alpha.12"
 SCORED = {"2026-07-28": 37, "2025-11-25": 30}
 
-# The fixture's tools behind these scenarios work in one era only. tests/door covers the bridges between eras.
+# The fixture's tools behind these scenarios work in one era only. tests/server covers the bridges between eras.
 MODERN_ONLY = {
     f"input-required-result-{name}"
     for name in (

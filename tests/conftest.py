@@ -9,7 +9,7 @@ from hypothesis import settings
 from tests.support.gateway import ERAS, MASTER_KEY, Project, write_config
 from tests.support.outside import sdk_fixture
 from tests.support.ports import free_port
-from tests.support.quick import no_spare_worker, prompt_shutdown  # noqa: F401
+from tests.support.quick import cli, no_spare_worker, prompt_shutdown  # noqa: F401
 from tests.support.servers import asgi_server, listening
 from tests.support.stores import database_url, fleet, new_fleet, postgres_server, redis_server, redis_url, stores  # noqa: F401
 
@@ -19,12 +19,12 @@ settings.load_profile("seeded")
 
 # Whole runs with many processes, a browser or many agents. `make test-slow` has them, and `make test` the rest.
 SLOW = (
-    "tests/deploy/",
+    "tests/reload/deploy/",
     "tests/endurance/",
     "tests/fleet/",
-    "tests/keeping/",
-    "tests/records/",
-    "tests/state_model/",
+    "tests/retention/",
+    "tests/storage/records/",
+    "tests/guards/shared_state_model/",
     "tests/console/test_deciding.py",
     "tests/console/test_live_demo.py",
     "tests/console/test_reporting.py",
@@ -33,7 +33,7 @@ SLOW = (
     "tests/masking/test_real_output.py",
     "tests/onboarding/test_bridge.py",
     "tests/onboarding/test_first_use.py",
-    "tests/state/test_swarm.py::test_a_hundred_agents",
+    "tests/guards/shared_state/test_swarm.py::test_a_hundred_agents",
     "tests/test_demo.py",
     "tests/test_docs.py::test_the_commands_of_a_page",
     "tests/test_real_servers.py",

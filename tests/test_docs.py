@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
-from swarmgate.access.master_key import MasterKey
+from swarmgate.auth.master_key import MasterKey
 from swarmgate.cli import app
 from swarmgate.cli.help import SECTIONS
 from swarmgate.config.load import load_config

@@ -7,7 +7,7 @@ from a2a import types
 from google.protobuf.json_format import MessageToDict
 
 from tests.a2a.clients import calling, code, last, said, state
-from tests.controls.test_approvals import pending
+from tests.guards.test_approvals import pending
 
 NUMBERS = {"a": 1, "b": 2}
 

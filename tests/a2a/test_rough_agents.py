@@ -11,7 +11,7 @@ from aiohttp.test_utils import TestServer
 from swarmgate.config.policy import Mask
 from swarmgate.connectors.a2a.handles import Handles
 from swarmgate.masking import Masker
-from tests.signin.provider import CLIENT_SECRET, Provider
+from tests.auth.provider import CLIENT_SECRET, Provider
 from tests.support.gateway import code_of, text_of
 from tests.support.servers import asgi_server
 

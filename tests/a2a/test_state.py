@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.a2a.clients import Plain, code, said, state
-from tests.state.shop import KEYS, Shop, increment
+from tests.guards.shared_state.shop import KEYS, Shop, increment
 from tests.support.clock import eventually
 from tests.support.gateway import code_of
 

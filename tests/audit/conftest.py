@@ -7,13 +7,13 @@ import pytest
 from mcp.server.mcpserver import MCPServer
 from typer.testing import CliRunner
 
-from swarmgate.access.master_key import MasterKey
-from swarmgate.audit.entry import Entry
+from swarmgate.audit.entry import AuditEntry
+from swarmgate.auth.master_key import MasterKey
 from swarmgate.cli import app
 from swarmgate.clock import Clock
 from swarmgate.config.load import load_config
 from swarmgate.errors import SwarmgateError
-from swarmgate.gateway.installation import open_installation
+from swarmgate.installation import open_installation
 
 
 @pytest.fixture
@@ -62,7 +62,7 @@ def installed(project, tmp_path):
 async def chains(installed):
     """Five records in each of the chains `shop` and `bank`, in turn."""
     async with installed() as installation:
-        entries = (Entry(chain, "call", {"n": n}) for n in range(1, 6) for chain in ("shop", "bank"))
+        entries = (AuditEntry(chain, "call", {"n": n}) for n in range(1, 6) for chain in ("shop", "bank"))
         await asyncio.gather(*map(installation.ledger.append, entries))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from swarmgate.audit.entry import Body, Entry
+from swarmgate.audit.entry import AuditBody, AuditEntry
 from swarmgate.audit.signing import Authority, commitment
 from tests.audit.independent import verified_payloads
 from tests.support.clock import SkippingClock
@@ -87,7 +87,7 @@ async def test_keys_rotate_on_the_clock(installed, audit):
     async with installed(clock) as installation:
         for hours in (0, 23, 2, 1, -5):
             await clock.skip(hours * 3600)
-            await installation.ledger.append(Entry("shop", "call", {}))
+            await installation.ledger.append(AuditEntry("shop", "call", {}))
     keys = [each["key"] for each in verified_payloads(audit("export", "-o", "-"), audit("key"))]
     assert [keys.index(key) for key in keys] == [0, 0, 2, 2, 4]
     assert "Verified 5 records" in audit("verify")
@@ -120,7 +120,7 @@ async def test_the_commands_hold_few_records_at_a_time(installed, audit):
     text = json.dumps("x" * 10_000)
     fields = {"padding": text, "commitments": {"arguments": commitment(b"salt", text.encode())}}
     async with installed() as installation:
-        entries = [Entry("shop", "call", fields, Body(b"salt", text)) for _ in range(400)]
+        entries = [AuditEntry("shop", "call", fields, AuditBody(b"salt", text)) for _ in range(400)]
         await asyncio.gather(*map(installation.ledger.append, entries))
     for command in (["export", "-o", "out"], ["verify", "out"], ["verify"], ["list", "--event", "nothing"]):
         audit(*command)  # for its imports

@@ -3,9 +3,9 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from swarmgate.audit.entry import Body, Entry
-from swarmgate.stores.records import RecordsError, migrations, snapshot
-from swarmgate.stores.records.tables import REVISION, metadata
+from swarmgate.audit.entry import AuditBody, AuditEntry
+from swarmgate.storage.records import RecordsError, migrations, snapshot
+from swarmgate.storage.records.tables import REVISION, metadata
 
 
 async def refusal(installed):
@@ -47,7 +47,7 @@ async def test_the_files_are_private_in_a_folder_that_is_not(installed, tmp_path
     (folder := tmp_path / ".swarmgate").mkdir(0o755)
     for _ in range(2):
         async with installed() as installation:
-            await installation.ledger.append(Entry("shop", "call", {}))
+            await installation.ledger.append(AuditEntry("shop", "call", {}))
             modes = {path.name: path.stat().st_mode & 0o777 for path in folder.glob("records.db*")}
         assert modes == dict.fromkeys(["records.db", "records.db-wal", "records.db-shm"], 0o600)
         (folder / "records.db").chmod(0o644)  # as after a restore from a backup
@@ -56,13 +56,13 @@ async def test_the_files_are_private_in_a_folder_that_is_not(installed, tmp_path
 async def test_a_snapshot_neither_sees_nor_holds_up_later_writes(installed, tmp_path):
     async with installed() as installation:
         with snapshot(tmp_path / ".swarmgate") as connection:
-            await installation.ledger.append(Entry("shop", "call", {}))
+            await installation.ledger.append(AuditEntry("shop", "call", {}))
             assert connection.exec_driver_sql("SELECT count(*) FROM audit_records").scalar() == 0
 
 
 async def test_a_body_left_by_a_cut_record_does_not_block_writing(installed, sql):
     for _ in range(2):
         async with installed() as installation:
-            await installation.ledger.append(Entry("shop", "call", {}, Body(b"salt")))
+            await installation.ledger.append(AuditEntry("shop", "call", {}, AuditBody(b"salt")))
         sql("DELETE FROM audit_records")
     assert sql("SELECT record_id FROM audit_bodies") == [(1,), (2,)]

@@ -10,9 +10,9 @@ from itertools import count
 import aiohttp
 import pytest
 
-from swarmgate.audit.entry import Entry
+from swarmgate.audit.entry import AuditEntry
 from swarmgate.audit.ledger import AuditUnavailable
-from swarmgate.stores.records import RecordsError
+from swarmgate.storage.records import RecordsError
 from tests.audit.independent import verified_payloads
 from tests.support.clock import eventually
 from tests.support.gateway import code_of, text_of
@@ -110,23 +110,23 @@ async def test_a_commit_that_lands_but_reports_failure_does_not_fork_the_chain(i
 
         async def lands_and_fails(statements):
             monkeypatch.setattr(records, "apply", apply)
-            behind.append(ledger.append(Entry("shop", "call", {"n": 2})))
+            behind.append(ledger.append(AuditEntry("shop", "call", {"n": 2})))
             await apply(statements)
             raise RecordsError("fsync failed")
 
         monkeypatch.setattr(records, "apply", lands_and_fails)
         with pytest.raises(AuditUnavailable):
-            await ledger.append(Entry("shop", "call", {"n": 1}))
+            await ledger.append(AuditEntry("shop", "call", {"n": 1}))
         await behind[0]
     assert [each["n"] for each in verified_payloads(audit("export", "-o", "-"), audit("key"))] == [1, 2]
 
 
 async def test_a_bad_entry_fails_alone_and_a_cancelled_one_is_kept(installed, audit):
     async with installed() as installation:
-        installation.ledger.append(Entry("shop", "call", {})).cancel()
+        installation.ledger.append(AuditEntry("shop", "call", {})).cancel()
         for fields in ({"text": "\ud800"}, {"chain": "bank"}):
             with pytest.raises(ValueError):
-                installation.ledger.append(Entry("shop", "call", fields))
+                installation.ledger.append(AuditEntry("shop", "call", fields))
     assert audit("verify") == "Verified 1 record. By chain: shop 1.\n"
 
 

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from swarmgate.access.master_key import MasterKey
-from swarmgate.audit.entry import Entry
+from swarmgate.audit.entry import AuditEntry
 from swarmgate.audit.signing import Authority
+from swarmgate.auth.master_key import MasterKey
 
 pytestmark = pytest.mark.usefixtures("chains")
 FILE = Path("audit.jsonl")
@@ -167,7 +167,7 @@ def test_a_cut_export_is_caught_by_its_own_checkpoint(audit):
 async def test_an_export_cannot_end_with_an_older_checkpoint(audit, installed):
     older = exported(audit)[-2:]
     async with installed() as installation:
-        await installation.ledger.append(Entry("shop", "call", {}))
+        await installation.ledger.append(AuditEntry("shop", "call", {}))
     assert "Record 6 of the chain 'shop' is not where" in audit.error("verify", save(exported(audit)[:-2] + older))
 
 
@@ -189,7 +189,7 @@ async def test_a_cut_is_caught_after_the_chain_grew_back(audit, sql, installed):
     sql("DELETE FROM audit_records WHERE chain = 'shop' AND seq = 5")
     async with installed() as installation:
         for _ in range(3):
-            await installation.ledger.append(Entry("shop", "call", {}))
+            await installation.ledger.append(AuditEntry("shop", "call", {}))
     Path("both").write_text(first + audit("checkpoint"))
     assert "Record 5 of the chain 'shop' is not the one in" in audit.error("verify", "--checkpoint", "both")
 

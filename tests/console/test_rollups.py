@@ -13,11 +13,11 @@ from types import SimpleNamespace
 import pytest
 from sqlalchemy import func, insert, select
 
-from swarmgate.admin import ACTS
-from swarmgate.reports.follower import Follower
+from swarmgate.admin import OPERATIONS
+from swarmgate.reports.indexer import ReportIndexer
 from swarmgate.reports.periods import PERIODS
-from swarmgate.stores.records import RecordsError
-from swarmgate.stores.records.tables import audit_records, report_index, report_rollups
+from swarmgate.storage.records import RecordsError
+from swarmgate.storage.records.tables import audit_records, report_index, report_rollups
 from tests.console.conftest import SHOP
 from tests.support.clock import SkippingClock, eventually
 
@@ -49,7 +49,7 @@ async def report(running, name, **arguments):
 
 
 async def test_a_report_leaves_a_long_backlog_alone_while_calls_run(start, monkeypatch):
-    monkeypatch.setattr("swarmgate.reports.follower.BATCH", 5)
+    monkeypatch.setattr("swarmgate.reports.indexer.BATCH", 5)
     running = await start({})
     await report(running, "overview")
     await plant(running, [call(running.clock.now(), "a", "ok", 1, "t") for _ in range(6)])
@@ -60,7 +60,7 @@ async def test_a_report_leaves_a_long_backlog_alone_while_calls_run(start, monke
 
 
 async def test_every_period_counts_each_call_once_whoever_follows(start, stores, monkeypatch):
-    monkeypatch.setattr("swarmgate.reports.follower.BATCH", 150)
+    monkeypatch.setattr("swarmgate.reports.indexer.BATCH", 150)
     running, chance = await start({}, **stores), random.Random(7)
     now = running.clock.now()
     times = sorted(now - chance.lognormvariate(9, 4) % (40 * 86400) for _ in range(400))
@@ -68,7 +68,7 @@ async def test_every_period_counts_each_call_once_whoever_follows(start, stores,
     calls = [call(at, "a", chance.choice(outcomes), chance.lognormvariate(3, 2), chance.choice(tools)) for at in times]
     await plant(running, calls)
     records = running.gateway.installation.records
-    await asyncio.gather(*(Follower(records, running.clock).catch_up() for _ in range(3)))
+    await asyncio.gather(*(ReportIndexer(records, running.clock).catch_up() for _ in range(3)))
     for period in PERIODS:
         found = await report(running, "overview", period=period)
         within = [each for each in calls if each["time"] >= found["since"]]
@@ -85,7 +85,7 @@ async def test_every_period_counts_each_call_once_whoever_follows(start, stores,
         page = await report(running, "calls", period="30d", tool="100%?", before=older, limit=50)
         paged, older = paged + page["calls"], page["older"]
     assert [each["time"] for each in paged] == [each["time"] for each in within if each["tool"] == "100%?"][::-1]
-    for name in (name.removeprefix("reports/") for name in ACTS if name.startswith("reports/")):
+    for name in (name.removeprefix("reports/") for name in OPERATIONS if name.startswith("reports/")):
         assert "now" in await report(running, name, **({"id": paged[0]["id"]} if name == "trace" else {}))
 
 
@@ -106,27 +106,27 @@ async def kept(running):
 
 
 async def test_upkeep_follows_unasked_and_drops_all_that_no_period_reaches(start, stores, monkeypatch):
-    monkeypatch.setattr("swarmgate.reports.follower.process_time", lambda: 0)  # an idle gateway
-    monkeypatch.setattr("swarmgate.reports.follower.BATCH", 2)
+    monkeypatch.setattr("swarmgate.reports.indexer.process_time", lambda: 0)  # an idle gateway
+    monkeypatch.setattr("swarmgate.reports.indexer.BATCH", 2)
     running = await start({}, **stores)
     records, clock = running.gateway.installation.records, SkippingClock()
     token = (await running.act("tokens/create", name="old"))["id"]
     await eventually(lambda: running.records(event="token.create"))
     await plant(running, [call(clock.now()) | {"token": token}] * 20)
-    await Follower(records, clock).upkeep()
+    await ReportIndexer(records, clock).upkeep()
     assert await kept(running) == (20, 20 * len(PERIODS))
     await clock.skip(31 * 86400)
-    await Follower(records, clock).upkeep()
+    await ReportIndexer(records, clock).upkeep()
     assert await kept(running) == (0, None)
     assert (await report(running, "tokens"))["tokens"][0]["last_used"]
 
 
 @pytest.mark.parametrize("mishap", ["overtaken", "failed", "committed but failed"])
 async def test_a_run_that_is_cut_short_counts_each_call_once(start, stores, monkeypatch, mishap):
-    monkeypatch.setattr("swarmgate.reports.follower.process_time", lambda: 0)
-    monkeypatch.setattr("swarmgate.reports.follower._LOOK", 0.001)
-    monkeypatch.setattr("swarmgate.reports.follower.BATCH", 2)
-    monkeypatch.setattr("swarmgate.reports.follower._RUN_RECORDS", 10**7)  # the planted ids begin far on
+    monkeypatch.setattr("swarmgate.reports.indexer.process_time", lambda: 0)
+    monkeypatch.setattr("swarmgate.reports.indexer._LOOK", 0.001)
+    monkeypatch.setattr("swarmgate.reports.indexer.BATCH", 2)
+    monkeypatch.setattr("swarmgate.reports.indexer._RUN_RECORDS", 10**7)  # the planted ids begin far on
     running = await start({}, **stores)
     records, clock, cut = running.gateway.installation.records, running.clock, asyncio.Event()
     await plant(running, [call(clock.now())] * 9)
@@ -137,20 +137,20 @@ async def test_a_run_that_is_cut_short_counts_each_call_once(start, stores, monk
             return await records.write(work)
         cut.set()
         if mishap == "overtaken":
-            await Follower(records, clock).upkeep()
+            await ReportIndexer(records, clock).upkeep()
             return await records.write(work)
         if mishap == "committed but failed":
             await records.write(work)
         raise RecordsError("It is away.")
 
-    follower = Follower(SimpleNamespace(read=records.read, write=write), clock)
+    follower = ReportIndexer(SimpleNamespace(read=records.read, write=write), clock)
     for _ in range(2):
         await follower.upkeep()
     assert cut.is_set() and await kept(running) == (9, 9 * len(PERIODS))
 
 
 async def test_a_report_takes_in_one_batch_however_slow_the_database(start, monkeypatch):
-    monkeypatch.setattr("swarmgate.reports.follower._PATIENCE", 0)
+    monkeypatch.setattr("swarmgate.reports.indexer._PATIENCE", 0)
     running = await start({})
     await plant(running, [call(running.clock.now())] * 3)
     assert (await running.act("reports/overview"))["totals"]["calls"] == 3
@@ -158,11 +158,11 @@ async def test_a_report_takes_in_one_batch_however_slow_the_database(start, monk
 
 async def test_upkeep_gives_way_to_calls_but_not_for_ever(start, monkeypatch):
     looks, clock = count(), SkippingClock()
-    monkeypatch.setattr("swarmgate.reports.follower.process_time", lambda: next(looks))  # never idle
-    monkeypatch.setattr("swarmgate.reports.follower._LONG_LOOK", 0.01)
+    monkeypatch.setattr("swarmgate.reports.indexer.process_time", lambda: next(looks))  # never idle
+    monkeypatch.setattr("swarmgate.reports.indexer._LONG_LOOK", 0.01)
     running = await start({})
     await plant(running, [call(clock.now())])
-    upkeep = asyncio.ensure_future(Follower(running.gateway.installation.records, clock).upkeep())
+    upkeep = asyncio.ensure_future(ReportIndexer(running.gateway.installation.records, clock).upkeep())
     await eventually(lambda: next(looks) > 20)
     assert await kept(running) == (0, None)
     await clock.skip(61)
@@ -174,7 +174,7 @@ async def test_a_token_has_only_so_many_labels_in_a_day_whoever_follows(start, s
     monkeypatch.setattr("swarmgate.reports.labels.MOST_LABELS", 10)
     running = await start({}, **stores)
     records, then = running.gateway.installation.records, running.clock.now() - 1
-    followers, planted = [Follower(records, running.clock) for _ in range(2)], 1
+    followers, planted = [ReportIndexer(records, running.clock) for _ in range(2)], 1
     for turn, labels in ((0, range(3)), (0, range(6)), (1, range(6, 10)), (0, range(14, 7, -1))):
         await plant(running, [call(then, f"a{each}") for each in labels], planted)
         planted += len(labels)

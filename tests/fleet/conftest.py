@@ -8,12 +8,12 @@ import pytest
 import pytest_asyncio
 from mcp.server.mcpserver import Context
 
-from tests.door.upstream import build
+from tests.auth import provider as signin
 from tests.fleet.balancer import round_robin
 from tests.fleet.rig import LEASE, Fleet, Replica
+from tests.guards.shared_state.shop import KEYS, Shop
 from tests.pipeline.upstream import Upstream, tool
-from tests.signin import provider as signin
-from tests.state.shop import KEYS, Shop
+from tests.server.upstream import build
 from tests.support.servers import asgi_server
 
 BUDGET = 150

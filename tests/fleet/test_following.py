@@ -5,10 +5,10 @@ import json
 
 from yarl import URL
 
-from swarmgate.stores.lockfile import FILE_NAME, write_lock
-from tests.deploy.conftest import deploy, saying
+from swarmgate.guards.lockfile.file import FILE_NAME, write_lock
+from tests.auth.conftest import refusal
 from tests.fleet.conftest import DECOY, one_fleet
-from tests.signin.conftest import refusal
+from tests.reload.deploy.conftest import deploy, saying
 from tests.sinks.commands import command
 from tests.support.clock import eventually
 from tests.support.gateway import code_of, text_of

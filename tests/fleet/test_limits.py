@@ -6,8 +6,8 @@ from collections import Counter
 
 from swarmgate.protocol import eras
 from tests.fleet.conftest import BUDGET, one_fleet
-from tests.state.shop import increment
-from tests.state.test_swarm import AGENTS, WORK
+from tests.guards.shared_state.shop import increment
+from tests.guards.shared_state.test_swarm import AGENTS, WORK
 from tests.support.gateway import ERAS, Wire, code_of
 
 pytestmark = one_fleet

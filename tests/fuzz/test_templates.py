@@ -3,16 +3,16 @@
 import json
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from swarmgate.config.manifest import Connection, Execute, Response, Settings
+from swarmgate.config.manifest import Execute, ManifestConnection, ManifestResponse, Settings
 from swarmgate.config.policy import Mask
 from swarmgate.connectors.manifest.placeholders import Values
-from swarmgate.connectors.manifest.routes import Route
+from swarmgate.connectors.manifest.routes import ManifestRoute
 from swarmgate.connectors.manifest.shaping import Shaper
-from swarmgate.connectors.rest.results import Answer
+from swarmgate.connectors.rest.results import RestAnswer
+from swarmgate.guards.shared_state.keys import MANY, ONE, covers, overlaps
+from swarmgate.guards.shared_state.templates import Template, TooManyKeys
 from swarmgate.masking import Masker
-from swarmgate.policy.keys import MANY, ONE, covers, overlaps
 from swarmgate.protocol.refusal import Code, Refusal
-from swarmgate.swarm.templates import Template, TooManyKeys
 from tests.fuzz.chance import chances, damaged, damaged_value
 
 STAFF = {"staff": [{"name": "Ann", "pay": {"salary": 51234}}], "count": 1}
@@ -54,9 +54,11 @@ def test_a_key_template_is_refused_or_gives_only_keys_that_its_pattern_covers(tm
 
 
 def test_an_argument_stays_one_value_in_a_path_a_query_a_header_and_a_body():
-    connection = Connection(type="rest", base_url="https://api.example/v1?k=1", headers={"X-Note": "to {{note}}"})
+    connection = ManifestConnection(
+        type="rest", base_url="https://api.example/v1?k=1", headers={"X-Note": "to {{note}}"}
+    )
     execute = {"method": "POST", "path": "/a/{{id}}/b?q={{ text }}", "body": {"say": "<{{text}}>", "id": "{{id}}"}}
-    route, sent = Route.of(connection, Execute(connection="api", **execute)), 0
+    route, sent = ManifestRoute.of(connection, Execute(connection="api", **execute)), 0
     for chance in chances(2000):
         pieces = ["{{id}}", "${SECRETS.KEY}", "%2F", "%2e%2e", "@other.example", "&k=2"]
         given = {name: damaged(chance, chance.choice(["", "v", "a.b"]), pieces) for name in ("id", "text", "note")}
@@ -80,9 +82,9 @@ def test_any_extract_gives_json_from_any_reply():
         entries = [damaged(chance, each, ["[].{", ".0"]) for each in ("staff[].{name, pay.salary}", "staff.0.name")]
         reply = json.dumps(damaged_value(chance, STAFF))
         try:
-            response = Response(extract=chance.sample(entries, chance.randint(1, 2)))
+            response = ManifestResponse(extract=chance.sample(entries, chance.randint(1, 2)))
         except ValueError as error:
             assert "is written as" in str(error)
             continue
-        text, notices = shaper.shape(Answer(None, "application/json", reply, None), response)
+        text, notices = shaper.shape(RestAnswer(None, "application/json", reply, None), response)
         assert not notices and (len(response.extract) == 1 or isinstance(json.loads(text), dict))

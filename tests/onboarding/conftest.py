@@ -7,11 +7,11 @@ from contextlib import closing, suppress
 import pytest
 from mcp import Client, StdioServerParameters
 
-from swarmgate.access.master_key import MasterKey
+from swarmgate.auth.master_key import MasterKey
 from swarmgate.cli import app
 from swarmgate.clock import Clock
 from swarmgate.config.load import load_config
-from swarmgate.gateway.installation import open_installation
+from swarmgate.installation import open_installation
 from swarmgate.onboarding.background import Background
 from tests.support.gateway import Project
 

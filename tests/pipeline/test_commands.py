@@ -18,7 +18,7 @@ from tests.support.gateway import code_of, text_of
 @pytest.fixture(params=["running", "stopped"])
 async def cli(request, project, stack, up, monkeypatch):
     """Commands, in a thread of this process, which spares each the start of an interpreter."""
-    monkeypatch.setattr("swarmgate.serve.logs.log_to_stderr", lambda *_: None)
+    monkeypatch.setattr("swarmgate.server.logs.log_to_stderr", lambda *_: None)
     folder = project({"up": up.config, "locked": up.config | {"headers": {"x": "${secret:key}"}}})
     if request.param == "running":
         await stack.enter_async_context(folder.run())

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from swarmgate.admin import ACTS
+from swarmgate.admin import OPERATIONS
 from swarmgate.protocol import eras
 from tests.support.clock import eventually
 from tests.support.gateway import code_of, text_of
@@ -119,7 +119,7 @@ async def test_only_an_admin_token_reaches_the_api(start, up, anonymous):
     for wire, status in [(nobody, 200 if anonymous else 401), (wrong, 401)]:
         async with wire.post("tools/list") as response:
             assert response.status == status
-    for act in ACTS:
+    for act in OPERATIONS:
         for headers, status in [(agent, 403), ({}, 403 if anonymous else 401)]:
             async with running.http.post(f"{running.url}/api/{act}", json={}, headers=headers) as response:
                 assert response.status == status

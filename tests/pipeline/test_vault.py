@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from aiohttp import web
 
-from swarmgate.access.master_key import MasterKey, key_file
+from swarmgate.auth.master_key import MasterKey, key_file
 from swarmgate.errors import SwarmgateError
 from tests.pipeline.upstream import said
 from tests.support.gateway import code_of, text_of

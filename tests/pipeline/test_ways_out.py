@@ -3,10 +3,10 @@ import json
 import pytest
 from aiohttp import web
 
-from swarmgate.gateway.stages.budgets import Budgets
+from swarmgate.auth.scopes import Scopes
+from swarmgate.catalogue.arguments import ArgumentCheck
+from swarmgate.guards.budgets.guard import BudgetGuard
 from swarmgate.masking import Masker
-from swarmgate.policy.arguments import ArgumentCheck
-from swarmgate.policy.scopes import Scopes
 from tests.pipeline.test_deadlines import HOLD, QUESTION
 from tests.pipeline.upstream import said, tool
 from tests.support.clock import eventually
@@ -60,7 +60,9 @@ async def test_a_cancelled_call_is_recorded_once(start, up, era):
     assert record["cancelled"] and record["sent"] and record["outcome"] == "agent"
 
 
-@pytest.mark.parametrize(("guard", "method"), [(Scopes, "permits"), (ArgumentCheck, "problems"), (Budgets, "spend")])
+@pytest.mark.parametrize(
+    ("guard", "method"), [(Scopes, "permits"), (ArgumentCheck, "problems"), (BudgetGuard, "spend")]
+)
 async def test_a_guard_that_raises_refuses_the_call(start, up, monkeypatch, guard, method):
     running = await start({"up": up.config})
     wire = await running.wire()

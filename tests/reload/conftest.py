@@ -1,6 +1,6 @@
 import pytest
 
-from tests.lock.offers import offer, tool
+from tests.guards.lockfile.offers import offer, tool
 from tests.support.gateway import write_config
 from tests.support.quick import cli  # noqa: F401
 

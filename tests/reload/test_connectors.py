@@ -6,8 +6,8 @@ import psutil
 import pytest
 from aiohttp import web
 
-from swarmgate.admin.lock import survey
-from swarmgate.stores.lockfile import write_lock
+from swarmgate.guards.lockfile.admin import survey
+from swarmgate.guards.lockfile.file import write_lock
 from tests.pipeline.upstream import Upstream, tool
 from tests.support.clock import eventually
 from tests.support.gateway import code_of, messages, text_of

@@ -13,7 +13,7 @@ from starlette.staticfiles import StaticFiles
 
 from swarmgate.errors import SwarmgateError
 from swarmgate.sdk.testing import backward_imports
-from tests.deploy.conftest import esbuild  # noqa: F401
+from tests.reload.deploy.conftest import esbuild  # noqa: F401
 from tests.support.gateway import Project, text_of
 from tests.support.servers import asgi_server
 

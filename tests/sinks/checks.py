@@ -4,9 +4,9 @@ import asyncio
 import base64
 import json
 
-from swarmgate.access.master_key import MasterKey
-from swarmgate.access.tokens import OPERATOR
 from swarmgate.audit.signing import Authority
+from swarmgate.auth.master_key import MasterKey
+from swarmgate.auth.tokens import OPERATOR
 from tests.sinks.commands import command
 from tests.support.clock import eventually
 

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from swarmgate.access.master_key import MasterKey
 from swarmgate.audit.lines import read_lines
 from swarmgate.audit.signing import Authority
-from swarmgate.audit.verify import Unsound, public_key, verify_export
+from swarmgate.audit.verify import VerificationError, public_key, verify_export
+from swarmgate.auth.master_key import MasterKey
 from swarmgate.config.load import load_config
 from swarmgate.errors import SwarmgateError
 from tests.sinks.checks import caught_up, failing, note, payloads, state, verified
@@ -153,12 +153,12 @@ async def test_any_repeats_verify_but_no_hole_does(start, receiver, hook, tmp_pa
                 lines += late
         assert count(lines) == total
         lost = data.draw(st.sampled_from([line for line in lines if b'"type":"record"' in line]))
-        with pytest.raises(Unsound):
+        with pytest.raises(VerificationError):
             count(line for line in lines if line != lost)
 
     check()
     forged = json.loads(batches[0][1]) | {"payload": json.loads(batches[1][1])["payload"]}
-    with pytest.raises(Unsound):
+    with pytest.raises(VerificationError):
         count([*batches[0], batches[0][0], json.dumps(forged).encode() + b"\n", *batches[0][2:]])
 
 

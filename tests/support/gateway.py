@@ -20,13 +20,13 @@ import psycopg
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from swarmgate.access.master_key import MasterKey
+from swarmgate.app import open_gateway
+from swarmgate.auth.master_key import MasterKey
 from swarmgate.config.load import load_config
-from swarmgate.gateway.gateway import open_gateway
 from swarmgate.protocol import eras, headers
-from swarmgate.serve.server import serving
-from swarmgate.stores.folder import DataFolder
-from swarmgate.stores.records import Records
+from swarmgate.server.server import serving
+from swarmgate.storage.folder import DataFolder
+from swarmgate.storage.records import Records
 from tests.support.clock import SkippingClock, eventually
 
 ERAS = ("modern", "legacy")

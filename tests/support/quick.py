@@ -12,7 +12,7 @@ from swarmgate.sandbox import sandbox
 
 @pytest.fixture(autouse=True)
 def no_spare_worker(request, monkeypatch):
-    """A gateway that lives for one test starts a spare that it seldom uses. tests/starts has the spare."""
+    """A gateway that lives for one test starts a spare that it seldom uses. tests/sandbox/starts has the spare."""
     if request.path.parent.name != "starts":
         monkeypatch.setattr(sandbox, "_SETTLE", 3600)
 
@@ -27,7 +27,7 @@ def prompt_shutdown(monkeypatch):
 @pytest.fixture
 def cli(tmp_path, monkeypatch):
     """Commands, in a thread of this process."""
-    monkeypatch.setattr("swarmgate.serve.logs.log_to_stderr", lambda *_: None)
+    monkeypatch.setattr("swarmgate.server.logs.log_to_stderr", lambda *_: None)
 
     def run(*args, folder=tmp_path):
         args = ["-c", str(folder / "swarmgate.yaml"), *map(str, args)]

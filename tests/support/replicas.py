@@ -4,13 +4,13 @@ import asyncio
 import json
 from contextlib import AsyncExitStack
 
-from swarmgate.access.master_key import MasterKey
 from swarmgate.audit import stored
 from swarmgate.audit.signing import Authority
 from swarmgate.audit.verify import public_key, verify_stored
+from swarmgate.auth.master_key import MasterKey
 from swarmgate.config.load import load_config
-from swarmgate.gateway.installation import open_installation
-from swarmgate.stores.records import snapshot_of
+from swarmgate.installation import open_installation
+from swarmgate.storage.records import snapshot_of
 from tests.support.clock import SkippingClock
 from tests.support.gateway import write_config
 

@@ -22,7 +22,7 @@ import psycopg
 import pytest
 import redis
 
-from swarmgate.stores.records import Records, postgres
+from swarmgate.storage.records import Records, postgres
 from tests.support.outside import missing, program
 from tests.support.ports import free_port
 

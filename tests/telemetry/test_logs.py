@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from swarmgate.serve.logs import log_to_stderr
+from swarmgate.server.logs import log_to_stderr
 from tests.support.clock import eventually
 
 SECRET = 'a "quoted"\\ secret, é'

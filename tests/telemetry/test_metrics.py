@@ -4,7 +4,7 @@ from contextlib import closing
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from swarmgate.access.master_key import MasterKey
+from swarmgate.auth.master_key import MasterKey
 from tests.sinks.receivers import get_metrics
 from tests.support.gateway import code_of
 

@@ -4,27 +4,15 @@ An *act* is an async function that takes an `Admin` and JSON arguments, and retu
 under `/api/`.
 """
 
-from swarmgate.admin import (
-    approvals,
-    budgets,
-    console,
-    deploy,
-    erase,
-    halts,
-    lock,
-    login,
-    overrides,
-    reload,
-    reports,
-    secrets,
-    sinks,
-    tokens,
-    tools,
-)
-from swarmgate.admin.acts import ACTS, Admin, perform
+from swarmgate.admin import console, deploy, erase, login, overrides, reload, reports, secrets, sinks, tokens, tools
+from swarmgate.admin.operations import OPERATIONS, Admin, perform
+from swarmgate.guards.approvals import admin as approvals
+from swarmgate.guards.budgets import admin as budgets
+from swarmgate.guards.halts import admin as halts
+from swarmgate.guards.lockfile import admin as lock
 
 __all__ = [
-    "ACTS",
+    "OPERATIONS",
     "Admin",
     "approvals",
     "budgets",

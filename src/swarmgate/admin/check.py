@@ -5,12 +5,12 @@ It is not an act: it is about the file as it is now, which a running gateway may
 
 from dataclasses import dataclass
 
-from swarmgate.access.credentials import in_plain_text
 from swarmgate.admin.findings import FINDINGS
-from swarmgate.gateway.catalogue.backend import Backend
-from swarmgate.gateway.catalogue.catalogue import KINDS
-from swarmgate.gateway.gateway import Gateway
-from swarmgate.sinks.sinks import Status
+from swarmgate.app import Gateway
+from swarmgate.auth.credentials import in_plain_text
+from swarmgate.catalogue.backend import Backend
+from swarmgate.catalogue.catalogue import KINDS
+from swarmgate.sinks.sinks import SinkStatus
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Report:
 @dataclass(frozen=True)
 class Checked:
     connectors: list[Report]
-    sinks: list[Status]
+    sinks: list[SinkStatus]
     state_errors: list[str]  # shared state spans connectors
     state_warnings: list[str]
     fleet_errors: list[str]

@@ -5,22 +5,22 @@ from typing import Annotated
 
 from pydantic import Field
 
-from swarmgate.access.passes import LINK_LIFETIME, Passes
-from swarmgate.admin.acts import Admin, act
+from swarmgate.admin.operations import Admin, operation
 from swarmgate.audit import stored
 from swarmgate.audit.signing import Authority
-from swarmgate.audit.verify import Unsound, public_key, verify_stored
+from swarmgate.audit.verify import VerificationError, public_key, verify_stored
+from swarmgate.auth.console_tickets import LINK_LIFETIME, ConsoleTickets
 from swarmgate.masking import Tally
 from swarmgate.protocol.jsonrpc import Json
 
 PREVIEW_LENGTH = 100_000
 
 
-def passes_of(admin: Admin) -> Passes:
-    return Passes(admin.gateway.installation.records, admin.gateway.clock)
+def passes_of(admin: Admin) -> ConsoleTickets:
+    return ConsoleTickets(admin.gateway.installation.records, admin.gateway.clock)
 
 
-@act("console/link")
+@operation("console/link")
 async def link(admin: Admin) -> Json:
     """A `path` under the gateway's address that signs one browser in as the caller, within `expires_in` seconds."""
     code = await passes_of(admin).issue("link", admin.actor)
@@ -28,7 +28,7 @@ async def link(admin: Admin) -> Json:
     return {"path": f"/console/sign-in#{code}", "expires_in": LINK_LIFETIME}
 
 
-@act("mask/preview")
+@operation("mask/preview")
 async def preview(
     admin: Admin, text: Annotated[str, Field(max_length=PREVIEW_LENGTH)], connector: str | None = None
 ) -> Json:
@@ -39,7 +39,7 @@ async def preview(
     return {"text": admin.gateway.maskers.get(connector).text(text, masked), "masked": masked}
 
 
-@act("audit/verify")
+@operation("audit/verify")
 async def verify(admin: Admin) -> Json:
     """Check every stored record and body, and record the verdict. It takes time in proportion to the records."""
     installation = admin.gateway.installation
@@ -49,7 +49,7 @@ async def verify(admin: Admin) -> Json:
         with installation.records.transaction(long=True) as connection:
             try:
                 heads = verify_stored(stored.keys(connection), stored.records(connection, bodies=True), master).heads
-            except Unsound as unsound:
+            except VerificationError as unsound:
                 return {"sound": False, "problem": str(unsound)}
         return {"sound": True, "records": sum(head.seq for head in heads.values())}
 

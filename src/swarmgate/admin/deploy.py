@@ -3,17 +3,17 @@
 from base64 import b64decode
 from dataclasses import asdict
 
-from swarmgate.admin.acts import Admin, act
+from swarmgate.admin.operations import Admin, operation
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.sandbox.bundle import Bundle
 from swarmgate.sandbox.bundler import check_size, read_built
-from swarmgate.stores.records.bundles import Version
+from swarmgate.storage.records.bundles import Version
 
 _SHORTEST_HASH = 6  # anything shorter is a version number
 
 
-@act("bundles/deploy")
+@operation("bundles/deploy")
 async def deploy(admin: Admin, name: str, bundle: str) -> Json:
     """`bundle` is a built script, in base64."""
     try:
@@ -23,7 +23,7 @@ async def deploy(admin: Admin, name: str, bundle: str) -> Json:
     return await _serve(admin, "bundle.deploy", name, Bundle(source))
 
 
-@act("bundles/restore")
+@operation("bundles/restore")
 async def restore(admin: Admin, name: str, version: int | str) -> Json:
     """`version` is a number, or the start of a hash."""
     chosen = _choose(name, await _versions(admin, name), str(version).strip().lower())
@@ -31,13 +31,13 @@ async def restore(admin: Admin, name: str, version: int | str) -> Json:
     return await _serve(admin, "bundle.restore", name, Bundle(source))
 
 
-@act("bundles/versions")
+@operation("bundles/versions")
 async def list_versions(admin: Admin, name: str) -> list[Json]:
     versions, serving = await _versions(admin, name), admin.gateway.deployments.serving
     return [asdict(each) | {"serving": each.hash == serving.get(name)} for each in versions]
 
 
-@act("bundles/undeploy")
+@operation("bundles/undeploy")
 async def undeploy(admin: Admin, name: str) -> Json:
     """Go back to the bundle that the file names. A connector that the file does not have ends."""
     done = await _undeploy(admin, name)

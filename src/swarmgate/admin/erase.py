@@ -4,13 +4,13 @@ import os
 import re
 from functools import partial
 
-from swarmgate.access.tokens import ANONYMOUS, ERASED, OPERATOR, SIGNED_IN, Token, Tokens
-from swarmgate.admin.acts import Admin, act
+from swarmgate.admin.operations import Admin, operation
 from swarmgate.admin.tokens import Line
 from swarmgate.audit import stored
+from swarmgate.auth.tokens import ANONYMOUS, ERASED, OPERATOR, SIGNED_IN, Token, Tokens
 from swarmgate.errors import SwarmgateError
-from swarmgate.keeping import erasure
 from swarmgate.protocol.jsonrpc import Json
+from swarmgate.retention import erasure
 
 _BETWEEN_LOOKS = 0.05
 _IN_POSTGRES = (
@@ -21,7 +21,7 @@ _IN_POSTGRES = (
 _NOT_REWRITTEN = "The database was not rewritten, so its free pages and its log may still hold what was erased."
 
 
-@act("audit/erase")
+@operation("audit/erase")
 async def erase(
     admin: Admin, owner: Line | None = None, token: Line | None = None, trace: Line | None = None, rewrite: bool = True
 ) -> Json:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from redis.exceptions import RedisError, ResponseError
 
 from swarmgate.config.limits import Limits
-from swarmgate.stores.redis.link import Link
+from swarmgate.storage.redis.link import RedisLink
 
 _NEEDED = {
     "appendonly": ("yes", "a restart loses audit events of calls that were answered"),
@@ -19,7 +19,7 @@ _TOO_SMALL = (
 )
 
 
-async def check_redis(link: Link, limits: Limits) -> tuple[list[str], list[str]]:
+async def check_redis(link: RedisLink, limits: Limits) -> tuple[list[str], list[str]]:
     """Errors, and warnings."""
     try:
         await link.client.ping()

@@ -4,18 +4,18 @@ from base64 import b64decode, b64encode
 
 import msgspec
 
-from swarmgate.access.oauth import login
-from swarmgate.access.oauth.provider import ProviderError
-from swarmgate.access.oauth.source import TokenSource, entry_name
-from swarmgate.access.vault import seal, unseal
-from swarmgate.admin.acts import Admin, act
+from swarmgate.admin.operations import Admin, operation
+from swarmgate.auth.oauth import login
+from swarmgate.auth.oauth.provider import ProviderError
+from swarmgate.auth.oauth.source import TokenSource, entry_name
+from swarmgate.auth.vault import seal, unseal
 from swarmgate.config.connectors import UrlConfig
 from swarmgate.config.signin import OAuth
 from swarmgate.connectors.base import ConnectorError
 from swarmgate.connectors.mcp.endpoint import Endpoint
 from swarmgate.errors import SwarmgateError
-from swarmgate.gateway.changes.secrets import apply_secret
 from swarmgate.protocol.jsonrpc import Json
+from swarmgate.reload.secrets import apply_secret
 
 
 def _source(admin: Admin, name: str, use_defaults: bool) -> TokenSource:
@@ -44,7 +44,7 @@ def _failed(admin: Admin, connector: str, error: ProviderError) -> SwarmgateErro
     return SwarmgateError(admin.gateway.maskers.scrub(f"Cannot log in to {connector}: {error}"))
 
 
-@act("login/begin")
+@operation("login/begin")
 async def begin_login(admin: Admin, connector: str, redirect_uri: str, use_defaults: bool = False) -> Json:
     """The `url` to open in a browser, its `state`, and a `ticket` for `login/finish`.
 
@@ -58,12 +58,12 @@ async def begin_login(admin: Admin, connector: str, redirect_uri: str, use_defau
     return {"url": url, "state": begun.state, "ticket": ticket, "wait": admin.gateway.limits.login_wait}
 
 
-@act("login/finish")
+@operation("login/finish")
 async def finish_login(admin: Admin, connector: str, ticket: str, answer: dict[str, str]) -> Json:
     """`answer` is the query that the browser came back with. Says whether the login `renews`, and when it `expires`."""
     source = _source(admin, connector, use_defaults=True)  # the ticket is bound to the settings that it was made for
     try:
-        begun = msgspec.json.decode(unseal(_key(admin), b64decode(ticket), connector), type=login.Begun)
+        begun = msgspec.json.decode(unseal(_key(admin), b64decode(ticket), connector), type=login.PendingLogin)
     except (SwarmgateError, ValueError):
         raise SwarmgateError(f"The ticket is not one that login/begin gave for {connector}.") from None
     try:

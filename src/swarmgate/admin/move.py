@@ -4,16 +4,16 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from swarmgate.access.master_key import MasterKey
-from swarmgate.access.tokens import OPERATOR
-from swarmgate.audit.entry import Entry
+from swarmgate.audit.entry import AuditEntry
+from swarmgate.auth.master_key import MasterKey
+from swarmgate.auth.tokens import OPERATOR
 from swarmgate.clock import Clock
 from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.models import Config
 from swarmgate.errors import SwarmgateError
-from swarmgate.gateway.installation import open_installation
-from swarmgate.stores.folder import DataFolder
-from swarmgate.stores.records import Records, moving, sqlite
+from swarmgate.installation import open_installation
+from swarmgate.storage.folder import DataFolder
+from swarmgate.storage.records import Records, moving, sqlite
 
 
 @dataclass(frozen=True)
@@ -35,5 +35,7 @@ async def move_records(config: Config, master: MasterKey) -> Moved:
             await source.write(master.claim)
             moved = Moved(moving.copy(source, target), moving.retire(folder))
     async with open_installation(config, master, Clock()) as installation:
-        await installation.ledger.append(Entry(GATEWAY, "records.move", {"token": OPERATOR.id, "rows": moved.rows}))
+        await installation.ledger.append(
+            AuditEntry(GATEWAY, "records.move", {"token": OPERATOR.id, "rows": moved.rows})
+        )
     return moved

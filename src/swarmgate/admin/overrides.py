@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from swarmgate.admin.acts import Admin, act
+from swarmgate.admin.operations import Admin, operation
 from swarmgate.config.overrides import Path, applies
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol.jsonrpc import Json
@@ -13,15 +13,17 @@ from swarmgate.protocol.jsonrpc import Json
 _MOST_CHANGES = 100
 
 
-class Change(BaseModel):
+class OverrideChange(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     path: Path
     value: JsonValue
 
 
-@act("overrides/set")
-async def set_overrides(admin: Admin, changes: Annotated[list[Change], Field(max_length=_MOST_CHANGES)]) -> list[Json]:
+@operation("overrides/set")
+async def set_overrides(
+    admin: Admin, changes: Annotated[list[OverrideChange], Field(max_length=_MOST_CHANGES)]
+) -> list[Json]:
     """Each change is a `path` of keys and a `value` as the file would hold it. All are made, or none."""
     if empty := [each.path for each in changes if each.value is None]:
         raise SwarmgateError(f"{'.'.join(empty[0])} needs a value. To go back to the file's, revert the override.")
@@ -35,7 +37,7 @@ async def set_overrides(admin: Admin, changes: Annotated[list[Change], Field(max
     return await list_overrides(admin)
 
 
-@act("overrides/revert")
+@operation("overrides/revert")
 async def revert_override(admin: Admin, path: Path) -> list[Json]:
     """The file's value is in force again."""
     if path not in [each.path for each in await admin.gateway.overrides.stored()]:
@@ -47,7 +49,7 @@ async def revert_override(admin: Admin, path: Path) -> list[Json]:
     return await list_overrides(admin)
 
 
-@act("overrides/list")
+@operation("overrides/list")
 async def list_overrides(admin: Admin) -> list[Json]:
     """`applies` is false while the file does not have the override's connector."""
     gateway, names = admin.gateway, admin.token_names()

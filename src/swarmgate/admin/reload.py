@@ -3,24 +3,24 @@
 import logging
 from dataclasses import asdict
 
-from swarmgate.access.tokens import OPERATOR
-from swarmgate.admin.acts import Admin, act
+from swarmgate.admin.operations import Admin, operation
+from swarmgate.app import Gateway
+from swarmgate.auth.tokens import OPERATOR
 from swarmgate.config.load import load_config
 from swarmgate.errors import SwarmgateError
-from swarmgate.gateway.changes.reloading import Changes
-from swarmgate.gateway.fleet.orders import RELOAD
-from swarmgate.gateway.gateway import Gateway
+from swarmgate.fleet.reload_broadcast import RELOAD
 from swarmgate.protocol.jsonrpc import Json
+from swarmgate.reload.reloading import ReloadChanges
 
 log = logging.getLogger(__name__)
 
 
-@act("config/reload")
+@operation("config/reload")
 async def reload(admin: Admin, restart: tuple[str, ...] = ()) -> Json:
     """`restart` names connectors to start anew although their settings are the same."""
     gateway = admin.gateway
 
-    async def record(changes: Changes) -> None:
+    async def record(changes: ReloadChanges) -> None:
         await admin.record("config.reload", **asdict(changes))
 
     try:

@@ -1,11 +1,11 @@
 """Setting, listing and deleting secrets. No act returns a value."""
 
-from swarmgate.admin.acts import Admin, act
+from swarmgate.admin.operations import Admin, operation
 from swarmgate.config.references import references
 from swarmgate.config.sinks import templates_of
-from swarmgate.gateway.changes.secrets import apply_secret, users_of
 from swarmgate.masking.weak import is_weak
 from swarmgate.protocol.jsonrpc import Json
+from swarmgate.reload.secrets import apply_secret, users_of
 
 
 def _used_by(admin: Admin, secret: str) -> list[str]:
@@ -20,7 +20,7 @@ def _used_by(admin: Admin, secret: str) -> list[str]:
     ]
 
 
-@act("secrets/set")
+@operation("secrets/set")
 async def set_secret(admin: Admin, name: str, value: str) -> Json:
     """`used_by` names what uses the secret. `weak` says that it is a common word or a well-known default."""
     await admin.gateway.vault.set(name, value)
@@ -30,7 +30,7 @@ async def set_secret(admin: Admin, name: str, value: str) -> Json:
     return {"name": name, "used_by": _used_by(admin, name), "weak": is_weak(value)}
 
 
-@act("secrets/list")
+@operation("secrets/list")
 async def list_secrets(admin: Admin) -> list[Json]:
     """Each one's `name`, `updated` and `used_by`."""
     return [
@@ -39,14 +39,14 @@ async def list_secrets(admin: Admin) -> list[Json]:
     ]
 
 
-@act("secrets/rotate")
+@operation("secrets/rotate")
 async def rotate_key(admin: Admin) -> Json:
     key = await admin.gateway.vault.rotate()
     await admin.record("vault.rotate", subject=key)
     return {"key": key, "secrets": len(admin.gateway.vault.updated())}
 
 
-@act("secrets/delete")
+@operation("secrets/delete")
 async def delete_secret(admin: Admin, name: str) -> Json:
     await admin.gateway.vault.delete(name)
     apply_secret(admin.gateway, name)

@@ -2,10 +2,10 @@
 
 from dataclasses import asdict
 
-from swarmgate.admin.acts import Admin, act
+from swarmgate.admin.operations import Admin, operation
 from swarmgate.protocol.jsonrpc import Json
 
 
-@act("sinks/list")
+@operation("sinks/list")
 async def list_sinks(admin: Admin) -> list[Json]:
     return [asdict(each) for each in await admin.gateway.sinks.status()]

@@ -6,14 +6,14 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from swarmgate.access.tokens import Token
-from swarmgate.admin.acts import Admin, act
+from swarmgate.admin.operations import Admin, operation
+from swarmgate.auth.scopes import Scopes
+from swarmgate.auth.tokens import Token
 from swarmgate.config.kinds import Kind, unknown_kind
 from swarmgate.config.units import Duration
 from swarmgate.errors import SwarmgateError
-from swarmgate.policy.scopes import Scopes
 from swarmgate.protocol.jsonrpc import Json
-from swarmgate.stores.redis import LiveUnavailable
+from swarmgate.storage.redis import StoreUnavailable
 
 _LONGEST_LIFE = 36500 * 86400  # seconds; keeps an expiry within the dates that can be shown
 
@@ -31,7 +31,7 @@ def _shown(token: Token, now: float) -> Json:
     return asdict(token) | {"status": token.fault(now) or "active"}
 
 
-@act("tokens/create")
+@operation("tokens/create")
 async def create_token(
     admin: Admin,
     name: Line,
@@ -58,19 +58,19 @@ async def create_token(
     return _shown(token, token.created) | {"secret": secret}
 
 
-@act("tokens/list")
+@operation("tokens/list")
 async def list_tokens(admin: Admin) -> list[Json]:
     """Each token's details and `status`."""
     return [_shown(token, admin.gateway.clock.now()) for token in admin.gateway.tokens.all()]
 
 
-@act("tokens/recognise")
+@operation("tokens/recognise")
 async def recognise_token(admin: Admin, secret: str) -> Json:
     token = admin.gateway.tokens.identify(secret)
     return {"active": token is not None and not token.fault(admin.gateway.clock.now())}
 
 
-@act("tokens/revoke")
+@operation("tokens/revoke")
 async def revoke_token(admin: Admin, name: str) -> Json:
     """`name` may also be an id."""
     gateway = admin.gateway
@@ -78,7 +78,7 @@ async def revoke_token(admin: Admin, name: str) -> Json:
     gateway.tokens.revoke(token.id, gateway.clock.now())
     await gateway.upkeep.cut_ended_tokens()
     admin.warn(await gateway.following.stopping.secure())
-    with suppress(LiveUnavailable):  # they are of no use without the token, and expire
+    with suppress(StoreUnavailable):  # they are of no use without the token, and expire
         await gateway.handoffs.end_all(token.id)
     await admin.record("token.revoke", subject=token.id)
     return _shown(token, gateway.clock.now())

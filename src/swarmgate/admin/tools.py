@@ -1,10 +1,10 @@
 """Listing and calling tools as an agent would, through the real pipeline."""
 
-from swarmgate.access.tokens import Token
-from swarmgate.admin.acts import Admin, act
+from swarmgate.admin.operations import Admin, operation
+from swarmgate.auth.tokens import Token
 from swarmgate.connectors.base import Agent
 from swarmgate.errors import SwarmgateError
-from swarmgate.gateway.call import TOOL_CALL, Call
+from swarmgate.pipeline.call import TOOL_CALL, Call
 from swarmgate.protocol.jsonrpc import Json, RpcError
 from swarmgate.protocol.trace import Trace
 
@@ -16,7 +16,7 @@ def _acting_as(admin: Admin, token: str | None) -> Token:
     return found
 
 
-@act("tools/list")
+@operation("tools/list")
 async def list_tools(admin: Admin, token: str | None = None) -> Json:
     """The tools that a token sees, and the connectors that could not be listed."""
     catalogue = admin.gateway.catalogue
@@ -31,7 +31,7 @@ async def list_tools(admin: Admin, token: str | None = None) -> Json:
     }
 
 
-@act("tools/call")
+@operation("tools/call")
 async def call_tool(admin: Admin, name: str, arguments: Json | None = None) -> Json:
     """The tool's result, through the whole pipeline."""
     params = {"name": name, "arguments": arguments or {}}

@@ -13,7 +13,7 @@ HEADER = frozenset({"v", "chain", "key", "time", "event", "occurred"})  # the fi
 
 
 @dataclass(slots=True)
-class Body:
+class AuditBody:
     """The erasable part of a record: the salt of its commitments, and masked JSON."""
 
     salt: bytes
@@ -30,17 +30,17 @@ class Origin:
 
 
 @dataclass(slots=True)
-class Entry:
+class AuditEntry:
     chain: str
     event: str
     fields: Json  # no person's name and no body: these are signed, and so are kept for good
-    body: Body | None = None
+    body: AuditBody | None = None
     closes_intent: bool = False  # an intent and its outcome share `fields["call_id"]`
     origin: Origin | None = None
 
 
-Encoded = tuple[Entry, bytes]  # with its fields as JSON
+Encoded = tuple[AuditEntry, bytes]  # with its fields as JSON
 
 
-def encoded(entry: Entry) -> Encoded:
+def encoded(entry: AuditEntry) -> Encoded:
     return entry, encode(entry.fields)

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from sqlalchemy import Connection
 
 from swarmgate.audit import stored
-from swarmgate.audit.lines import Checkpoint, CheckpointLine, Head, KeyLine, Line
+from swarmgate.audit.lines import ChainHead, Checkpoint, CheckpointLine, KeyLine, Line
 from swarmgate.audit.signing import Authority, b64, checkpoint_text
 from swarmgate.protocol.jsonrpc import encode
 
 _KEY_LIFETIME = 1.0  # seconds; a checkpoint's key signs once and is dropped
 
 
-def checkpoint(authority: Authority, now: float, heads: dict[str, Head], only: str | None = None) -> list[Line]:
+def checkpoint(authority: Authority, now: float, heads: dict[str, ChainHead], only: str | None = None) -> list[Line]:
     """The checkpoint after its key. The gateway's own signing key never leaves its memory, so this one is new."""
     key = authority.issue(now, now + _KEY_LIFETIME)
     payload = b64(encode(Checkpoint(now, heads, only)))
@@ -26,6 +26,6 @@ def export(connection: Connection, authority: Authority, now: float, only: str |
     yield from stored.keys(connection)
     heads = {}
     for record, _ in stored.records(connection, only):
-        heads[record.chain] = Head(record.seq, record.hash)
+        heads[record.chain] = ChainHead(record.seq, record.hash)
         yield record
     yield from checkpoint(authority, now, heads, only)

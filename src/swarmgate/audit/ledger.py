@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from typing import Protocol
 
-from swarmgate.audit.entry import HEADER, INTENT, Encoded, Entry, encoded
+from swarmgate.audit.entry import HEADER, INTENT, AuditEntry, Encoded, encoded
 from swarmgate.errors import SwarmgateError
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ class AuditUnavailable(SwarmgateError):
     pass
 
 
-class Outlet(Protocol):
+class AuditWriter(Protocol):
     async def commit(self, entries: Sequence[Encoded]) -> str | None:
         """Make the entries durable, or raise. If all but the intents are, returns why."""
 
@@ -27,14 +27,14 @@ class Outlet(Protocol):
 class Ledger:
     """One task commits, a batch at a time, so nothing is sealed on top of a commit that may yet fail."""
 
-    def __init__(self, outlet: Outlet) -> None:
+    def __init__(self, outlet: AuditWriter) -> None:
         self._outlet = outlet
         self._entries: list[Encoded] = []
         self._waiters: list[asyncio.Future[None]] = []
         self._writing: asyncio.Task[None] | None = None
         self.failure: str | None = None  # why the latest commit failed
 
-    def append(self, entry: Entry) -> asyncio.Future[None]:
+    def append(self, entry: AuditEntry) -> asyncio.Future[None]:
         """Resolves once the entry is durable, or raises `AuditUnavailable`. Cancelling does not withdraw it."""
         if not entry.fields.keys().isdisjoint(HEADER):
             raise ValueError(f"The fields {sorted(HEADER)} are the sealer's.")

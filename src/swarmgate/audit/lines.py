@@ -35,7 +35,7 @@ class CheckpointLine(Struct, tag="checkpoint"):
 Line = KeyLine | RecordLine | CheckpointLine
 
 
-class Head(Struct, frozen=True):
+class ChainHead(Struct, frozen=True):
     seq: int
     hash: str
 
@@ -44,7 +44,7 @@ class Checkpoint(Struct, omit_defaults=True):
     """A checkpoint line's payload."""
 
     time: float
-    heads: dict[str, Head]
+    heads: dict[str, ChainHead]
     only: str | None = None  # the one chain that it speaks of; signed, so that a whole export cannot be passed as one
 
 

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, select
 from swarmgate.audit import stored
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol.jsonrpc import Json
-from swarmgate.stores.records.tables import audit_bodies, audit_records, tokens
+from swarmgate.storage.records.tables import audit_bodies, audit_records, tokens
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from swarmgate.audit.entry import FORMAT, INTENT, Encoded
-from swarmgate.audit.lines import Head
+from swarmgate.audit.lines import ChainHead
 from swarmgate.audit.signing import FIRST_PREV, Authority, SigningKey, b64, signed_text, text_hash
 from swarmgate.clock import Clock
 from swarmgate.protocol.jsonrpc import encode
-from swarmgate.stores.records.bulk import Statement, deletes, inserts
-from swarmgate.stores.records.tables import audit_bodies, audit_keys, audit_open_intents, audit_records
+from swarmgate.storage.records.bulk import Statement, deletes, inserts
+from swarmgate.storage.records.tables import audit_bodies, audit_keys, audit_open_intents, audit_records
 
-_START = Head(0, FIRST_PREV)
+_START = ChainHead(0, FIRST_PREV)
 
 
 class Sealer:
@@ -19,10 +19,10 @@ class Sealer:
         self._clock = clock
         self._key_lifetime = key_lifetime
         self._key: SigningKey | None = None
-        self._heads: dict[str, Head] = {}
+        self._heads: dict[str, ChainHead] = {}
         self._last_id = 0
 
-    def resume(self, heads: dict[str, Head], last_id: int) -> None:
+    def resume(self, heads: dict[str, ChainHead], last_id: int) -> None:
         """Go on from what is stored, with a new key: a failed transaction may have held the last one's certificate."""
         self._key, self._heads, self._last_id = None, heads, last_id
 
@@ -41,7 +41,7 @@ class Sealer:
                 first["occurred"] = round(origin.time, 6)
             payload = encode(first) if fields == b"{}" else b"%b,%b" % (encode(first)[:-1], fields[1:])
             text = signed_text(b64(payload), head.hash, seq)
-            self._heads[entry.chain] = Head(seq, digest := text_hash(text))
+            self._heads[entry.chain] = ChainHead(seq, digest := text_hash(text))
             row = (self._last_id, entry.chain, seq, payload.decode(), head.hash, digest, key.id, key.sign(text))
             records.append(row)
             if body := entry.body:

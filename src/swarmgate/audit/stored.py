@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 import msgspec
 from sqlalchemy import Connection, LargeBinary, cast, func, select
 
-from swarmgate.audit.entry import CALL, HEADER, Body, Entry
-from swarmgate.audit.lines import Head, KeyLine, RecordLine
+from swarmgate.audit.entry import CALL, HEADER, AuditBody, AuditEntry
+from swarmgate.audit.lines import ChainHead, KeyLine, RecordLine
 from swarmgate.audit.signing import b64
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Outcome
-from swarmgate.stores.records.tables import audit_bodies, audit_keys, audit_open_intents, audit_records
+from swarmgate.storage.records.tables import audit_bodies, audit_keys, audit_open_intents, audit_records
 
 _record, _body = audit_records.c, audit_bodies.c
 WITH_BODIES = audit_records.outerjoin(audit_bodies, _body.record_id == _record.id)
@@ -19,13 +19,13 @@ SALT = cast(_body.salt, LargeBinary).label("salt")  # bytes, whatever an edit pu
 STREAMED = {"yield_per": 16}  # few, as a body can be megabytes
 
 
-def heads(connection: Connection) -> dict[str, Head]:
+def heads(connection: Connection) -> dict[str, ChainHead]:
     """Hops down the index from chain to chain, so that starting up takes no longer as the chains grow."""
-    found: dict[str, Head] = {}
+    found: dict[str, ChainHead] = {}
     newest = select(_record.chain, _record.seq, _record.hash).order_by(_record.chain.desc(), _record.seq.desc())
     row = connection.execute(newest.limit(1)).first()
     while row:
-        found[row.chain] = Head(row.seq, row.hash)
+        found[row.chain] = ChainHead(row.seq, row.hash)
         row = connection.execute(newest.where(_record.chain < row.chain).limit(1)).first()
     return dict(reversed(found.items()))
 
@@ -42,7 +42,7 @@ def payload_of(text: str, chain: str, seq: int) -> Json:
         raise SwarmgateError(f"Record {seq} of the chain {chain} is damaged. Run: swarmgate audit verify") from None
 
 
-def as_unknown(connection: Connection, lost: Callable[[str | None, str], bool]) -> list[Entry]:
+def as_unknown(connection: Connection, lost: Callable[[str | None, str], bool]) -> list[AuditEntry]:
     """For each open intent that is `lost`, given its source and call id, the entry that would close it as unknown."""
     joined = audit_open_intents.join(audit_records, _record.id == audit_open_intents.c.record_id)
     query = select(audit_open_intents, _record.payload, _record.chain, _record.seq).select_from(joined)
@@ -52,7 +52,7 @@ def as_unknown(connection: Connection, lost: Callable[[str | None, str], bool]) 
         fields = {name: value for name, value in payload_of(text, chain, seq).items() if name not in HEADER}
         fields.pop("commitments", None)  # their salt stays with the intent
         fields |= {"outcome": Outcome.GATEWAY, "code": Code.OUTCOME_UNKNOWN}
-        entries.append(Entry(chain, CALL, fields, closes_intent=True))
+        entries.append(AuditEntry(chain, CALL, fields, closes_intent=True))
     return entries
 
 
@@ -63,7 +63,7 @@ def keys(connection: Connection) -> Iterator[KeyLine]:
 
 def records(
     connection: Connection, only: str | None = None, bodies: bool = False
-) -> Iterator[tuple[RecordLine, Body | None]]:
+) -> Iterator[tuple[RecordLine, AuditBody | None]]:
     """In the order written, and as they stand, sound or not."""
     columns = (_record.seq, _record.chain, _record.payload, _record.prev, _record.hash, _record.key, _record.sig)
     query = select(*columns)
@@ -72,7 +72,7 @@ def records(
     query = query.order_by(_record.id) if only is None else query.where(_record.chain == only).order_by(_record.seq)
     for row in connection.execute(query, execution_options=STREAMED):
         chain, payload, *link = map(str, row[1:7])  # SQLite lets an edit put any type in any column
-        body = Body(row.salt, row.arguments, row.result) if bodies and row.salt is not None else None
+        body = AuditBody(row.salt, row.arguments, row.result) if bodies and row.salt is not None else None
         yield RecordLine(chain, row.seq, b64(payload.encode()), *link), body
 
 

@@ -10,16 +10,16 @@ import msgspec
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from swarmgate.audit.entry import Body
-from swarmgate.audit.lines import Checkpoint, CheckpointLine, Head, KeyLine, Line, RecordLine
-from swarmgate.audit.repeats import without_repeats
+from swarmgate.audit.deduplication import without_repeats
+from swarmgate.audit.entry import AuditBody
+from swarmgate.audit.lines import ChainHead, Checkpoint, CheckpointLine, KeyLine, Line, RecordLine
 from swarmgate.audit.signing import FIRST_PREV, checkpoint_text, commitment, signed_text, text_hash
 from swarmgate.errors import SwarmgateError
 
 T = TypeVar("T")
 
 
-class Unsound(SwarmgateError):
+class VerificationError(SwarmgateError):
     """The first thing found that does not verify."""
 
 
@@ -39,7 +39,7 @@ class _Payload(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Verified:
-    heads: dict[str, Head]
+    heads: dict[str, ChainHead]
     only: str | None = None  # set for an export of one chain
 
 
@@ -62,33 +62,39 @@ def _opened(text: str, kind: type[T], name: str) -> T:
     try:
         return msgspec.json.decode(base64.b64decode(text, validate=True), type=kind)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise Unsound(f"{name} has a payload that cannot be read: {error}") from None
+        raise VerificationError(f"{name} has a payload that cannot be read: {error}") from None
 
 
 class _Keys:
     def __init__(self, master: Ed25519PublicKey) -> None:
         self._master = master
         self._known: dict[str, tuple[_Certificate, Ed25519PublicKey]] = {}
-        self.false_certificate: Unsound | None = None  # raised last, so that a record signed with it is named first
+        self.false_certificate: VerificationError | None = (
+            None  # raised last, so that a record signed with it is named first
+        )
 
     def add(self, line: KeyLine, place: str) -> None:
         if _signed(self._master, line.sig, line.certificate.encode()):
             certificate = _opened(line.certificate, _Certificate, "A key")
             self._known[certificate.id] = certificate, public_key(certificate.public)
         elif self.false_certificate is None:
-            self.false_certificate = Unsound(f"{place}: A key's certificate is not signed by this master key.")
+            self.false_certificate = VerificationError(
+                f"{place}: A key's certificate is not signed by this master key."
+            )
 
     def check(self, name: str, line: RecordLine | CheckpointLine, text: bytes) -> None:
         if line.key not in self._known:
             hint = "" if self._known else " It certifies no key here: is it the master key of this gateway?"
-            raise Unsound(f"{name} is signed by the key {line.key!r}, which the master key did not certify.{hint}")
+            raise VerificationError(
+                f"{name} is signed by the key {line.key!r}, which the master key did not certify.{hint}"
+            )
         if not _signed(self._known[line.key][1], line.sig, text):
-            raise Unsound(f"{name} does not match its signature: it was changed, or signed with another key.")
+            raise VerificationError(f"{name} does not match its signature: it was changed, or signed with another key.")
 
     def check_time(self, name: str, key: str, time: float) -> None:
         certificate = self._known[key][0]
         if not certificate.not_before <= time < certificate.not_after:
-            raise Unsound(f"{name} is dated outside the time for which its key {key} was certified.")
+            raise VerificationError(f"{name} is dated outside the time for which its key {key} was certified.")
 
     def checkpoint(self, line: CheckpointLine) -> Checkpoint:
         self.check("The checkpoint", line, checkpoint_text(line.payload))
@@ -104,55 +110,57 @@ class _Keys:
 class _Chains:
     def __init__(self, master: Ed25519PublicKey, earlier: Sequence[Checkpoint]) -> None:
         self.keys = _Keys(master)
-        self.heads: dict[str, Head] = {}
+        self.heads: dict[str, ChainHead] = {}
         self._earlier = earlier
         self._vouched: dict[tuple[str, int], set[str]] = {}
         for checkpoint in earlier:
             for chain, head in checkpoint.heads.items():
                 self._vouched.setdefault((chain, head.seq), set()).add(head.hash)
 
-    def add(self, record: RecordLine, body: Body | None = None) -> None:
-        head = self.heads.get(record.chain, Head(0, FIRST_PREV))
+    def add(self, record: RecordLine, body: AuditBody | None = None) -> None:
+        head = self.heads.get(record.chain, ChainHead(0, FIRST_PREV))
         name = f"Record {head.seq + 1} of the chain {record.chain!r}"
         if record.seq != head.seq + 1:
-            raise Unsound(f"{name} is missing or out of order: record {record.seq!r} stands in its place.")
+            raise VerificationError(f"{name} is missing or out of order: record {record.seq!r} stands in its place.")
         text = signed_text(record.payload, record.prev, record.seq)
         if text_hash(text) != record.hash:
-            raise Unsound(f"{name} does not match its hash: it was changed.")
+            raise VerificationError(f"{name} does not match its hash: it was changed.")
         self.keys.check(name, record, text)
         payload = _opened(record.payload, _Payload, name)
         if payload.chain != record.chain:
-            raise Unsound(f"{name} was moved there from the chain {payload.chain!r}.")
+            raise VerificationError(f"{name} was moved there from the chain {payload.chain!r}.")
         if payload.key != record.key:
-            raise Unsound(f"{name} is signed by the key {record.key}, but its payload names {payload.key!r}.")
+            raise VerificationError(f"{name} is signed by the key {record.key}, but its payload names {payload.key!r}.")
         self.keys.check_time(name, record.key, payload.time)
         if record.prev != head.hash:
-            raise Unsound(f"{name} does not follow from the record before it.")
+            raise VerificationError(f"{name} does not follow from the record before it.")
         if self._vouched.get((record.chain, record.seq), {record.hash}) != {record.hash}:
-            raise Unsound(f"{name} is not the one in the given checkpoint: the chain was cut and written on.")
+            raise VerificationError(f"{name} is not the one in the given checkpoint: the chain was cut and written on.")
         if body and (part := _changed_part(body, payload.commitments)):
-            raise Unsound(f"{name} does not match its stored {part}: the body was changed.")
-        self.heads[record.chain] = Head(record.seq, record.hash)
+            raise VerificationError(f"{name} does not match its stored {part}: the body was changed.")
+        self.heads[record.chain] = ChainHead(record.seq, record.hash)
 
-    def reach(self, chain: str, head: Head, source: str, hint: str = "") -> None:
+    def reach(self, chain: str, head: ChainHead, source: str, hint: str = "") -> None:
         found = self.heads[chain].seq if chain in self.heads else 0
         if found < head.seq:
             what = f"The tail of the chain {chain!r} is missing: it ends at record {found}"
             what = what if found else f"The chain {chain!r} is missing"
-            raise Unsound(f"{what}, but {source} has it up to record {head.seq}.{hint}")
+            raise VerificationError(f"{what}, but {source} has it up to record {head.seq}.{hint}")
 
     def end_at(self, checkpoint: Checkpoint) -> None:
         for chain, head in checkpoint.heads.items():
             self.reach(chain, head, "the export's checkpoint")
         for chain, head in self.heads.items():
             if checkpoint.heads.get(chain) != head:
-                raise Unsound(f"Record {head.seq} of the chain {chain!r} is not where the export's checkpoint ends it.")
+                raise VerificationError(
+                    f"Record {head.seq} of the chain {chain!r} is not where the export's checkpoint ends it."
+                )
 
     def finish(self, own: Checkpoint | None = None) -> Verified:
         self.keys.finish()
         only = own.only if own else None
         if only and self._earlier and not any(only in checkpoint.heads for checkpoint in self._earlier):
-            raise Unsound(f"The given checkpoint says nothing about {only!r}, the one chain in this export.")
+            raise VerificationError(f"The given checkpoint says nothing about {only!r}, the one chain in this export.")
         for checkpoint in self._earlier:
             later = own is not None and checkpoint.time > own.time
             hint = " That checkpoint is later than the export: check a newer export." if later else ""
@@ -162,7 +170,7 @@ class _Chains:
         return Verified(self.heads, only)
 
 
-def _changed_part(body: Body, commitments: dict[str, str]) -> str | None:
+def _changed_part(body: AuditBody, commitments: dict[str, str]) -> str | None:
     for part, text in (("arguments", body.arguments), ("result", body.result)):
         signed = commitments.get(f"masked_{part}", commitments.get(part))
         if text is not None and commitment(body.salt, str(text).encode()) != signed:
@@ -174,8 +182,8 @@ def _changed_part(body: Body, commitments: dict[str, str]) -> str | None:
 def _at(place: str) -> Iterator[None]:
     try:
         yield
-    except Unsound as fault:
-        raise Unsound(f"{place}: {fault}") from None
+    except VerificationError as fault:
+        raise VerificationError(f"{place}: {fault}") from None
 
 
 def checkpoints_in(lines: Iterable[tuple[str, Line]], master: Ed25519PublicKey, name: str) -> list[Checkpoint]:
@@ -208,13 +216,13 @@ def verify_export(
     if own is None:
         ends = ", ".join(f"record {head.seq} of {chain!r}" for chain, head in chains.heads.items())
         ends = f"It stops at {ends}." if ends else "It holds no record."
-        raise Unsound(f"The export does not end with a checkpoint, so its tail is missing. {ends}")
+        raise VerificationError(f"The export does not end with a checkpoint, so its tail is missing. {ends}")
     return chains.finish(own)
 
 
 def verify_stored(
     keys: Iterable[KeyLine],
-    records: Iterable[tuple[RecordLine, Body | None]],
+    records: Iterable[tuple[RecordLine, AuditBody | None]],
     master: Ed25519PublicKey,
     earlier: Sequence[Checkpoint] = (),
 ) -> Verified:

@@ -14,7 +14,6 @@ from swarmgate.cli import (
     deploy,
     halts,
     init,
-    keeping,
     lock,
     login,
     move,
@@ -26,6 +25,7 @@ from swarmgate.cli import (
     tokens,
     tools,
 )
+from swarmgate.cli import backup as keeping
 from swarmgate.cli.app import app
 from swarmgate.errors import SwarmgateError
 

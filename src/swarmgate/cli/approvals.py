@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from swarmgate.cli.acting import perform
 from swarmgate.cli.app import AsJson, group
+from swarmgate.cli.operations import perform
 from swarmgate.cli.output import print_json, print_table, remark, when
 
 commands = group("approvals", "Decide the calls that wait for a person.")

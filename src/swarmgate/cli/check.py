@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from swarmgate.cli.acting import run
 from swarmgate.cli.app import AsJson, app, config_of
+from swarmgate.cli.operations import run
 from swarmgate.cli.output import plain, print_json
 from swarmgate.errors import SwarmgateError
-from swarmgate.stores.folder import FolderTaken
+from swarmgate.storage.folder import FolderTaken
 
 if TYPE_CHECKING:
     from swarmgate.admin.check import Checked, Report
@@ -60,8 +60,8 @@ def check(context: typer.Context, as_json: AsJson = False) -> None:
 
 def _check(config: "Config") -> "Checked":
     from swarmgate.admin.check import check
-    from swarmgate.gateway.gateway import open_gateway
-    from swarmgate.serve.logs import log_to_stderr
+    from swarmgate.app import open_gateway
+    from swarmgate.server.logs import log_to_stderr
 
     async def reports(own: bool) -> "Checked":
         async with open_gateway(config, own=own) as gateway:

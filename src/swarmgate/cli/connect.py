@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from swarmgate.cli.acting import perform_on
 from swarmgate.cli.app import app, config_of
+from swarmgate.cli.operations import perform_on
 from swarmgate.cli.output import plain, remark
 from swarmgate.errors import SwarmgateError
 
 if TYPE_CHECKING:
     from swarmgate.config.models import Config
-    from swarmgate.onboarding.client_file import ClientFile, Server
-    from swarmgate.onboarding.clients import Client
+    from swarmgate.onboarding.client_file import ClientFile, ClientServer
+    from swarmgate.onboarding.clients import KnownClient
     from swarmgate.protocol.jsonrpc import Json
 
 _UNSHOWN = "(hidden)"
@@ -71,7 +71,7 @@ def connect(
     _advise(known, file, config)
 
 
-def _warn(client: "Client", servers: list["Server"], advice: str) -> None:
+def _warn(client: "KnownClient", servers: list["ClientServer"], advice: str) -> None:
     if servers:
         names = ", ".join(server.name for server in servers)
         remark(f"Warning: {client.title} still reaches these directly, unmasked and unrecorded: {names}. {advice}")
@@ -90,7 +90,7 @@ def _old_entry(file: "ClientFile", place: tuple[str, str], config: "Config") -> 
     return old
 
 
-def _new_token(config: "Config", client: "Client") -> str:
+def _new_token(config: "Config", client: "KnownClient") -> str:
     from swarmgate.onboarding.plan import unused
 
     taken = {token["name"] for token in perform_on(config, "tokens/list") if token["status"] == "active"}
@@ -99,7 +99,7 @@ def _new_token(config: "Config", client: "Client") -> str:
     return str(token["secret"])
 
 
-def _advise(client: "Client", file: "ClientFile", config: "Config") -> None:
+def _advise(client: "KnownClient", file: "ClientFile", config: "Config") -> None:
     from swarmgate.onboarding.entry import variables_needed
 
     if file.project:

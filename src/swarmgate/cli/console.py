@@ -2,11 +2,11 @@
 
 import typer
 
-from swarmgate.cli.acting import perform_on
 from swarmgate.cli.app import app, config_of
+from swarmgate.cli.operations import perform_on
 from swarmgate.cli.output import remark
 from swarmgate.errors import SwarmgateError
-from swarmgate.stores.folder import DataFolder, FolderTaken
+from swarmgate.storage.folder import DataFolder, FolderTaken
 
 
 @app.command()

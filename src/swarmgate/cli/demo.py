@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from swarmgate.cli.acting import run
 from swarmgate.cli.app import app
+from swarmgate.cli.operations import run
 
 
 @app.command()

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from swarmgate.cli.acting import perform
 from swarmgate.cli.app import AsJson, app
+from swarmgate.cli.operations import perform
 from swarmgate.cli.output import print_json, print_table, remark, when
 
 Token = Annotated[str | None, typer.Option(metavar="NAME", help="One token, by name or id.")]

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from swarmgate.cli.acting import perform_on
 from swarmgate.cli.app import app
+from swarmgate.cli.operations import perform_on
 from swarmgate.cli.output import plain, remark
 from swarmgate.errors import SwarmgateError
 
 if TYPE_CHECKING:
-    from swarmgate.onboarding.client_file import Server
-    from swarmgate.onboarding.plan import Outcome
+    from swarmgate.onboarding.client_file import ClientServer
+    from swarmgate.onboarding.plan import ImportOutcome
 
 _ONLY_A_REFERENCE = re.compile(r"(?i)(?:(?:bearer|basic|token) +)?\$\{[^}]*\}")
 
@@ -70,12 +70,12 @@ def init(
         remark(f"Next: add a server under `connectors` in {file.path}, or write one with: swarmgate new NAME")
 
 
-def _servers(sources: list[Path] | None) -> tuple[list["Server"], bool]:
+def _servers(sources: list[Path] | None) -> tuple[list["ClientServer"], bool]:
     """Also says whether every file could be read. One that was only found, and is broken, costs just its servers."""
     from swarmgate.onboarding.client_file import ClientFile
     from swarmgate.onboarding.clients import clients, existing_files
 
-    servers: list[Server] = []
+    servers: list[ClientServer] = []
     all_read = True
     for path in dict.fromkeys(sources or existing_files()):
         try:
@@ -97,7 +97,7 @@ def _servers(sources: list[Path] | None) -> tuple[list["Server"], bool]:
     return servers, all_read
 
 
-def _lines(outcome: "Outcome", in_vault: Collection[str]) -> Iterator[str]:
+def _lines(outcome: "ImportOutcome", in_vault: Collection[str]) -> Iterator[str]:
     from swarmgate.onboarding.entry import needs
 
     settings = outcome.settings

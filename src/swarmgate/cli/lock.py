@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from swarmgate.cli.acting import perform, run
 from swarmgate.cli.app import AsJson, app, config_of
+from swarmgate.cli.operations import perform, run
 from swarmgate.cli.output import plain, print_json, remark
 from swarmgate.errors import SwarmgateError
-from swarmgate.stores.folder import FolderTaken
+from swarmgate.storage.folder import FolderTaken
 
 if TYPE_CHECKING:
-    from swarmgate.admin.lock import Survey
     from swarmgate.config.models import Config
-    from swarmgate.policy.contracts import Change
+    from swarmgate.guards.lockfile.admin import Survey
+    from swarmgate.guards.lockfile.contracts import ContractChange
 
 
 @app.command()
@@ -31,8 +31,8 @@ def lock(
     as_json: AsJson = False,
 ) -> None:
     """Record what every connector offers in swarmgate.lock. The gateway then withholds whatever departs from it."""
-    from swarmgate.policy.contracts import Level
-    from swarmgate.stores.lockfile import FILE_NAME
+    from swarmgate.guards.lockfile.contracts import Level
+    from swarmgate.guards.lockfile.file import FILE_NAME
 
     config, check = config_of(context), check or fail_on is not None
     first = not config.path(FILE_NAME).exists()
@@ -64,11 +64,11 @@ def lock(
 
 def _survey(config: "Config", only: list[str], write: bool) -> tuple["Survey", bool]:
     """Also says whether a gateway is running."""
-    from swarmgate.access.tokens import OPERATOR
-    from swarmgate.admin.lock import survey
-    from swarmgate.gateway.gateway import open_gateway
-    from swarmgate.serve.logs import log_to_stderr
-    from swarmgate.stores.lockfile import digest, write_lock
+    from swarmgate.app import open_gateway
+    from swarmgate.auth.tokens import OPERATOR
+    from swarmgate.guards.lockfile.admin import survey
+    from swarmgate.guards.lockfile.file import digest, write_lock
+    from swarmgate.server.logs import log_to_stderr
 
     async def look(own: bool) -> "Survey":
         async with open_gateway(config, own=own) as gateway:
@@ -87,7 +87,7 @@ def _survey(config: "Config", only: list[str], write: bool) -> tuple["Survey", b
         return run(lambda: look(own=False)), True
 
 
-def _explained(change: "Change", check: bool) -> str:
+def _explained(change: "ContractChange", check: bool) -> str:
     subject = change.part if change.part in ("connector", "instructions") else f"{change.part} {change.name}"
     said = f"{change.level:<8}  {change.connector}: {subject}: {change.what}."
     lines = [said.replace("\n", "\\n") + (" Withheld." if check and change.withheld else "")]

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from swarmgate.cli.acting import perform_on
 from swarmgate.cli.app import app, config_of
+from swarmgate.cli.operations import perform_on
 from swarmgate.cli.output import remark, when
 from swarmgate.errors import SwarmgateError
 

@@ -2,15 +2,15 @@
 
 import typer
 
-from swarmgate.cli.acting import run
 from swarmgate.cli.app import app, config_of
+from swarmgate.cli.operations import run
 
 
 @app.command()
 def move(context: typer.Context) -> None:
     """Move the data folder's tokens, secrets and audit chains into the empty database of a fleet."""
-    from swarmgate.access.master_key import MasterKey
     from swarmgate.admin.move import move_records
+    from swarmgate.auth.master_key import MasterKey
 
     config = config_of(context)
     moved = run(lambda: move_records(config, MasterKey.load()))

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from swarmgate.cli.acting import perform
 from swarmgate.cli.app import AsJson, app, config_of
+from swarmgate.cli.operations import perform
 from swarmgate.cli.output import plain, print_json, remark
 from swarmgate.errors import SwarmgateError
-from swarmgate.stores.folder import DataFolder, FolderTaken
+from swarmgate.storage.folder import DataFolder, FolderTaken
 
 if TYPE_CHECKING:
     from swarmgate.config.models import Config

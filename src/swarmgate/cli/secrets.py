@@ -4,8 +4,8 @@ import sys
 
 import typer
 
-from swarmgate.cli.acting import perform
 from swarmgate.cli.app import AsJson, group
+from swarmgate.cli.operations import perform
 from swarmgate.cli.output import print_json, print_table, remark, when
 from swarmgate.errors import SwarmgateError
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from swarmgate.cli.acting import run
 from swarmgate.cli.app import app, config_of
+from swarmgate.cli.operations import run
 
 if TYPE_CHECKING:
     from swarmgate.config.models import Config
@@ -37,9 +37,9 @@ async def _serve(config: "Config") -> None:
     import signal
 
     from swarmgate.admin.reload import reload_on_signal
-    from swarmgate.gateway.gateway import open_gateway
-    from swarmgate.serve.logs import log_to_stderr
-    from swarmgate.serve.server import serving
+    from swarmgate.app import open_gateway
+    from swarmgate.server.logs import log_to_stderr
+    from swarmgate.server.server import serving
 
     log = logging.getLogger("swarmgate")
     stop = asyncio.Event()

@@ -24,7 +24,7 @@ def stdio(
     """Serve MCP on standard input and output with $SWARMGATE_TOKEN, through the gateway. Starts one if none runs."""
     import uvloop
 
-    from swarmgate.onboarding.bridge.relay import Relay
+    from swarmgate.onboarding.bridge.relay import StdioRelay
     from swarmgate.onboarding.entry import TOKEN_VARIABLE
 
     config, token = config_of(context), os.environ.get(TOKEN_VARIABLE, "").strip()
@@ -35,7 +35,7 @@ def stdio(
         )
 
     async def relay() -> None:
-        await Relay(config, token, label or f"stdio-{secrets.token_hex(6)}").run()
+        await StdioRelay(config, token, label or f"stdio-{secrets.token_hex(6)}").run()
 
     uvloop.run(relay())
 

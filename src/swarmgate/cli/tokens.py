@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from swarmgate.cli.acting import perform
 from swarmgate.cli.app import AsJson, group
+from swarmgate.cli.operations import perform
 from swarmgate.cli.output import print_json, print_table, remark, when
 
 commands = group("token", "Create, list and revoke the tokens that agents call with.")

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from swarmgate.cli.acting import perform
 from swarmgate.cli.app import AsJson, app, group
+from swarmgate.cli.operations import perform
 from swarmgate.cli.output import plain, print_json, print_table, remark
 from swarmgate.errors import SwarmgateError
 

@@ -23,7 +23,7 @@ _RULES = frozenset({"prefix", "tools", "mask", "budget", "max_items", "result_si
 
 
 @dataclass(frozen=True)
-class Reachable:
+class ApplicableConfig:
     config: Config  # what was wanted, with the running value of whatever needs a restart
     applied: list[str]
     needs_restart: list[str]
@@ -40,7 +40,7 @@ def differing(old: Section, new: Section) -> list[str]:
     ]
 
 
-def reachable(running: Config, wanted: Config) -> Reachable:
+def reachable(running: Config, wanted: Config) -> ApplicableConfig:
     applied: list[str] = []
     waiting: list[str] = []
     kept: dict[str, object] = {"connectors": dict(wanted.connectors)}
@@ -59,7 +59,7 @@ def reachable(running: Config, wanted: Config) -> Reachable:
             waiting.append(name)
             kept[name] = old
     try:
-        return Reachable(Config.model_validate(wanted.model_copy(update=kept)), applied, waiting)
+        return ApplicableConfig(Config.model_validate(wanted.model_copy(update=kept)), applied, waiting)
     except ValidationError as invalid:
         problem = invalid.errors()[0]["msg"].removeprefix("Value error, ")
         raise SwarmgateError(f"{problem}, and it takes a restart to change {', '.join(waiting)}.") from None

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from swarmgate.config.connectors import OUTBOUND
-from swarmgate.config.mistakes import Place
+from swarmgate.config.errors import Place
 from swarmgate.config.models import Config
 from swarmgate.config.references import fill
 from swarmgate.config.sinks import is_template

@@ -29,13 +29,13 @@ Method = Annotated[
 Name = Annotated[str, Field(min_length=1)]
 
 
-class Server(Section):
+class ManifestServer(Section):
     name: str
     description: str | None = None
     instructions: str | None = None
 
 
-class Secret(Section):
+class ManifestSecret(Section):
     label: str
     type: str
     required: bool
@@ -46,7 +46,7 @@ class Secret(Section):
     group: str | None = None
 
 
-class Auth(Section):
+class ManifestAuth(Section):
     type: Annotated[Literal["none", "bearer", "basic", "custom_header"], AnyCase]
     token: str = ""
     username: str = ""
@@ -55,28 +55,28 @@ class Auth(Section):
     header_value: str = ""
 
     @model_validator(mode="after")
-    def _complete(self) -> "Auth":
+    def _complete(self) -> "ManifestAuth":
         needed = {"bearer": "token", "basic": "username", "custom_header": "header_value"}.get(self.type)
         if needed and not getattr(self, needed):
             raise ValueError(f"the type {self.type} needs {needed}")
         return self
 
 
-class Retry(Section):
+class ManifestRetry(Section):
     max_attempts: Annotated[int, Field(ge=1, le=10)]
     backoff_ms: NonNegativeInt
 
 
-class Connection(Section):
+class ManifestConnection(Section):
     type: Annotated[Literal["rest"], AnyCase]
     base_url: str
     headers: dict[str, str] = Field(default_factory=dict)
     timeout_ms: PositiveInt | None = None
-    retry: Retry | None = None
-    auth: Auth | None = None
+    retry: ManifestRetry | None = None
+    auth: ManifestAuth | None = None
 
 
-class Parameter(Section):
+class ManifestParameter(Section):
     type: Annotated[Literal["string", "number", "boolean"], AnyCase]
     required: bool
     description: str | None = None
@@ -92,7 +92,7 @@ class Parameter(Section):
         return json.loads(plain)
 
     @model_validator(mode="after")
-    def _consistent(self) -> "Parameter":
+    def _consistent(self) -> "ManifestParameter":
         options = [self.typed(each) for each in self.enum or ()]
         if self.default is not None and self.typed(self.default) not in options and options:
             raise ValueError("its default is not in its enum")
@@ -114,22 +114,22 @@ class Execute(Section):
     body: Any = None
 
 
-class Response(Section):
+class ManifestResponse(Section):
     extract: tuple[Annotated[str, AfterValidator(_check_extract)], ...] = ()
     rename: dict[str, str] = Field(default_factory=dict)
     max_items: PositiveInt | None = None
 
 
-class Tool(Section):
+class ManifestTool(Section):
     name: Name
     description: str
     instruction: str | None = None
     rules: tuple[str, ...] = ()
     tag: str | None = None
     annotations: Annotations = Annotations()
-    parameters: dict[str, Parameter] = Field(default_factory=dict)
+    parameters: dict[str, ManifestParameter] = Field(default_factory=dict)
     execute: Execute
-    response: Response = Response()
+    response: ManifestResponse = ManifestResponse()
 
 
 class Source(Section):
@@ -153,12 +153,12 @@ class Cache(Section):
     ttl_seconds: NonNegativeInt
 
 
-class Resource(Section):
+class ManifestResource(Section):
     name: Name
     uri: Name
     description: str | None = None
     mime_type: str | None = None
-    response: Response = Response()
+    response: ManifestResponse = ManifestResponse()
     cache: Cache | None = None
     execute: Source
 
@@ -214,10 +214,10 @@ class Settings(Section):
 
 class Manifest(Section):
     version: Annotated[str, AfterValidator(_check_version)]
-    server: Server
-    secrets: dict[str, Secret] = Field(default_factory=dict)
-    connections: dict[str, Connection] = Field(default_factory=dict)
-    tools: tuple[Tool, ...] = ()
-    resources: tuple[Resource, ...] = ()
+    server: ManifestServer
+    secrets: dict[str, ManifestSecret] = Field(default_factory=dict)
+    connections: dict[str, ManifestConnection] = Field(default_factory=dict)
+    tools: tuple[ManifestTool, ...] = ()
+    resources: tuple[ManifestResource, ...] = ()
     prompts: tuple[Prompt, ...] = ()
     settings: Settings = Settings()

@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from swarmgate.config.mistakes import Place, mistakes, show_place
+from swarmgate.config.errors import Place, mistakes, show_place
 from swarmgate.config.units import show_size
 from swarmgate.errors import SwarmgateError
 

@@ -10,10 +10,10 @@ from swarmgate.config.connectors import (
     McpConfig,
     OpenApiConfig,
 )
-from swarmgate.connectors.base import Connector, Host
+from swarmgate.connectors.base import Connector, ConnectorContext
 
 
-def build(name: str, config: ConnectorConfig, host: Host) -> Connector:
+def build(name: str, config: ConnectorConfig, host: ConnectorContext) -> Connector:
     host = replace(host)
     if isinstance(config, McpConfig):
         from swarmgate.connectors.mcp.connector import McpConnector

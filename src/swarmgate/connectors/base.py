@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from swarmgate.access.oauth.source import TokenSource, TokenSources
-from swarmgate.access.vault import Vault
+from swarmgate.auth.oauth.source import TokenSource, TokenSources
+from swarmgate.auth.vault import Vault
 from swarmgate.clock import Clock
 from swarmgate.config.connectors import ConnectorConfig, Sharing
 from swarmgate.config.models import Config
-from swarmgate.connectors.residents import Residents
+from swarmgate.connectors.resource_pool import ResourcePool
 from swarmgate.egress import Egress
 from swarmgate.protocol.headers import ParamHeaders
 from swarmgate.protocol.jsonrpc import Json, RpcError
@@ -32,7 +32,7 @@ class NotSent(ConnectorError):
     """The request certainly did not run."""
 
 
-class Lost(ConnectorError):
+class ConnectionLost(ConnectorError):
     """The request may have run."""
 
 
@@ -91,7 +91,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Surface:
+class ConnectorListing:
     """All that a connector offers, under its own names."""
 
     tools: list[Json] = field(default_factory=list)
@@ -109,7 +109,7 @@ class Surface:
 
 
 @dataclass(frozen=True, slots=True)
-class Notice:
+class ConnectorNotification:
     """A notification that belongs to no request."""
 
     connector: str
@@ -119,19 +119,19 @@ class Notice:
 
 
 @dataclass
-class Host:
+class ConnectorContext:
     """What the gateway lends to its connectors. Each has a copy, so that a replaced one can keep its old settings."""
 
     config: Config
     clock: Clock
     vault: Vault
     egress: Egress
-    children: Residents
-    upstream_sessions: Residents
-    isolates: Residents
+    children: ResourcePool
+    upstream_sessions: ResourcePool
+    isolates: ResourcePool
     sandbox: Sandbox
     oauth: TokenSources
-    announce: Callable[[Notice], None]
+    announce: Callable[[ConnectorNotification], None]
     scrub: Callable[[str], str]  # hides secrets in text that is about to be logged or kept
     derive: Callable[[str], bytes]  # a key for a purpose, the same on every replica
     mask: Callable[[str, str], str]  # hides what the named connector's answers would hide, too
@@ -140,14 +140,14 @@ class Host:
 class Connector(ABC):
     grace = 0.0  # seconds past a tool's `timeout`, for a connector that keeps that deadline itself and names the cause
 
-    def __init__(self, name: str, config: ConnectorConfig, host: Host) -> None:
+    def __init__(self, name: str, config: ConnectorConfig, host: ConnectorContext) -> None:
         self.name = name
         self.config = config
         self.host = host
         self.stderr: deque[str] = deque(maxlen=STDERR_LINES)
 
     @abstractmethod
-    async def surface(self) -> Surface:
+    async def surface(self) -> ConnectorListing:
         """Connect if need be, and list everything. Raises `ConnectorError`."""
 
     @abstractmethod

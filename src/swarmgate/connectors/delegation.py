@@ -2,13 +2,13 @@
 
 from uuid import uuid4
 
-from swarmgate.connectors.base import Host, NotSent
+from swarmgate.connectors.base import ConnectorContext, NotSent
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol import delegation
 from swarmgate.protocol.jsonrpc import Json
 
 
-def delegation_token(host: Host, connector: str, claims: Json) -> str | None:
+def delegation_token(host: ConnectorContext, connector: str, claims: Json) -> str | None:
     if (config := host.config.connectors[connector].delegation) is None:
         return None
     try:

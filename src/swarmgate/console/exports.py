@@ -8,7 +8,7 @@ from itertools import islice
 from swarmgate.audit.export import export
 from swarmgate.audit.signing import Authority
 from swarmgate.console.formats import utc
-from swarmgate.gateway.installation import Installation
+from swarmgate.installation import Installation
 from swarmgate.protocol.jsonrpc import Json, encode
 
 _TEXTS = ("chain", "tool", "verb", "token_name", "agent", "outcome", "code", "trace_id")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Page:
+class ConsolePage:
     report: str  # the name of its act under `reports/`, and of its template
     title: str
     about: str
@@ -25,20 +25,24 @@ class Page:
 
 # By path under /console/. They all lie in one folder, so that relative links work behind any proxy.
 PAGES = {
-    "": Page("overview", "Mission Control", "Every call through the gateway, as it happens.", "Observe", 2),
-    "agents": Page("agents", "Agents", "Who is calling, what they hold, and who looks stuck.", "Observe"),
-    "traffic": Page("traffic", "Connector Traffic", "Where the calls go, and how they end.", "Observe"),
-    "tokens": Page("tokens", "Access Tokens", "What each token may use, against what it uses.", "Observe"),
-    "spend": Page("spend", "Spend", "Estimated model tokens and cost, and what sizing saved.", "Observe"),
-    "reliability": Page("reliability", "Tool Reliability", "The slowest tools, and those that fail most.", "Observe"),
-    "security": Page("security", "Security Posture", "What was hidden, refused, trapped and signed.", "Observe"),
-    "failures": Page("failures", "Failures", "What went wrong, by who can mend it.", "Observe"),
-    "connectors": Page("connectors", "Connectors", "Decide what agents may call, and try it yourself.", "Control"),
-    "protection": Page("protection", "Data Protection", "What is masked before an agent sees it.", "Control", 0),
-    "cost": Page("cost", "Cost Guard", "How large a result may be, and what it costs.", "Control", 0),
-    "breaker": Page("breaker", "Circuit Breaker", "Budgets that stop a runaway loop.", "Control"),
-    "calls": Page("calls", "Calls", "The records behind a figure, newest first.", refresh=0),
-    "trace": Page("trace", "Trace", "One call, with all that shares its trace or its handoffs.", refresh=0),
+    "": ConsolePage("overview", "Mission Control", "Every call through the gateway, as it happens.", "Observe", 2),
+    "agents": ConsolePage("agents", "Agents", "Who is calling, what they hold, and who looks stuck.", "Observe"),
+    "traffic": ConsolePage("traffic", "Connector Traffic", "Where the calls go, and how they end.", "Observe"),
+    "tokens": ConsolePage("tokens", "Access Tokens", "What each token may use, against what it uses.", "Observe"),
+    "spend": ConsolePage("spend", "Spend", "Estimated model tokens and cost, and what sizing saved.", "Observe"),
+    "reliability": ConsolePage(
+        "reliability", "Tool Reliability", "The slowest tools, and those that fail most.", "Observe"
+    ),
+    "security": ConsolePage("security", "Security Posture", "What was hidden, refused, trapped and signed.", "Observe"),
+    "failures": ConsolePage("failures", "Failures", "What went wrong, by who can mend it.", "Observe"),
+    "connectors": ConsolePage(
+        "connectors", "Connectors", "Decide what agents may call, and try it yourself.", "Control"
+    ),
+    "protection": ConsolePage("protection", "Data Protection", "What is masked before an agent sees it.", "Control", 0),
+    "cost": ConsolePage("cost", "Cost Guard", "How large a result may be, and what it costs.", "Control", 0),
+    "breaker": ConsolePage("breaker", "Circuit Breaker", "Budgets that stop a runaway loop.", "Control"),
+    "calls": ConsolePage("calls", "Calls", "The records behind a figure, newest first.", refresh=0),
+    "trace": ConsolePage("trace", "Trace", "One call, with all that shares its trace or its handoffs.", refresh=0),
 }
 
 

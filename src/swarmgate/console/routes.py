@@ -10,14 +10,14 @@ from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Re
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from swarmgate.admin import ACTS, perform
+from swarmgate.admin import OPERATIONS, perform
 from swarmgate.admin.reports.calls import MOST_CALLS
+from swarmgate.app import Gateway
 from swarmgate.config.units import show_size
 from swarmgate.console.exports import audit_lines, calls_csv
 from swarmgate.console.pages import PAGES, render
-from swarmgate.console.sessions import Sessions
+from swarmgate.console.sessions import ConsoleSessions
 from swarmgate.errors import SwarmgateError
-from swarmgate.gateway.gateway import Gateway
 from swarmgate.protocol.jsonrpc import Json, RpcError, decode, encode
 
 Handler = Callable[[Request], Awaitable[Response]]
@@ -37,7 +37,7 @@ _HEADERS = {
 class _Console:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._sessions = Sessions(gateway)
+        self._sessions = ConsoleSessions(gateway)
 
     def guarded(self, handler: Handler) -> Handler:
         async def handle(request: Request) -> Response:
@@ -91,7 +91,7 @@ class _Console:
 
     async def act(self, request: Request) -> Response:
         session = await self._sessions.of(request)
-        if (name := request.path_params["act"]) not in ACTS:
+        if (name := request.path_params["act"]) not in OPERATIONS:
             raise HTTPException(404, "There is no such act.")
         result = await perform(session.admin, name, await self._body(request, self._gateway.limits.request_size))
         return Response(encode({"result": result, "warnings": session.admin.warnings}), media_type="application/json")

@@ -8,15 +8,15 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from swarmgate.access.passes import SESSION_LIFETIME, Passes
-from swarmgate.access.tokens import OPERATOR, Token
 from swarmgate.admin import Admin
+from swarmgate.app import Gateway
+from swarmgate.auth.console_tickets import SESSION_LIFETIME, ConsoleTickets
+from swarmgate.auth.tokens import OPERATOR, Token
 from swarmgate.errors import SwarmgateError
-from swarmgate.gateway.gateway import Gateway
 
 
 @dataclass(frozen=True)
-class Session:
+class ConsoleSession:
     admin: Admin
     secret: str
 
@@ -31,10 +31,10 @@ def _cookie(request: Request) -> str:
     return f"swarmgate_{port}" if port.isascii() and port.isdigit() else "swarmgate"
 
 
-class Sessions:
+class ConsoleSessions:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._passes = Passes(gateway.installation.records, gateway.clock)
+        self._passes = ConsoleTickets(gateway.installation.records, gateway.clock)
 
     def _token(self, id: str | None) -> Token | None:
         try:
@@ -49,11 +49,11 @@ class Sessions:
             return None
         return Admin(gateway, token)
 
-    async def of(self, request: Request) -> Session:
+    async def of(self, request: Request) -> ConsoleSession:
         secret = request.cookies.get(_cookie(request), "")
         if not secret or (admin := self._admin(self._token(await self._passes.holder("session", secret)))) is None:
             raise HTTPException(401, "You are not signed in. For a link, run: swarmgate console")
-        session = Session(admin, secret)
+        session = ConsoleSession(admin, secret)
         sent = request.headers.get("x-csrf-token", "").encode()
         if request.method == "POST" and not hmac.compare_digest(sent, session.csrf.encode()):
             raise HTTPException(403, "This request did not come from a page of the console. Reload the page.")
@@ -72,5 +72,5 @@ class Sessions:
             _cookie(request), secret, SESSION_LIFETIME, path=None, secure=secure, httponly=True, samesite="strict"
         )
 
-    async def end(self, session: Session) -> None:
+    async def end(self, session: ConsoleSession) -> None:
         await self._passes.take("session", session.secret)

@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from swarmgate.demo.client import Answer
+from swarmgate.demo.client import DemoAnswer
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol.jsonrpc import Json, decode
 from swarmgate.protocol.refusal import Code
 
-Caller = Callable[[str, Json], Awaitable[Answer]]
+Caller = Callable[[str, Json], Awaitable[DemoAnswer]]
 
 SKUS = ("CHAIN-9", "TYRE-28")
 TEAM_SIZE, ROUNDS = 3, 10
@@ -26,16 +26,16 @@ _READ_AGAIN = (Code.STALE_STATE, Code.READ_FIRST, Code.STATE_BUSY)
 _ATTEMPTS = 50
 
 
-def data_of(answer: Answer) -> Any:
+def data_of(answer: DemoAnswer) -> Any:
     return decode(answer.text.partition("\n")[0].encode(), 20)
 
 
 @dataclass
-class Agent:
+class DemoAgent:
     team: str
     name: str
     call: Caller
-    refusals: list[Answer]
+    refusals: list[DemoAnswer]
 
     async def work(self) -> None:
         chance = random.Random(self.name)

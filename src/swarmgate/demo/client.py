@@ -10,13 +10,13 @@ from swarmgate.protocol.jsonrpc import Json
 
 
 @dataclass(frozen=True)
-class Answer:
+class DemoAnswer:
     text: str
     code: str | None = None  # a refusal's
     status: int = 200
 
 
-class Client:
+class DemoClient:
     def __init__(self, http: aiohttp.ClientSession, url: str, name: str, token: str) -> None:
         self.name = name
         self._http = http
@@ -28,12 +28,14 @@ class Client:
         _, reply = await self._post("tools/list", {})
         return [tool["name"] for tool in reply["result"]["tools"]]
 
-    async def call(self, tool: str, arguments: Json) -> Answer:
+    async def call(self, tool: str, arguments: Json) -> DemoAnswer:
         status, reply = await self._post("tools/call", {"name": tool, "arguments": arguments})
         if "error" in reply:
-            return Answer(f"HTTP {status}: {reply['error']['message']}", status=status)
+            return DemoAnswer(f"HTTP {status}: {reply['error']['message']}", status=status)
         result = reply["result"]
-        return Answer("\n".join(block["text"] for block in result["content"]), result.get("_meta", {}).get(eras.ERROR))
+        return DemoAnswer(
+            "\n".join(block["text"] for block in result["content"]), result.get("_meta", {}).get(eras.ERROR)
+        )
 
     async def _post(self, method: str, params: Json) -> tuple[int, Json]:
         meta = {eras.PROTOCOL_VERSION: eras.MODERN, eras.CLIENT_CAPABILITIES: {}}

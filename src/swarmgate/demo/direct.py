@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from swarmgate.demo.agents import Caller
-from swarmgate.demo.client import Answer
+from swarmgate.demo.client import DemoAnswer
 from swarmgate.demo.stage import example
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import Json
@@ -30,10 +30,10 @@ class _Server:
 async def straight_at(*names: str) -> AsyncIterator[Caller]:
     servers: dict[str, _Server] = {}
 
-    async def call(tool: str, arguments: Json) -> Answer:
+    async def call(tool: str, arguments: Json) -> DemoAnswer:
         server, _, name = tool.partition("__")
         result = await servers[server].request("tools/call", {"name": name, "arguments": arguments})
-        return Answer(result["content"][0]["text"])
+        return DemoAnswer(result["content"][0]["text"])
 
     try:
         for name in names:

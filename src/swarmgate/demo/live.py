@@ -10,7 +10,7 @@ from itertools import count
 from ruamel.yaml import YAML
 
 from swarmgate.demo.agents import SKUS, UPDATES, data_of
-from swarmgate.demo.client import Client
+from swarmgate.demo.client import DemoClient
 from swarmgate.demo.stage import Stage, example, open_stage
 from swarmgate.demo.story import RULES
 from swarmgate.protocol.jsonrpc import Json
@@ -28,18 +28,18 @@ SETTINGS: Json = {
     "budget": {"per_token": {"requests": 400}},
     "limits": {"sweep_interval": "5s"},
 }
-Job = Callable[[Client, random.Random], Awaitable[object]]
+Job = Callable[[DemoClient, random.Random], Awaitable[object]]
 _invoices = count(1)
 
 
-async def _update(agent: Client, chance: random.Random) -> None:
+async def _update(agent: DemoClient, chance: random.Random) -> None:
     tool, field = UPDATES[agent.name.partition("-")[0]]
     read = await agent.call("inventory__get_item", {"sku": (sku := chance.choice(SKUS))})
     await asyncio.sleep(chance.uniform(0, 0.4))
     await agent.call(tool, {"sku": sku, field: data_of(read)[field] + 1 if chance.random() > 0.08 else -1})
 
 
-async def _through_finance(agent: Client, intent: str, tool: str, arguments: Json) -> None:
+async def _through_finance(agent: DemoClient, intent: str, tool: str, arguments: Json) -> None:
     handle = {
         "handle": data_of(await agent.call("gateway__handoff", {"specialist": "finance", "intent": intent}))["handle"]
     }
@@ -47,26 +47,26 @@ async def _through_finance(agent: Client, intent: str, tool: str, arguments: Jso
     await agent.call("gateway__return", handle)
 
 
-async def _bill(agent: Client, chance: random.Random) -> None:
+async def _bill(agent: DemoClient, chance: random.Random) -> None:
     item = data_of(await agent.call("inventory__get_item", {"sku": (sku := chance.choice(SKUS))}))
     bill = {"id": f"B-{next(_invoices)}", "sku": sku, "price_cents": item["price_cents"]}
     await _through_finance(agent, f"Bill one {sku}", "bill", bill)
 
 
-async def _order(agent: Client, chance: random.Random) -> None:
+async def _order(agent: DemoClient, chance: random.Random) -> None:
     order = {"customer": "C-17", "sku": "CHAIN-9", "quantity": 400}
     await _through_finance(agent, "Invoice a large order", "create_invoice", order)
 
 
-async def _look_up(agent: Client, chance: random.Random) -> None:
+async def _look_up(agent: DemoClient, chance: random.Random) -> None:
     await agent.call("customers__get_customer", {"id": chance.choice(("C-17", "C-17", "C-17", "C-71", "C-170"))})
 
 
-async def _analyse(agent: Client, chance: random.Random) -> None:
+async def _analyse(agent: DemoClient, chance: random.Random) -> None:
     await agent.call("inventory__price_history", {"sku": chance.choice(SKUS)})
 
 
-async def _wait_for_stock(agent: Client, chance: random.Random) -> None:
+async def _wait_for_stock(agent: DemoClient, chance: random.Random) -> None:
     await agent.call("inventory__get_item", {"sku": "TYRE-28"})
 
 
@@ -81,7 +81,7 @@ SWARM: list[tuple[str, Job, float, Json]] = [
 ]
 
 
-async def _work(agent: Client, job: Job, pause: float) -> None:
+async def _work(agent: DemoClient, job: Job, pause: float) -> None:
     chance = random.Random(agent.name)
     while True:
         # Whoever has the console may halt, hide or revoke anything, so a job that fails is only tried again.

@@ -11,7 +11,7 @@ from swarmgate.demo.examples.customers import CUSTOMERS, Customer
 from swarmgate.demo.stage import SETTINGS, Stage, open_stage
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code
-from swarmgate.stores.records.sqlite import FILE_NAME
+from swarmgate.storage.records.sqlite import FILE_NAME
 
 _LOOP = 200  # calls that the runaway agent would make
 _LABELS = b"""swarmgate.connector({tools: {print: {handler({copies}) {

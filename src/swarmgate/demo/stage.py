@@ -18,16 +18,16 @@ from typing import Any
 import aiohttp
 from rich.console import Console
 
-from swarmgate.access import master_key
-from swarmgate.access.tokens import OPERATOR
 from swarmgate.admin import Admin, perform
+from swarmgate.app import Gateway, open_gateway
+from swarmgate.auth import master_key
+from swarmgate.auth.tokens import OPERATOR
 from swarmgate.config.load import FILE_NAME, load_config
-from swarmgate.demo.client import Answer, Client
+from swarmgate.demo.client import DemoAnswer, DemoClient
 from swarmgate.errors import SwarmgateError
-from swarmgate.gateway.gateway import Gateway, open_gateway
 from swarmgate.protocol.jsonrpc import Json
-from swarmgate.serve.logs import log_to_stderr
-from swarmgate.serve.server import serving
+from swarmgate.server.logs import log_to_stderr
+from swarmgate.server.server import serving
 
 
 def example(name: str, **settings: object) -> Json:
@@ -65,18 +65,18 @@ class Stage:
     async def act(self, act: str, /, **arguments: object) -> Any:
         return await perform(Admin(self.gateway, OPERATOR), act, arguments)
 
-    async def agent(self, name: str, **scopes: object) -> Client:
+    async def agent(self, name: str, **scopes: object) -> DemoClient:
         token = await self.act("tokens/create", name=name, **scopes)
-        return Client(self.http, self.url, name, token["secret"])
+        return DemoClient(self.http, self.url, name, token["secret"])
 
-    async def call(self, agent: Client, tool: str, **arguments: object) -> Answer:
+    async def call(self, agent: DemoClient, tool: str, **arguments: object) -> DemoAnswer:
         """Call a tool, and show what went out and what came back."""
         self.say(f"{agent.name}> {tool} {json.dumps(arguments)}", "cyan")
         answer = await agent.call(tool, arguments)
         self.show(answer)
         return answer
 
-    def show(self, answer: Answer) -> None:
+    def show(self, answer: DemoAnswer) -> None:
         self.say(answer.text, "yellow" if answer.code or answer.status != 200 else "", indent=5)
 
     async def command(self, *args: str) -> int:

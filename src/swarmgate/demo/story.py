@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from ruamel.yaml import YAML
 
-from swarmgate.demo.agents import ROUNDS, SKUS, TEAM_SIZE, TEAMS, UPDATES, Agent, Caller, data_of
-from swarmgate.demo.client import Answer
+from swarmgate.demo.agents import ROUNDS, SKUS, TEAM_SIZE, TEAMS, UPDATES, Caller, DemoAgent, data_of
+from swarmgate.demo.client import DemoAnswer
 from swarmgate.demo.direct import straight_at
 from swarmgate.demo.stage import Stage, example, open_stage
 from swarmgate.protocol.jsonrpc import Json
@@ -36,7 +36,7 @@ _WRITES = TEAM_SIZE * ROUNDS  # by each team
 class Score:
     lost_updates: int
     stale_invoices: int
-    refusals: list[Answer]
+    refusals: list[DemoAnswer]
 
 
 async def _total(call: Caller) -> int:
@@ -56,10 +56,10 @@ async def _stale_invoices(call: Caller) -> int:
 
 
 async def _run(caller_for: Callable[[str], Awaitable[Caller]]) -> Score:
-    auditor, refusals = await caller_for("auditor"), list[Answer]()
+    auditor, refusals = await caller_for("auditor"), list[DemoAnswer]()
     before = await _total(auditor)
     names = [(team, f"{team}-{number + 1}") for team in TEAMS for number in range(TEAM_SIZE)]
-    agents = [Agent(team, name, await caller_for(name), refusals) for team, name in names]
+    agents = [DemoAgent(team, name, await caller_for(name), refusals) for team, name in names]
     await asyncio.gather(*(agent.work() for agent in agents))
     lost = before + _WRITES * len(UPDATES) - await _total(auditor)
     return Score(lost, await _stale_invoices(auditor), refusals)
@@ -75,12 +75,12 @@ async def ungoverned() -> Score:
 
 
 async def governed(stage: Stage) -> Score:
-    returns: list[Callable[[], Awaitable[Answer]]] = []
+    returns: list[Callable[[], Awaitable[DemoAnswer]]] = []
 
     async def caller_for(name: str) -> Caller:
         client, handle = await stage.agent(name), dict[str, str]()
 
-        async def call(tool: str, arguments: Json) -> Answer:
+        async def call(tool: str, arguments: Json) -> DemoAnswer:
             if not tool.startswith("finance__"):
                 return await client.call(tool, arguments)
             if not handle:

@@ -6,18 +6,18 @@ connections are *pinned* to the addresses that were checked.
 
 from swarmgate.egress.client import Egress
 from swarmgate.egress.errors import EgressDenied, TooLarge, Unanswered, Unsendable
-from swarmgate.egress.exchange import Response, read_capped
-from swarmgate.egress.following import Redirect
+from swarmgate.egress.exchange import HttpResponse, read_capped
 from swarmgate.egress.outgoing import origin_of
-from swarmgate.egress.replies import Reply, Stream
+from swarmgate.egress.redirects import Redirect
+from swarmgate.egress.replies import Reply, ReplyStream
 
 __all__ = [
     "Egress",
     "EgressDenied",
+    "HttpResponse",
     "Redirect",
     "Reply",
-    "Response",
-    "Stream",
+    "ReplyStream",
     "TooLarge",
     "Unanswered",
     "Unsendable",

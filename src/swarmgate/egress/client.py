@@ -25,12 +25,12 @@ from swarmgate.config.limits import Limits
 from swarmgate.config.models import is_loopback
 from swarmgate.egress.addresses import is_link_local
 from swarmgate.egress.errors import EgressDenied, Unanswered
-from swarmgate.egress.exchange import Dialer, Pool, Response, Route
-from swarmgate.egress.following import Redirect, follow
+from swarmgate.egress.exchange import ConnectionPool, Dialer, HttpResponse, Route
 from swarmgate.egress.guard import Permit
 from swarmgate.egress.outgoing import Headers, Outgoing, origin_of, read_url
 from swarmgate.egress.pools import PinnedPools
-from swarmgate.egress.replies import Reply, Stream
+from swarmgate.egress.redirects import Redirect, follow
+from swarmgate.egress.replies import Reply, ReplyStream
 
 _MAX_REDIRECTS = 5
 _ROUTES = 4096
@@ -41,7 +41,7 @@ def _refuse_link_local(host: str, address: str) -> None:
         raise EgressDenied(f"{host} is a link-local address, which the gateway never calls")
 
 
-def _redirected(method: str, url: URL, response: Response) -> URL:
+def _redirected(method: str, url: URL, response: HttpResponse) -> URL:
     try:
         target = url.join(URL(response.headers["Location"]))
         origin = target.origin()
@@ -97,9 +97,11 @@ class Egress:
         self._route = lru_cache(_ROUTES)(self._new_route)
         self._timeout = aiohttp.ClientTimeout(total=None, connect=limits.connect_timeout)
         self._resolver = _CheckedResolver(resolver)
-        self._pool = Pool(self._resolver, dialer, limits.keep_alive_outbound, cache_dns=True)
+        self._pool = ConnectionPool(self._resolver, dialer, limits.keep_alive_outbound, cache_dns=True)
 
-    async def request(self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None = None) -> Response:
+    async def request(
+        self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None = None
+    ) -> HttpResponse:
         """A streamed reply from a configured origin, following only redirects within it.
 
         Header names are in lower case. The caller releases the response.
@@ -146,7 +148,7 @@ class Egress:
         trusted: str | URL | None = None,
         redirect: Redirect = "follow",
         max_size: float | None = None,
-    ) -> AbstractAsyncContextManager[Stream]:
+    ) -> AbstractAsyncContextManager[ReplyStream]:
         """As `fetch`, with the body left to be read inside `async with`. `max_size=math.inf` suits an event stream."""
         request = Outgoing.read(method, str(url), headers, body)
         origin = read_url(str(trusted)) if trusted else None
@@ -154,7 +156,7 @@ class Egress:
         return follow(self._send, request, rules, origin, redirect, most)
 
     @asynccontextmanager
-    async def _send(self, request: Outgoing, permit: Permit | None) -> AsyncIterator[Response]:
+    async def _send(self, request: Outgoing, permit: Permit | None) -> AsyncIterator[HttpResponse]:
         route = self._new_route(request.method, request.url, direct=permit is not None)
         async with (
             self.pinned.send(permit, route, request.headers, request.body)

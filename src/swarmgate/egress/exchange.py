@@ -59,7 +59,7 @@ class _Handler(ResponseHandler):
         super().set_exception(exc, *cause)
 
 
-class Pool(aiohttp.TCPConnector):
+class ConnectionPool(aiohttp.TCPConnector):
     """It sets no limit on connections, as its callers' own limits bound them."""
 
     def __init__(self, resolver: AbstractResolver, dialer: Dialer | None, idle: float, cache_dns: bool) -> None:
@@ -80,7 +80,7 @@ def _drop_unsent(connection: Connection) -> None:
         transport.abort()
 
 
-class Response:
+class HttpResponse:
     """Its body is unread. Leaving `async with` keeps the connection only if the body was read to its end."""
 
     def __init__(self, connection: Connection, message: RawResponseMessage, content: aiohttp.StreamReader) -> None:
@@ -110,7 +110,7 @@ class Response:
         _drop_unsent(self._connection)
         self._connection.close()
 
-    async def __aenter__(self) -> "Response":
+    async def __aenter__(self) -> "HttpResponse":
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -139,11 +139,11 @@ class Route:
 
     async def send(
         self,
-        pool: Pool,
+        pool: ConnectionPool,
         timeout: aiohttp.ClientTimeout,
         headers: Mapping[str, str],
         body: bytes | None,
-    ) -> Response:
+    ) -> HttpResponse:
         """Header names are in lower case. Raises aiohttp's errors, or ValueError before anything is sent."""
         try:
             connection = await pool.connect(self._request, [], timeout)
@@ -162,7 +162,7 @@ class Route:
                 if not 100 <= message.code < 200:
                     if transport.get_write_buffer_size():  # answered early, so the rest would run into the next request
                         protocol.force_close()
-                    return Response(connection, message, content)
+                    return HttpResponse(connection, message, content)
         except BaseException as error:
             _drop_unsent(connection)
             connection.close()
@@ -171,7 +171,7 @@ class Route:
             raise
 
 
-async def read_capped(response: Response, limit: int) -> bytes:
+async def read_capped(response: HttpResponse, limit: int) -> bytes:
     """The body, decompressed. Stops reading as soon as it passes `limit`."""
     chunks, size, content = [], 0, response.content
     if content.is_eof() and content.total_bytes <= limit:

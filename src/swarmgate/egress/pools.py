@@ -11,7 +11,7 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 
 from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
-from swarmgate.egress.exchange import Dialer, Pool, Response, Route
+from swarmgate.egress.exchange import ConnectionPool, Dialer, HttpResponse, Route
 from swarmgate.egress.guard import Permit
 
 _IDLE_PER_ORIGIN = 8  # with limits.pooled_origins, this bounds the sockets that bursts leave behind
@@ -27,7 +27,7 @@ class _Origin(AbstractResolver):
         self.answers: list[ResolveResult] = []
         self.users = 0
         self.last_used = 0.0
-        self.pool = Pool(self, dialer, idle, cache_dns=False)
+        self.pool = ConnectionPool(self, dialer, idle, cache_dns=False)
 
     def connections(self) -> int:
         self.transports = {each for each in self.transports if not each.is_closing()}
@@ -67,7 +67,7 @@ class PinnedPools:
     @asynccontextmanager
     async def send(
         self, permit: Permit, route: Route, headers: Mapping[str, str], body: bytes | None
-    ) -> AsyncIterator[Response]:
+    ) -> AsyncIterator[HttpResponse]:
         if (origin := self._origins.get(permit)) is None:
             origin = _Origin(permit, self._resolver, self._dialer, self._limits.keep_alive_outbound)
             self._origins[permit] = origin

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from yarl import URL
 
 from swarmgate.egress.errors import TooLarge
-from swarmgate.egress.exchange import Response
+from swarmgate.egress.exchange import HttpResponse
 from swarmgate.egress.failures import explained
 
 
 @dataclass(frozen=True)
-class Head:
+class ReplyHead:
     status: int
     url: URL  # after redirects
     headers: list[tuple[str, str]]  # in the order received, with names in lower case
@@ -23,17 +23,17 @@ class Head:
 
 
 @dataclass(frozen=True)
-class Reply(Head):
+class Reply(ReplyHead):
     body: bytes = field(repr=False)  # decompressed
 
 
 @dataclass(frozen=True)
-class Stream(Head):
-    _response: Response
+class ReplyStream(ReplyHead):
+    _response: HttpResponse
     _max_size: float
 
     @classmethod
-    def of(cls, response: Response, url: URL, redirected: bool, max_size: float) -> "Stream":
+    def of(cls, response: HttpResponse, url: URL, redirected: bool, max_size: float) -> "ReplyStream":
         untrue = ("content-encoding", "content-length") if response.compressed else ()  # once it is decompressed
         headers = [(name.lower(), value) for name, value in response.headers.items() if name.lower() not in untrue]
         return cls(response.status, url.with_user(None), headers, redirected, response, max_size)

@@ -10,7 +10,7 @@ from pathlib import Path
 from swarmgate.config.models import Config
 from swarmgate.errors import SwarmgateError
 from swarmgate.onboarding.entry import TOKEN_VARIABLE, command_line
-from swarmgate.stores.folder import DataFolder, FolderTaken, Owner
+from swarmgate.storage.folder import DataFolder, FolderTaken, Owner
 
 BETWEEN_LOOKS = 0.05  # seconds
 _LAST_LINES = 5

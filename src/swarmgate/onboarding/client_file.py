@@ -18,7 +18,7 @@ MAX_SERVERS = 500  # in one section; far more than a client could start
 
 
 @dataclass(frozen=True)
-class Server:
+class ClientServer:
     file: "ClientFile"
     place: Place
     entry: Any
@@ -54,7 +54,7 @@ class ClientFile:
                 found = found.get(place[depth], {})
         return dict(found)
 
-    def servers(self) -> Iterator[Server]:
+    def servers(self) -> Iterator[ClientServer]:
         here = ("projects", str(Path.cwd()))  # Claude Code keeps a project's private servers in the user's file
         off = _list(self.section(*here).get("disabledMcpServers"))
         for place in ((*here, "mcpServers"), ("mcpServers",), ("servers",), ("mcp", "servers"), ("mcp_servers",)):
@@ -62,7 +62,7 @@ class ClientFile:
                 raise SwarmgateError(f"{self.path}: lists more than {MAX_SERVERS} servers.")
             for name, entry in section.items():
                 says_so = isinstance(entry, dict) and (_is(entry, "disabled", True) or _is(entry, "enabled", False))
-                yield Server(self, (*place, name), entry, says_so or name in off)
+                yield ClientServer(self, (*place, name), entry, says_so or name in off)
 
     def input(self, name: str) -> Json:
         """What VS Code would ask the user for `${input:name}`."""

@@ -11,7 +11,7 @@ from swarmgate.errors import SwarmgateError
 
 
 @dataclass(frozen=True)
-class Client:
+class KnownClient:
     name: str
     title: str
     file: Path  # the user's own, which holds for every project
@@ -20,26 +20,26 @@ class Client:
     passes_environment: bool = True  # whether a server that it starts gets all of its variables
 
 
-def clients() -> list[Client]:
+def clients() -> list[KnownClient]:
     home, settings = Path.home(), platformdirs.user_config_path()
     claude = Path(os.environ.get("CLAUDE_CONFIG_DIR") or home)
     codex = Path(os.environ.get("CODEX_HOME") or home / ".codex")
     return [
-        Client(
+        KnownClient(
             "claude-desktop",
             "Claude Desktop",
             settings / "Claude/claude_desktop_config.json",
             None,
             passes_environment=False,
         ),
-        Client("claude-code", "Claude Code", claude / ".claude.json", ".mcp.json"),
-        Client("cursor", "Cursor", home / ".cursor/mcp.json", ".cursor/mcp.json"),
-        Client("vscode", "VS Code", settings / "Code/User/mcp.json", ".vscode/mcp.json", "servers"),
-        Client("codex", "Codex", codex / "config.toml", ".codex/config.toml", "mcp_servers"),
+        KnownClient("claude-code", "Claude Code", claude / ".claude.json", ".mcp.json"),
+        KnownClient("cursor", "Cursor", home / ".cursor/mcp.json", ".cursor/mcp.json"),
+        KnownClient("vscode", "VS Code", settings / "Code/User/mcp.json", ".vscode/mcp.json", "servers"),
+        KnownClient("codex", "Codex", codex / "config.toml", ".codex/config.toml", "mcp_servers"),
     ]
 
 
-def client_named(name: str) -> Client:
+def client_named(name: str) -> KnownClient:
     for client in clients():
         if client.name.replace("-", "") == re.sub(r"[\s_-]", "", name.lower()):
             return client

@@ -9,8 +9,8 @@ from typing import Any
 from swarmgate.config.connectors import OUTBOUND
 from swarmgate.config.models import Config
 from swarmgate.config.references import references
-from swarmgate.onboarding.client_file import Server
-from swarmgate.onboarding.clients import Client
+from swarmgate.onboarding.client_file import ClientServer
+from swarmgate.onboarding.clients import KnownClient
 from swarmgate.protocol.jsonrpc import Json
 
 NAME = "swarmgate"
@@ -23,7 +23,7 @@ def command_line(config: Config, command: str) -> list[str]:
     return [sys.executable, "-P", "-m", "swarmgate", "-c", str(config.file), command]
 
 
-def entry_for(client: Client, config: Config, token: str, old: Json) -> Json:
+def entry_for(client: KnownClient, config: Config, token: str, old: Json) -> Json:
     """What the user has added to the `old` entry stays."""
     command, *args = command_line(config, "stdio")
     args += old["args"][old["args"].index("stdio") + 1 :] if old else []
@@ -46,7 +46,7 @@ def configuration_of(entry: Any) -> Path | None:
     return None
 
 
-def is_gateway(server: Server) -> bool:
+def is_gateway(server: ClientServer) -> bool:
     match server.entry:
         case {"command": command, "args": list(args)}:
             return "stdio" in args and any(Path(str(word)).name == NAME for word in (command, *args))

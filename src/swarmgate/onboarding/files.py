@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from swarmgate.config.drafts import Draft, draft_of, writing
+from swarmgate.config.atomic_file import AtomicFile, draft_of, writing
 from swarmgate.config.units import show_size
 from swarmgate.errors import SwarmgateError
 
@@ -36,13 +36,13 @@ class TextFile:
             raise SwarmgateError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from None
         return cls(path, text.removeprefix(_BOM), _BOM * text.startswith(_BOM))
 
-    def draft(self) -> AbstractContextManager[Draft]:
+    def draft(self) -> AbstractContextManager[AtomicFile]:
         """A new file is private."""
         with writing(self.path):
             self.path.parent.mkdir(parents=True, exist_ok=True)
         return draft_of(self.path, 0o600)
 
-    def replace(self, draft: Draft, text: str) -> None:
+    def replace(self, draft: AtomicFile, text: str) -> None:
         if self.read(self.path) != self:
             raise SwarmgateError(f"Another program has just changed {self.path}, so it was left alone. Try again.")
         draft.put_in_place([(self.bom + text).encode()])

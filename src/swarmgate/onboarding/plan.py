@@ -12,12 +12,12 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from swarmgate.access.credentials import templates
+from swarmgate.auth.credentials import templates
 from swarmgate.config.connectors import GATEWAY, AnyConnector, ConnectorConfig, check_name
-from swarmgate.config.mistakes import Place
+from swarmgate.config.errors import Place
 from swarmgate.config.models import Config
 from swarmgate.errors import SwarmgateError
-from swarmgate.onboarding.client_file import Server
+from swarmgate.onboarding.client_file import ClientServer
 from swarmgate.onboarding.entry import is_gateway
 from swarmgate.onboarding.recipes import with_recipe
 from swarmgate.onboarding.translate import translate
@@ -32,8 +32,8 @@ _LONGEST = 29  # leaves room for a number
 
 
 @dataclass
-class Outcome:
-    server: Server
+class ImportOutcome:
+    server: ClientServer
     name: str = ""
     settings: Json = field(default_factory=dict)  # empty unless it is added
     comment: str = ""
@@ -43,12 +43,12 @@ class Outcome:
     failed: bool = False  # it is in use, and has no connector
 
 
-def plan(servers: Iterable[Server], config: Config, in_vault: Collection[str]) -> list[Outcome]:
+def plan(servers: Iterable[ClientServer], config: Config, in_vault: Collection[str]) -> list[ImportOutcome]:
     """Nothing that the configuration or the vault already holds is changed."""
-    outcomes: list[Outcome] = []
+    outcomes: list[ImportOutcome] = []
     seen: dict[str, tuple[Path, Json]] = {}
     for server in servers:
-        outcomes.append(outcome := Outcome(server))
+        outcomes.append(outcome := ImportOutcome(server))
         if server.disabled or is_gateway(server):
             outcome.skipped = "it is disabled" if server.disabled else "it is the gateway itself"
             continue
@@ -72,20 +72,20 @@ def plan(servers: Iterable[Server], config: Config, in_vault: Collection[str]) -
     return outcomes
 
 
-def _add(outcome: Outcome, settings: Json, in_vault: Collection[str]) -> None:
+def _add(outcome: ImportOutcome, settings: Json, in_vault: Collection[str]) -> None:
     settings, outcome.comment = with_recipe(_vaulted(settings, outcome, in_vault))
     _checked(settings)
     outcome.settings = settings
 
 
-def _vaulted(settings: Json, outcome: Outcome, in_vault: Collection[str]) -> Json:
+def _vaulted(settings: Json, outcome: ImportOutcome, in_vault: Collection[str]) -> Json:
     try:
         return Vaulting(partial(_keep, outcome, in_vault), outcome.notes).settings(settings)
     except ValueError as error:
         raise SwarmgateError(str(error)) from None
 
 
-def _keep(outcome: Outcome, in_vault: Collection[str], hint: str, value: str) -> str:
+def _keep(outcome: ImportOutcome, in_vault: Collection[str], hint: str, value: str) -> str:
     name = unused(secret_name(f"{outcome.name}.{hint}"), {*in_vault, *outcome.secrets})
     outcome.secrets[name] = value
     return name
@@ -100,10 +100,10 @@ def _checked(settings: Json) -> ConnectorConfig:
         raise SwarmgateError(f"{'.'.join(map(str, error['loc'][1:]))}: {problem}") from None
 
 
-def is_served(server: Server, config: Config) -> bool:
+def is_served(server: ClientServer, config: Config) -> bool:
     """Whether a connector reaches this very server. The vault gives no value away, so secrets are not compared."""
     try:
-        wanted = _identity(_checked(_vaulted(translate(server, config.file.parent, []), Outcome(server), ())))
+        wanted = _identity(_checked(_vaulted(translate(server, config.file.parent, []), ImportOutcome(server), ())))
     except SwarmgateError:
         return False
     namesake = connector_name(server.name)

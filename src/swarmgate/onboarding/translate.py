@@ -10,7 +10,7 @@ from dotenv import dotenv_values
 from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, PositiveFloat, ValidationError
 
 from swarmgate.errors import SwarmgateError
-from swarmgate.onboarding.client_file import Server
+from swarmgate.onboarding.client_file import ClientServer
 from swarmgate.onboarding.files import TextFile
 from swarmgate.onboarding.variables import Variables, literal
 from swarmgate.protocol.jsonrpc import Json
@@ -44,7 +44,7 @@ class _Entry(BaseModel, extra="allow"):
     tool_timeout_sec: PositiveFloat | None = None
 
 
-def translate(server: Server, folder: Path, notes: list[str]) -> Json:
+def translate(server: ClientServer, folder: Path, notes: list[str]) -> Json:
     """`folder` is the configuration's. Raises `SwarmgateError` with the reason why there can be no connector."""
     entry, variables = _read(server.entry), Variables(server.file, notes)
     if bool(entry.command.strip()) == bool(entry.url.strip()):

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from urllib.parse import unquote, unquote_plus
 
-from swarmgate.access.credentials import MIN_LENGTH, SCHEME, is_credential, is_path
+from swarmgate.auth.credentials import MIN_LENGTH, SCHEME, is_credential, is_path
 from swarmgate.config.policy import Mask
 from swarmgate.config.references import references
 from swarmgate.masking import Masker

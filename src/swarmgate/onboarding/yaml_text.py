@@ -13,7 +13,7 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from swarmgate.errors import SwarmgateError
 from swarmgate.onboarding.files import with_line_ends_of
-from swarmgate.onboarding.plan import Outcome
+from swarmgate.onboarding.plan import ImportOutcome
 
 _FIRST = """\
 # Every call to these connectors is checked, budgeted, masked and recorded.
@@ -28,7 +28,7 @@ def first_text(listen: str) -> str:
     return _FIRST.format(listen=json.dumps(listen))
 
 
-def with_connectors(text: str, added: Sequence[Outcome]) -> str:
+def with_connectors(text: str, added: Sequence[ImportOutcome]) -> str:
     """They go first in the section, where no comment can be parted from its lines."""
     if not added:
         return text
@@ -65,7 +65,7 @@ def with_login(text: str, connector: str) -> str:
     return text[: first.index] + setting + after + text[first.index :]
 
 
-def _block(outcome: Outcome) -> str:
+def _block(outcome: ImportOutcome) -> str:
     yaml, written = YAML(), io.StringIO()
     yaml.width = 1_000_000
     yaml.dump(_styled({outcome.name: outcome.settings}, 0), written)

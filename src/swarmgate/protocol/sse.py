@@ -10,7 +10,7 @@ class EventTooLarge(Exception):
 
 
 @dataclass(slots=True)
-class Event:
+class SseEvent:
     name: bytes
     data: bytes
 
@@ -35,7 +35,7 @@ class Parser:
         self._data: list[bytes] = []
         self._size = 0
 
-    def feed(self, chunk: bytes) -> list[Event]:
+    def feed(self, chunk: bytes) -> list[SseEvent]:
         if not chunk:
             return []
         if self._after_cr:
@@ -56,11 +56,11 @@ class Parser:
                 events.append(event)
         return events
 
-    def _take(self, line: bytes) -> Event | None:
+    def _take(self, line: bytes) -> SseEvent | None:
         if self._first_line:
             line, self._first_line = line.removeprefix(b"\xef\xbb\xbf"), False
         if not line:
-            event = Event(self._name or b"message", b"\n".join(self._data))
+            event = SseEvent(self._name or b"message", b"\n".join(self._data))
             self._name, self._data, self._size = b"", [], 0
             self.last_id = self._id
             return event if event.data else None

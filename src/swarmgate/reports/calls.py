@@ -10,14 +10,14 @@ from sqlalchemy import ColumnElement, Connection, Select, select
 from swarmgate.audit.entry import CALL
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.rollups import Rollups
-from swarmgate.stores.records.tables import audit_records, report_index
+from swarmgate.storage.records.tables import audit_records, report_index
 
 _c, _record = report_index.c, audit_records.c
 _FACETS = {"tool": {"connector", "tool", "outcome", "code"}, "agent": {"token", "agent", "outcome", "code"}}
 
 
 @dataclass(frozen=True)
-class Wanted:
+class CallFilter:
     among: dict[str, list[str]]  # the values that a column may have
     masked: str | None  # a kind, or `any`
     sized: bool
@@ -52,7 +52,7 @@ def events(connection: Connection, names: Sequence[str], since: float = 0, most:
     return records_of(connection, ids)
 
 
-def matching(rollups: Rollups, wanted: Wanted, most: int) -> list[Json]:
+def matching(rollups: Rollups, wanted: CallFilter, most: int) -> list[Json]:
     window = rollups.window
     if wanted.step is not None:
         window = replace(window, since=wanted.step, until=wanted.step + window.step)

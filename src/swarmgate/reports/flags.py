@@ -8,7 +8,7 @@ from sqlalchemy import Connection, func, select
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.periods import Window
 from swarmgate.reports.rollups import Rollups
-from swarmgate.stores.records.tables import audit_bodies, report_index
+from swarmgate.storage.records.tables import audit_bodies, report_index
 
 Flags = dict[tuple[str, str], list[Json]]  # by token and label
 

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, select
 
 from swarmgate.reports.periods import PERIODS
-from swarmgate.stores.records.tables import report_rollups
+from swarmgate.storage.records.tables import report_rollups
 
 MOST_LABELS = 1000  # for each token and day
 OTHERS = "(others)"

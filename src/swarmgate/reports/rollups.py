@@ -11,7 +11,7 @@ from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Outcome
 from swarmgate.reports.digest import band_start
 from swarmgate.reports.periods import Window
-from swarmgate.stores.records.tables import report_rollups
+from swarmgate.storage.records.tables import report_rollups
 
 OUTCOMES = tuple(each.value for each in Outcome)
 FAILURES = (Outcome.AGENT.value, Outcome.UPSTREAM.value, Outcome.GATEWAY.value)

@@ -6,7 +6,7 @@ from swarmgate.errors import SwarmgateError
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.calls import payloads
 from swarmgate.reports.digest import SHELF
-from swarmgate.stores.records.tables import audit_bodies, audit_records, report_index
+from swarmgate.storage.records.tables import audit_bodies, audit_records, report_index
 
 MOST_SPANS = 200
 _REACH = 250  # shelves to either side, which is two million records

@@ -11,12 +11,12 @@ from swarmgate.config.limits import Limits
 from swarmgate.config.units import show_duration, show_size
 from swarmgate.protocol.jsonrpc import Json, RpcError, decode
 from swarmgate.protocol.trace import Trace
-from swarmgate.sandbox.allowance import Allowance
 from swarmgate.sandbox.bundle import Bundle
 from swarmgate.sandbox.effects import Effects
 from swarmgate.sandbox.faults import Cause, SandboxFault, Thrown, out_of_memory
 from swarmgate.sandbox.fetches import Fetches
 from swarmgate.sandbox.frames import HEAD_SIZE, garbage
+from swarmgate.sandbox.token_bucket import TokenBucket
 from swarmgate.sandbox.watchdog import Watchdog
 from swarmgate.sandbox.worker import Worker
 from swarmgate.tasks import Tasks
@@ -54,7 +54,7 @@ class Isolate:
         self._fetches = Fetches(effects, self._send, self._tasks, limits.isolate_fetches)
         self._watchdog = Watchdog(worker, limits, self.end)
         self._watching: asyncio.Task[None] | None = None
-        self._frames, self._logs = Allowance(*_FRAMES), Allowance(*_LOGS)
+        self._frames, self._logs = TokenBucket(*_FRAMES), TokenBucket(*_LOGS)
 
     async def boot(self, bundle: Bundle, code_cache: bytes, secrets: Mapping[str, str], state: str | None) -> None:
         self._tasks.spawn(self._read())

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 from swarmgate.protocol import jsonrpc, sse
 from swarmgate.protocol.jsonrpc import INVALID_REQUEST, Json, RpcError
 from swarmgate.sdk.connector import Connector
-from swarmgate.sdk.server import MAX_DEPTH, MAX_SIZE, Server
+from swarmgate.sdk.server import MAX_DEPTH, MAX_SIZE, SdkServer
 
 
 def _json(message: Json, status: int = 200) -> Response:
@@ -23,7 +23,7 @@ def _refuse(status: int, message: str) -> Response:
 
 class App:
     def __init__(self, connector: Connector) -> None:
-        self._server = Server(connector)
+        self._server = SdkServer(connector)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":

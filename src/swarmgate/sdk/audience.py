@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
+from swarmgate.catalogue.names import listed_names
 from swarmgate.config.policy import Mask
 from swarmgate.masking import Masker
-from swarmgate.policy.names import listed_names
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json, meta_of
 

@@ -16,7 +16,7 @@ MAX_SIZE, MAX_DEPTH = 16 * 2**20, 250  # above the gateway's own limits, which i
 _NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
 
 
-class Server:
+class SdkServer:
     def __init__(self, connector: Connector, environment: Mapping[str, str] | None = None) -> None:
         self._connector = connector
         self._calls = Calls(connector, environment)

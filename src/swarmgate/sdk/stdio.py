@@ -9,7 +9,7 @@ from typing import BinaryIO
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import Json, RequestId, RpcError
 from swarmgate.sdk.connector import Connector
-from swarmgate.sdk.server import MAX_DEPTH, MAX_SIZE, Server
+from swarmgate.sdk.server import MAX_DEPTH, MAX_SIZE, SdkServer
 from swarmgate.tasks import Tasks
 
 
@@ -24,10 +24,10 @@ def take_output() -> BinaryIO:
 
 
 def serve(connector: Connector) -> None:
-    asyncio.run(_serve(Server(connector), take_output()))
+    asyncio.run(_serve(SdkServer(connector), take_output()))
 
 
-async def _serve(server: Server, output: BinaryIO) -> None:
+async def _serve(server: SdkServer, output: BinaryIO) -> None:
     def write(message: Json) -> None:
         output.write(jsonrpc.encode(message) + b"\n")
         output.flush()

@@ -14,7 +14,7 @@ from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import Json, RpcError, meta_of
 from swarmgate.sdk.connector import Connector
 from swarmgate.sdk.layers import backward_imports
-from swarmgate.sdk.server import Server
+from swarmgate.sdk.server import SdkServer
 
 __all__ = ["Client", "Result", "backward_imports"]
 
@@ -43,7 +43,7 @@ class Client:
         self, connector: Connector, secrets: Mapping[str, str] | None = None, egress: Json | None = None
     ) -> None:
         """`secrets` and `egress` are written as in swarmgate.yaml, and the environment is not read."""
-        self._server = Server(connector, {**(secrets or {}), EGRESS_VARIABLE: json.dumps(egress or {})})
+        self._server = SdkServer(connector, {**(secrets or {}), EGRESS_VARIABLE: json.dumps(egress or {})})
         self._thread = ThreadPoolExecutor(1)
         self._runner = asyncio.Runner()
 

@@ -6,9 +6,9 @@ from typing import Any, TypedDict
 
 from pydantic import ValidationError
 
+from swarmgate.catalogue.verbs import annotations_for
 from swarmgate.config.policy import Verb
 from swarmgate.config.state import Declared, arguments_in
-from swarmgate.policy.verbs import annotations_for
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.sdk.context import Context

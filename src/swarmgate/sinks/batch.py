@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import msgspec
 from sqlalchemy import Connection, select
 
+from swarmgate.audit.deduplication import BATCH_RECORDS
 from swarmgate.audit.export import checkpoint
-from swarmgate.audit.lines import Head, KeyLine, Line, RecordLine
-from swarmgate.audit.repeats import BATCH_RECORDS
+from swarmgate.audit.lines import ChainHead, KeyLine, Line, RecordLine
 from swarmgate.audit.signing import Authority, b64
 from swarmgate.protocol.jsonrpc import Json, encode
-from swarmgate.stores.records.tables import audit_keys, audit_records
+from swarmgate.storage.records.tables import audit_keys, audit_records
 
 _PAYLOAD_BYTES = 256 * 1024  # so that a request stays under the 1MB that many receivers stop at
 _RECORD_BYTES = 256  # what a line adds to its payload, counted toward the same
@@ -30,12 +30,12 @@ class Readable:
 
 
 @dataclass(frozen=True)
-class Batch:
+class SinkBatch:
     id: str  # the same for the same records
     time: float
     lines: list[Line]
     end: int
-    heads: dict[str, Head]
+    heads: dict[str, ChainHead]
     is_full: bool
 
     def json_lines(self) -> bytes:
@@ -55,15 +55,15 @@ class Batch:
 
 
 def after(
-    connection: Connection, position: int, heads: dict[str, Head], authority: Authority, now: float
-) -> Batch | None:
+    connection: Connection, position: int, heads: dict[str, ChainHead], authority: Authority, now: float
+) -> SinkBatch | None:
     """`heads` is where the chains end at `position`. A batch read again holds at least the same records."""
     query = select(audit_records).where(_record.id > position).order_by(_record.id).limit(BATCH_RECORDS)
     records, heads, size, end = list[RecordLine](), dict(heads), 0, position
     for end, chain, seq, payload, *link in connection.execute(query).all():  # noqa: B007
         data = str(payload).encode()
         records.append(record := RecordLine(str(chain), seq, b64(data), *map(str, link)))
-        heads[record.chain] = Head(seq, record.hash)
+        heads[record.chain] = ChainHead(seq, record.hash)
         if (size := size + len(data) + _RECORD_BYTES) >= _PAYLOAD_BYTES:
             break
     if not records:
@@ -72,4 +72,4 @@ def after(
     keys = [KeyLine(str(row.certificate), str(row.sig)) for row in connection.execute(used)]
     lines = [*keys, *records, *checkpoint(authority, now, heads)]
     is_full = size >= _PAYLOAD_BYTES or len(records) == BATCH_RECORDS
-    return Batch(f"msg_{position}_{end}_{records[-1].hash[:16]}", now, lines, end, heads, is_full)
+    return SinkBatch(f"msg_{position}_{end}_{records[-1].hash[:16]}", now, lines, end, heads, is_full)

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import msgspec
 from sqlalchemy import Connection, func, insert, select, update
 
-from swarmgate.audit.lines import Head
-from swarmgate.sinks.batch import Batch
-from swarmgate.stores.records.tables import audit_records, sink_cursors
+from swarmgate.audit.lines import ChainHead
+from swarmgate.sinks.batch import SinkBatch
+from swarmgate.storage.records.tables import audit_records, sink_cursors
 
 _column = sink_cursors.c
 
 
 class Cursor(msgspec.Struct, frozen=True):
     position: int = 0
-    heads: dict[str, Head] = {}
+    heads: dict[str, ChainHead] = {}
     holder: str = ""
     until: float = 0.0  # the end of its lease
     failures: int = 0  # in a row
@@ -46,7 +46,7 @@ class Lease:
         change = update(sink_cursors).where(_column.name == self.name, free).values(holder=self.holder, until=until)
         return read(connection, self.name) if connection.execute(change).rowcount else None
 
-    def advance(self, connection: Connection, batch: Batch, until: float) -> None:
+    def advance(self, connection: Connection, batch: SinkBatch, until: float) -> None:
         heads = msgspec.to_builtins(batch.heads)
         self._set(
             connection, position=batch.end, heads=heads, until=until, failures=0, error=None, delivered=batch.time

@@ -11,14 +11,15 @@ from sqlalchemy import Connection
 from swarmgate.config.models import Config
 from swarmgate.config.sinks import SinkConfig
 from swarmgate.errors import SwarmgateError
-from swarmgate.sinks import carriers, cursors
-from swarmgate.sinks.courier import Courier, Depot
+from swarmgate.sinks import cursors
+from swarmgate.sinks import transports as carriers
+from swarmgate.sinks.worker import SinkContext, SinkWorker
 from swarmgate.tasks import Tasks
 from swarmgate.telemetry.posting import Poster
 
 
 @dataclass(frozen=True)
-class Status:
+class SinkStatus:
     name: str
     kind: str
     state: Literal["ok", "failing", "unusable"]  # `failing` is from the last attempt, and `unusable` from the settings
@@ -30,11 +31,11 @@ class Status:
 
 
 class Sinks:
-    def __init__(self, config: Config, poster: Poster, depot: Depot) -> None:
+    def __init__(self, config: Config, poster: Poster, depot: SinkContext) -> None:
         self._config, self._poster, self._depot = config, poster, depot
         # One process at a time owns a data folder, so there a new one need not wait out the last one's lease.
         self._holder = os.urandom(8).hex() if config.database else "embedded"
-        self._running: dict[str, tuple[SinkConfig, Courier, asyncio.Task[None]]] = {}
+        self._running: dict[str, tuple[SinkConfig, SinkWorker, asyncio.Task[None]]] = {}
         self._tasks = Tasks()
         self._started = False
 
@@ -50,7 +51,7 @@ class Sinks:
                 del self._running[name]
         for name in wanted.keys() - self._running.keys():
             carrier = carriers.build(wanted[name], self._config, self._poster)
-            courier = Courier(cursors.Lease(name, self._holder), carrier, self._depot)
+            courier = SinkWorker(cursors.Lease(name, self._holder), carrier, self._depot)
             self._running[name] = wanted[name], courier, self._tasks.spawn(courier.run())
 
     async def close(self) -> None:
@@ -62,7 +63,7 @@ class Sinks:
                 await self._tasks.wait()
         await self._tasks.cancel()
 
-    async def status(self) -> list[Status]:
+    async def status(self) -> list[SinkStatus]:
         """From the records, so it is the same on every replica, and in a command. It contacts no sink."""
         if not (sinks := dict(self._config.audit.sinks)):
             return []
@@ -73,12 +74,12 @@ class Sinks:
         last, found = await self._depot.records.read(read)
         return [self._status(name, sink, found[name], last) for name, sink in sinks.items()]
 
-    def _status(self, name: str, sink: SinkConfig, cursor: cursors.Cursor, last: int) -> Status:
+    def _status(self, name: str, sink: SinkConfig, cursor: cursors.Cursor, last: int) -> SinkStatus:
         error, behind = cursor.error, max(0, last - cursor.position)
         if cursor.position > last:
             error = f"it has {cursor.position:,} records, but only {last:,} are stored; run: swarmgate audit verify"
         retry_at = cursor.until if cursor.error and cursor.until else None
-        found = Status(
+        found = SinkStatus(
             name, sink.kind, "failing" if error else "ok", behind, cursor.delivered, cursor.failures, error, retry_at
         )
         try:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from swarmgate.protocol.trace import Trace
 
 
-class Finished(NamedTuple):
+class FinishedCall(NamedTuple):
     connector: str
     method: str
     tool: str  # or prompt, by its listed name; empty for a resource or an unknown name

@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Literal
 
 from swarmgate.config.limits import Limits
-from swarmgate.telemetry.finished import Finished
+from swarmgate.telemetry.finished import FinishedCall
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -20,7 +20,7 @@ _CALL_LABELS = ("connector", "method", "tool", "outcome", "code")
 
 
 @dataclass(frozen=True)
-class Reading:
+class GaugeReading:
     """One metric at one moment. Without `labels`, the one key of `values` is `()`."""
 
     name: str
@@ -38,7 +38,7 @@ class Metrics:
         self._stages: dict[str, float] = defaultdict(float)
         self._masked: dict[str, int] = defaultdict(int)
 
-    def count(self, call: Finished) -> None:
+    def count(self, call: FinishedCall) -> None:
         calls, series = self._calls, call[:5]
         if series not in calls and len(calls) >= self._limits.metric_series:
             series = (call.connector, call.method, OTHER, call.outcome, "")
@@ -53,13 +53,13 @@ class Metrics:
         for kind, count in call.masked.items():
             self._masked[kind] += count
 
-    def snapshot(self, others: Iterable[Reading]) -> "Snapshot":
+    def snapshot(self, others: Iterable[GaugeReading]) -> "Snapshot":
         stages = {(stage,): total / 1000 for stage, total in self._stages.items()}
         masked = {(kind,): count for kind, count in self._masked.items()}
         own = [
-            Reading("calls", "Calls that have ended.", dict(self._calls), _CALL_LABELS, "counter"),
-            Reading("stage_seconds", "Time that calls spent in each stage.", stages, ("stage",), "counter"),
-            Reading("masked_values", "Values that were hidden from agents.", masked, ("kind",), "counter"),
+            GaugeReading("calls", "Calls that have ended.", dict(self._calls), _CALL_LABELS, "counter"),
+            GaugeReading("stage_seconds", "Time that calls spent in each stage.", stages, ("stage",), "counter"),
+            GaugeReading("masked_values", "Values that were hidden from agents.", masked, ("kind",), "counter"),
         ]
         return Snapshot([*own, *others], {connector: list(row) for connector, row in self._durations.items()})
 
@@ -68,7 +68,7 @@ class Metrics:
 class Snapshot:
     """A copy, so that another thread can write it out."""
 
-    readings: list[Reading]
+    readings: list[GaugeReading]
     durations: dict[str, list[float]]
 
     def collect(self) -> Iterator["Metric"]:

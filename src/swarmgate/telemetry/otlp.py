@@ -12,7 +12,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from swarmgate import __version__
 from swarmgate.protocol.refusal import Outcome
-from swarmgate.telemetry.finished import Finished
+from swarmgate.telemetry.finished import FinishedCall
 from swarmgate.telemetry.posting import Undelivered
 
 HEADERS = {"content-type": "application/x-protobuf"}
@@ -42,7 +42,7 @@ def _introduce(resource: Any, scope: Any, service: str) -> None:
     scope.name, scope.version = "swarmgate", __version__
 
 
-def spans_request(service: str, calls: Iterable[tuple[float, Finished]]) -> bytes:
+def spans_request(service: str, calls: Iterable[tuple[float, FinishedCall]]) -> bytes:
     """Each call comes after the time at which it ended. An event marks the end of each stage."""
     request = traces.ExportTraceServiceRequest()
     group = (resource := request.resource_spans.add()).scope_spans.add()

@@ -11,7 +11,7 @@ from itertools import islice
 from swarmgate.clock import Clock
 from swarmgate.config.models import Config
 from swarmgate.config.telemetry import Traces
-from swarmgate.telemetry.finished import Finished
+from swarmgate.telemetry.finished import FinishedCall
 from swarmgate.telemetry.posting import Poster, Undelivered
 
 log = logging.getLogger(__name__)
@@ -23,12 +23,12 @@ _RANDOM_DIGITS = 14  # the end of a trace id, which W3C Trace Context asks to be
 class Spans:
     def __init__(self, config: Config, poster: Poster, clock: Clock) -> None:
         self._config, self._limits, self._poster, self._clock = config, config.limits, poster, clock
-        self._queue: deque[tuple[float, Finished]] = deque()
+        self._queue: deque[tuple[float, FinishedCall]] = deque()
         self._sending = asyncio.Lock()
         self._pause = 0.0  # while sending fails
         self.sent = self.dropped = 0
 
-    def add(self, call: Finished) -> None:
+    def add(self, call: FinishedCall) -> None:
         traces, trace = self._config.telemetry.traces, call.trace
         if traces is None or not int(trace.flags, 16) & 1:
             return
@@ -64,7 +64,7 @@ class Spans:
                     return
             self._queue.clear()  # a reload may have ended tracing
 
-    async def _try(self, traces: Traces, batch: list[tuple[float, Finished]]) -> int | None:
+    async def _try(self, traces: Traces, batch: list[tuple[float, FinishedCall]]) -> int | None:
         """How many the collector took, or None if the batch is worth sending again."""
         limits = self._limits
         try:
@@ -80,7 +80,7 @@ class Spans:
         self._pause = 0.0
         return max(accepted, 0)
 
-    async def _send(self, traces: Traces, batch: list[tuple[float, Finished]]) -> int:
+    async def _send(self, traces: Traces, batch: list[tuple[float, FinishedCall]]) -> int:
         await asyncio.to_thread(import_module, "swarmgate.telemetry.otlp")
         from swarmgate.telemetry import otlp
 

@@ -1,9 +1,9 @@
 """Agents: what each has done, what it holds now, and whether it looks stuck."""
 
-from swarmgate.admin.acts import Admin, act
+from swarmgate.admin.operations import Admin, operation
 from swarmgate.admin.reports.reading import read
 from swarmgate.connectors.base import Agent
-from swarmgate.policy.keys import show
+from swarmgate.guards.shared_state.keys import show
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.flags import RECENT, flags_of
 from swarmgate.reports.periods import Period
@@ -13,7 +13,7 @@ _LATEST_READS = 50
 _FIGURES = (*BY_OUTCOME, "conflicts", "last_time")
 
 
-@act("reports/agents")
+@operation("reports/agents")
 async def agents(admin: Admin, period: Period = "1h") -> Json:
     """The agents that called last, flagged ones first, with their tokens' sessions and open handoffs."""
     gateway, now = admin.gateway, admin.gateway.clock.now()

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from swarmgate.admin.acts import Admin, act
+from swarmgate.admin.operations import Admin, operation
 from swarmgate.admin.reports.reading import read
 from swarmgate.protocol.jsonrpc import Json
-from swarmgate.reports.calls import Wanted, matching
+from swarmgate.reports.calls import CallFilter, matching
 from swarmgate.reports.periods import Period
 from swarmgate.reports.rollups import Rollups
 from swarmgate.reports.traces import trace_of
@@ -17,7 +17,7 @@ Whole = Annotated[int, Field(ge=0, lt=2**62)]
 Name = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
 
 
-@act("reports/calls")
+@operation("reports/calls")
 async def calls(
     admin: Admin,
     period: Period = "1h",
@@ -41,7 +41,7 @@ async def calls(
     several = {"outcome": outcome and outcome.lower(), "code": code and code.upper()}
     among = {name: [value] for name, value in exact.items() if value is not None}
     among |= {name: [each.strip() for each in text.split(",")] for name, text in several.items() if text is not None}
-    wanted = Wanted(among, masked, sized, min_ms, start, before)
+    wanted = CallFilter(among, masked, sized, min_ms, start, before)
 
     def work(rollups: Rollups) -> Json:
         found = matching(rollups, wanted, limit + 1)
@@ -50,7 +50,7 @@ async def calls(
     return await read(admin, period, work)
 
 
-@act("reports/trace")
+@operation("reports/trace")
 async def trace(admin: Admin, id: Whole) -> Json:
     """A call by its record's `id`, and the calls and events that share its trace or its handoffs."""
 

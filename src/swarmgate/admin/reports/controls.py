@@ -1,15 +1,15 @@
 """The settings in force, for the four pages that change them."""
 
-from swarmgate.admin.acts import Admin, act
-from swarmgate.admin.approvals import list_approvals
-from swarmgate.admin.halts import list_halts
+from swarmgate.admin.operations import Admin, operation
 from swarmgate.admin.overrides import list_overrides
 from swarmgate.admin.reports.overview import health_of
 from swarmgate.admin.reports.reading import read
+from swarmgate.app import Gateway
+from swarmgate.catalogue.backend import Backend
+from swarmgate.catalogue.verbs import verb_of
 from swarmgate.config.policy import Budget
-from swarmgate.gateway.catalogue.backend import Backend
-from swarmgate.gateway.gateway import Gateway
-from swarmgate.policy.verbs import verb_of
+from swarmgate.guards.approvals.admin import list_approvals
+from swarmgate.guards.halts.admin import list_halts
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.calls import events
 from swarmgate.reports.periods import Period
@@ -46,7 +46,7 @@ def _chosen(admin: Admin, connector: str | None, search: str) -> Json | None:
     return health_of(gateway, backend) | {"tools": tools, "offered": len(offered)}
 
 
-@act("reports/connectors")
+@operation("reports/connectors")
 async def connectors(admin: Admin, connector: str | None = None, search: str = "") -> Json:
     """The approval queue, the halts, and one connector's tools, hidden ones too, whose names hold `search`."""
     return {
@@ -59,7 +59,7 @@ async def connectors(admin: Admin, connector: str | None = None, search: str = "
     }
 
 
-@act("reports/protection")
+@operation("reports/protection")
 async def protection(admin: Admin) -> Json:
     """The masking rules. A connector's `keys` and `keep` add to the general ones."""
     config, maskers = admin.gateway.config, admin.gateway.maskers
@@ -74,7 +74,7 @@ async def protection(admin: Admin) -> Json:
     }
 
 
-@act("reports/cost")
+@operation("reports/cost")
 async def cost(admin: Admin, connector: str | None = None, search: str = "") -> Json:
     """Prices, the limits on the size of results, and the prices of one connector's tools."""
     config = admin.gateway.config
@@ -91,7 +91,7 @@ async def cost(admin: Admin, connector: str | None = None, search: str = "") -> 
     }
 
 
-@act("reports/breaker")
+@operation("reports/breaker")
 async def breaker(admin: Admin, period: Period = "1h") -> Json:
     """Each budget with its use, open breakers first, and the breakers that opened within the period."""
     gateway, names, general = admin.gateway, admin.token_names(), admin.gateway.config.budget

@@ -1,10 +1,10 @@
 """Mission Control."""
 
-from swarmgate.admin.acts import Admin, act
-from swarmgate.admin.halts import list_halts
+from swarmgate.admin.operations import Admin, operation
 from swarmgate.admin.reports.reading import read
-from swarmgate.gateway.catalogue.backend import Backend
-from swarmgate.gateway.gateway import Gateway
+from swarmgate.app import Gateway
+from swarmgate.catalogue.backend import Backend
+from swarmgate.guards.halts.admin import list_halts
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.calls import latest
 from swarmgate.reports.periods import Period
@@ -34,7 +34,7 @@ def health_of(gateway: Gateway, backend: Backend) -> Json:
     }
 
 
-@act("reports/overview")
+@operation("reports/overview")
 async def overview(admin: Admin, period: Period = "1h") -> Json:
     """Totals, the latest calls, each connector's health, memory pressure, and what waits for a person."""
     gateway = admin.gateway

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict
 
-from swarmgate.admin.acts import Admin
+from swarmgate.admin.operations import Admin
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.periods import Period, Window
 from swarmgate.reports.rollups import Rollups

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from swarmgate.admin.acts import Admin, act
+from swarmgate.admin.operations import Admin, operation
 from swarmgate.admin.reports.reading import read
 from swarmgate.audit import stored
 from swarmgate.protocol.jsonrpc import Json
@@ -12,7 +12,7 @@ from swarmgate.reports.periods import Period
 from swarmgate.reports.rollups import MOST_ROWS, Rollups
 
 
-@act("reports/security")
+@operation("reports/security")
 async def security(admin: Admin, period: Period = "1h") -> Json:
     """Masked values, egress refusals, sprung traps, differences from the lockfile, and the state of the chains."""
     gateway = admin.gateway

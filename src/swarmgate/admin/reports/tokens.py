@@ -3,10 +3,10 @@
 from collections import defaultdict
 from functools import cache
 
-from swarmgate.admin.acts import Admin, act
+from swarmgate.admin.operations import Admin, operation
 from swarmgate.admin.reports.reading import read
 from swarmgate.admin.tokens import list_tokens
-from swarmgate.policy.scopes import Scopes
+from swarmgate.auth.scopes import Scopes
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.periods import ALL_TIME, Period
 from swarmgate.reports.rollups import Rollups
@@ -15,7 +15,7 @@ _SHOWN = 200
 _UNUSED = 50  # names for each token
 
 
-@act("reports/tokens")
+@operation("reports/tokens")
 async def tokens(admin: Admin, period: Period = "1h") -> Json:
     """The newest tokens, active ones first. A tool is `used` if a call of it was sent within the period."""
     gateway, listed = admin.gateway, await list_tokens(admin)

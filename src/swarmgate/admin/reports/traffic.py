@@ -1,6 +1,6 @@
 """The reports that come from the rollups alone: traffic, spend, reliability and failures."""
 
-from swarmgate.admin.acts import Admin, act
+from swarmgate.admin.operations import Admin, operation
 from swarmgate.admin.reports.reading import read
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.periods import Period
@@ -14,7 +14,7 @@ def _with_latency(rollups: Rollups, by: tuple[str, ...], rows: list[Json]) -> li
     return [row | found.get(tuple(row[name] for name in by), NO_PERCENTILES) for row in rows]
 
 
-@act("reports/traffic")
+@operation("reports/traffic")
 async def traffic(admin: Admin, period: Period = "1h") -> Json:
     """Calls by outcome, for each step, connector and tool."""
 
@@ -35,7 +35,7 @@ async def traffic(admin: Admin, period: Period = "1h") -> Json:
     return await read(admin, period, work)
 
 
-@act("reports/spend")
+@operation("reports/spend")
 async def spend(admin: Admin, period: Period = "1h") -> Json:
     """Estimated tokens and cost, for each step, tool and agent. `saved_cost` is at today's price."""
     figures = ("calls", *SPEND)
@@ -52,7 +52,7 @@ async def spend(admin: Admin, period: Period = "1h") -> Json:
     return await read(admin, period, work)
 
 
-@act("reports/reliability")
+@operation("reports/reliability")
 async def reliability(admin: Admin, period: Period = "1h") -> Json:
     """The slowest tools, and those whose connector fails most. Times are the connector's own, for sent calls."""
 
@@ -68,7 +68,7 @@ async def reliability(admin: Admin, period: Period = "1h") -> Json:
     return await read(admin, period, work)
 
 
-@act("reports/failures")
+@operation("reports/failures")
 async def failures(admin: Admin, period: Period = "1h") -> Json:
     """Failed calls by whose fault they were, and calls that a rule refused. `detail` is the refusal's code."""
 

@@ -11,21 +11,21 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from swarmgate.audit.entry import INTENT, Encoded
-from swarmgate.audit.fleet.batch import Batch, Codec, Event
+from swarmgate.audit.fleet.batch import Codec, StreamBatch, StreamEvent
 from swarmgate.audit.fleet.spool import Spool
-from swarmgate.audit.fleet.stream import Stream
+from swarmgate.audit.fleet.stream import AuditStream
 from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
 from swarmgate.errors import SwarmgateError
-from swarmgate.stores.redis import LiveUnavailable
+from swarmgate.storage.redis import StoreUnavailable
 
 log = logging.getLogger(__name__)
 
 _FULL = "The audit stream is full (limits.audit_backlog), as the sealer is behind or PostgreSQL is down."
 
 
-class Sender:
-    def __init__(self, stream: Stream, spool: Spool, codec: Codec, clock: Clock, limits: Limits) -> None:
+class StreamAuditWriter:
+    def __init__(self, stream: AuditStream, spool: Spool, codec: Codec, clock: Clock, limits: Limits) -> None:
         self._stream = stream
         self.spool = spool
         self._codec = codec
@@ -46,7 +46,7 @@ class Sender:
         return _FULL if self._full else None
 
     async def commit(self, entries: Sequence[Encoded]) -> str | None:
-        events = [Event.of(*each) for each in entries]
+        events = [StreamEvent.of(*each) for each in entries]
         async with self._in_order:
             for event in events:
                 if event.call_id and event.event == INTENT:
@@ -56,15 +56,15 @@ class Sender:
                     self._ended_since_roll_call = True
             return await self._send(events)
 
-    async def _send(self, events: list[Event], running: list[str] | None = None) -> str | None:
+    async def _send(self, events: list[StreamEvent], running: list[str] | None = None) -> str | None:
         await self._drain()
-        batch, in_doubt = Batch(self._stream.source, self._number + 1, self._clock.now(), events, running), False
+        batch, in_doubt = StreamBatch(self._stream.source, self._number + 1, self._clock.now(), events, running), False
         if not self.spool.size and not self.obstacle:
             try:
                 if await self._add([self._codec.pack(batch)]):
                     self._number = batch.number
                     return None
-            except LiveUnavailable:  # it may have arrived, so its number is used, and the spool must account for it
+            except StoreUnavailable:  # it may have arrived, so its number is used, and the spool must account for it
                 self._number, in_doubt = batch.number, True
         obstacle = self.obstacle or "The audit stream was out of reach."
         kept = [event for event in events if event.event != INTENT]
@@ -82,7 +82,7 @@ class Sender:
         return not self._full
 
     async def _drain(self) -> None:
-        with suppress(LiveUnavailable):
+        with suppress(StoreUnavailable):
             while self.spool.size and not self.obstacle:
                 oldest = await self.spool.oldest()
                 if await self._add(list(oldest.values())):

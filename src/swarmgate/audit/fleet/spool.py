@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sqlalchemy import Column, Connection, Integer, LargeBinary, MetaData, Table, delete, func, insert, select
 
-from swarmgate.stores.records import Records
+from swarmgate.storage.records import Records
 
 FILE_NAME = "spool.db"
 _PORTION = 2**20  # bytes to a round trip

@@ -11,9 +11,9 @@ from redis.exceptions import RedisError
 
 from swarmgate.config.limits import Limits
 from swarmgate.errors import SwarmgateError
-from swarmgate.stores.redis import LiveUnavailable
-from swarmgate.stores.redis.link import Link
-from swarmgate.stores.redis.script import PREFIX, Script, micros
+from swarmgate.storage.redis import StoreUnavailable
+from swarmgate.storage.redis.link import RedisLink
+from swarmgate.storage.redis.script import PREFIX, Script, micros
 
 KEY = f"{PREFIX}audit:events"
 READ = 256  # batches at a time
@@ -23,14 +23,14 @@ Item = tuple[bytes, bytes]  # a batch, after its id in the stream
 
 
 @dataclass(frozen=True)
-class Turn:
+class SealerLease:
     unbroken: bool  # whether the lease was this process's already
     epoch: str
     alive: frozenset[str]
 
 
-class Stream:
-    def __init__(self, link: Link, limits: Limits) -> None:
+class AuditStream:
+    def __init__(self, link: RedisLink, limits: Limits) -> None:
         self.link = link
         self.source = link.replica
         self.lease = limits.replica_lease
@@ -40,7 +40,7 @@ class Stream:
 
     async def claim(self, key: bytes) -> None:
         """Two fleets on one stream would each discard the other's batches as forged."""
-        with suppress(LiveUnavailable):  # a replica may start without Redis
+        with suppress(StoreUnavailable):  # a replica may start without Redis
             if not await self.link.run(_SCRIPT, "claim", hmac.digest(key, b"owner", "sha256").hex()):
                 raise SwarmgateError(
                     f"Redis at {self.link.address} serves a fleet with another master key. "
@@ -48,7 +48,7 @@ class Stream:
                 )
 
     async def add(self, batches: Sequence[bytes]) -> bool:
-        """In one round trip. False if the stream is full. After `LiveUnavailable` they may or may not be in it."""
+        """In one round trip. False if the stream is full. After `StoreUnavailable` they may or may not be in it."""
         last = await self.link.run(_SCRIPT, "add", micros(self.lease), self._most, values=batches)
         self._last = last or self._last
         return last is not None
@@ -56,16 +56,16 @@ class Stream:
     def beat(self) -> None:
         self.link.run(_SCRIPT, "beat", micros(self.lease), hurry=False)
 
-    async def turn(self, dedicated: bool, sealed: Sequence[Item] = (), hurry: bool = False) -> Turn | None:
+    async def turn(self, dedicated: bool, sealed: Sequence[Item] = (), hurry: bool = False) -> SealerLease | None:
         """Acknowledge what is sealed, and take or renew the lease. A dedicated sealer takes it from a replica."""
         done = [(id.decode(), len(packed)) for id, packed in sealed]
         arguments = (micros(self.lease), int(dedicated), secrets.token_hex(8), done)
         if held := await self.link.run(_SCRIPT, "turn", *arguments, hurry=hurry):
-            return Turn(bool(held[0]), held[1].decode(), frozenset(each.decode() for each in held[2]))
+            return SealerLease(bool(held[0]), held[1].decode(), frozenset(each.decode() for each in held[2]))
         return None
 
     async def resign(self) -> None:
-        with suppress(LiveUnavailable):  # then the lease runs out
+        with suppress(StoreUnavailable):  # then the lease runs out
             await self.link.run(_SCRIPT, "resign")
 
     async def read(self) -> list[Item]:
@@ -81,4 +81,4 @@ class Stream:
         try:
             return await command
         except (RedisError, OSError) as error:
-            raise LiveUnavailable(f"Redis at {self.link.address} is unavailable: {error}") from None
+            raise StoreUnavailable(f"Redis at {self.link.address} is unavailable: {error}") from None

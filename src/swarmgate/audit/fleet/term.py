@@ -12,13 +12,13 @@ from dataclasses import replace
 from sqlalchemy import Connection, delete, insert, select
 
 from swarmgate.audit import stored
-from swarmgate.audit.entry import GAP, LATE, Encoded, Entry, Origin, encoded
-from swarmgate.audit.fleet.batch import Batch
-from swarmgate.audit.lines import Head
+from swarmgate.audit.entry import GAP, LATE, AuditEntry, Encoded, Origin, encoded
+from swarmgate.audit.fleet.batch import StreamBatch
+from swarmgate.audit.lines import ChainHead
 from swarmgate.audit.sealer import Sealer
 from swarmgate.config.connectors import GATEWAY
-from swarmgate.stores.records import Records, bulk
-from swarmgate.stores.records.tables import audit_sources, audit_unknown_calls, settings
+from swarmgate.storage.records import Records, bulk
+from swarmgate.storage.records.tables import audit_sources, audit_unknown_calls, settings
 
 _TERM, _EPOCH = "audit_term", "audit_epoch"
 
@@ -27,7 +27,7 @@ class Replaced(Exception):
     pass
 
 
-class Term:
+class SealerTerm:
     def __init__(self, records: Records, sealer: Sealer) -> None:
         self._records = records
         self._sealer = sealer
@@ -37,7 +37,7 @@ class Term:
         self._unknown: set[str] = set()
 
     async def begin(self) -> None:
-        def take_over(connection: Connection) -> tuple[dict[str, Head], int]:
+        def take_over(connection: Connection) -> tuple[dict[str, ChainHead], int]:
             connection.execute(delete(settings).where(settings.c.name == _TERM))
             connection.execute(insert(settings).values(name=_TERM, value=self._id))
             self._epoch = _setting(connection, _EPOCH)
@@ -55,7 +55,7 @@ class Term:
             )
             self._epoch = epoch
 
-    async def seal(self, batches: Sequence[Batch | None]) -> None:
+    async def seal(self, batches: Sequence[StreamBatch | None]) -> None:
         """In one transaction. None stands for a batch that is not genuine."""
         sources = list({batch.source for batch in batches if batch})
         await self._recall(sources)
@@ -87,7 +87,7 @@ class Term:
             rows = await self._records.read(lambda connection: connection.execute(query).all())
             self._numbers |= dict.fromkeys(new, 0) | {row.id: row.batch for row in rows}
 
-    async def close_absent(self, roll_call: Batch) -> None:
+    async def close_absent(self, roll_call: StreamBatch) -> None:
         running = set(roll_call.running or ())
         if roll_call.number == self._numbers[roll_call.source]:  # a stray copy knows nothing of later intents
             await self._close(lambda source, call_id: source == roll_call.source and call_id not in running)
@@ -120,4 +120,4 @@ def _setting(connection: Connection, name: str) -> str | None:
 
 
 def _gap(cause: str, **fields: object) -> Encoded:
-    return encoded(Entry(GATEWAY, GAP, {"cause": cause, **fields}))
+    return encoded(AuditEntry(GATEWAY, GAP, {"cause": cause, **fields}))

@@ -18,6 +18,6 @@ Connector = Annotated[
 
 
 def snapshot(context: typer.Context) -> AbstractContextManager["Connection"]:
-    from swarmgate.stores.records import snapshot_of
+    from swarmgate.storage.records import snapshot_of
 
     return snapshot_of(config_of(context))

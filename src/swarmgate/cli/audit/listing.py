@@ -32,8 +32,8 @@ def list_(
     as_json: AsJson = False,
 ) -> None:
     """List records, newest first. This does not check them: `verify` does."""
-    from swarmgate.access.tokens import ANONYMOUS, OPERATOR
     from swarmgate.audit.listing import Filter, newest_first
+    from swarmgate.auth.tokens import ANONYMOUS, OPERATOR
 
     fields = {"tool": tool, "event": event, "trace_id": trace and trace.lower(), **_outcome_field(outcome)}
     wanted = Filter(connector, token, {name: value for name, value in fields.items() if value is not None})

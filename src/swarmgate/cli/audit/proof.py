@@ -85,8 +85,8 @@ def key() -> None:
 
 
 def _authority(records: "Connection | None" = None, or_else: str = "") -> "Authority":
-    from swarmgate.access.master_key import VARIABLE, MasterKey, key_file
     from swarmgate.audit.signing import Authority
+    from swarmgate.auth.master_key import VARIABLE, MasterKey, key_file
 
     if not os.environ.get(VARIABLE) and not os.path.exists(key_file()):  # a new one would have signed nothing
         raise SwarmgateError(f"There is no master key in {key_file()}. Set {VARIABLE} to the gateway's{or_else}.")
@@ -98,7 +98,7 @@ def _authority(records: "Connection | None" = None, or_else: str = "") -> "Autho
 
 def _write(context: typer.Context, path: Path, lines: Iterable["Line"]) -> None:
     """A file is replaced only by a whole one."""
-    from swarmgate.config.drafts import draft_of, writing
+    from swarmgate.config.atomic_file import draft_of, writing
     from swarmgate.protocol.jsonrpc import encode
 
     texts = (encode(line) + b"\n" for line in lines)

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from swarmgate.cli.acting import run
 from swarmgate.cli.app import config_of
 from swarmgate.cli.audit.group import commands
+from swarmgate.cli.operations import run
 
 if TYPE_CHECKING:
     from swarmgate.config.models import Config
@@ -23,10 +23,10 @@ async def _seal(config: "Config") -> None:
     import asyncio
     import signal
 
-    from swarmgate.access.master_key import MasterKey
+    from swarmgate.auth.master_key import MasterKey
     from swarmgate.clock import Clock
-    from swarmgate.gateway.installation import open_sealer
-    from swarmgate.serve.logs import log_to_stderr
+    from swarmgate.installation import open_sealer
+    from swarmgate.server.logs import log_to_stderr
 
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -2,9 +2,9 @@
 
 import typer
 
-from swarmgate.cli.acting import perform
 from swarmgate.cli.app import AsJson
 from swarmgate.cli.audit.group import commands
+from swarmgate.cli.operations import perform
 from swarmgate.cli.output import print_json, print_table, when
 
 

@@ -4,14 +4,23 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from swarmgate.access.oauth.source import TokenSource
+from swarmgate.auth.oauth.source import TokenSource
 from swarmgate.config.connectors import A2aConfig
 from swarmgate.connectors.a2a.card import CANCEL, SEND, Card, tools_of
 from swarmgate.connectors.a2a.handles import Handles
 from swarmgate.connectors.a2a.progress import Progress
-from swarmgate.connectors.a2a.remote import Errand, Remote
-from swarmgate.connectors.a2a.turn import Turn
-from swarmgate.connectors.base import PING, Connector, ConnectorError, Host, Lost, NotSent, Request, Surface
+from swarmgate.connectors.a2a.remote import A2aRequest, Remote
+from swarmgate.connectors.a2a.turn import A2aTurn
+from swarmgate.connectors.base import (
+    PING,
+    ConnectionLost,
+    Connector,
+    ConnectorContext,
+    ConnectorError,
+    ConnectorListing,
+    NotSent,
+    Request,
+)
 from swarmgate.egress import EgressDenied, Unsendable, origin_of
 from swarmgate.egress.outgoing import read_url
 from swarmgate.protocol import a2a
@@ -26,7 +35,7 @@ log = logging.getLogger(__name__)
 class A2aConnector(Connector):
     config: A2aConfig
 
-    def __init__(self, name: str, config: A2aConfig, host: Host) -> None:
+    def __init__(self, name: str, config: A2aConfig, host: ConnectorContext) -> None:
         super().__init__(name, config, host)
         self._card: Card | None = None  # only `surface` sets it, so calls go where the lockfile has looked
         self._key = host.derive("a2a-handles")
@@ -35,7 +44,7 @@ class A2aConnector(Connector):
     def _remote(self) -> Remote:
         return Remote(self.name, self.config, self.host)
 
-    async def surface(self) -> Surface:
+    async def surface(self) -> ConnectorListing:
         remote, limit = self._remote(), self.host.config.limits.list_wait
         try:
             async with self.host.clock.timeout(limit):
@@ -43,7 +52,9 @@ class A2aConnector(Connector):
                 interface = card.interface()
                 if card.capabilities.extended_agent_card:
                     with suppress(RpcError):  # it has none for this credential
-                        card.skills = (await remote.call(interface, "GetExtendedAgentCard", {}, Card, Errand())).skills
+                        card.skills = (
+                            await remote.call(interface, "GetExtendedAgentCard", {}, Card, A2aRequest())
+                        ).skills
             url = read_url(interface.url)
         except Refusal as refusal:
             raise NotSent(f"cannot be used. {refusal.message.rstrip('.')}") from None
@@ -54,7 +65,7 @@ class A2aConnector(Connector):
         card.hide_secrets(self.host.scrub)
         self._card = card
         hosts = () if origin_of(url) == origin_of(remote.url) else (url.host_port_subcomponent or "",)
-        return Surface(
+        return ConnectorListing(
             tools_of(card),
             capabilities={"tools": {}},
             protocol=f"A2A {a2a.VERSION}",
@@ -72,10 +83,10 @@ class A2aConnector(Connector):
         tool, arguments = request.params["name"], request.params.get("arguments") or {}
         handles = Handles(self._key, self.name, request.agent.token_id)
         known = Progress(*(handles.take(field, arguments.get(field)) for field in ("task_id", "context_id")))
-        errand = Errand(request.trace.fields(), request.claims, request.caller.sending)
+        errand = A2aRequest(request.trace.fields(), request.claims, request.caller.sending)
         try:
             if tool == SEND:
-                turn = Turn(remote, card, errand, request.caller, self.host.clock, known)
+                turn = A2aTurn(remote, card, errand, request.caller, self.host.clock, known)
                 await self._send(turn, card, request, handles)
                 return known.result(handles)
             method = "CancelTask" if tool == CANCEL else "GetTask"
@@ -85,7 +96,7 @@ class A2aConnector(Connector):
             text = envelope("AGENT_ERROR", error.message, details={"a2a_code": str(error.code)})
             return {"content": [text_block(text)], "isError": True}
 
-    async def _send(self, turn: Turn, card: Card, request: Request, handles: Handles) -> None:
+    async def _send(self, turn: A2aTurn, card: Card, request: Request, handles: Handles) -> None:
         arguments = request.params.get("arguments") or {}
         if not (parts := [{kind: arguments[kind]} for kind in ("text", "data") if kind in arguments]):
             raise Refusal(Code.VALIDATION_ERROR, "The message is empty.", "Nothing was sent. Give text, data or both.")
@@ -93,15 +104,17 @@ class A2aConnector(Connector):
             await turn.run(parts, arguments.get("wait", True))
         except asyncio.CancelledError:
             if task_id := turn.progress.task_id:
-                self._cancelling.spawn(self._cancel(card, task_id, Errand(request.trace.fields(), request.claims)))
+                self._cancelling.spawn(self._cancel(card, task_id, A2aRequest(request.trace.fields(), request.claims)))
             raise
         except (ConnectorError, Refusal, RpcError) as error:
             if not (turn.is_taken and turn.progress.task_id):
                 raise
             handle = handles.give("task_id", turn.progress.task_id)
-            raise Lost(f"began the task {handle} and could not be followed: {str(error).rstrip('.')}") from None
+            raise ConnectionLost(
+                f"began the task {handle} and could not be followed: {str(error).rstrip('.')}"
+            ) from None
 
-    async def _cancel(self, card: Card, task_id: str, errand: Errand) -> None:
+    async def _cancel(self, card: Card, task_id: str, errand: A2aRequest) -> None:
         try:
             async with self.host.clock.timeout(self.host.config.limits.connect_timeout):
                 await self._remote().call(card.interface(), "CancelTask", {"id": task_id}, Task, errand)

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 from swarmgate.config.connectors import A2aConfig
 from swarmgate.config.units import show_size
 from swarmgate.connectors.a2a.card import Card, Interface
-from swarmgate.connectors.base import ConnectorError, Host, Lost, NotSent, ReplyTooLarge
+from swarmgate.connectors.base import ConnectionLost, ConnectorContext, ConnectorError, NotSent, ReplyTooLarge
 from swarmgate.connectors.delegation import delegation_token
 from swarmgate.connectors.mcp.endpoint import EVENT_STREAM, filled_url
-from swarmgate.egress import EgressDenied, Stream, TooLarge, Unanswered, Unsendable
+from swarmgate.egress import EgressDenied, ReplyStream, TooLarge, Unanswered, Unsendable
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol import a2a, delegation, jsonrpc, sse
 from swarmgate.protocol.jsonrpc import Json, RpcError
@@ -23,7 +23,7 @@ _JSON = "application/json"
 
 
 @dataclass(frozen=True, slots=True)
-class Errand:
+class A2aRequest:
     """What one call adds to each request that it makes."""
 
     headers: dict[str, str] = field(default_factory=dict)
@@ -34,7 +34,7 @@ class Errand:
 class Remote:
     """Raises `ConnectorError`, `Refusal` for the guard, and `RpcError` for the agent's own errors."""
 
-    def __init__(self, name: str, config: A2aConfig, host: Host) -> None:
+    def __init__(self, name: str, config: A2aConfig, host: ConnectorContext) -> None:
         self._name = name
         self._config = config
         self._host = host
@@ -51,16 +51,16 @@ class Remote:
         url = self.url
         if not url.path.endswith(".json"):
             url = url.with_path(url.raw_path.rstrip("/") + a2a.CARD_PATH, encoded=True, keep_query=True)
-        async with self._open("GET", str(url), {"accept": _JSON}, None, Errand()) as stream:
+        async with self._open("GET", str(url), {"accept": _JSON}, None, A2aRequest()) as stream:
             if stream.status != 200:
                 raise self._failure(stream.status, "is the agent's address, or that of its card")
             return self._read(self._decoded((await stream.whole()).body), Card)
 
-    async def call(self, interface: Interface, method: str, params: Json, shape: type[T], errand: Errand) -> T:
+    async def call(self, interface: Interface, method: str, params: Json, shape: type[T], errand: A2aRequest) -> T:
         async with aclosing(self.stream(interface, method, params, shape, errand, _JSON)) as answers:
             async for answer in answers:
                 return answer
-        raise Lost("ended its stream before answering")
+        raise ConnectionLost("ended its stream before answering")
 
     async def stream(
         self,
@@ -68,7 +68,7 @@ class Remote:
         method: str,
         params: Json,
         shape: type[T],
-        errand: Errand,
+        errand: A2aRequest,
         accept: str = EVENT_STREAM,
     ) -> AsyncGenerator[T]:
         params = params | ({"tenant": interface.tenant} if interface.tenant else {})
@@ -87,14 +87,14 @@ class Remote:
 
     @asynccontextmanager
     async def _open(
-        self, method: str, url: str, own: dict[str, str], body: bytes | None, errand: Errand
-    ) -> AsyncIterator[Stream]:
+        self, method: str, url: str, own: dict[str, str], body: bytes | None, errand: A2aRequest
+    ) -> AsyncIterator[ReplyStream]:
         config = self._config
         headers = {**self._headers, **errand.headers, **own, a2a.VERSION_HEADER: a2a.VERSION}
         # Credentials go only where the operator has said.
         rules = config.egress.only_listed() if config.headers or config.oauth or config.delegation else config.egress
 
-        async def attempt(authorization: dict[str, str]) -> Stream:
+        async def attempt(authorization: dict[str, str]) -> ReplyStream:
             if token := delegation_token(self._host, self._name, errand.claims):
                 headers[delegation.HEADER] = token
             errand.sending()
@@ -125,7 +125,7 @@ class Remote:
         except (SwarmgateError, Unsendable) as error:
             raise NotSent(f"cannot be called, as {error}") from None
         except Unanswered as error:
-            raise (Lost if error.sent else NotSent)(f"gave no answer, as {error}") from None
+            raise (ConnectionLost if error.sent else NotSent)(f"gave no answer, as {error}") from None
         except (TooLarge, sse.EventTooLarge):
             most = show_size(self._limits.response_size)
             raise ReplyTooLarge(f"sent a reply larger than {most} (limits.response_size)") from None
@@ -137,13 +137,13 @@ class Remote:
             return NotSent(f"{answered}, refusing the gateway's credentials; check {settings}.{setting}")
         if status in (301, 302, 307, 308, 404, 405):
             return NotSent(f"{answered}; check that {settings}.a2a {advice}")
-        return (NotSent if status in (400, 406, 413, 415, 429) else Lost)(answered)
+        return (NotSent if status in (400, 406, 413, 415, 429) else ConnectionLost)(answered)
 
     def _decoded(self, data: bytes) -> Any:
         try:
             return jsonrpc.decode(data.removeprefix(BOM_UTF8), self._limits.json_depth)
         except RpcError as error:
-            raise Lost(f"sent a reply that cannot be read ({error.message.rstrip('.')})") from None
+            raise ConnectionLost(f"sent a reply that cannot be read ({error.message.rstrip('.')})") from None
 
     def _result(self, data: bytes, shape: type[T]) -> T:
         match self._decoded(data):
@@ -151,10 +151,10 @@ class Remote:
                 raise RpcError.from_json(error)
             case {"result": result}:
                 return self._read(result, shape)
-        raise Lost("sent a reply that is not JSON-RPC")
+        raise ConnectionLost("sent a reply that is not JSON-RPC")
 
     def _read(self, value: Any, shape: type[T]) -> T:
         try:
             return a2a.read(value, shape)
         except RpcError as error:
-            raise Lost(f"sent a reply that cannot be used ({error.message.rstrip('.')})") from None
+            raise ConnectionLost(f"sent a reply that cannot be used ({error.message.rstrip('.')})") from None

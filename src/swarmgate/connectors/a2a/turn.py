@@ -8,8 +8,8 @@ from uuid import uuid4
 from swarmgate.clock import Clock
 from swarmgate.connectors.a2a.card import Card
 from swarmgate.connectors.a2a.progress import Progress
-from swarmgate.connectors.a2a.remote import Errand, Remote
-from swarmgate.connectors.base import Caller, Lost
+from swarmgate.connectors.a2a.remote import A2aRequest, Remote
+from swarmgate.connectors.base import Caller, ConnectionLost
 from swarmgate.protocol import eras
 from swarmgate.protocol.a2a import Event, Task
 from swarmgate.protocol.jsonrpc import Json
@@ -17,9 +17,9 @@ from swarmgate.protocol.jsonrpc import Json
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0  # seconds between looks at a task that is not streamed
 
 
-class Turn:
+class A2aTurn:
     def __init__(
-        self, remote: Remote, card: Card, errand: Errand, caller: Caller, clock: Clock, known: Progress
+        self, remote: Remote, card: Card, errand: A2aRequest, caller: Caller, clock: Clock, known: Progress
     ) -> None:
         self.progress = known
         self.is_taken = False  # the agent has begun on the message
@@ -43,7 +43,7 @@ class Turn:
             params["configuration"] = {"returnImmediately": not (waits and progress.task_id), "historyLength": 0}
             self._hear(await self._remote.call(self._interface, "SendMessage", params, Event, self._errand))
         if not self.is_taken:
-            raise Lost("answered with neither a task nor a message")
+            raise ConnectionLost("answered with neither a task nor a message")
         if waits:
             await self._poll()
 
@@ -57,7 +57,7 @@ class Turn:
                     self._hear(event)
                     if progress.status.state.is_final or (progress.status.state.is_settled and not may_be_old):
                         return
-        except Lost:
+        except ConnectionLost:
             if not self.is_taken:
                 raise
         if self.is_taken:  # the task outlives its stream

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from swarmgate.config.connectors import BundleConfig
 from swarmgate.config.units import show_size
-from swarmgate.connectors.base import PING, Connector, Host, NotSent, Request, Surface
-from swarmgate.connectors.bundle.advice import explain
-from swarmgate.connectors.bundle.contract import Contract, failure, prompt_result
-from swarmgate.connectors.bundle.dweller import Dweller
+from swarmgate.connectors.base import PING, Connector, ConnectorContext, ConnectorListing, NotSent, Request
+from swarmgate.connectors.bundle.contract import BundleContract, failure, prompt_result
 from swarmgate.connectors.bundle.fusion import read_fusion
-from swarmgate.connectors.bundle.own import read_own
+from swarmgate.connectors.bundle.isolate_handle import IsolateHandle
+from swarmgate.connectors.bundle.native import read_own
+from swarmgate.connectors.bundle.refusals import explain
 from swarmgate.connectors.bundle.shares import Share, Shares
 from swarmgate.connectors.output import cut
 from swarmgate.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, Json, RpcError
@@ -27,13 +27,13 @@ _DIAGNOSIS = 15  # seconds; more than an isolate takes to find out why a call is
 class BundleConnector(Connector):
     config: BundleConfig
 
-    def __init__(self, name: str, config: BundleConfig, host: Host) -> None:
+    def __init__(self, name: str, config: BundleConfig, host: ConnectorContext) -> None:
         super().__init__(name, config, host)
         self.grace = host.config.limits.isolate_boot + _DIAGNOSIS
         self.deployed: Bundle | None = None  # if set before the first call, used instead of the file
-        self._current: tuple[Bundle, Contract] | None = None
+        self._current: tuple[Bundle, BundleContract] | None = None
         self._shares = Shares(name, host.config.limits.bundle_states)
-        self._alive: set[Dweller] = set()
+        self._alive: set[IsolateHandle] = set()
         self._loading = asyncio.Lock()
         self._tasks = Tasks()
 
@@ -42,11 +42,11 @@ class BundleConnector(Connector):
         """The bundle that serves, once one has been loaded."""
         return self._current[0] if self._current else None
 
-    async def surface(self) -> Surface:
+    async def surface(self) -> ConnectorListing:
         bundle, contract = await self._loaded()
         return replace(contract.surface, credentials=tuple(contract.credentials), bundle=bundle.hash)
 
-    async def _loaded(self) -> tuple[Bundle, Contract]:
+    async def _loaded(self) -> tuple[Bundle, BundleContract]:
         if self._current is None:
             async with self._loading:
                 if self._current is None:
@@ -68,7 +68,7 @@ class BundleConnector(Connector):
             raise NotSent(f"has a bundle larger than {show_size(most)} (limits.bundle_size)")
         return Bundle(source)
 
-    async def inspect(self, bundle: Bundle) -> Contract:
+    async def inspect(self, bundle: Bundle) -> BundleContract:
         """Boot a bundle apart from the one that serves, to read what it offers. Raises `NotSent`."""
         try:
             bundle.source.decode()
@@ -95,14 +95,14 @@ class BundleConnector(Connector):
         )
         return contract
 
-    def switch(self, bundle: Bundle, contract: Contract) -> None:
+    def switch(self, bundle: Bundle, contract: BundleContract) -> None:
         """New calls go to this bundle, with the state of the last. Running ones finish where they are."""
         self._current = bundle, contract
         self._shares.retire()
 
-    def _new_dweller(self, bundle: Bundle, share: Share) -> Dweller:
+    def _new_dweller(self, bundle: Bundle, share: Share) -> IsolateHandle:
         self._alive = {each for each in self._alive if not each.closing}
-        self._alive.add(dweller := Dweller(self, self.config, bundle, share, self._tasks))
+        self._alive.add(dweller := IsolateHandle(self, self.config, bundle, share, self._tasks))
         return dweller
 
     async def request(self, request: Request) -> Json:
@@ -132,7 +132,7 @@ class BundleConnector(Connector):
             if self._shares.get(name) is share:  # unless it was released meanwhile
                 self._shares.used(name, share)
 
-    async def _answer(self, request: Request, contract: Contract, isolate: Isolate) -> Json:
+    async def _answer(self, request: Request, contract: BundleContract, isolate: Isolate) -> Json:
         name, arguments = request.params.get("name", ""), request.params.get("arguments") or {}
         if request.method == "tools/call" and (target := contract.tools.get(name)):
             request.caller.sending()

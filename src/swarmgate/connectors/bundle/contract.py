@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from swarmgate.connectors.base import Surface
+from swarmgate.connectors.base import ConnectorListing
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import INTERNAL_ERROR, Json, RpcError, meta_of
 from swarmgate.protocol.refusal import text_block
@@ -22,8 +22,8 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Contract:
-    surface: Surface
+class BundleContract:
+    surface: ConnectorListing
     tools: dict[str, Target]
     to_result: Callable[[Any], Json]
     credentials: dict[str, str] = field(default_factory=dict)  # the labels of the secrets that it requires, by name
@@ -42,9 +42,11 @@ class Contract:
         return next((each for each in self.surface.prompts if each["name"] == name), None)
 
 
-def surface_of(tools: list[Json], prompts: list[Json], instructions: str | None, problems: list[str]) -> Surface:
+def surface_of(
+    tools: list[Json], prompts: list[Json], instructions: str | None, problems: list[str]
+) -> ConnectorListing:
     capabilities: Json = {"tools": {}} | ({"prompts": {}} if prompts else {})
-    return Surface(tools, prompts, capabilities=capabilities, instructions=instructions, problems=problems)
+    return ConnectorListing(tools, prompts, capabilities=capabilities, instructions=instructions, problems=problems)
 
 
 def prompt_result(name: str, value: Any) -> Json:

@@ -4,7 +4,7 @@ from typing import cast
 
 from swarmgate.config.connectors import BundleConfig
 from swarmgate.config.units import show_size
-from swarmgate.connectors.base import Host
+from swarmgate.connectors.base import ConnectorContext
 from swarmgate.egress import EgressDenied, Redirect, TooLarge, Unanswered, Unsendable
 from swarmgate.protocol.refusal import Code
 from swarmgate.sandbox.effects import Fetch, Fetched, FetchFailed
@@ -36,7 +36,7 @@ def _refusal(name: str, config: BundleConfig, denied: EgressDenied) -> str:
     return text
 
 
-async def guarded_fetch(name: str, config: BundleConfig, host: Host, request: Fetch) -> Fetched:
+async def guarded_fetch(name: str, config: BundleConfig, host: ConnectorContext, request: Fetch) -> Fetched:
     rules = config.egress.only_listed() if config.secrets else config.egress
     redirect = cast(Redirect, request.redirect)
     try:

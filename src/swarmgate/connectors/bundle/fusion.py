@@ -4,11 +4,11 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from swarmgate.connectors.bundle.contract import Contract, Target, failure, harmless_meta, is_block, surface_of
+from swarmgate.connectors.bundle.contract import BundleContract, Target, failure, harmless_meta, is_block, surface_of
 from swarmgate.connectors.bundle.fusion_groups import Group, flatten
-from swarmgate.policy.workflow import Gate, Workflow, first_problem
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json, encode
+from swarmgate.protocol.workflow import GateSpec, WorkflowSpec, first_problem
 
 _MOST_LISTED = 32 * 2**20  # bytes; every action repeats parts of its group and of the workflow
 
@@ -38,7 +38,7 @@ class _Binding(BaseModel):
 
 
 class _Machine(BaseModel):
-    config: Workflow
+    config: WorkflowSpec
     bindings: list[_Binding]
 
 
@@ -54,7 +54,7 @@ class _Definition(BaseModel):
     credentials: dict[str, _Credential] = Field(default_factory=dict)
 
 
-def read_fusion(given: Any) -> Contract:
+def read_fusion(given: Any) -> BundleContract:
     """Raises ValueError, saying what is wrong with the definition."""
     try:
         definition = _Definition.model_validate(given)
@@ -77,11 +77,13 @@ def read_fusion(given: Any) -> Contract:
     problems = [f"its workflow binds {name}, which is none of its tools" for name in sorted(unused)]
     problems += _unbound(definition.fsm) if definition.fsm else []
     required = {name: each.label for name, each in definition.credentials.items() if each.required}
-    return Contract(surface_of(tools, prompts, None, problems), targets, _result, required)
+    return BundleContract(surface_of(tools, prompts, None, problems), targets, _result, required)
 
 
-def _gates(machine: _Machine) -> dict[str, Gate]:
-    return {each.tool: Gate(workflow=machine.config, states=each.states, event=each.event) for each in machine.bindings}
+def _gates(machine: _Machine) -> dict[str, GateSpec]:
+    return {
+        each.tool: GateSpec(workflow=machine.config, states=each.states, event=each.event) for each in machine.bindings
+    }
 
 
 def _unbound(machine: _Machine) -> list[str]:

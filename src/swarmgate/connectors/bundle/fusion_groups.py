@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from swarmgate.catalogue.verbs import annotations_for, verb_of
 from swarmgate.config.policy import Verb
 from swarmgate.connectors.bundle.contract import Target
 from swarmgate.connectors.bundle.fusion_fields import read_field
-from swarmgate.policy.verbs import annotations_for, verb_of
 from swarmgate.protocol.jsonrpc import Json
 
 _SELECT = ". Select operation via the `"  # ends the group's own description

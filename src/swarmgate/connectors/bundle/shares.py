@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from swarmgate.connectors.bundle.dweller import Dweller
+    from swarmgate.connectors.bundle.isolate_handle import IsolateHandle
 
 log = logging.getLogger(__name__)
 
@@ -19,14 +19,16 @@ class Share:
     state: str | None = None
     version: int = 0  # counts changes to the state
     counted: int = 0  # bytes
-    dwellers: list["Dweller"] = field(default_factory=list)  # the last serves; any before it are finishing their calls
+    dwellers: list["IsolateHandle"] = field(
+        default_factory=list
+    )  # the last serves; any before it are finishing their calls
 
     @property
     def has_state(self) -> bool:
         return self.state not in (None, "{}")
 
     @property
-    def serving(self) -> "Dweller | None":
+    def serving(self) -> "IsolateHandle | None":
         return self.dwellers[-1] if self.dwellers and not self.dwellers[-1].retired else None
 
     def retire(self) -> None:

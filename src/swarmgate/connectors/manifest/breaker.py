@@ -5,7 +5,7 @@ from swarmgate.config.manifest import CircuitBreaker
 from swarmgate.protocol.refusal import Code, Refusal
 
 
-class Breaker:
+class ManifestBreaker:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._failures = 0

@@ -4,16 +4,16 @@ import asyncio
 from dataclasses import replace
 
 from swarmgate.config.connectors import ManifestConfig
-from swarmgate.config.manifest import Prompt, Resource, Tool
-from swarmgate.connectors.base import Host, Lost, NotSent, Request, Surface
-from swarmgate.connectors.manifest.breaker import Breaker
+from swarmgate.config.manifest import ManifestResource, ManifestTool, Prompt
+from swarmgate.connectors.base import ConnectionLost, ConnectorContext, ConnectorListing, NotSent, Request
+from swarmgate.connectors.manifest.breaker import ManifestBreaker
 from swarmgate.connectors.manifest.listing import defaults_of
 from swarmgate.connectors.manifest.placeholders import PLACEHOLDER, Values, built_ins
-from swarmgate.connectors.manifest.reading import Reading
-from swarmgate.connectors.manifest.routes import Route
+from swarmgate.connectors.manifest.reading import LoadedManifest
+from swarmgate.connectors.manifest.routes import ManifestRoute
 from swarmgate.connectors.rest.connector import RestConnector
-from swarmgate.connectors.rest.message import Message
-from swarmgate.connectors.rest.results import Answer
+from swarmgate.connectors.rest.message import RequestBuilder
+from swarmgate.connectors.rest.results import RestAnswer
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError
 from swarmgate.protocol.refusal import escape_text, text_block
 
@@ -21,19 +21,19 @@ _WORTH_A_RETRY = (408, 429, 500, 502, 503, 504)
 _CACHED, _CACHED_SIZE = 128, 256 * 1024  # replies kept for resources, and the bytes of each
 
 
-class ManifestConnector(RestConnector[Reading]):
+class ManifestConnector(RestConnector[LoadedManifest]):
     config: ManifestConfig
 
-    def __init__(self, name: str, config: ManifestConfig, host: Host) -> None:
+    def __init__(self, name: str, config: ManifestConfig, host: ConnectorContext) -> None:
         super().__init__(name, config, host)
-        self._breaker = Breaker(host.clock)
+        self._breaker = ManifestBreaker(host.clock)
         self._cache: dict[tuple[str, str], tuple[float, Json]] = {}
 
-    async def read(self) -> Reading:
+    async def read(self) -> LoadedManifest:
         config = self.host.config
-        return await asyncio.to_thread(Reading, config.path(self.config.manifest), config.limits.json_depth)
+        return await asyncio.to_thread(LoadedManifest, config.path(self.config.manifest), config.limits.json_depth)
 
-    async def surface(self) -> Surface:
+    async def surface(self) -> ConnectorListing:
         reading = await self.description()
         surface = reading.surface()
         surface.problems.extend(
@@ -46,7 +46,7 @@ class ManifestConnector(RestConnector[Reading]):
     def _lacks(self, key: str, label: str) -> str:
         return f"requires the secret {key} ({label}); add it to connectors.{self.name}.secrets"
 
-    async def answer(self, description: Reading, request: Request) -> Json | None:
+    async def answer(self, description: LoadedManifest, request: Request) -> Json | None:
         name, arguments = request.params.get("name", ""), request.params.get("arguments") or {}
         if request.method == "tools/call" and name in description.tools:
             return await self._call(description, request, *description.tools[name], arguments)
@@ -56,7 +56,9 @@ class ManifestConnector(RestConnector[Reading]):
             return _prompt(description.prompts[name], arguments | built_ins(self.host.clock.now()))
         return None
 
-    async def _call(self, reading: Reading, request: Request, tool: Tool, route: Route, arguments: Json) -> Json:
+    async def _call(
+        self, reading: LoadedManifest, request: Request, tool: ManifestTool, route: ManifestRoute, arguments: Json
+    ) -> Json:
         answer = await self._fetch(reading, request, route, defaults_of(tool) | arguments)
         if not answer.succeeded:
             return await replace(answer, text=reading.shaper.masked(answer.text or "")).failure(request)
@@ -68,7 +70,12 @@ class ManifestConnector(RestConnector[Reading]):
         return {"content": content}
 
     async def _read_resource(
-        self, reading: Reading, request: Request, resource: Resource, route: Route | None, variables: Json
+        self,
+        reading: LoadedManifest,
+        request: Request,
+        resource: ManifestResource,
+        route: ManifestRoute | None,
+        variables: Json,
     ) -> Json:
         uri, now = request.params["uri"], self.host.clock.now()
         if route is None:
@@ -91,7 +98,9 @@ class ManifestConnector(RestConnector[Reading]):
                 del self._cache[next(iter(self._cache))]
         return result
 
-    async def _fetch(self, reading: Reading, request: Request, route: Route, arguments: Json) -> Answer:
+    async def _fetch(
+        self, reading: LoadedManifest, request: Request, route: ManifestRoute, arguments: Json
+    ) -> RestAnswer:
         hidden: list[str] = []
 
         def secret(key: str) -> str | None:
@@ -108,19 +117,19 @@ class ManifestConnector(RestConnector[Reading]):
         self._breaker.refuse_if_open(reading.manifest.settings.circuit_breaker)
         try:
             answer = await self._retried(request, route, message)
-        except (NotSent, Lost):
+        except (NotSent, ConnectionLost):
             self._breaker.count(failed=True)
             raise
         self._breaker.count(failed=answer.reply.status >= 500)
         return answer
 
-    async def _retried(self, request: Request, route: Route, message: Message) -> Answer:
+    async def _retried(self, request: Request, route: ManifestRoute, message: RequestBuilder) -> RestAnswer:
         if request.is_query and (retry := route.connection.retry):
             for attempt in range(retry.max_attempts - 1):
                 pause = retry.backoff_ms / 1000 * 2**attempt
                 try:
                     answer = await self._attempt(request, route, message)
-                except (NotSent, Lost):
+                except (NotSent, ConnectionLost):
                     pass
                 else:
                     if answer.reply.status not in _WORTH_A_RETRY or (answer.retry_after or 0) > pause:
@@ -128,14 +137,14 @@ class ManifestConnector(RestConnector[Reading]):
                 await self.host.clock.sleep(pause)
         return await self._attempt(request, route, message)
 
-    async def _attempt(self, request: Request, route: Route, message: Message) -> Answer:
+    async def _attempt(self, request: Request, route: ManifestRoute, message: RequestBuilder) -> RestAnswer:
         if (timeout := route.connection.timeout_ms) is None:
             return await self.send(request, message)
         try:
             async with self.host.clock.timeout(timeout / 1000):
                 return await self.send(request, message)
         except TimeoutError:
-            raise Lost(f"got no answer within {timeout} ms (its manifest's timeout_ms)") from None
+            raise ConnectionLost(f"got no answer within {timeout} ms (its manifest's timeout_ms)") from None
 
     def refresh_credentials(self) -> None:
         self._cache.clear()

@@ -2,7 +2,7 @@
 
 import re
 
-from swarmgate.config.manifest import Parameter, Prompt, Resource, Tool
+from swarmgate.config.manifest import ManifestParameter, ManifestResource, ManifestTool, Prompt
 from swarmgate.connectors.rest.verbs import hints_for
 from swarmgate.protocol.jsonrpc import Json
 
@@ -13,11 +13,11 @@ def _given(**fields: object) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def defaults_of(tool: Tool) -> Json:
+def defaults_of(tool: ManifestTool) -> Json:
     return {name: each.typed(each.default) for name, each in tool.parameters.items() if each.default is not None}
 
 
-def _property(parameter: Parameter) -> Json:
+def _property(parameter: ManifestParameter) -> Json:
     return _given(
         type=parameter.type,
         description=parameter.description,
@@ -26,7 +26,7 @@ def _property(parameter: Parameter) -> Json:
     )
 
 
-def listed_tool(tool: Tool) -> Json:
+def listed_tool(tool: ManifestTool) -> Json:
     said = tool.annotations.model_dump(exclude_none=True)
     hints = hints_for(tool.execute.method) | ({"readOnlyHint": False} if said.get("destructiveHint") else {}) | said
     return {
@@ -50,7 +50,7 @@ def listed_prompt(prompt: Prompt) -> Json:
     return _given(name=prompt.name, description=prompt.description, arguments=arguments)
 
 
-def listed_resource(resource: Resource) -> Json:
+def listed_resource(resource: ManifestResource) -> Json:
     key = "uriTemplate" if URI_VARIABLE.search(resource.uri) else "uri"
     return {key: resource.uri} | _given(
         name=resource.name, description=resource.description, mimeType=resource.mime_type

@@ -8,13 +8,13 @@ from urllib.parse import unquote
 
 import re2
 
-from swarmgate.config.manifest import Connection, Execute, Manifest, Prompt, Resource, Tool
-from swarmgate.config.mistakes import Place
+from swarmgate.config.errors import Place
+from swarmgate.config.manifest import Execute, Manifest, ManifestConnection, ManifestResource, ManifestTool, Prompt
 from swarmgate.config.yaml_file import YamlFile
-from swarmgate.connectors.base import Surface
+from swarmgate.connectors.base import ConnectorListing
 from swarmgate.connectors.manifest.listing import URI_VARIABLE, listed_prompt, listed_resource, listed_tool
 from swarmgate.connectors.manifest.placeholders import BUILT_IN, PLACEHOLDER, texts_in
-from swarmgate.connectors.manifest.routes import Route, split_url
+from swarmgate.connectors.manifest.routes import ManifestRoute, split_url
 from swarmgate.connectors.manifest.shaping import Shaper
 from swarmgate.connectors.rest.message import origin_in
 from swarmgate.errors import SwarmgateError
@@ -25,15 +25,15 @@ def _is_in_a_body(place: Place) -> bool:
     return place[:1] == ("tools",) and place[2:4] == ("execute", "body")
 
 
-class Reading:
+class LoadedManifest:
     """Raises `SwarmgateError` if the file as a whole cannot be used."""
 
     def __init__(self, path: Path, json_depth: int) -> None:
         self._file = YamlFile(path, typed=_is_in_a_body)
         self.manifest = manifest = self._file.parse(Manifest)
-        self.tools: dict[str, tuple[Tool, Route]] = {}
+        self.tools: dict[str, tuple[ManifestTool, ManifestRoute]] = {}
         self.prompts: dict[str, Prompt] = {}
-        self.resources: dict[str, tuple[Resource, Route | None]] = {}
+        self.resources: dict[str, tuple[ManifestResource, ManifestRoute | None]] = {}
         self.problems: list[str] = []
         try:
             self.shaper = Shaper(manifest.settings, json_depth)
@@ -70,7 +70,7 @@ class Reading:
                 if match["secret"] and match["secret"] not in self.manifest.secrets:
                     raise ValueError(f"{match[0]} is not declared under secrets")
 
-    def _check_connection(self, connection: Connection) -> None:
+    def _check_connection(self, connection: ManifestConnection) -> None:
         base, auth = connection.base_url.strip(), connection.auth.model_dump() if connection.auth else {}
         if any(match["name"] for text in texts_in([base, auth]) for match in PLACEHOLDER.finditer(text)):
             raise ValueError("an argument cannot be part of a host, a base_url or auth; put it in the path")
@@ -80,11 +80,13 @@ class Reading:
             raise ValueError("its address must start with http:// or https://, and name a host")
         self._check([base, auth], ())
 
-    def _route(self, execute: Execute, names: Collection[str], connection: Connection | None = None) -> Route:
+    def _route(
+        self, execute: Execute, names: Collection[str], connection: ManifestConnection | None = None
+    ) -> ManifestRoute:
         known = self.manifest.connections
         if (connection := connection or known.get(execute.connection)) is None:
             raise ValueError(f"there is no connection {execute.connection}; there are: {', '.join(known) or 'none'}")
-        route = Route.of(connection, execute)
+        route = ManifestRoute.of(connection, execute)
         if "://" in route.path:
             raise ValueError("its path is a whole URL; the host belongs in the connection's base_url")
         if single := URI_VARIABLE.search(PLACEHOLDER.sub("", route.path)):
@@ -92,7 +94,7 @@ class Reading:
         self._check([route.path, [value for _, value in route.query], route.body, connection.headers], names)
         return route
 
-    def _tool_route(self, tool: Tool) -> Route:
+    def _tool_route(self, tool: ManifestTool) -> ManifestRoute:
         route = self._route(tool.execute, tool.parameters)
         for match in PLACEHOLDER.finditer(route.path):
             if (
@@ -103,7 +105,7 @@ class Reading:
                 raise ValueError(f"{match[0]} is in its path, so it must be required or have a default")
         return route
 
-    def _resource_route(self, resource: Resource) -> Route | None:
+    def _resource_route(self, resource: ManifestResource) -> ManifestRoute | None:
         source, connection, path = resource.execute, None, resource.execute.path
         if source.type == "static":
             return None
@@ -113,7 +115,7 @@ class Reading:
             )
         if source.type == "fetch":
             base, path = split_url(URI_VARIABLE.sub(r"{{\1}}", source.url))
-            connection = Connection(type="rest", base_url=base, headers=source.headers)
+            connection = ManifestConnection(type="rest", base_url=base, headers=source.headers)
             self._check_connection(connection)
         execute = Execute(connection=source.connection, method=source.method, path=URI_VARIABLE.sub(r"{{\1}}", path))
         return self._route(execute, URI_VARIABLE.findall(resource.uri), connection)
@@ -129,7 +131,7 @@ class Reading:
             self._file.describe(("settings", *place), "has no effect here") for place, given in unused.items() if given
         )
 
-    def resource_at(self, uri: str) -> tuple[Resource, Route | None, Json] | None:
+    def resource_at(self, uri: str) -> tuple[ManifestResource, ManifestRoute | None, Json] | None:
         """With the values of its template's variables."""
         for template in sorted(self.resources, key=lambda each: each != uri):
             parts = URI_VARIABLE.split(template)
@@ -137,11 +139,11 @@ class Reading:
                 return *self.resources[template], dict(zip(parts[1::2], map(unquote, match.groups()), strict=True))
         return None
 
-    def surface(self) -> Surface:
+    def surface(self) -> ConnectorListing:
         resources = [listed_resource(resource) for resource, _ in self.resources.values()]
-        routed: list[tuple[object, Route | None]] = [*self.tools.values(), *self.resources.values()]
+        routed: list[tuple[object, ManifestRoute | None]] = [*self.tools.values(), *self.resources.values()]
         offered = {"tools": self.tools, "prompts": self.prompts, "resources": self.resources}
-        return Surface(
+        return ConnectorListing(
             tools=[listed_tool(tool) for tool, _ in self.tools.values()],
             prompts=[listed_prompt(prompt) for prompt in self.prompts.values()],
             resources=[each for each in resources if "uri" in each],
@@ -154,7 +156,7 @@ class Reading:
         )
 
 
-def _host_of(connection: Connection) -> str:
+def _host_of(connection: ManifestConnection) -> str:
     """With a secret's placeholder, never its value."""
     return split_url(connection.base_url)[0].rpartition("://")[2].rpartition("@")[2]
 

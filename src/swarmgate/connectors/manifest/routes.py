@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl
 
-from swarmgate.config.manifest import Connection, Execute
+from swarmgate.config.manifest import Execute, ManifestConnection
 from swarmgate.connectors.manifest.placeholders import ABSENT, PLACEHOLDER, Values
-from swarmgate.connectors.rest.message import FORM, JSON, Message
+from swarmgate.connectors.rest.message import FORM, JSON, RequestBuilder
 from swarmgate.connectors.rest.parts import in_header, pairs
 from swarmgate.protocol.jsonrpc import encode
 
@@ -20,23 +20,23 @@ def split_url(url: str) -> tuple[str, str]:
 
 
 @dataclass(frozen=True)
-class Route:
-    connection: Connection
+class ManifestRoute:
+    connection: ManifestConnection
     method: str
     path: str
     query: list[tuple[str, Any]]
     body: Any
 
     @classmethod
-    def of(cls, connection: Connection, execute: Execute) -> "Route":
+    def of(cls, connection: ManifestConnection, execute: Execute) -> "ManifestRoute":
         """A query that is written into the path is treated as any other."""
         path, _, query = execute.path.strip().partition("?")
         fields = [*parse_qsl(query, keep_blank_values=True), *execute.query.items()]
         return cls(connection, execute.method, path, fields, _read_body(execute.body))
 
-    def message(self, values: Values, encoded_slashes: bool) -> Message:
+    def message(self, values: Values, encoded_slashes: bool) -> RequestBuilder:
         base = Values({}, values.secret).text(self.connection.base_url)
-        message = Message(self.method, base, True, values.path(self.path, encoded_slashes))
+        message = RequestBuilder(self.method, base, True, values.path(self.path, encoded_slashes))
         message.query = pairs((name, value) for name, item in self.query if (value := values.tree(item)) is not ABSENT)
         for name, template in self.connection.headers.items():
             for match in PLACEHOLDER.finditer(template):
@@ -50,7 +50,7 @@ class Route:
             message.body = "&".join(pairs(body.items())).encode() if is_form and type(body) is dict else encode(body)
         return message
 
-    def _authorize(self, message: Message, values: Values) -> None:
+    def _authorize(self, message: RequestBuilder, values: Values) -> None:
         auth = self.connection.auth
         if auth is None or values.is_absent(auth.token + auth.username + auth.password + auth.header_value):
             return

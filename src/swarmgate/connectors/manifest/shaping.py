@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from swarmgate.config.manifest import Response, Settings
+from swarmgate.config.manifest import ManifestResponse, Settings
 from swarmgate.config.policy import Mask
 from swarmgate.connectors.base import ReplyTooLarge
-from swarmgate.connectors.rest.results import Answer
+from swarmgate.connectors.rest.results import RestAnswer
 from swarmgate.masking import Masker
 from swarmgate.protocol.jsonrpc import RpcError, decode, encode
 
@@ -62,7 +62,7 @@ class Shaper:
     def masked(self, text: str) -> str:
         return self._masker.text(text, {}) if self._masker else text
 
-    def shape(self, answer: Answer, response: Response) -> tuple[str | None, list[str]]:
+    def shape(self, answer: RestAnswer, response: ManifestResponse) -> tuple[str | None, list[str]]:
         """The text for the agent, and notices about it. None if the reply goes on as it is."""
         if answer.text:
             return self._shape(answer.text, response)
@@ -75,7 +75,7 @@ class Shaper:
         if self._bytes and len(body) > self._bytes:
             raise ReplyTooLarge(f"got a reply larger than {self._bytes} bytes (its manifest's max_payload_bytes)")
 
-    def _shape(self, text: str, response: Response) -> tuple[str, list[str]]:
+    def _shape(self, text: str, response: ManifestResponse) -> tuple[str, list[str]]:
         """It is masked before keys are renamed or dropped, and after."""
         text, notices = self.masked(text), list[str]()
         most = min(filter(None, (response.max_items, self._items)), default=None)
@@ -91,7 +91,7 @@ class Shaper:
         return text, notices
 
 
-def _reshaped(value: Any, response: Response, most: int | None, notices: list[str]) -> Any:
+def _reshaped(value: Any, response: ManifestResponse, most: int | None, notices: list[str]) -> Any:
     if len(response.extract) == 1:
         value = _extracted(value, response.extract[0])
     elif response.extract:

@@ -7,31 +7,31 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from swarmgate.access.oauth.source import TokenSource
+from swarmgate.auth.oauth.source import TokenSource
 from swarmgate.config.connectors import ChildConfig, McpConfig, Sharing, UrlConfig
 from swarmgate.config.units import show_duration
 from swarmgate.connectors.base import (
     CONNECTION_LOST,
     Agent,
+    ConnectionLost,
     Connector,
+    ConnectorContext,
     ConnectorError,
-    Host,
-    Lost,
-    Notice,
+    ConnectorListing,
+    ConnectorNotification,
     NotSent,
     Request,
-    Surface,
 )
 from swarmgate.connectors.mcp.endpoint import Dropped, Endpoint
 from swarmgate.connectors.mcp.handshake import Handshake
 from swarmgate.connectors.mcp.http import HttpTransport
-from swarmgate.connectors.mcp.link import Link
+from swarmgate.connectors.mcp.link import McpLink
 from swarmgate.connectors.mcp.listing import read_list, read_surface
 from swarmgate.connectors.mcp.old_sse import OldSseTransport
 from swarmgate.connectors.mcp.slot import Slot
 from swarmgate.connectors.mcp.stdio import StdioTransport
 from swarmgate.connectors.mcp.transport import Gone, Rejected, Transport
-from swarmgate.connectors.mcp.write_turn import WriteTurn
+from swarmgate.connectors.mcp.write_lock import WriteLock
 from swarmgate.protocol.eras import INPUT_METHODS
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Refusal
@@ -44,7 +44,7 @@ _ROOTS_WAIT = 0.5  # seconds for a new child to ask for roots, which it must hav
 class McpConnector(Connector):
     config: ChildConfig | UrlConfig
 
-    def __init__(self, name: str, config: McpConfig, host: Host) -> None:
+    def __init__(self, name: str, config: McpConfig, host: ConnectorContext) -> None:
         super().__init__(name, config, host)
         self._limits = host.config.limits
         self._is_child = isinstance(config, ChildConfig)
@@ -67,13 +67,13 @@ class McpConnector(Connector):
             sharing = self.config.sharing or ("token" if self._is_child else "agent")
         return agent.share(sharing)
 
-    async def surface(self) -> Surface:
+    async def surface(self) -> ConnectorListing:
         try:
             return await self._read_surface()
         except (Gone, Dropped, Rejected):
             return await self._read_surface()
 
-    async def _read_surface(self) -> Surface:
+    async def _read_surface(self) -> ConnectorListing:
         complete = (share for share, slot in self._slots.items() if slot.declares is None)
         share = next((share for share in (None, "") if share in self._slots), next(complete, None))
         async with self._using(share) as link:
@@ -99,7 +99,7 @@ class McpConnector(Connector):
     def request(self, request: Request) -> Coroutine[Any, Any, Json]:
         if self._write_turn is None or request.is_query:
             return self._request(request)
-        return WriteTurn(self._write_turn, request).run(self._request)
+        return WriteLock(self._write_turn, request).run(self._request)
 
     async def _request(self, request: Request) -> Json:
         for _ in range(_ATTEMPTS - 1):
@@ -130,7 +130,7 @@ class McpConnector(Connector):
             slot.leave()
 
     @asynccontextmanager
-    async def _using(self, share: str | None) -> AsyncIterator[Link]:
+    async def _using(self, share: str | None) -> AsyncIterator[McpLink]:
         slot = self._slot(share)
         slot.enter()
         try:
@@ -169,12 +169,12 @@ class McpConnector(Connector):
             return None
         return {name: request.capabilities[name] for name in INPUT_METHODS.values() if name in request.capabilities}
 
-    async def _open(self, slot: Slot, roots_from: Request | None) -> Link:
+    async def _open(self, slot: Slot, roots_from: Request | None) -> McpLink:
         setting = "stdio_start" if self._is_child else "connect_timeout"
         limit = getattr(self._limits, setting)
 
-        def new_link(old_sse: bool) -> Link:
-            link = Link(self.name, self.host, self._transport(old_sse), self.config.roots == "caller")
+        def new_link(old_sse: bool) -> McpLink:
+            link = McpLink(self.name, self.host, self._transport(old_sse), self.config.roots == "caller")
             link.share, link.roots_from, link.declares = slot.share, roots_from, slot.declares
             return link
 
@@ -208,7 +208,7 @@ class McpConnector(Connector):
             del self._slots[slot.share]
         self._retiring = {each for each in (*self._retiring, slot) if not each.closed}
         if died and not self._closed:  # it may come back with other tools, and has forgotten its subscriptions
-            self.host.announce(Notice(self.name, "", CONNECTION_LOST, {}))
+            self.host.announce(ConnectorNotification(self.name, "", CONNECTION_LOST, {}))
             if slot.share in self._watched:
                 self._in_background(self._restore_watches(slot.share))
 
@@ -250,7 +250,7 @@ class McpConnector(Connector):
                     async with self.host.clock.timeout(self._limits.connect_timeout):
                         await slot.watches.set(self._watched.get(share, ()))
                 except TimeoutError:
-                    raise Lost("did not answer a subscription within limits.connect_timeout") from None
+                    raise ConnectionLost("did not answer a subscription within limits.connect_timeout") from None
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
         async def quietly() -> None:

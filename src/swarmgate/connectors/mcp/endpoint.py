@@ -8,16 +8,16 @@ from urllib.parse import quote
 import aiohttp
 from yarl import URL
 
-from swarmgate.access.oauth.source import NoToken, TokenSource
-from swarmgate.access.vault import Vault
+from swarmgate.auth.oauth.source import NoToken, TokenSource
+from swarmgate.auth.vault import Vault
 from swarmgate.config.connectors import UrlConfig
 from swarmgate.config.units import show_duration
-from swarmgate.connectors.base import ConnectorError, Host, Lost, NotSent
+from swarmgate.connectors.base import ConnectionLost, ConnectorContext, ConnectorError, NotSent
 from swarmgate.connectors.delegation import delegation_token
 from swarmgate.connectors.mcp.messages import read_message, too_large
 from swarmgate.connectors.mcp.transport import Rejected
 from swarmgate.connectors.output import cut
-from swarmgate.egress import EgressDenied, Response, TooLarge, read_capped
+from swarmgate.egress import EgressDenied, HttpResponse, TooLarge, read_capped
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol import delegation, sse
 from swarmgate.protocol.jsonrpc import Json
@@ -43,12 +43,12 @@ def filled_url(template: str, vault: Vault) -> URL:
     return URL(vault.fill(_VALUES.sub(encoded, template)))
 
 
-class Dropped(Lost):
+class Dropped(ConnectionLost):
     """The connection ended early. A pooled one may simply have been stale."""
 
 
 class Endpoint:
-    def __init__(self, name: str, config: UrlConfig, host: Host) -> None:
+    def __init__(self, name: str, config: UrlConfig, host: ConnectorContext) -> None:
         self._name = name
         self._host = host
         self._limits = host.config.limits
@@ -65,20 +65,20 @@ class Endpoint:
 
     def open(
         self, method: str, headers: Mapping[str, str], body: bytes | None = None, url: URL | None = None
-    ) -> Awaitable[Response]:
+    ) -> Awaitable[HttpResponse]:
         if self.oauth is None:
             return self._open(method, headers, body, url)
         return self._signed_in(self.oauth, lambda own: self._open(method, {**headers, **own}, body, url))
 
     async def _signed_in(
-        self, oauth: TokenSource, send: Callable[[Mapping[str, str]], Awaitable[Response]]
-    ) -> Response:
+        self, oauth: TokenSource, send: Callable[[Mapping[str, str]], Awaitable[HttpResponse]]
+    ) -> HttpResponse:
         try:
-            return await oauth.send(send, Response.close)
+            return await oauth.send(send, HttpResponse.close)
         except NoToken as error:
             raise NotSent(f"cannot be called, as {error}") from None
 
-    async def _open(self, method: str, headers: Mapping[str, str], body: bytes | None, url: URL | None) -> Response:
+    async def _open(self, method: str, headers: Mapping[str, str], body: bytes | None, url: URL | None) -> HttpResponse:
         if delegation.HEADER not in headers and (token := delegation_token(self._host, self._name, {})):
             headers = {**headers, delegation.HEADER: token}  # a stream or a notification, which belongs to no call
         try:
@@ -104,7 +104,7 @@ class Endpoint:
         except (aiohttp.ClientError, OSError):
             raise Dropped("ended the connection without a valid HTTP reply") from None
 
-    async def body(self, response: Response) -> bytes:
+    async def body(self, response: HttpResponse) -> bytes:
         try:
             return await read_capped(response, self._limits.response_size)
         except TooLarge:
@@ -112,7 +112,7 @@ class Endpoint:
         except (aiohttp.ClientError, OSError):
             raise Dropped("ended the connection in the middle of its reply") from None
 
-    async def events(self, response: Response, parser: sse.Parser) -> AsyncIterator[sse.Event]:
+    async def events(self, response: HttpResponse, parser: sse.Parser) -> AsyncIterator[sse.SseEvent]:
         """Ends quietly when the stream does, cleanly or not."""
         try:
             while chunk := await response.content.readany():
@@ -141,4 +141,4 @@ class Endpoint:
             return NotSent(answered)
         if status in _NOT_UNDERSTOOD:
             return Rejected(f"{answered}; check that connectors.{self._name}.url is its MCP endpoint")
-        return Lost(f"{answered} without a JSON-RPC reply")
+        return ConnectionLost(f"{answered} without a JSON-RPC reply")

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from swarmgate.clock import Clock
-from swarmgate.connectors.base import ConnectorError, Lost, NotSent
-from swarmgate.connectors.mcp.link import Link
+from swarmgate.connectors.base import ConnectionLost, ConnectorError, NotSent
+from swarmgate.connectors.mcp.link import McpLink
 from swarmgate.connectors.mcp.transport import Gone, Rejected
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION, Json, RpcError
@@ -33,7 +33,7 @@ class Handshake:
         self._is_child = is_child
         self.dialect: Dialect | None = None
 
-    async def open(self, new_link: Callable[[bool], Link]) -> Link:
+    async def open(self, new_link: Callable[[bool], McpLink]) -> McpLink:
         """`new_link(old_sse)` makes a link on a transport that has not been started."""
         if self.dialect is not None:
             with suppress(Rejected):
@@ -50,7 +50,7 @@ class Handshake:
         self.dialect = None
         raise failures[1 if self._era is None else 0]  # what it said to `initialize` tells most
 
-    async def _open_as(self, dialect: Dialect, new_link: Callable[[bool], Link]) -> Link:
+    async def _open_as(self, dialect: Dialect, new_link: Callable[[bool], McpLink]) -> McpLink:
         link = new_link(dialect.old_sse)
         try:
             await link.transport.start()
@@ -66,7 +66,7 @@ class Handshake:
         self.dialect = Dialect(link.modern, dialect.old_sse)
         return link
 
-    async def _probe_child(self, link: Link) -> None:
+    async def _probe_child(self, link: McpLink) -> None:
         """Try both eras on one child, as starting it is slow. Silence may also mean that it is still starting."""
         probe = asyncio.ensure_future(_discover(link))
         try:
@@ -84,14 +84,14 @@ class Handshake:
             else:
                 if probe.done() and not probe.exception():  # it speaks both, and chose by the first request
                     await _discover(link)
-        except (Lost, Gone) as died:  # some legacy servers exit on anything before `initialize`
+        except (ConnectionLost, Gone) as died:  # some legacy servers exit on anything before `initialize`
             raise Rejected(str(died)) from None
         finally:
             if not probe.cancel() and not probe.cancelled():
                 probe.exception()
 
 
-async def _discover(link: Link) -> None:
+async def _discover(link: McpLink) -> None:
     link.modern, link.transport.version = True, None
     try:
         hello = await link.send("server/discover", {})
@@ -106,7 +106,7 @@ async def _discover(link: Link) -> None:
     link.hello = hello
 
 
-async def _initialize(link: Link) -> None:
+async def _initialize(link: McpLink) -> None:
     link.modern = False
     offer = {
         "protocolVersion": eras.LEGACY[0],

@@ -7,11 +7,11 @@ from contextlib import suppress
 import aiohttp
 
 from swarmgate.clock import Clock
-from swarmgate.connectors.base import ConnectorError, Lost, ReplyTooLarge
+from swarmgate.connectors.base import ConnectionLost, ConnectorError, ReplyTooLarge
 from swarmgate.connectors.mcp.endpoint import EVENT_STREAM, Dropped, Endpoint
 from swarmgate.connectors.mcp.messages import Unreadable
 from swarmgate.connectors.mcp.transport import HANDSHAKES, Gone, Receiver, Transport
-from swarmgate.egress import Response
+from swarmgate.egress import HttpResponse
 from swarmgate.protocol import jsonrpc, sse
 from swarmgate.protocol.jsonrpc import Json, RequestId, RpcError, encode
 from swarmgate.protocol.refusal import Refusal
@@ -84,7 +84,7 @@ class HttpTransport(Transport):
         raise self._endpoint.failure(status, detail)
 
     async def _follow(
-        self, response: Response, parser: sse.Parser, request_id: RequestId | None, related: Receiver
+        self, response: HttpResponse, parser: sse.Parser, request_id: RequestId | None, related: Receiver
     ) -> Json | None:
         """Pass on a stream's messages one by one, up to the response if one is awaited."""
         async for event in self._endpoint.events(response, parser):
@@ -114,12 +114,12 @@ class HttpTransport(Transport):
             except ReplyTooLarge:
                 raise
             except (Refusal, ConnectorError) as error:
-                raise Lost(f"ended its stream before answering, and then {error}") from None
+                raise ConnectionLost(f"ended its stream before answering, and then {error}") from None
             fruitless = 0 if parser.last_id or parser.retry else fruitless + 1
             last_id, delay = parser.last_id or last_id, delay if parser.retry is None else parser.retry
         raise Dropped("ended its stream before answering")
 
-    async def _open_stream(self, last_id: str | None) -> Response:
+    async def _open_stream(self, last_id: str | None) -> HttpResponse:
         resume = {"last-event-id": last_id} if last_id else {}
         return await self._endpoint.open("GET", self._headers({"accept": EVENT_STREAM}, resume))
 
@@ -162,11 +162,11 @@ class HttpTransport(Transport):
                     (await self._endpoint.open("DELETE", headers)).release()
 
 
-def _is_stream(response: Response) -> bool:
+def _is_stream(response: HttpResponse) -> bool:
     return response.headers.get("content-type", "").lower().startswith(EVENT_STREAM)
 
 
-async def _let_finish(response: Response) -> None:
+async def _let_finish(response: HttpResponse) -> None:
     """The end of a stream follows its response closely. Reading it keeps the connection for the next call."""
     if not response.content.is_eof():
         with suppress(TimeoutError, aiohttp.ClientError):

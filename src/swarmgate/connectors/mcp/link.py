@@ -7,7 +7,16 @@ from itertools import count
 from typing import Any
 
 from swarmgate.config.connectors import UrlConfig
-from swarmgate.connectors.base import PING, Caller, ConnectorError, Host, Lost, Notice, NotSent, Request
+from swarmgate.connectors.base import (
+    PING,
+    Caller,
+    ConnectionLost,
+    ConnectorContext,
+    ConnectorError,
+    ConnectorNotification,
+    NotSent,
+    Request,
+)
 from swarmgate.connectors.delegation import delegation_token
 from swarmgate.connectors.mcp.transport import HANDSHAKES, Transport
 from swarmgate.protocol import delegation, eras, jsonrpc
@@ -23,8 +32,8 @@ class _Sent:
     questions: dict[Any, asyncio.Task[None]] = field(default_factory=dict)
 
 
-class Link:
-    def __init__(self, name: str, host: Host, transport: Transport, passes_roots: bool) -> None:
+class McpLink:
+    def __init__(self, name: str, host: ConnectorContext, transport: Transport, passes_roots: bool) -> None:
         self.name = name
         self.transport = transport
         self.passes_roots = passes_roots
@@ -65,13 +74,13 @@ class Link:
                 result = await self.send(method, params, request)
             except NotSent as error:
                 if rounds and not request.is_query:  # an earlier round did run
-                    raise Lost(str(error)) from None
+                    raise ConnectionLost(str(error)) from None
                 raise
             kind = result.pop("resultType", "complete")
             if kind == "complete":
                 return result
             if kind != "input_required":
-                raise Lost(f"answered with a result of type {kind!r}, which the gateway did not ask for")
+                raise ConnectionLost(f"answered with a result of type {kind!r}, which the gateway did not ask for")
             params = {name: value for name, value in params.items() if name not in ("inputResponses", "requestState")}
             if questions := result.get("inputRequests"):
                 params["inputResponses"] = await _answers(request.caller, questions)
@@ -79,7 +88,7 @@ class Link:
                 await self._host.clock.sleep(0.1)  # it only wants to be asked again
             if result.get("requestState") is not None:
                 params["requestState"] = result["requestState"]
-        raise Lost("kept asking for more input (limits.input_rounds)")
+        raise ConnectionLost("kept asking for more input (limits.input_rounds)")
 
     async def send(self, method: str, params: Json, request: Request | None = None) -> Json:
         """One request and its result. Cancelling this cancels it upstream."""
@@ -100,7 +109,7 @@ class Link:
         if reply.get("error") is not None:
             raise RpcError.from_json(reply["error"])
         if not isinstance(result := reply.get("result"), dict):
-            raise Lost("sent a reply that holds neither a result object nor an error")
+            raise ConnectionLost("sent a reply that holds neither a result object nor an error")
         return result
 
     def _envelope(
@@ -187,7 +196,7 @@ class Link:
             share = ""
         # What a shared server says outside any call could be about anybody's call, so nobody hears it.
         if share or (share == "" and _is_change(method)):
-            self._host.announce(Notice(self.name, share, method, params))
+            self._host.announce(ConnectorNotification(self.name, share, method, params))
 
     def _concerned(self, method: str) -> _Sent | None:
         """The call that a message on a shared channel is about. It never guesses between tokens."""
@@ -245,7 +254,7 @@ async def _answers(caller: Caller, questions: Any) -> Json:
         for question in questions.values()
     )
     if not well_formed:
-        raise Lost("asked for a kind of input that MCP does not define")
+        raise ConnectionLost("asked for a kind of input that MCP does not define")
     answers = await caller.ask(questions)
     for answer in answers.values():
         if isinstance(answer, RpcError):  # a modern server cannot be sent an error in place of an answer

@@ -1,8 +1,8 @@
 """Reading all that a server lists."""
 
 from swarmgate.config.limits import Limits
-from swarmgate.connectors.base import NotSent, Surface
-from swarmgate.connectors.mcp.link import Link
+from swarmgate.connectors.base import ConnectorListing, NotSent
+from swarmgate.connectors.mcp.link import McpLink
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import METHOD_NOT_FOUND, Json, RpcError, encode
 
@@ -15,7 +15,7 @@ LISTS = {
 }
 
 
-async def read_list(link: Link, field: str, limits: Limits, problems: list[str]) -> list[Json]:
+async def read_list(link: McpLink, field: str, limits: Limits, problems: list[str]) -> list[Json]:
     capability, method, identity = LISTS[field]
     entries: dict[str, Json] = {}
     cursors: list[object] = []
@@ -50,11 +50,11 @@ async def read_list(link: Link, field: str, limits: Limits, problems: list[str])
     return list(entries.values())
 
 
-async def read_surface(link: Link, limits: Limits) -> Surface:
+async def read_surface(link: McpLink, limits: Limits) -> ConnectorListing:
     problems: list[str] = []
     tools, prompts, resources, templates = [await read_list(link, field, limits, problems) for field in LISTS]
     instructions = link.hello.get("instructions")
-    return Surface(
+    return ConnectorListing(
         tools,
         prompts,
         resources,

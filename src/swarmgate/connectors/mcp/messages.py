@@ -5,7 +5,7 @@ import re
 
 from swarmgate.config.limits import Limits
 from swarmgate.config.units import show_size
-from swarmgate.connectors.base import ConnectorError, Lost, ReplyTooLarge
+from swarmgate.connectors.base import ConnectionLost, ConnectorError, ReplyTooLarge
 from swarmgate.protocol.jsonrpc import PARSE_ERROR, Json, RpcError, decode
 from swarmgate.protocol.large_json import parse
 
@@ -43,7 +43,7 @@ def _read(data: bytes | bytearray, limits: Limits) -> Json | None:
         message = decode(data, limits.json_depth, parse)
     except RpcError as error:
         if error.code == PARSE_ERROR:
-            raise_if_reply(data, Lost("sent a reply that is not valid JSON"))
+            raise_if_reply(data, ConnectionLost("sent a reply that is not valid JSON"))
         else:
             too_deep = f"sent a reply that nests deeper than {limits.json_depth} levels (limits.json_depth)"
             raise_if_reply(data, ReplyTooLarge(too_deep))

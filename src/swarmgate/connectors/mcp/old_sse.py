@@ -9,7 +9,7 @@ from swarmgate.connectors.base import NotSent, ReplyTooLarge
 from swarmgate.connectors.mcp.endpoint import EVENT_STREAM, Endpoint
 from swarmgate.connectors.mcp.messages import Unreadable
 from swarmgate.connectors.mcp.transport import Channel, Gone, Rejected
-from swarmgate.egress import Response, origin_of
+from swarmgate.egress import HttpResponse, origin_of
 from swarmgate.protocol.jsonrpc import Json, encode
 from swarmgate.tasks import Tasks
 
@@ -37,7 +37,7 @@ class OldSseTransport(Channel):
         if origin_of(self._post_to) != origin_of(self._endpoint.url):
             raise NotSent("named an endpoint on another origin, where the gateway will not send its credentials")
 
-    async def _read(self, response: Response, announced: asyncio.Future[str | None]) -> None:
+    async def _read(self, response: HttpResponse, announced: asyncio.Future[str | None]) -> None:
         try:
             async for event in self._endpoint.events(response, self._endpoint.parser()):
                 if event.name == b"endpoint" and not announced.done():

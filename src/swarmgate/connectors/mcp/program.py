@@ -4,11 +4,11 @@ import sys
 
 from swarmgate.children import inherited_environment
 from swarmgate.config.connectors import EGRESS_VARIABLE, ChildConfig, CommandConfig, PythonConfig
-from swarmgate.connectors.base import Host
+from swarmgate.connectors.base import ConnectorContext
 from swarmgate.protocol import delegation
 
 
-def program_of(name: str, config: ChildConfig, host: Host) -> tuple[list[str], dict[str, str]]:
+def program_of(name: str, config: ChildConfig, host: ConnectorContext) -> tuple[list[str], dict[str, str]]:
     """Raises `SwarmgateError` for a reference that cannot be filled."""
     fill = host.vault.fill
     env = inherited_environment() | {key: fill(value) for key, value in config.env.items()}

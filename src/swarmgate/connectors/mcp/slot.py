@@ -6,9 +6,9 @@ from typing import Any
 
 from swarmgate.clock import Clock
 from swarmgate.connectors.base import NotSent
-from swarmgate.connectors.mcp.link import Link
-from swarmgate.connectors.mcp.watches import Watches
-from swarmgate.connectors.residents import Residents
+from swarmgate.connectors.mcp.link import McpLink
+from swarmgate.connectors.mcp.subscriptions import Subscriptions
+from swarmgate.connectors.resource_pool import ResourcePool
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.tasks import Tasks
 
@@ -18,14 +18,14 @@ class Slot:
         self,
         share: str | None,
         clock: Clock,
-        residents: Residents,
+        residents: ResourcePool,
         on_retired: Callable[["Slot", bool], None],
         tasks: Tasks,
     ) -> None:
         self.share = share
         self.declares: Json | None = None  # see `Link.declares`
-        self.link: Link | None = None  # once it is ready for calls
-        self.watches: Watches | None = None
+        self.link: McpLink | None = None  # once it is ready for calls
+        self.watches: Subscriptions | None = None
         self.watched = False
         self.last_used = clock.now()
         self._clock = clock
@@ -34,8 +34,8 @@ class Slot:
         self._tasks = tasks
         self._users = 0
         self._retired = False
-        self._attached: Link | None = None
-        self._opening: asyncio.Task[Link] | None = None
+        self._attached: McpLink | None = None
+        self._opening: asyncio.Task[McpLink] | None = None
         self._closing: asyncio.Task[None] | None = None
         residents.admit(self)
 
@@ -47,24 +47,24 @@ class Slot:
     def closed(self) -> bool:
         return self._closing is not None and self._closing.done()
 
-    def open(self, opening: Coroutine[Any, Any, Link]) -> None:
+    def open(self, opening: Coroutine[Any, Any, McpLink]) -> None:
         """In a task of its own, so that a caller who gives up does not fail the others who wait."""
         self._opening = asyncio.create_task(opening)
         self._opening.add_done_callback(self._opened)
 
-    def attach(self, link: Link) -> Watches:
+    def attach(self, link: McpLink) -> Subscriptions:
         self._attached, link.share = link, self.share
         link.transport.on_end = lambda: self.retire(died=True)
-        self.watches = Watches(link, self._clock)
+        self.watches = Subscriptions(link, self._clock)
         return self.watches
 
-    def _opened(self, opening: asyncio.Task[Link]) -> None:
+    def _opened(self, opening: asyncio.Task[McpLink]) -> None:
         if opening.cancelled() or opening.exception():
             self.retire()
         else:
             self.link = opening.result()
 
-    async def opened(self) -> Link:
+    async def opened(self) -> McpLink:
         assert self._opening
         await asyncio.wait([self._opening])
         if self._opening.cancelled():

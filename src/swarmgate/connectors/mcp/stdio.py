@@ -9,7 +9,7 @@ from functools import partial
 
 from swarmgate.children import CannotStart, Child
 from swarmgate.config.connectors import ChildConfig, PythonConfig
-from swarmgate.connectors.base import Host, NotSent
+from swarmgate.connectors.base import ConnectorContext, NotSent
 from swarmgate.connectors.mcp.messages import EDGE, Unreadable, raise_if_reply, read_message, too_large
 from swarmgate.connectors.mcp.program import program_of
 from swarmgate.connectors.mcp.transport import Channel
@@ -48,7 +48,7 @@ def _text_of(line: bytearray, whole: bool) -> str:
 
 
 class StdioTransport(Channel):
-    def __init__(self, name: str, config: ChildConfig, host: Host, stderr: deque[str]) -> None:
+    def __init__(self, name: str, config: ChildConfig, host: ConnectorContext, stderr: deque[str]) -> None:
         super().__init__()
         self._name = name
         self._config = config

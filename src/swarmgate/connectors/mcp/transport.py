@@ -4,7 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 
-from swarmgate.connectors.base import ConnectorError, Lost, NotSent
+from swarmgate.connectors.base import ConnectionLost, ConnectorError, NotSent
 from swarmgate.connectors.mcp.messages import Unreadable
 from swarmgate.protocol.jsonrpc import PARSE_ERROR, Json, RequestId, RpcError, is_id
 
@@ -79,16 +79,16 @@ class Channel(Transport):
         elif is_id(message.get("id")) and (answer := self._pending.get(message["id"])) and not answer.done():
             answer.set_result(message)
         elif message.get("id") is None and RpcError.from_json(message.get("error")).code == PARSE_ERROR:
-            self._fail(Lost("could not parse a request, and did not say which"))
+            self._fail(ConnectionLost("could not parse a request, and did not say which"))
 
     def _discard(self, reply: Unreadable) -> None:
         if reply.request_id is None and len(self._pending) > 1:
-            self._fail(Lost(f"{reply.error}, and did not say for which call"))
+            self._fail(ConnectionLost(f"{reply.error}, and did not say for which call"))
         else:
             self._fail(reply.error, only=reply.request_id)
 
     def abandon(self, request_id: RequestId) -> None:
-        self._fail(Lost("cancelled the request"), only=request_id)
+        self._fail(ConnectionLost("cancelled the request"), only=request_id)
 
     def _fail(self, error: ConnectorError, only: RequestId | None = None) -> None:
         for request_id, answer in self._pending.items():
@@ -98,5 +98,5 @@ class Channel(Transport):
     def _end(self, reason: str) -> None:
         if self._ended is None:
             self._ended = reason
-            self._fail(Lost(reason))
+            self._fail(ConnectionLost(reason))
             self.on_end()

@@ -17,7 +17,7 @@ _IN_A_PART_NAME = {ord('"'): "%22", ord("\r"): "%0D", ord("\n"): "%0A", ord("\\"
 
 
 @dataclass(frozen=True)
-class Body:
+class RequestBody:
     media_type: str
     schema: Json
     required: bool
@@ -57,7 +57,7 @@ def _is_file(schema: Json) -> bool:
     return schema.get("format") == "binary" or "contentMediaType" in schema or any(map(_is_file, inner))
 
 
-def read_body(document: Document, schemas: Schemas, declared: Any) -> Body | None:
+def read_body(document: Document, schemas: Schemas, declared: Any) -> RequestBody | None:
     body = document.resolved({} if declared is None else declared, "requestBody")
     content = {name.partition(";")[0].strip().lower(): each for name, each in part(body, "content", dict).items()}
     if not content:
@@ -74,4 +74,4 @@ def read_body(document: Document, schemas: Schemas, declared: Any) -> Body | Non
         for name, each in part(media, "encoding", dict).items()
         if isinstance(each, dict) and each.keys() & {"style", "explode"}
     }
-    return Body(JSON if "*" in media_type else media_type, schema, part(body, "required", bool), styles)
+    return RequestBody(JSON if "*" in media_type else media_type, schema, part(body, "required", bool), styles)

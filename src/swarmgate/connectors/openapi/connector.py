@@ -5,15 +5,15 @@ from pathlib import Path
 
 from yarl import URL
 
-from swarmgate.access.oauth.source import TokenSource
+from swarmgate.auth.oauth.source import TokenSource
 from swarmgate.config.connectors import OpenApiConfig
 from swarmgate.config.units import show_size
-from swarmgate.connectors.base import Host, NotSent, Request, Surface
+from swarmgate.connectors.base import ConnectorContext, ConnectorListing, NotSent, Request
 from swarmgate.connectors.openapi.document import Document
 from swarmgate.connectors.openapi.operation import Operation
 from swarmgate.connectors.openapi.spec import Spec
 from swarmgate.connectors.rest.connector import RestConnector
-from swarmgate.connectors.rest.message import Message, origin_in
+from swarmgate.connectors.rest.message import RequestBuilder, origin_in
 from swarmgate.egress import EgressDenied, TooLarge, Unanswered, Unsendable, origin_of
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol.jsonrpc import Json
@@ -22,7 +22,7 @@ from swarmgate.protocol.jsonrpc import Json
 class OpenApiConnector(RestConnector[Spec]):
     config: OpenApiConfig
 
-    def __init__(self, name: str, config: OpenApiConfig, host: Host) -> None:
+    def __init__(self, name: str, config: OpenApiConfig, host: ConnectorContext) -> None:
         super().__init__(name, config, host)
         self._address = config.openapi.strip() if origin_in(config.openapi) else None
 
@@ -80,7 +80,7 @@ class OpenApiConnector(RestConnector[Spec]):
             raise NotSent("has a base_url that does not start with http:// or https:// and a host")
         return self.host.oauth.get(self.name, self.config.oauth, URL(base))
 
-    async def surface(self) -> Surface:
+    async def surface(self) -> ConnectorListing:
         return (await self.description()).surface(self.name)
 
     async def answer(self, description: Spec, request: Request) -> Json | None:
@@ -90,11 +90,11 @@ class OpenApiConnector(RestConnector[Spec]):
         answer = await self.send(request, self._message(operation, request.params.get("arguments") or {}))
         return answer.result() if answer.succeeded else await answer.failure(request)
 
-    def _message(self, operation: Operation, arguments: Json) -> Message:
+    def _message(self, operation: Operation, arguments: Json) -> RequestBuilder:
         if self.config.base_url:
-            message = Message(operation.method, self.fill(self.config.base_url), trusted=True)
+            message = RequestBuilder(operation.method, self.fill(self.config.base_url), trusted=True)
         else:
-            message = Message(operation.method, operation.server, self._is_typed(operation.server))
+            message = RequestBuilder(operation.method, operation.server, self._is_typed(operation.server))
         message.headers = self._headers()
         for scheme in operation.schemes:
             if credential := self.secret(scheme.key):

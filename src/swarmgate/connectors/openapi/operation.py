@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass, field
 from functools import partial
 
-from swarmgate.connectors.openapi.bodies import Body
+from swarmgate.connectors.openapi.bodies import RequestBody
 from swarmgate.connectors.openapi.security import Scheme
 from swarmgate.connectors.openapi.styles import Parameter
-from swarmgate.connectors.rest.message import Message
+from swarmgate.connectors.rest.message import RequestBuilder
 from swarmgate.connectors.rest.parts import escaped, in_header, in_path, literal_path, unfit
 from swarmgate.protocol.jsonrpc import Json
 
@@ -22,11 +22,11 @@ class Operation:
     server: str
     schemes: list[Scheme]
     parameters: dict[str, Parameter] = field(default_factory=dict)  # by the name of the argument
-    body: Body | None = None
+    body: RequestBody | None = None
     body_fields: list[str] | None = None  # if they are arguments of their own, and not inside `body`
     tool: Json = field(default_factory=dict)
 
-    def fill(self, message: Message, arguments: Json, encoded_slashes: bool) -> None:
+    def fill(self, message: RequestBuilder, arguments: Json, encoded_slashes: bool) -> None:
         in_the_path: dict[str, str] = {}
         for argument, parameter in self.parameters.items():
             value = arguments.get(argument)
@@ -50,7 +50,7 @@ class Operation:
         message.query[:0] = [query] if query else []
         self._add_body(message, arguments)
 
-    def _refuse_another(self, argument: str, parameter: Parameter, name: str, message: Message) -> None:
+    def _refuse_another(self, argument: str, parameter: Parameter, name: str, message: RequestBuilder) -> None:
         """The keys of an exploded object become names, which must not be those of anything else."""
         if name == parameter.name:
             return
@@ -59,7 +59,7 @@ class Operation:
         if name in others or re.search(rf"[?&;] ?{re.escape(escaped(name))}=", fixed):
             raise unfit(argument, "has a key that is the name of another parameter")
 
-    def _add_body(self, message: Message, arguments: Json) -> None:
+    def _add_body(self, message: RequestBuilder, arguments: Json) -> None:
         if self.body is None:
             return
         if self.body_fields is None:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from swarmgate.connectors.openapi.document import Document, Unservable, part
-from swarmgate.connectors.rest.message import Message
+from swarmgate.connectors.rest.message import RequestBuilder
 from swarmgate.connectors.rest.parts import pairs
 from swarmgate.protocol.jsonrpc import Json
 
@@ -17,7 +17,7 @@ class Scheme:
     slot: tuple[str, str]  # the place and the name of what it fills
     prefix: str | None = None
 
-    def apply(self, message: Message, credential: str) -> None:
+    def apply(self, message: RequestBuilder, credential: str) -> None:
         (place, name), credential = self.slot, credential.strip()
         if self.prefix:
             message.authorize(self.prefix, credential)

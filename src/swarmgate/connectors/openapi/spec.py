@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from urllib.parse import urljoin
 
 from swarmgate.config.connectors import OpenApiConfig
-from swarmgate.connectors.base import Surface
+from swarmgate.connectors.base import ConnectorListing
 from swarmgate.connectors.openapi.arguments import input_schema
 from swarmgate.connectors.openapi.bodies import read_body
 from swarmgate.connectors.openapi.document import Document, Unservable, part
@@ -141,7 +141,7 @@ class Spec:
             raise Unservable("the spec names no http:// or https:// server for it; set base_url")
         return url
 
-    def surface(self, connector: str) -> Surface:
+    def surface(self, connector: str) -> ConnectorListing:
         operations = self.operations.values()
         needed = sorted({scheme.key for each in operations for scheme in each.schemes})
         lacking = [
@@ -149,7 +149,7 @@ class Spec:
             for key in needed
             if key not in self._config.secrets
         ]
-        return Surface(
+        return ConnectorListing(
             tools=[each.tool for each in operations],
             capabilities={"tools": {}},
             problems=self.problems + lacking,

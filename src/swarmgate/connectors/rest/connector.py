@@ -4,14 +4,14 @@ import asyncio
 from abc import abstractmethod
 from typing import Generic, TypeVar
 
-from swarmgate.access.oauth.source import NoToken
+from swarmgate.auth.oauth.source import NoToken
 from swarmgate.config.connectors import OUTBOUND, RestConfig
 from swarmgate.config.egress import EgressRules
 from swarmgate.config.units import show_size
-from swarmgate.connectors.base import PING, Connector, Host, Lost, NotSent, ReplyTooLarge, Request
+from swarmgate.connectors.base import PING, ConnectionLost, Connector, ConnectorContext, NotSent, ReplyTooLarge, Request
 from swarmgate.connectors.delegation import delegation_token
-from swarmgate.connectors.rest.message import JSON, Message
-from swarmgate.connectors.rest.results import Answer
+from swarmgate.connectors.rest.message import JSON, RequestBuilder
+from swarmgate.connectors.rest.results import RestAnswer
 from swarmgate.egress import EgressDenied, Reply, TooLarge, Unanswered, Unsendable
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol import delegation
@@ -26,7 +26,7 @@ _FROM_A_PROXY = (502, 504)  # these say nothing of what the API itself did
 class RestConnector(Connector, Generic[Description]):
     config: RestConfig
 
-    def __init__(self, name: str, config: RestConfig, host: Host) -> None:
+    def __init__(self, name: str, config: RestConfig, host: ConnectorContext) -> None:
         super().__init__(name, config, host)
         self._description: Description | None = None
         self._reading = asyncio.Lock()
@@ -67,12 +67,12 @@ class RestConnector(Connector, Generic[Description]):
     def secret(self, key: str) -> str | None:
         return self.fill(self.config.secrets[key]) if key in self.config.secrets else None
 
-    def rules(self, message: Message) -> EgressRules:
+    def rules(self, message: RequestBuilder) -> EgressRules:
         """Credentials go only where the operator has said."""
         exposed = not message.trusted and any(getattr(self.config, setting, None) for setting in OUTBOUND)
         return self.config.egress.only_listed() if exposed else self.config.egress
 
-    async def send(self, request: Request, message: Message) -> Answer:
+    async def send(self, request: Request, message: RequestBuilder) -> RestAnswer:
         """Once, unless an OAuth token is refused. Only a query follows a redirect, which would send it again."""
         url = message.url()
         headers = {"accept": f"{JSON}, */*;q=0.8", **message.headers, **request.trace.fields()}
@@ -102,13 +102,13 @@ class RestConnector(Connector, Generic[Description]):
                 Code.VALIDATION_ERROR, f"HTTP cannot carry this call: {error}.", "Nothing was sent."
             ) from None
         except Unanswered as error:
-            raise (Lost if error.sent else NotSent)(f"got no answer, as {error}") from None
+            raise (ConnectionLost if error.sent else NotSent)(f"got no answer, as {error}") from None
         except TooLarge:
             most = show_size(self.host.config.limits.response_size)
             raise ReplyTooLarge(f"got a reply larger than {most} (limits.response_size)") from None
-        answer = Answer.of(reply, filter(None, [*message.credentials, token]))
+        answer = RestAnswer.of(reply, filter(None, [*message.credentials, token]))
         if reply.status in _FROM_A_PROXY and not request.is_query:
-            raise Lost(f"got {answer.status}")
+            raise ConnectionLost(f"got {answer.status}")
         return answer
 
     def _denied(self, denied: EgressDenied) -> Refusal:

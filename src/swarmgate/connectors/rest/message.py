@@ -24,7 +24,7 @@ def origin_in(url: str) -> str | None:
 
 
 @dataclass
-class Message:
+class RequestBuilder:
     method: str
     base: str  # no argument has a part in it
     trusted: bool  # whether the operator typed the base

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from email.message import Message as Headers
 from http.client import responses
 
-from swarmgate.access.credentials import as_echoed
+from swarmgate.auth.credentials import as_echoed
 from swarmgate.connectors.base import Request
 from swarmgate.connectors.output import cut
 from swarmgate.egress import Reply
@@ -37,14 +37,14 @@ def _known(charset: str | None) -> str:
 
 
 @dataclass(frozen=True)
-class Answer:
+class RestAnswer:
     reply: Reply
     media_type: str
     text: str | None  # None if the body is not text
     location: str | None
 
     @classmethod
-    def of(cls, reply: Reply, credentials: Iterable[str]) -> "Answer":
+    def of(cls, reply: Reply, credentials: Iterable[str]) -> "RestAnswer":
         headers = Headers()
         headers["content-type"] = reply.header("content-type") or ""
         media_type, charset = headers.get_content_type(), headers.get_content_charset()

@@ -1,6 +1,6 @@
 """What an HTTP method says about a tool."""
 
-from swarmgate.policy.verbs import annotations_for
+from swarmgate.catalogue.verbs import annotations_for
 from swarmgate.protocol.jsonrpc import Json
 
 

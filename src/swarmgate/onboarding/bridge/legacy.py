@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 
 from swarmgate.errors import SwarmgateError
-from swarmgate.onboarding.bridge.link import BETWEEN_STREAMS, Broken, Headers, Link, messages
+from swarmgate.onboarding.bridge.link import BETWEEN_STREAMS, Broken, GatewayLink, Headers, messages
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import INVALID_REQUEST, Json, RpcError
 
@@ -14,7 +14,7 @@ _ENDED = 404
 
 
 class Legacy:
-    def __init__(self, link: Link, label: Headers, write: Callable[[Json], None]) -> None:
+    def __init__(self, link: GatewayLink, label: Headers, write: Callable[[Json], None]) -> None:
         self._link = link
         self._label = label
         self._write = write

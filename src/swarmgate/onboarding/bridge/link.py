@@ -23,7 +23,7 @@ BETWEEN_STREAMS = 0.5  # seconds before a stream that has ended is opened again
 _DYING = 2.0  # seconds
 
 
-class Link:
+class GatewayLink:
     def __init__(self, background: Background, token: str, patience: float) -> None:
         self._background = background
         self._patience = patience

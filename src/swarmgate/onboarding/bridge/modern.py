@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from swarmgate.onboarding.bridge.link import BETWEEN_STREAMS, Broken, Headers, Link, Response, messages
+from swarmgate.onboarding.bridge.link import BETWEEN_STREAMS, Broken, GatewayLink, Headers, Response, messages
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.headers import NAME_PARAM, ParamHeaders, encode_value, param_headers, param_values
 from swarmgate.protocol.jsonrpc import HEADER_MISMATCH, Json, meta_of
@@ -14,7 +14,7 @@ _ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 
 
 class Modern:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: GatewayLink) -> None:
         self._link = link
         self._mirrored: dict[str, ParamHeaders] = {}  # by tool
 

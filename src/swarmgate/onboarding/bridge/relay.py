@@ -12,7 +12,7 @@ from swarmgate.errors import SwarmgateError
 from swarmgate.onboarding.background import Background
 from swarmgate.onboarding.bridge.legacy import Legacy
 from swarmgate.onboarding.bridge.lines import Lines, TooLong
-from swarmgate.onboarding.bridge.link import Broken, Link
+from swarmgate.onboarding.bridge.link import Broken, GatewayLink
 from swarmgate.onboarding.bridge.modern import LISTEN, Modern
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.headers import encode_value
@@ -22,12 +22,12 @@ _LOST = "The gateway stopped before it answered, so the request may or may not h
 _FAREWELL = 1.0  # seconds for ending the session
 
 
-class Relay:
+class StdioRelay:
     def __init__(self, config: Config, token: str, label: str) -> None:
         self._limits = config.limits
         self._label = {"swarmgate-agent": encode_value(label)}
         self._lines = Lines(config.limits.request_size)
-        self._link = Link(Background(config), token, config.limits.stdio_start)
+        self._link = GatewayLink(Background(config), token, config.limits.stdio_start)
         self._legacy = Legacy(self._link, self._label, self._lines.write)
         self._modern = Modern(self._link)
         self._running: dict[asyncio.Task[None], Any] = {}  # with the message or batch that each one serves

@@ -1,0 +1,197 @@
+"""A connector's access token: kept in the vault, and renewed once however many calls need it."""
+
+import asyncio
+import hashlib
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from typing import Protocol, TypeVar
+
+import msgspec
+from yarl import URL
+
+from swarmgate.auth.oauth.discovery import DiscoveredProvider, discover
+from swarmgate.auth.oauth.grants import GrantEnded, OAuthClient, OAuthTokens, request_pass
+from swarmgate.auth.oauth.provider import Provider, ProviderError
+from swarmgate.auth.vault import Vault
+from swarmgate.clock import Clock
+from swarmgate.config.limits import Limits
+from swarmgate.config.signin import OAuth
+from swarmgate.egress import Egress
+from swarmgate.errors import SwarmgateError
+
+log = logging.getLogger(__name__)
+
+
+class _Answer(Protocol):
+    @property
+    def status(self) -> int: ...
+
+
+A = TypeVar("A", bound=_Answer)
+Exclusive = Callable[[str], AbstractAsyncContextManager[object]]  # keeps other replicas from the same work
+
+
+class NoToken(Exception):
+    """The message is a clause that says why."""
+
+
+def entry_name(connector: str) -> str:
+    """The colon keeps it out of reach of `${secret:NAME}` and `secret set`."""
+    return f"oauth:{connector}"
+
+
+def _before(moment: float | None, now: float) -> bool:
+    return moment is None or now < moment
+
+
+class TokenSource:
+    def __init__(
+        self, name: str, config: OAuth, url: URL, is_mcp: bool, provider: Provider, vault: Vault, exclusive: Exclusive
+    ) -> None:
+        self._exclusive = exclusive
+        self.name, self.config, self.url, self.provider = name, config, url, provider
+        self._is_mcp = is_mcp
+        self._vault = vault
+        self._entry = entry_name(name)
+        # A pass is void once these change, or a new url would be sent the old one's token.
+        who = (config.grant, config.issuer, config.token_url, config.client_id, config.scopes, config.resource)
+        self.bound_to = hashlib.sha256(msgspec.json.encode([str(url.origin()), url.path, *who])).hexdigest()
+        self._read: tuple[str | None, OAuthTokens | None] = (None, None)
+        self._rests_until = 0.0
+        self.renewal: asyncio.Task[OAuthTokens] | None = None
+
+    async def send(
+        self, attempt: Callable[[dict[str, str]], Awaitable[A]], discard: Callable[[A], object] = lambda answer: None
+    ) -> A:
+        """Run `attempt` with the header to send, and once more with a new token if the answer is 401.
+
+        That is safe for a write too, as 401 says that the request was not applied (RFC 9110, section 15.5.2).
+        Raises `NoToken`, in which case no request was applied.
+        """
+        token = await self._token()
+        answer = await attempt({"authorization": f"Bearer {token}"})
+        if answer.status != 401:
+            return answer
+        held = self._held()
+        is_replaced = held is None or held.access_token != token
+        if not is_replaced and not self.renewal and self.provider.clock.now() < self._rests_until:
+            return answer  # a new token did not help a moment ago
+        discard(answer)
+        if not is_replaced:
+            self._rest()
+        token = await self._token() if is_replaced else (await self._renewed(held)).access_token
+        return await attempt({"authorization": f"Bearer {token}"})
+
+    async def _token(self) -> str:
+        held, now = self._held(), self.provider.clock.now()
+        if held is None or not _before(held.expires, now):
+            return (await self._renewed(held)).access_token
+        if _before(held.renew_at, now) or now < self._rests_until:
+            return held.access_token
+        try:
+            return (await self._renewed(held)).access_token
+        except NoToken:  # the old one has a little time left
+            self._rest()
+            return held.access_token
+
+    def _rest(self) -> None:
+        self._rests_until = self.provider.clock.now() + self.provider.limits.provider_retry
+
+    def _held(self) -> OAuthTokens | None:
+        if (text := self._vault.find(self._entry)) is not self._read[0]:
+            held = msgspec.json.decode(text, type=OAuthTokens) if text else None
+            if held:
+                self._hide(held)
+            self._read = (text, held if held and held.bound_to == self.bound_to else None)
+        return self._read[1]
+
+    def _hide(self, held: OAuthTokens) -> None:
+        self._vault.mask_lately(self._entry, held.client.secret, held.refresh_token, held.access_token)
+
+    async def _renewed(self, stale: OAuthTokens | None) -> OAuthTokens:
+        """It goes on if its callers give up, since a rotated refresh token that is not stored is lost."""
+        if self.renewal is None:
+            self.renewal = asyncio.create_task(self._renew(stale))
+            self.renewal.add_done_callback(lambda task: task.cancelled() or task.exception())
+        try:
+            return await asyncio.shield(self.renewal)
+        except SwarmgateError as error:
+            raise NoToken(str(error)) from None
+
+    async def _renew(self, stale: OAuthTokens | None) -> OAuthTokens:
+        try:
+            async with self._exclusive(self._entry):
+                return await self._replace(stale)
+        finally:
+            self.renewal = None
+
+    async def _replace(self, stale: OAuthTokens | None) -> OAuthTokens:
+        """The only place that spends a refresh token. Another process may have done so, hence the fresh read."""
+        await self._vault.read_again(self._entry)
+        held = self._held()
+        if held and held != stale and _before(held.renew_at, self.provider.clock.now()):
+            return held
+        new = await (self._refresh(held) if self.config.grant == "login" else self._for_the_gateway())
+        if (latest := self._held()) != held:  # a person logged in or out meanwhile
+            return latest or await self._refresh(None)
+        try:
+            await self.keep(new)
+        except SwarmgateError as error:
+            log.warning("The new token for %s is held only in memory: %s", self.name, error)
+        return new
+
+    async def _for_the_gateway(self) -> OAuthTokens:
+        found = await self.discover()
+        client = OAuthClient.configured(self.config.client_id or "", found)
+        return await self.request(client, "client_credentials", scope=" ".join(found.scopes))
+
+    async def _refresh(self, held: OAuthTokens | None) -> OAuthTokens:
+        advice = f"run: swarmgate login {self.name}"
+        if held is None or not held.refresh_token:
+            raise ProviderError(f"{'its login has ended' if held else 'nobody has logged in to it'}; {advice}")
+        try:
+            return await self.request(held.client, "refresh_token", refresh_token=held.refresh_token)
+        except GrantEnded as error:
+            raise ProviderError(f"its login has ended: {error}; {advice}") from None
+
+    async def discover(self) -> DiscoveredProvider:
+        return await discover(self.provider, self.config, self.url, self._is_mcp)
+
+    async def request(self, client: OAuthClient, grant_type: str, **fields: str | None) -> OAuthTokens:
+        secret = self._vault.fill(self.config.client_secret).strip() if self.config.client_secret else client.secret
+        self._vault.mask_lately(self._entry, secret)
+        return await request_pass(self.provider, self.bound_to, client, secret, grant_type, **fields)
+
+    async def keep(self, new: OAuthTokens) -> None:
+        self._hide(new)
+        await self._vault.keep(self._entry, msgspec.json.encode(new).decode())
+
+
+class TokenSources:
+    """One source for each connector, shared by all of its sessions."""
+
+    def __init__(
+        self, egress: Egress, vault: Vault, clock: Clock, limits: Limits, exclusive: Exclusive = nullcontext
+    ) -> None:
+        self._exclusive = exclusive
+        self._egress, self._vault, self._clock, self._limits = egress, vault, clock, limits
+        self._sources: dict[str, TokenSource] = {}
+
+    def get(self, name: str, config: OAuth, url: URL, is_mcp: bool = False) -> TokenSource:
+        """`url` is the upstream's, as the operator wrote it."""
+        source = self._sources.get(name)
+        if source is None or (source.config, source.url) != (config, url):
+            typed = (url, *(URL(each) for each in (config.issuer, config.token_url, config.authorization_url) if each))
+            setting = f"connectors.{name}.oauth"
+            provider = Provider(self._egress, self._clock, self._limits, config.egress, setting, typed)
+            source = TokenSource(name, config, url, is_mcp, provider, self._vault, self._exclusive)
+            self._sources[name] = source
+        return source
+
+    async def close(self) -> None:
+        """Let renewals finish and be stored."""
+        for source in list(self._sources.values()):
+            if source.renewal:
+                with suppress(SwarmgateError):
+                    await source.renewal

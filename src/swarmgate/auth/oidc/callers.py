@@ -1,0 +1,101 @@
+"""From a JWT to a `Token`, whose id stays the same for one issuer and subject."""
+
+import asyncio
+import hashlib
+import hmac
+import json
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, dataclass, field
+
+from joserfc.jwk import KeySet
+from yarl import URL
+
+from swarmgate.auth.oauth.provider import Provider
+from swarmgate.auth.oidc.claims import Claims, scopes_for, values_of, verified
+from swarmgate.auth.oidc.errors import BadToken, NotGranted, UnknownKey
+from swarmgate.auth.oidc.keys import ProviderKeys
+from swarmgate.auth.scopes import Scopes
+from swarmgate.auth.tokens import SIGNED_IN, Token, Tokens
+from swarmgate.clock import Clock
+from swarmgate.config.limits import Limits
+from swarmgate.config.signin import Oidc
+from swarmgate.egress import Egress
+from swarmgate.errors import SwarmgateError
+
+_LONGEST_NAME = 120
+
+
+@dataclass(eq=False)
+class _SignedIn(Token):
+    """One JWT. Its name is its id, so that a person's name reaches no log and no other agent."""
+
+    caller: Token = field(kw_only=True)  # the stored one, which can be revoked
+
+    def fault(self, now: float) -> str | None:
+        """A JWT may live for only minutes, so a call that arrived in time may finish after it has expired."""
+        return self.caller.fault(now)
+
+
+class Callers:
+    def __init__(
+        self,
+        config: Oidc,
+        tokens: Tokens,
+        id_key: bytes,
+        record: Callable[..., Awaitable[None]],
+        egress: Egress,
+        clock: Clock,
+        limits: Limits,
+    ) -> None:
+        self._config, self._tokens, self._id_key, self._record = config, tokens, id_key, record
+        self._clock, self._limits = clock, limits
+        provider = Provider(egress, clock, limits, config.egress, "auth.oidc", (URL(config.issuer),))
+        self._keys = ProviderKeys(provider, config.issuer)
+        self._enrolling = asyncio.Lock()
+        self.checked: OrderedDict[bytes, tuple[KeySet, Token]] = OrderedDict()  # the longest unused first
+
+    async def identify(self, text: str) -> Token:
+        """Raises `BadToken`, `NotGranted`, or `SwarmgateError` if the gateway cannot tell or cannot record."""
+        keys, digest = await self._keys.current(), hashlib.sha256(text.encode()).digest()
+        signed_by, token = self.checked.pop(digest, (None, None))
+        if token is None or signed_by is not keys:  # a key may have been withdrawn
+            try:
+                claims = self._verified(text, keys)
+            except UnknownKey:
+                claims = self._verified(text, keys := await self._keys.latest())
+            token = await self._token(claims)
+        now = self._clock.now()
+        if fault := token.fault(now) or (token.expired(now) and "expired"):
+            raise BadToken(f"is {fault}")
+        self.checked[digest] = (keys, token)
+        if len(self.checked) > self._limits.checked_jwts:
+            self.checked.popitem(last=False)
+        return token
+
+    def _verified(self, text: str, keys: KeySet) -> Claims:
+        return verified(text, keys, self._config, self._clock.now(), self._limits.clock_skew)
+
+    async def _token(self, claims: Claims) -> Token:
+        if (scopes := scopes_for(claims, self._config)) is None:
+            raise NotGranted
+        # Keyed, since a subject is often an address, which a plain hash would let a reader of the record guess.
+        who = json.dumps([claims["iss"], claims["sub"]]).encode()
+        caller = await self._enrolled("u_" + hmac.digest(self._id_key, who, "sha256").hex()[:24], claims, scopes)
+        expires = claims["exp"] + self._limits.clock_skew
+        return _SignedIn(caller.id, caller.id, caller.owner, scopes, caller.created, expires, caller=caller)
+
+    def _name(self, claims: Claims) -> str:
+        named = (each for each in values_of(claims, self._config.name_claim) if each and isinstance(each, str))
+        return SIGNED_IN + "".join(filter(str.isprintable, next(named, claims["sub"])[:_LONGEST_NAME]))
+
+    async def _enrolled(self, id: str, claims: Claims, scopes: Scopes) -> Token:
+        async with self._enrolling:
+            known = self._tokens.signed_in(id)
+            if known and (known.scopes == scopes or known.revoked):
+                return known
+            if not known and self._tokens.count >= self._limits.signed_in_callers:
+                raise SwarmgateError("the gateway knows as many callers as it may (limits.signed_in_callers)")
+            caller = known or Token(id, self._name(claims), self._config.issuer, scopes, self._clock.now())
+            await self._record("token.sign_in", caller, subject=id, scopes=asdict(scopes))
+            return await asyncio.shield(self._tokens.enrol(caller, scopes))  # or the row could exist without its token

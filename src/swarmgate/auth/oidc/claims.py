@@ -1,0 +1,73 @@
+"""Whether a JWT is good, and what its claims grant. No I/O."""
+
+from typing import Any
+
+from joserfc import errors, jwt
+from joserfc.jwk import KeySet
+from joserfc.jws import JWSRegistry
+
+from swarmgate.auth.oidc.errors import BadToken, UnknownKey
+from swarmgate.auth.scopes import Scopes
+from swarmgate.config.signin import Grant, Oidc, as_text
+
+Claims = dict[str, Any]
+
+_SPACED = ("scope", "scp")  # these hold several values in one string
+_WRONG = {
+    "aud": "is for another audience (auth.oidc.audience)",
+    "iss": "is from another issuer (auth.oidc.issuer)",
+    "exp": "has no valid expiry",
+    "nbf": "is not valid yet",
+    "iat": "is not valid yet",
+    "sub": "names no subject",
+}
+
+
+class _Registry(JWSRegistry):
+    max_header_length = 8192  # some providers put a certificate there
+
+
+def verified(text: str, keys: KeySet, config: Oidc, now: float, leeway: float) -> Claims:
+    checks = jwt.JWTClaimsRegistry(
+        int(now),
+        int(leeway),
+        iss={"essential": True, "value": config.issuer},
+        aud={"essential": True, "values": list(config.audience)},
+        sub={"essential": True},
+        exp={"essential": True},
+    )
+    registry = _Registry(algorithms=config.algorithms, strict_check_header=False)
+    try:
+        claims = jwt.decode(text, keys, registry=registry).claims
+        checks.validate(claims)
+        return claims | {"exp": float(claims["exp"])}
+    except (errors.InvalidKeyIdError, errors.BadSignatureError):
+        raise UnknownKey("is not signed by the provider") from None
+    except errors.UnsupportedAlgorithmError:
+        raise BadToken("is not signed with one of auth.oidc.algorithms") from None
+    except errors.ExpiredTokenError:
+        raise BadToken("is expired") from None
+    except errors.ClaimError as error:
+        raise BadToken(_WRONG.get(error.claim.partition(",")[0], "has a claim that is not valid")) from None
+    except (errors.JoseError, ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+        raise BadToken("is not a valid JWT") from None
+
+
+def values_of(claims: Claims, name: str) -> list[Any]:
+    """A name with dots is a claim of that name, or else a path into one, such as `realm_access.roles`."""
+    found: Any = claims
+    for step in [name] if name in claims else name.split("."):
+        found = found.get(step) if isinstance(found, dict) else None
+    if isinstance(found, str) and name in _SPACED:
+        return found.split(" ")
+    return [as_text(each) for each in (found if isinstance(found, list) else [found])]
+
+
+def _matches(grant: Grant, claims: Claims) -> bool:
+    return all(any(each in wanted for each in values_of(claims, name)) for name, wanted in grant.when.items())
+
+
+def scopes_for(claims: Claims, config: Oidc) -> Scopes | None:
+    """Grants are not added up: reading everywhere and writing in one place would make writing everywhere."""
+    grant = next((each for each in config.grants if _matches(each, claims)), None)
+    return Scopes(grant.allow, grant.read_only, tuple(sorted(grant.reveal)), grant.admin) if grant else None

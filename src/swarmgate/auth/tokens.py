@@ -1,0 +1,182 @@
+"""Tokens: random, shown once and stored hashed."""
+
+import hashlib
+import secrets
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+
+from sqlalchemy import Connection, func, insert, select, update
+
+from swarmgate.auth.scopes import Scopes
+from swarmgate.clock import Clock
+from swarmgate.errors import SwarmgateError
+from swarmgate.storage.records import Records
+from swarmgate.storage.records.tables import tokens
+
+PREFIX = "sg_"
+ERASED = "(erased)"  # stands for the owner of a token whose names were erased
+SIGNED_IN = "oidc:"  # begins a signed-in caller's name, which they may choose, and must not pass for another token's
+
+
+@dataclass(eq=False)
+class Token:
+    id: str
+    name: str
+    owner: str
+    scopes: Scopes
+    created: float = 0.0
+    expires: float | None = None
+    revoked: float | None = None
+
+    def fault(self, now: float) -> str | None:
+        """Why the token is no longer good: "revoked" or "expired"."""
+        if self.revoked is not None:
+            return "revoked"
+        return "expired" if self.expired(now) else None
+
+    def expired(self, now: float) -> bool:
+        return self.expires is not None and now >= self.expires
+
+
+ANONYMOUS = Token("anonymous", "anonymous", "anonymous", Scopes())
+OPERATOR = Token("cli", "cli", "cli", Scopes(admin=True))  # whoever holds the master key
+BUILT_IN = (ANONYMOUS.id, OPERATOR.id)
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()  # 256 random bits need no slow hash
+
+
+class Tokens:
+    """All tokens are held in memory, so that identifying a caller does no I/O."""
+
+    def __init__(self, records: Records, clock: Clock, cli_token: str) -> None:
+        self._records = records
+        self._clock = clock
+        self._by_digest = {_digest(cli_token): OPERATOR}
+        self._by_id: dict[str, Token] = {}
+        self._tally = (0, 0, 0)  # how many were stored, revoked and erased when all were last read
+        self.unsaved: dict[str, float] = {}  # revocations that are not known to be stored, by id
+        self.on_revoke: Callable[[str], None] = lambda id: None
+        self.on_enrol: Callable[[str], None] = lambda id: None
+
+    async def load(self, only: str | None = None) -> None:
+        """A known token is changed in place, since running calls and open streams hold it."""
+        query = select(tokens).where(tokens.c.id == only) if only else select(tokens)
+        rows = await self._records.read(lambda connection: connection.execute(query).all())
+        for id, digest, name, owner, stored, created, expires, revoked in rows:
+            fields = {field: tuple(value) if isinstance(value, list) else value for field, value in stored.items()}
+            scopes = Scopes(**fields)  # type: ignore[arg-type]
+            if token := self._by_id.get(id):
+                token.name, token.owner, token.scopes = name, owner, scopes
+            else:
+                token = self._keep(digest, Token(id, name, owner, scopes, created, expires, revoked))
+            if revoked is not None:
+                self.unsaved.pop(id, None)
+            self._end(token, revoked or self.unsaved.get(id))
+        if not only:
+            erased = sum(row.owner == ERASED for row in rows)
+            self._tally = len(rows), sum(row.revoked is not None for row in rows), erased
+
+    async def sync(self) -> None:
+        """Load them again if one was added, revoked or erased. None is ever deleted."""
+        erased = func.count().filter(tokens.c.owner == ERASED)
+        query = select(func.count(), func.count(tokens.c.revoked), erased).select_from(tokens)
+        if tuple(await self._records.read(lambda connection: connection.execute(query).one())) != self._tally:
+            await self.load()
+
+    def _keep(self, digest: str, token: Token) -> Token:
+        """A `load` may have found it first."""
+        self._by_digest[digest] = kept = self._by_id.setdefault(token.id, token)
+        return kept
+
+    def identify(self, secret: str) -> Token | None:
+        return self._by_digest.get(_digest(secret))
+
+    @property
+    def count(self) -> int:
+        return len(self._by_digest) - 1  # the operator's is not stored
+
+    def signed_in(self, id: str) -> Token | None:
+        return self._by_digest.get(SIGNED_IN + id)  # no secret has such a digest
+
+    async def enrol(self, caller: Token, scopes: Scopes) -> Token:
+        """Store a signed-in caller, with the scopes of their latest JWT. Another replica may have met them first."""
+        digest, row = SIGNED_IN + caller.id, asdict(caller)
+        change = update(tokens).where(tokens.c.id == caller.id).values(scopes=asdict(scopes))
+
+        def store(connection: Connection) -> None:
+            if not connection.execute(change).rowcount:
+                connection.execute(insert(tokens).values(**row, digest=digest))
+
+        await self._records.write(store)
+        await self.load(caller.id)
+        self.on_enrol(caller.id)
+        return self._by_id[caller.id]
+
+    def all(self) -> list[Token]:
+        issued = (token for token in self._by_digest.values() if token is not OPERATOR)
+        return sorted(issued, key=lambda token: token.created)
+
+    def find(self, name_or_id: str) -> Token:
+        """A name means the newest token of that name."""
+        named = [token for token in self.all() if token.name == name_or_id]
+        if len(named) > 1 and name_or_id.startswith(SIGNED_IN):
+            ids = ", ".join(token.id for token in named)
+            raise SwarmgateError(f"Several signed-in callers are named {name_or_id!r}. Give one's id: {ids}")
+        if found := [token for token in self.all() if token.id == name_or_id] or named:
+            return found[-1]
+        raise SwarmgateError(f"There is no token named {name_or_id!r}. See: swarmgate token list")
+
+    async def create(self, name: str, owner: str, scopes: Scopes, lifetime: float | None) -> tuple[Token, str]:
+        now = self._clock.now()
+        if name in BUILT_IN or name.startswith(SIGNED_IN):
+            raise SwarmgateError(f"The token name {name!r} is reserved. Choose another.")
+        secret = PREFIX + secrets.token_urlsafe(32)
+        token = Token("t_" + secrets.token_hex(6), name, owner, scopes, now, now + lifetime if lifetime else None)
+        digest, ended = _digest(secret), list(self.unsaved)
+        active = tokens.c.revoked.is_(None) & (tokens.c.expires.is_(None) | (tokens.c.expires > now))
+
+        def store(connection: Connection) -> None:
+            if connection.scalar(select(tokens.c.id).where(tokens.c.name == name, active, tokens.c.id.not_in(ended))):
+                raise SwarmgateError(f"A token named {name!r} exists. Choose another name, or revoke that one first.")
+            connection.execute(insert(tokens).values(**asdict(token), digest=digest))
+
+        await self._records.write(store)
+        return self._keep(digest, token), secret
+
+    def revoke(self, id: str, time: float) -> None:
+        """It is in force at once, and stored by `save`."""
+        token = self._by_id.get(id)
+        if token is None or token.revoked is None:
+            self.unsaved[id] = time
+        if token:
+            self._end(token, time)
+
+    def _end(self, token: Token, time: float | None) -> None:
+        if token.revoked is None and time is not None:
+            token.revoked = time
+            self.on_revoke(token.id)
+
+    async def save(self) -> None:
+        def store(connection: Connection) -> None:
+            for id, time in saving.items():
+                unrevoked = update(tokens).where(tokens.c.id == id, tokens.c.revoked.is_(None))
+                connection.execute(unrevoked.values(revoked=time))
+
+        if saving := dict(self.unsaved):
+            await self._records.write(store)
+            for id in saving:
+                self.unsaved.pop(id, None)
+
+    async def forget_names(self, erased: list[Token]) -> None:
+        """Each then goes by its id, and works as before."""
+        names = {token.id: SIGNED_IN * token.name.startswith(SIGNED_IN) + token.id for token in erased}
+
+        def rename(connection: Connection) -> None:
+            for id, name in names.items():
+                connection.execute(update(tokens).where(tokens.c.id == id).values(name=name, owner=ERASED))
+
+        await self._records.write(rename)
+        for token in erased:
+            token.name, token.owner = names[token.id], ERASED

@@ -1,0 +1,216 @@
+"""Secrets, encrypted at rest with AES-256-GCM under a key that the master key wraps."""
+
+import asyncio
+import logging
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from sqlalchemy import Connection, delete, insert, select, update
+
+from swarmgate.auth.credentials import MIN_LENGTH
+from swarmgate.auth.master_key import MasterKey
+from swarmgate.clock import Clock
+from swarmgate.config.references import SECRET_NAME, fill
+from swarmgate.errors import SwarmgateError
+from swarmgate.storage.records import Records
+from swarmgate.storage.records.tables import secrets, vault_keys
+
+log = logging.getLogger(__name__)
+
+MAX_LENGTH = 64 * 1024
+_NONCE = 12
+_MASKED_LATELY = 16  # values for each entry that the gateway renews by itself
+
+
+@dataclass(frozen=True)
+class VaultEntry:
+    value: str | None = field(repr=False)  # None if it is damaged
+    updated: float
+
+
+def seal(key: bytes, plain: bytes, name: str) -> bytes:
+    """The name is authenticated too, so that a value cannot be moved to another row."""
+    nonce = os.urandom(_NONCE)
+    return nonce + AESGCM(key).encrypt(nonce, plain, name.encode())
+
+
+def unseal(key: bytes, sealed: bytes, name: str) -> bytes:
+    try:
+        return AESGCM(key).decrypt(sealed[:_NONCE], sealed[_NONCE:], name.encode())
+    except (InvalidTag, ValueError, TypeError):
+        raise SwarmgateError(f"The vault entry {name!r} was altered or damaged. Restore the data folder.") from None
+
+
+class Vault:
+    def __init__(self, records: Records, master: MasterKey, clock: Clock) -> None:
+        self._records = records
+        self._wrapping_key = master.derive("vault")
+        self._clock = clock
+        self._keys: dict[str, bytes] = {}  # oldest first
+        self._secrets: dict[str, VaultEntry] = {}
+        self._unsaved: dict[str, str] = {}  # entries of the gateway's own whose write has not succeeded
+        self._reading = asyncio.Lock()  # or an older read could finish first, and a newer one be set aside for it
+        self._seen: frozenset[str] = frozenset()
+        self._lately: dict[str, dict[str, None]] = {}  # by entry, oldest first
+        self._masked: frozenset[str] = frozenset()
+
+    async def load(self) -> None:
+        await self._records.write(self._load)
+
+    def _load(self, connection: Connection) -> None:
+        if connection.scalar(select(vault_keys.c.id)) is None:
+            key_id = os.urandom(8).hex()
+            wrapped = seal(self._wrapping_key, os.urandom(32), key_id)
+            connection.execute(insert(vault_keys).values(id=key_id, wrapped=wrapped, created=self._clock.now()))
+        self._load_keys(connection)
+        for row in connection.execute(select(secrets)):
+            try:
+                value = unseal(self._keys.get(row.key_id, b""), row.sealed, row.name).decode()
+            except SwarmgateError:  # it costs only the connectors that use it, and can be set again
+                log.warning("The secret %s was altered or damaged, and will not be used.", row.name)
+                self._secrets[row.name] = VaultEntry(None, row.updated)
+            else:
+                self._remember(row.name, value, row.updated)
+
+    def _load_keys(self, connection: Connection) -> None:
+        """Read in each transaction that uses them, since the key may have been rotated."""
+        self._keys = self._read_keys(connection)
+
+    def _read_keys(self, connection: Connection) -> dict[str, bytes]:
+        rows = connection.execute(select(vault_keys).order_by(vault_keys.c.created))
+        return {row.id: unseal(self._wrapping_key, row.wrapped, row.id) for row in rows}
+
+    def _remember(self, name: str, value: str, updated: float) -> None:
+        self._secrets[name] = VaultEntry(value, updated)
+        if SECRET_NAME.fullmatch(name):  # of the gateway's own entries only parts are secret: see `mask_lately`
+            self._seen |= {value}
+            self._masked |= {value}
+
+    def mask_lately(self, entry: str, *values: str | None) -> None:
+        """Mask values that are replaced every hour or so. Only an entry's latest few are kept."""
+        new = dict.fromkeys(value for value in values if value and len(value) >= MIN_LENGTH)
+        older = [value for value in self._lately.get(entry, ()) if value not in new]
+        self._lately[entry] = dict.fromkeys([*older, *new][-_MASKED_LATELY:])
+        if (masked := self._seen.union(*self._lately.values())) != self._masked:
+            self._masked = masked
+
+    @property
+    def values(self) -> frozenset[str]:
+        """What must be masked. It includes values since replaced or deleted, which a running child may still hold."""
+        return self._masked
+
+    def updated(self) -> dict[str, float]:
+        return {name: secret.updated for name, secret in sorted(self._secrets.items())}
+
+    def get(self, name: str) -> str:
+        if name not in self._secrets:
+            raise SwarmgateError(f"the secret {name} is not set; run: swarmgate secret set {name}")
+        if (value := self._secrets[name].value) is None:
+            raise SwarmgateError(f"the secret {name} was altered or damaged; run: swarmgate secret set {name}")
+        return value
+
+    def find(self, name: str) -> str | None:
+        return secret.value if (secret := self._secrets.get(name)) else None
+
+    async def read_again(self, name: str) -> None:
+        """Take up a newer value that another process has stored."""
+        async with self._reading:
+            await self._read_again(name)
+
+    async def _read_again(self, name: str) -> None:
+        query = select(secrets).where(secrets.c.name == name)
+        before = self._secrets.get(name)
+        keys, row = await self._records.read(lambda each: (self._read_keys(each), each.execute(query).first()))
+        is_settled = self._secrets.get(name) is before and name not in self._unsaved
+        if row and is_settled and (before is None or row.updated != before.updated):
+            with suppress(SwarmgateError):  # a damaged one is as good as none
+                self._remember(name, unseal(keys.get(row.key_id, b""), row.sealed, name).decode(), row.updated)
+
+    async def sync(self) -> list[str]:
+        """Take on what other replicas have stored. Returns the entries that changed, other than by a renewal."""
+        for name, value in list(self._unsaved.items()):
+            await self._store(name, value)
+        async with self._reading:
+            return await self._read_all_again()
+
+    async def _read_all_again(self) -> list[str]:
+        before, changed = dict(self._secrets), []
+        keys, rows = await self._records.read(lambda each: (self._read_keys(each), each.execute(select(secrets)).all()))
+        stored = {row.name: row for row in rows}
+        for name in before.keys() | stored.keys():
+            held, row = before.get(name), stored.get(name)
+            if self._secrets.get(name) is not held or name in self._unsaved:  # it was changed here meanwhile
+                continue
+            if row is None:
+                del self._secrets[name]
+                changed.append(name)
+            elif held is None or held.updated != row.updated:
+                with suppress(SwarmgateError):  # a damaged one is as good as none
+                    self._remember(name, unseal(keys.get(row.key_id, b""), row.sealed, name).decode(), row.updated)
+                    if held is None or SECRET_NAME.fullmatch(name):
+                        changed.append(name)
+        return changed
+
+    async def keep(self, name: str, value: str) -> None:
+        """Store an entry of the gateway's own. It is in force even if the write fails, as it cannot be had again."""
+        self._remember(name, value, self._clock.now())
+        self._unsaved[name] = value
+        await self._store(name, value)
+
+    def fill(self, template: str) -> str:
+        return fill(template, self.get)
+
+    async def set(self, name: str, value: str) -> None:
+        if not SECRET_NAME.fullmatch(name):
+            raise SwarmgateError("A secret's name is up to 128 letters, digits, dots, dashes and underscores.")
+        if not MIN_LENGTH <= len(value) <= MAX_LENGTH:
+            raise SwarmgateError(
+                f"A secret is {MIN_LENGTH} to {MAX_LENGTH:,} characters long; this one has {len(value):,}. "
+                "It is masked wherever it appears, so a very short one would damage ordinary text."
+            )
+        await self._store(name, value)
+
+    async def _store(self, name: str, value: str) -> None:
+        now = self._clock.now()
+
+        def replace(connection: Connection) -> None:
+            self._load_keys(connection)
+            key_id, key = next(reversed(self._keys.items()))
+            sealed = seal(key, value.encode(), name)
+            connection.execute(delete(secrets).where(secrets.c.name == name))
+            connection.execute(insert(secrets).values(name=name, key_id=key_id, sealed=sealed, updated=now))
+
+        await self._records.write(replace)
+        if self._unsaved.get(name, value) != value:  # a newer one is on its way
+            return
+        self._unsaved.pop(name, None)
+        self._remember(name, value, now)
+
+    async def rotate(self) -> str:
+        """Encrypt every secret under a new key, and destroy the old ones, in one transaction. Returns its id."""
+        key_id, key = os.urandom(8).hex(), os.urandom(32)
+
+        def reseal(connection: Connection) -> None:
+            self._load_keys(connection)
+            for row in connection.execute(select(secrets)).all():
+                with suppress(SwarmgateError):  # one that is damaged stays so, until it is set again
+                    sealed = seal(key, unseal(self._keys.get(row.key_id, b""), row.sealed, row.name), row.name)
+                    connection.execute(
+                        update(secrets).where(secrets.c.name == row.name).values(key_id=key_id, sealed=sealed)
+                    )
+            connection.execute(delete(vault_keys))
+            wrapped = seal(self._wrapping_key, key, key_id)
+            connection.execute(insert(vault_keys).values(id=key_id, wrapped=wrapped, created=self._clock.now()))
+
+        await self._records.write(reseal)
+        return key_id
+
+    async def delete(self, name: str) -> None:
+        if name not in self._secrets:
+            raise SwarmgateError(f"There is no secret named {name!r}. See: swarmgate secret list")
+        await self._records.write(lambda connection: connection.execute(delete(secrets).where(secrets.c.name == name)))
+        self._secrets.pop(name, None)
+        self._unsaved.pop(name, None)

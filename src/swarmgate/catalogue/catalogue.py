@@ -1,0 +1,262 @@
+"""Every connector's entries in one table, and the view of it that each token gets."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+
+from swarmgate.auth.scopes import Scopes
+from swarmgate.catalogue.backend import Backend
+from swarmgate.catalogue.entries import CatalogueEntries, CatalogueEntry, resource_entry
+from swarmgate.catalogue.maskers import Maskers
+from swarmgate.catalogue.names import SEPARATOR
+from swarmgate.clock import Clock
+from swarmgate.config.connectors import ConnectorConfig
+from swarmgate.config.limits import Limits
+from swarmgate.config.models import Config
+from swarmgate.connectors.base import CONNECTION_LOST, Agent, Connector, ConnectorError, ConnectorNotification
+from swarmgate.guards.lockfile.guard import LockfileGuard
+from swarmgate.protocol import eras
+from swarmgate.protocol.refusal import Refusal
+
+KINDS = ("tools", "prompts", "resources", "templates")
+_BRIEF_WAIT = 0.25  # seconds that a listing gives a connector that is being read again
+
+
+class Catalogue:
+    def __init__(
+        self,
+        clock: Clock,
+        limits: Limits,
+        maskers: Maskers,
+        lock: LockfileGuard,
+        tell: Callable[[ConnectorNotification], None],
+    ) -> None:
+        self.backends: dict[str, Backend] = {}
+        self.retired: set[Backend] = set()  # replaced or removed, and finishing their calls
+        self.entries = CatalogueEntries()
+        self._clock = clock
+        self._limits = limits
+        self._maskers = maskers
+        self._lock = lock
+        self._tell = tell
+        self._started: float | None = None
+        self._has_served = False
+        self._earlier: dict[
+            str, CatalogueEntries
+        ] = {}  # while a change is announced, so that whoever lost a tool hears of it
+        self._announced: dict[str, set[str]] = {}  # list changes to pass on once the connector has been read again
+
+    def add(self, connector: Connector) -> None:
+        """The table is replaced and never changed, as a listing may be walking it."""
+        self.backends = self.backends | {connector.name: Backend(connector, self._maskers, self._lock, self._was_read)}
+
+    def remove(self, name: str) -> None:
+        self.backends = {each: backend for each, backend in self.backends.items() if each != name}
+
+    def retire(self, backend: Backend, settings: Config) -> None:
+        """It goes on under the settings that it had, and is no longer heard."""
+        backend.connector.host.config, backend.connector.host.announce = settings, lambda notice: None
+        self.retired.add(backend)
+
+    def rearrange(self, configs: Mapping[str, ConnectorConfig], fresh: dict[str, Connector]) -> None:
+        """Serve exactly these. Listings wait for the fresh ones as they do at the start."""
+        self._has_served, old = self.ready, self.backends
+        moved = [name for name in configs.keys() & old if configs[name].expose != old[name].connector.config.expose]
+        for connector in fresh.values():
+            self.add(connector)
+        self.backends = {name: self.backends[name] for name in configs}
+        for name, backend in self.backends.items():
+            backend.connector.config = configs[name]
+        if fresh:
+            self._started = self._clock.now()
+        self.refresh_due()
+        self.relist(old)
+        for name in moved:
+            self._tell(ConnectorNotification(name, "", eras.LIST_CHANGES["toolsListChanged"], {}))
+
+    def start(self) -> None:
+        if self._started is None:
+            self._started = self._clock.now()
+        self.refresh_due()
+
+    def refresh_due(self) -> None:
+        for backend in self.backends.values() if self._started is not None else ():
+            backend.refresh_if_due()
+
+    def _grace_left(self) -> float:
+        """How much longer listings wait for connectors that have neither answered nor failed."""
+        if all(each.surface or each.health.failures for each in self.backends.values()):
+            return 0
+        return max(0, (self._started or self._clock.now()) + self._limits.list_wait - self._clock.now())
+
+    @property
+    def ready(self) -> bool:
+        return self._has_served or not self._grace_left()
+
+    async def settle(self, patiently: bool = False) -> None:
+        """Give connectors that are being read a moment to finish, or all the time that they need."""
+        self.start()
+        backends = self.backends
+        if reading := [each.reading for each in self.backends.values() if each.reading]:
+            with suppress(TimeoutError):
+                wait = self._limits.stdio_start * 2 if patiently else max(self._grace_left(), _BRIEF_WAIT)
+                async with self._clock.timeout(wait):
+                    await asyncio.wait(reading)
+        if self.backends is not backends:  # a reload has replaced what was waited for
+            await self.settle(patiently)
+
+    async def await_owner(self, name: str) -> Backend | None:
+        """Wait for the connector that may hold an unknown name. Returns it if it is still unread."""
+        backend = self.backends.get(name.partition(SEPARATOR)[0])
+        if backend is None or not backend.connector.config.prefix:
+            await self.settle()
+            return None
+        backend.refresh_if_due()
+        if backend.reading:
+            await asyncio.wait([backend.reading], timeout=_BRIEF_WAIT * 4 if backend.surface else None)
+        if self.backends.get(backend.name) is not backend:
+            return await self.await_owner(name)
+        if backend.surface is None and (refusal := backend.refusal):
+            raise refusal.with_message(refusal.message)  # a copy, as one that is raised again keeps every traceback
+        return None if backend.surface else backend
+
+    async def once_read(self, connector: str) -> Backend | None:
+        """The connector of this name, after any first read that is under way. A reload may replace it meanwhile."""
+        while backend := self.backends.get(connector):
+            await backend.first_read()
+            if self.backends.get(connector) is backend:
+                break
+        return backend
+
+    def hear(self, notice: ConnectorNotification) -> None:
+        backend = self.backends[notice.connector]
+        if notice.method == CONNECTION_LOST:
+            backend.stale = True
+        elif notice.method in eras.LIST_CHANGES.values() and not notice.share:
+            self._announced.setdefault(backend.name, set()).add(notice.method)
+            backend.refresh()
+        else:
+            self._tell(notice)
+
+    def _was_read(self, backend: Backend, changed: bool) -> None:
+        if backend in self.retired:
+            return
+        methods = self._announced.pop(backend.name, set())
+        for method in sorted(methods | self._merge() if changed else methods):
+            self._tell(ConnectorNotification(backend.name, "", method, {}))
+
+    def relist(self, listed: dict[str, Backend] | None = None) -> None:
+        """List again under the present rules, and announce what differs from the entries of `listed`."""
+        earlier = {name: backend.entries for name, backend in (listed or self.backends).items()}
+        for backend in self.backends.values():
+            backend.relist()
+        self._merge()
+        self._earlier = earlier
+        try:
+            for name, before in earlier.items():
+                for method in sorted(_differences(before, self._entries_of(name))):
+                    self._tell(ConnectorNotification(name, "", method, {}))
+        finally:
+            self._earlier = {}
+
+    def _entries_of(self, connector: str) -> CatalogueEntries:
+        return self.backends[connector].entries if connector in self.backends else CatalogueEntries()
+
+    def _merge(self) -> set[str]:
+        """Rebuild the table. Returns the notifications that describe what changed."""
+        before, self.entries = self.entries, CatalogueEntries()
+        for kind in KINDS:
+            table: dict[str, CatalogueEntry] = getattr(self.entries, kind)
+            for backend in self.backends.values():
+                for name, entry in getattr(backend.entries, kind).items():
+                    if (first := table.setdefault(name, entry)) is not entry:
+                        self.entries.problems.append(f"{name} of {backend.name} is hidden by {first.connector}'s")
+        for backend in self.backends.values():
+            self.entries.withheld |= backend.entries.withheld
+        return _differences(before, self.entries)
+
+    def withheld(self, kind: str, name: str) -> CatalogueEntry | None:
+        """What the lockfile keeps from being used under this name, which nothing that is listed has."""
+        withheld = self.entries.withheld
+        if name in getattr(self.entries, kind):
+            return None
+        if kind != "resources" or (kind, name) in withheld:
+            return withheld.get((kind, name))
+        templates = (entry for (table, _), entry in withheld.items() if table == "templates")
+        barred = next((each for each in templates if each.name == name or each.uri_pattern.fullmatch(name)), None)
+        if barred and not any(each.uri_pattern.fullmatch(name) for each in self.entries.templates.values()):
+            return resource_entry(barred.connector, name)
+        return None
+
+    def permitted(self, kind: str, scopes: Scopes) -> list[CatalogueEntry]:
+        table: dict[str, CatalogueEntry] = getattr(self.entries, kind)
+        return [entry for entry in table.values() if scopes.permits(entry.scope_name, entry.verb)]
+
+    async def own_resources(self, agent: Agent, scopes: Scopes) -> list[CatalogueEntry]:
+        """The permitted resources, with those that exist only in this agent's upstream sessions."""
+        found = dict(self.entries.resources)
+        for name, backend in self.backends.items():
+            with suppress(ConnectorError, Refusal, TimeoutError):
+                async with self._clock.timeout(self._limits.connect_timeout):
+                    own = await backend.connector.own_resources(agent)
+                if own is not None and not backend.withheld:
+                    mine = {each["uri"]: resource_entry(name, each["uri"], each) for each in own}
+                    found = mine | {uri: entry for uri, entry in found.items() if entry.connector != name}
+        shown = (entry for uri, entry in found.items() if not self.withheld("resources", uri))
+        return [entry for entry in shown if scopes.allows(entry.scope_name)]
+
+    def resource(self, uri: str) -> CatalogueEntry | None:
+        """Route a URI: by listing, else by template, else to the one connector that it can belong to."""
+        if entry := self.entries.resources.get(uri) or self.entries.templates.get(uri):
+            return entry
+        for template in self.entries.templates.values():
+            if template.uri_pattern.fullmatch(uri):
+                return resource_entry(template.connector, uri)
+        offering = [each for each in self.backends.values() if each.offers("resources")]
+        if len(offering) > 1:
+            scheme = uri.partition(":")[0] + ":"
+            offering = [
+                each
+                for each in offering
+                if any(known.startswith(scheme) for known in (*each.entries.resources, *each.entries.templates))
+            ]
+        return resource_entry(offering[0].name, uri) if len(offering) == 1 else None
+
+    def concerns(self, connector: str, scopes: Scopes) -> bool:
+        """Whether a token may use anything of this connector's."""
+        known = (self._entries_of(connector), self._earlier.get(connector) or CatalogueEntries())
+        tables = (getattr(entries, table) for entries in known for table in (*KINDS, "withheld"))
+        return scopes.allows(connector + SEPARATOR) or any(
+            scopes.allows(entry.scope_name) for table in tables for entry in table.values()
+        )
+
+    def instructions(self, scopes: Scopes) -> str | None:
+        """A specialist's come with its handoff."""
+        parts = [
+            f"## {name}\n{text}"
+            for name, backend in self.backends.items()
+            if backend.connector.config.expose == "flat"
+            and (text := self.instructions_of(backend))
+            and self.concerns(name, scopes)
+        ]
+        return "\n\n".join(parts) or None
+
+    def instructions_of(self, backend: Backend) -> str | None:
+        text = backend.surface.instructions if backend.surface else None
+        return text and self._maskers.get(backend.name).definition({"text": text}, {})["text"]
+
+    async def close(self) -> None:
+        await asyncio.gather(*(backend.close() for backend in (*self.backends.values(), *self.retired)))
+
+
+def _differences(before: CatalogueEntries, after: CatalogueEntries) -> set[str]:
+    """As the notifications that announce them."""
+    return {
+        eras.LIST_CHANGES[f"{kind.replace('templates', 'resources')}ListChanged"]
+        for kind in KINDS
+        if _listed(getattr(before, kind).values()) != _listed(getattr(after, kind).values())
+    }
+
+
+def _listed(entries: Iterable[CatalogueEntry]) -> list[object]:
+    return [entry.listed for entry in entries]

@@ -1,0 +1,185 @@
+"""A connector's surface, turned into what is listed. No I/O."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import re2
+from pydantic import ValidationError
+
+from swarmgate.catalogue.arguments import ArgumentCheck
+from swarmgate.catalogue.names import RESERVED_PREFIX, SEPARATOR, listed_names
+from swarmgate.catalogue.search import Words, words_of
+from swarmgate.catalogue.verbs import annotations_for, verb_of
+from swarmgate.config.connectors import ConnectorConfig
+from swarmgate.config.policy import Mask, ToolRule, Verb
+from swarmgate.config.state import StateRule
+from swarmgate.connectors.base import ConnectorListing
+from swarmgate.guards.shared_state.rules import KeyAccess
+from swarmgate.masking import Masker, widen
+from swarmgate.paging import accept_cuts
+from swarmgate.protocol import eras
+from swarmgate.protocol.headers import ParamHeaders, param_headers
+from swarmgate.protocol.jsonrpc import Json, meta_of
+from swarmgate.protocol.notices import allow_notice
+from swarmgate.protocol.workflow import GateSpec, WorkflowSpec, first_problem
+
+_NO_RULE = ToolRule()
+# Optional fields, with their types. Clients reject a whole list for one entry in which such a field is null or wrong.
+_OPTIONAL = {
+    **dict.fromkeys(("title", "description", "mimeType"), str),
+    **dict.fromkeys(("annotations", "outputSchema", "_meta", "properties"), dict),
+    **dict.fromkeys(("arguments", "icons", "required"), list),
+}
+
+
+@dataclass
+class CatalogueEntry:
+    connector: str
+    name: str  # as listed; a resource's is its URI
+    own_name: str
+    scope_name: str  # what a token's globs are matched against
+    listed: Json
+    verb: Verb = "query"
+    rule: ToolRule = _NO_RULE
+    input_schema: Json = field(default_factory=dict)
+    param_headers: ParamHeaders = field(default_factory=dict)
+    by_handoff: bool = False  # a specialist's tool
+    gate: GateSpec | None = None  # its place in a workflow
+    access: KeyAccess | None = None  # its keys of shared state
+    state_rules: dict[str, StateRule] = field(default_factory=dict)  # the marks that its connector declares with it
+
+    @cached_property
+    def arguments(self) -> ArgumentCheck | None:
+        """Compiled on first use. None if the schema is not valid, which leaves the checking to the connector."""
+        try:
+            return ArgumentCheck(self.input_schema)
+        except ValueError:
+            return None
+
+    @cached_property
+    def words(self) -> Words:
+        return words_of(self.name, f"{self.listed.get('title', '')} {self.listed.get('description', '')}")
+
+    @cached_property
+    def uri_pattern(self) -> "re2._Regexp":
+        """What a resource template (RFC 6570) expands to, loosely."""
+        return re2.compile("(?s)" + ".*".join(re2.escape(part) for part in re.split(r"\{[^}]*\}", self.own_name)))
+
+
+@dataclass
+class CatalogueEntries:
+    tools: dict[str, CatalogueEntry] = field(default_factory=dict)
+    prompts: dict[str, CatalogueEntry] = field(default_factory=dict)
+    resources: dict[str, CatalogueEntry] = field(default_factory=dict)
+    templates: dict[str, CatalogueEntry] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    withheld: dict[tuple[str, str], CatalogueEntry] = field(
+        default_factory=dict
+    )  # by table and name; they hold no text
+
+
+def resource_entry(connector: str, uri: str, listed: Json | None = None) -> CatalogueEntry:
+    """URIs are not prefixed, so that links inside results keep working. Scopes see them as `connector__uri`."""
+    return CatalogueEntry(connector, uri, uri, connector + SEPARATOR + uri, listed or {})
+
+
+def _mended(definition: Json, what: str, problems: list[str]) -> Json:
+    wrong = {key for key, kind in _OPTIONAL.items() if key in definition and not isinstance(definition[key], kind)}
+    problems += (
+        f"{what} is listed without its malformed {key}" for key in sorted(wrong) if definition[key] is not None
+    )
+    return {key: value for key, value in definition.items() if key not in wrong}
+
+
+def entries_of(
+    name: str, config: ConnectorConfig, surface: ConnectorListing, masker: Masker, mask: Mask
+) -> CatalogueEntries:
+    entries = CatalogueEntries(problems=list(surface.problems))
+    prefix = name if config.prefix else None
+    names = listed_names(prefix, [tool["name"] for tool in surface.tools])
+    workflows: dict[str | None, WorkflowSpec] = {}
+    for tool in surface.tools:
+        rule = config.rule_for(tool["name"])
+        if rule.hidden:
+            continue
+        tool = _mended(tool, f"the tool {tool['name']}", entries.problems)
+        if isinstance(tool.get("inputSchema"), dict):
+            tool["inputSchema"] = _mended(tool["inputSchema"], f"the schema of {tool['name']}", entries.problems)
+        try:
+            entry = _tool_entry(name, names[tool["name"]], tool, rule, masker, mask)
+            entry.gate = _gate_of(tool, workflows)
+        except ValueError as error:
+            entries.problems.append(f"the tool {tool['name']} is left out: {error}")
+        else:
+            entry.by_handoff = config.expose == "handoff"
+            entries.tools[entry.name] = entry
+    names = listed_names(prefix, [prompt["name"] for prompt in surface.prompts])
+    for prompt in surface.prompts:
+        listed = names[prompt["name"]]
+        prompt = _mended(prompt, f"the prompt {prompt['name']}", entries.problems)
+        shown = {**masker.definition(prompt, {}), "name": listed}
+        entries.prompts[listed] = CatalogueEntry(name, listed, prompt["name"], listed, shown)
+    for table, identity, found in (
+        (entries.resources, "uri", surface.resources),
+        (entries.templates, "uriTemplate", surface.templates),
+    ):
+        for resource in found:
+            uri = resource[identity]
+            resource = {"name": uri} | _mended(resource, f"the resource {uri}", entries.problems)
+            table[uri] = resource_entry(name, uri, masker.definition(resource, {}))
+    return entries
+
+
+def withheld_entries(
+    connector: str, config: ConnectorConfig, own_names: dict[str, list[str]]
+) -> dict[tuple[str, str], CatalogueEntry]:
+    entries = {}
+    for table, names in own_names.items():
+        if table in ("tools", "prompts"):
+            for own, name in listed_names(connector if config.prefix else None, names).items():
+                entries[table, name] = CatalogueEntry(connector, name, own, name, {})
+        else:
+            entries |= {(table, uri): resource_entry(connector, uri) for uri in names}
+    return entries
+
+
+def _gate_of(tool: Json, workflows: dict[str | None, WorkflowSpec]) -> GateSpec | None:
+    """Raises ValueError: a tool that asked to be gated is not served ungated."""
+    if (declared := meta_of(tool).get(eras.GATE)) is None:
+        return None
+    try:
+        gate = GateSpec.model_validate(declared)
+    except ValidationError as invalid:
+        raise ValueError(f"its gate is not valid ({first_problem(invalid)})") from None
+    if workflows.setdefault(gate.workflow.id, gate.workflow) != gate.workflow:
+        raise ValueError("its workflow differs from an earlier tool's; give each workflow an id of its own")
+    return gate
+
+
+def _tool_entry(connector: str, name: str, tool: Json, rule: ToolRule, masker: Masker, mask: Mask) -> CatalogueEntry:
+    """Raises ValueError, saying why, if the tool cannot be listed."""
+    if name.startswith(RESERVED_PREFIX):
+        raise ValueError(f"only the gateway may use the prefix {RESERVED_PREFIX}; remove prefix: false")
+    execution = tool.get("execution")
+    if isinstance(execution, dict) and execution.get("taskSupport") == "required":
+        raise ValueError("it runs only as a task, and a task's result would skip masking and the record")
+    schema = tool.get("inputSchema") or {}
+    if not isinstance(schema, dict) or schema.get("type", "object") != "object":
+        raise ValueError("its inputSchema does not describe an object, which would make clients reject the whole list")
+    listed = {**masker.definition({**tool, "inputSchema": {"type": "object", **schema}}, {}), "name": name}
+    listed.pop("execution", None)
+    if eras.GATE in (meta := meta_of(listed)):  # a copy of the workflow in every tool would only fill the list
+        listed["_meta"] = {key: value for key, value in meta.items() if key != eras.GATE}
+    if rule.verb:
+        hints = listed.get("annotations")
+        listed["annotations"] = (hints if isinstance(hints, dict) else {}) | annotations_for(rule.verb)
+    if isinstance(output := listed.get("outputSchema"), dict):
+        # A restored value that the tool echoes becomes a marker again, whatever `mask` says.
+        output = widen(output, booleans_too=bool(mask.keys)) if mask.mode != "off" or rule.unmask else output
+        listed["outputSchema"] = allow_notice(accept_cuts(output))
+    for argument, kind in rule.unmask.items():
+        told = f"[{argument} accepts a [REDACTED:{kind}:…] marker from a result, in place of the value.]"
+        listed["description"] = f"{listed.get('description', '')} {told}".lstrip()
+    verb = rule.verb or verb_of(tool)
+    return CatalogueEntry(connector, name, tool["name"], name, listed, verb, rule, schema, param_headers(schema))

@@ -1,0 +1,143 @@
+"""Open notification streams, and which of them hears a connector's notice."""
+
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import asdict, dataclass, field
+
+from swarmgate.auth.tokens import Token
+from swarmgate.catalogue.catalogue import Catalogue
+from swarmgate.catalogue.entries import CatalogueEntry
+from swarmgate.catalogue.maskers import Maskers
+from swarmgate.config.limits import Limits
+from swarmgate.connectors.base import Agent, ConnectorError, ConnectorNotification
+from swarmgate.fleet.peers import Peers
+from swarmgate.guards.halts.guard import HaltGuard
+from swarmgate.pipeline.refusals import unavailable
+from swarmgate.pipeline.resolve import MAX_NAME
+from swarmgate.protocol import eras
+from swarmgate.protocol.jsonrpc import INVALID_PARAMS, REFUSED, RESOURCE_NOT_FOUND, Json, RpcError, meta_of
+from swarmgate.protocol.refusal import Refusal
+
+_NOTICE = "notice"
+
+
+@dataclass(eq=False)
+class Listener:
+    token: Token
+    agent: Agent
+    push: Callable[[str, Json], None]
+    end: Callable[[], None]
+    lists: Collection[str] = ()  # the list-change notifications that it wants
+    log_level: str | None = None
+    watching: dict[str, str] = field(default_factory=dict)  # URI -> connector
+
+
+class Listeners:
+    def __init__(self, catalogue: Catalogue, maskers: Maskers, stops: HaltGuard, peers: Peers, limits: Limits) -> None:
+        self.open: set[Listener] = set()
+        self._catalogue = catalogue
+        self._maskers = maskers
+        self._stops = stops
+        self._limits = limits
+        self._per_token: Counter[str] = Counter()
+        self._peers = peers
+        peers.on(_NOTICE, self._told)
+
+    def add(self, listener: Listener) -> None:
+        if self._per_token[listener.token.id] >= self._limits.streams_per_token:
+            count = self._limits.streams_per_token
+            raise RpcError(REFUSED, f"This token has {count} streams open (limits.streams_per_token). Close some.")
+        self._per_token[listener.token.id] += 1
+        self.open.add(listener)
+
+    def remove(self, listener: Listener) -> None:
+        if listener in self.open:
+            self.open.remove(listener)
+            self._per_token[listener.token.id] -= 1
+            if not self._per_token[listener.token.id]:
+                del self._per_token[listener.token.id]
+            for uri in list(listener.watching):
+                self.unwatch(listener, uri)
+
+    def check_count(self, resources: int) -> None:
+        if resources > (most := self._limits.subscriptions):
+            raise RpcError(REFUSED, f"At most {most} resources can be watched at once (limits.subscriptions).")
+
+    async def watchable(self, token: Token, uri: object) -> CatalogueEntry:
+        """For a new subscription. One that is only renewed outlasts a halt, during which it is silent."""
+        if halted := await self._stops.screen(token, uri):
+            raise halted.to_error()
+        entry = await self._entry(token, uri)
+        if halted := self._stops.refusal(token.id, entry.connector):
+            raise halted.to_error()
+        return entry
+
+    async def _entry(self, token: Token, uri: object) -> CatalogueEntry:
+        if not isinstance(uri, str) or len(uri) > MAX_NAME:
+            raise RpcError(INVALID_PARAMS, f"A subscription needs a uri of at most {MAX_NAME} characters.")
+        if self._catalogue.resource(uri) is None:
+            await self._catalogue.settle()
+        entry = self._catalogue.resource(uri)
+        if entry is None or not token.scopes.allows(entry.scope_name):
+            raise RpcError(RESOURCE_NOT_FOUND, f"Unknown resource: {uri[:200]}", {"uri": uri})
+        return entry
+
+    async def watch(self, listener: Listener, uri: object) -> None:
+        entry = await self._entry(listener.token, uri)
+        backend, refusal = self._catalogue.backends[entry.connector], None
+        try:
+            await backend.connector.watch(listener.agent, entry.own_name)
+        except ConnectorError as error:
+            refusal = unavailable(entry.connector, self._maskers.mask(entry.connector, str(error)))
+        except Refusal as refused:
+            refusal = refused
+        if backend is not self._catalogue.backends.get(entry.connector):  # a reload came meanwhile
+            await self.watch(listener, uri)
+        elif refusal:
+            raise refusal.to_error()
+        elif listener not in self.open or entry.own_name in listener.watching:
+            backend.connector.unwatch(listener.agent, entry.own_name)
+        else:
+            listener.watching[entry.own_name] = entry.connector
+
+    def unwatch(self, listener: Listener, uri: str) -> None:
+        if backend := self._catalogue.backends.get(listener.watching.pop(uri, "")):
+            backend.connector.unwatch(listener.agent, uri)
+
+    def tell(self, notice: ConnectorNotification) -> None:
+        """What is one caller's own arises on one replica only, and that caller's stream may be on another."""
+        self._tell_here(notice)
+        if notice.share and self._peers.name:
+            self._peers.offer(_NOTICE, asdict(notice))
+
+    async def _told(self, notice: Json) -> None:
+        if notice["connector"] in self._catalogue.backends:
+            self._tell_here(ConnectorNotification(**notice))
+
+    def _tell_here(self, notice: ConnectorNotification) -> None:
+        for listener in list(self.open):
+            if listener.agent.is_in(notice.share) and self._wants(listener, notice):
+                masker = self._maskers.get(notice.connector, listener.token.scopes.reveal)
+                meta = {key: value for key, value in meta_of(notice.params).items() if key != eras.SUBSCRIPTION_ID}
+                params = {key: value for key, value in notice.params.items() if key != "_meta"}
+                listener.push(
+                    notice.method, masker.message(notice.method, params | ({"_meta": meta} if meta else {}), {})
+                )
+
+    def tell_of_own_tools(self) -> None:
+        """The tools that belong to no connector have changed."""
+        method = eras.LIST_CHANGES["toolsListChanged"]
+        for listener in list(self.open):
+            if method in listener.lists:
+                listener.push(method, {})
+
+    def _wants(self, listener: Listener, notice: ConnectorNotification) -> bool:
+        if notice.method not in eras.LIST_CHANGES.values() and self._stops.refusal(listener.token.id, notice.connector):
+            return False
+        if notice.method == eras.RESOURCE_UPDATED:
+            return listener.watching.get(str(notice.params.get("uri"))) == notice.connector
+        if notice.method == eras.LOG_MESSAGE:
+            return eras.passes_level(notice.params.get("level"), listener.log_level)
+        if notice.method in eras.LIST_CHANGES.values():
+            return notice.method in listener.lists and self._catalogue.concerns(notice.connector, listener.token.scopes)
+        return listener.log_level is not None  # only a legacy stream takes what it did not ask for

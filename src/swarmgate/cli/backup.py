@@ -1,0 +1,46 @@
+"""`swarmgate backup` and `swarmgate restore`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from swarmgate.cli.app import app, config_of
+from swarmgate.cli.operations import run
+from swarmgate.cli.output import remark
+from swarmgate.storage.folder import DataFolder
+
+if TYPE_CHECKING:
+    from swarmgate.config.models import Config
+
+
+@app.command()
+def backup(context: typer.Context, file: Annotated[Path, typer.Argument(help="A file that does not exist.")]) -> None:
+    """Copy the tokens, vault, bundles and audit records to one file, while the gateway runs or not."""
+    from swarmgate.retention.backup import back_up
+
+    back_up(config_of(context), file)
+    remark(f"Wrote {file}. It holds neither the master key nor swarmgate.yaml, and a restore needs both.")
+
+
+@app.command()
+def restore(context: typer.Context, file: Annotated[Path, typer.Argument(help="What `backup` wrote.")]) -> None:
+    """Restore a backup into a data folder or a PostgreSQL database that has no records yet."""
+    from swarmgate.auth.master_key import MasterKey
+    from swarmgate.retention.backup import restore
+
+    config = config_of(context)
+    with ExitStack() as stack:
+        stack.callback(DataFolder(config.path(config.data_dir)).release)
+        count = restore(config, file, MasterKey.load())
+    remark(f"Restored {file}, with {count:,} audit records. Repeat any revocation, halt or erasure made since.")
+    run(lambda: _record(config, count))
+
+
+async def _record(config: "Config", count: int) -> None:
+    from swarmgate.app import open_gateway
+    from swarmgate.auth.tokens import OPERATOR
+
+    async with open_gateway(config) as gateway:
+        await gateway.record("records.restore", OPERATOR, records=count)

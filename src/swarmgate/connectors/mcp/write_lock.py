@@ -1,0 +1,48 @@
+"""Writes to a child, one at a time."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from swarmgate.connectors.base import Answers, Request
+from swarmgate.protocol.jsonrpc import Json
+
+
+class WriteLock:
+    """One write's hold on the connector's lock. It lets go while a person is asked, who may never answer."""
+
+    def __init__(self, lock: asyncio.Lock, request: Request) -> None:
+        self._lock = lock
+        self._request = request
+        self._held = False
+        self._ended = False
+        self.notify, self.sending = request.caller.notify, request.caller.sending
+        self.mask_error = request.caller.mask_error
+
+    async def run(self, send: Callable[[Request], Awaitable[Json]]) -> Json:
+        try:
+            await self._take()
+            return await send(replace(self._request, caller=self))
+        finally:
+            self._ended = True
+            self._give()
+
+    async def ask(self, requests: dict[str, Json]) -> Answers:
+        self._give()
+        try:
+            return await self._request.caller.ask(requests)
+        finally:
+            if (task := asyncio.current_task()) and not task.cancelling():
+                await self._take()
+
+    async def _take(self) -> None:
+        if not self._held:
+            await self._lock.acquire()
+            self._held = True
+            if self._ended:
+                self._give()
+
+    def _give(self) -> None:
+        if self._held:
+            self._held = False
+            self._lock.release()

@@ -1,0 +1,99 @@
+"""Orders to read the configuration or the lockfile again. Each replica reads its own files.
+
+The latest order of each kind is stored. So a replica that missed one obeys it later, and none reads a file unasked.
+"""
+
+import asyncio
+import json
+import logging
+import secrets
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from sqlalchemy import Connection, delete, insert, select
+
+from swarmgate.auth.tokens import OPERATOR
+from swarmgate.config.load import load_config
+from swarmgate.errors import SwarmgateError
+from swarmgate.protocol.jsonrpc import Json
+from swarmgate.reload.reloading import ReloadChanges
+from swarmgate.storage.records.database import RecordsError
+from swarmgate.storage.records.tables import settings
+
+if TYPE_CHECKING:
+    from swarmgate.app import Gateway
+
+log = logging.getLogger(__name__)
+
+RELOAD, LOCK = "order:reload", "order:lock"
+_TOPIC = "order"
+_DIFFERS = "Another replica found different files, so the replicas may differ. Give all the same files, and reload."
+
+
+class ReloadBroadcast:
+    def __init__(self, gateway: "Gateway") -> None:
+        self._gateway = gateway
+        self._records = gateway.installation.records
+        self._obeyed: dict[str, str] = {}  # the latest of each kind
+        self._outcomes: dict[str, Json] = {}
+        self._obeying = asyncio.Lock()
+        gateway.peers.on(_TOPIC, self._heard)
+
+    async def _stored(self) -> dict[str, str]:
+        query = select(settings).where(settings.c.name.in_((RELOAD, LOCK)))
+        return await self._records.read(lambda connection: {row.name: row.value for row in connection.execute(query)})
+
+    async def load(self) -> None:
+        """A replica that starts has just read its files."""
+        self._obeyed = await self._stored()
+
+    async def give(self, kind: str, outcome: Json, restart: tuple[str, ...] = ()) -> list[str]:
+        """Have the others do what this replica has done, with that `outcome`. Returns what the operator must know."""
+        if not self._gateway.peers.name:
+            return []
+        order = json.dumps({"id": secrets.token_hex(8), "restart": restart})
+
+        def store(connection: Connection) -> None:
+            connection.execute(delete(settings).where(settings.c.name == kind))
+            connection.execute(insert(settings).values(name=kind, value=order))
+
+        async with self._obeying:
+            try:
+                await self._records.write(store)
+            except SwarmgateError as error:
+                return [f"Only this replica has done it. Do it again when the database is back. {error}"]
+            self._obeyed[kind] = order
+        reach = await self._gateway.peers.ask(_TOPIC, {"kind": kind}, 2 * self._gateway.limits.stdio_start)
+        return reach.warnings() + ([_DIFFERS] if any(each and each != outcome for each in reach.answers) else [])
+
+    async def _heard(self, body: Json) -> Json:
+        await self.sync()
+        if refused := (outcome := self._outcomes.get(body["kind"], {})).get("refused"):
+            raise SwarmgateError(f"{refused}\nIt goes on as it was.")
+        return outcome
+
+    async def sync(self) -> None:
+        async with self._obeying:
+            for kind, order in (await self._stored()).items():
+                if self._obeyed.get(kind) != order:
+                    self._outcomes[kind] = await self._obey(kind, json.loads(order)["restart"])
+                    self._obeyed[kind] = order  # also if it was refused, as the file may be another by the next try
+
+    async def _obey(self, kind: str, restart: list[str]) -> Json:
+        gateway = self._gateway
+
+        async def record_reload(changes: ReloadChanges) -> None:
+            await gateway.record("config.reload", OPERATOR, followed=True, **asdict(changes))
+
+        async def record_lock(**digests: object) -> None:
+            await gateway.record("lock.load", OPERATOR, followed=True, **digests)
+
+        try:
+            if kind == LOCK:
+                return {"lock": await gateway.reloading.load_lock(record_lock)}
+            return asdict(await gateway.reloading.apply(load_config(gateway.config.file), record_reload, restart))
+        except RecordsError:
+            raise
+        except SwarmgateError as error:
+            log.error("The other replicas have read their files again, but this one goes on as it was. %s", error)
+            return {"refused": gateway.maskers.scrub(str(error))}

@@ -1,4 +1,0 @@
-"""The stages of the pipeline, one concern each.
-
-`pipeline.py` gives their order; shared state and handoffs stand apart.
-"""

@@ -1,0 +1,125 @@
+"""Requests for a person's approval. Each is for one token, one tool and exact arguments.
+
+    (asked) --> pending --> approved <--> used
+                    +--> denied <--+
+
+Each step is one transaction in the records, so an approval outlasts a restart and no two calls can use it.
+"""
+
+import hmac
+import secrets
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+from sqlalchemy import Connection, Row, delete, func, insert, select, update
+
+from swarmgate.auth.master_key import MasterKey
+from swarmgate.auth.vault import seal, unseal
+from swarmgate.clock import Clock
+from swarmgate.errors import SwarmgateError
+from swarmgate.protocol.jsonrpc import Json
+from swarmgate.storage.records import Records
+from swarmgate.storage.records.tables import approvals
+
+State = Literal["pending", "approved", "denied", "used"]
+_column = approvals.c
+
+
+class TooManyApprovals(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Approval:
+    id: str
+    token: str
+    agent: str
+    tool: str
+    arguments: Json
+    state: State
+    reason: str
+    created: float
+    expires: float
+
+
+class Approvals:
+    def __init__(self, records: Records, master: MasterKey, clock: Clock) -> None:
+        self._records = records
+        self._clock = clock
+        self._key = master.derive("approvals")  # a person must see the real arguments, so they are kept unmasked
+        self._digest_key = master.derive("approval-digests")
+
+    def _read(self, row: Row[Any]) -> Approval:
+        arguments = msgspec.json.decode(unseal(self._key, row.arguments, row.id))
+        return Approval(
+            row.id, row.token, row.agent, row.tool, arguments, row.state, row.reason, row.created, row.expires
+        )
+
+    async def ask(
+        self, token: str, agent: str, tool: str, arguments: Json, lifetime: float, most: int
+    ) -> tuple[Approval, bool]:
+        """The open request for this call, and whether it is new. Raises `TooManyApprovals` past `most`."""
+        call = msgspec.json.encode([token, tool, arguments], order="sorted")
+        digest, now = hmac.digest(self._digest_key, call, "sha256").hex(), self._clock.now()
+
+        def find_or_add(connection: Connection) -> tuple[Approval, bool]:
+            still_open = select(approvals).where(_column.token == token, _column.state != "used", _column.expires > now)
+            if row := connection.execute(still_open.where(_column.digest == digest).order_by(_column.created)).first():
+                return self._read(row), False
+            pending = select(func.count()).select_from(still_open.where(_column.state == "pending").subquery())
+            if connection.execute(pending).scalar_one() >= most:
+                raise TooManyApprovals
+            new = Approval(
+                "a_" + secrets.token_hex(5), token, agent, tool, arguments, "pending", "", now, now + lifetime
+            )
+            sealed = seal(self._key, msgspec.json.encode(arguments), new.id)
+            connection.execute(insert(approvals).values(vars(new) | {"arguments": sealed, "digest": digest}))
+            return new, True
+
+        return await self._records.write(find_or_add)
+
+    async def state(self, approval_id: str) -> tuple[State | None, str]:
+        """With the reason that a person gave. None once it has expired."""
+        query = select(_column.state, _column.reason).where(
+            _column.id == approval_id, _column.expires > self._clock.now()
+        )
+        row = await self._records.read(lambda connection: connection.execute(query).first())
+        return (row.state, row.reason) if row else (None, "")
+
+    async def open(self) -> list[Approval]:
+        query = select(approvals).where(_column.state != "used", _column.expires > self._clock.now())
+        return await self._records.read(
+            lambda connection: [self._read(row) for row in connection.execute(query.order_by(_column.created))]
+        )
+
+    async def get(self, approval_id: str) -> Approval:
+        query = select(approvals).where(_column.id == approval_id, _column.expires > self._clock.now())
+        if row := await self._records.read(lambda connection: connection.execute(query).first()):
+            return self._read(row)
+        raise SwarmgateError(f"There is no request {approval_id!r}; it may have expired. See: swarmgate approvals list")
+
+    async def decide(self, approval_id: str, state: State, reason: str, lifetime: float) -> bool:
+        """A person may change their mind until the approval is used."""
+        others = [each for each in ("pending", "approved", "denied") if each != state]
+        return await self._move(approval_id, others, state=state, reason=reason, expires=self._clock.now() + lifetime)
+
+    async def use(self, approval_id: str, call_id: str) -> bool:
+        return await self._move(approval_id, ["approved"], state="used", call_id=call_id)
+
+    async def give_back(self, approval_id: str, call_id: str) -> None:
+        """For a call that was never sent."""
+        mine = update(approvals).where(_column.id == approval_id, _column.call_id == call_id)
+        await self._records.write(lambda connection: connection.execute(mine.values(state="approved", call_id=None)))
+
+    async def _move(self, approval_id: str, only_from: list[str], **values: object) -> bool:
+        change = update(approvals).values(values)
+        change = change.where(
+            _column.id == approval_id, _column.state.in_(only_from), _column.expires > self._clock.now()
+        )
+        return await self._records.write(lambda connection: connection.execute(change).rowcount == 1)
+
+    async def sweep(self) -> None:
+        expired = _column.expires <= self._clock.now()
+        if await self._records.read(lambda connection: connection.scalar(select(_column.id).where(expired).limit(1))):
+            await self._records.write(lambda connection: connection.execute(delete(approvals).where(expired)))

@@ -1,0 +1,1 @@
+"""Budgets that stop a runaway loop."""

@@ -1,0 +1,21 @@
+"""Lifting a budget's block."""
+
+from swarmgate.admin.operations import Admin, operation
+from swarmgate.auth.tokens import BUILT_IN
+from swarmgate.protocol.jsonrpc import Json
+
+
+@operation("budgets/reset")
+async def reset_budget(
+    admin: Admin, connector: str | None = None, token: str | None = None, total: bool = False
+) -> Json:
+    """One connector's budget, one token's, the `total` one, or with none of these, every budget."""
+    gateway = admin.gateway
+    accounts: list[str | None] = [] if connector is None else [f"connector:{admin.backend(connector).name}"]
+    if total:
+        accounts.append("total")
+    if token is not None:
+        accounts.append(f"token:{token if token in BUILT_IN else gateway.tokens.find(token).id}")
+    reopened = [name for account in accounts or [None] for name in await gateway.budgets.reset(account)]
+    await admin.record("budget.reset", accounts=accounts or "all", reopened=reopened)
+    return {"reopened": reopened}

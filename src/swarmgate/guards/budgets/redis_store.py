@@ -1,0 +1,68 @@
+"""Budgets for a whole fleet. While Redis is away each replica counts alone, and keeps the breakers that it has seen."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from swarmgate.guards.budgets.store import Account, Breaker, MemoryBudgets
+from swarmgate.storage.redis import StoreUnavailable
+from swarmgate.storage.redis.link import RedisLink
+from swarmgate.storage.redis.script import Script, micros
+
+_SCRIPT = Script(__package__, "budgets")
+
+
+class RedisBudgets:
+    def __init__(self, link: RedisLink) -> None:
+        self._link = link
+        self._alone = MemoryBudgets(link.clock)  # its receipts are given out negated
+        link.on_ring.append(self._hear)
+
+    def _hear(self, name: str) -> None:
+        if name == "budgets":
+            self._alone = MemoryBudgets(self._link.clock)
+
+    async def spend(self, accounts: Sequence[Account]) -> float | Breaker:
+        if not accounts:
+            return 0.0
+        rows = [
+            (each.name, each.budget.requests, micros(each.budget.window), micros(each.budget.cooldown))
+            for each in accounts
+        ]
+        try:
+            time, *breaker = await self._link.run(_SCRIPT, "spend", rows)
+        except StoreUnavailable:
+            spent = await self._alone.spend(accounts)
+            return spent if isinstance(spent, Breaker) else -spent
+        if not breaker:
+            return float(time / 1e6)
+        found = Breaker(accounts[breaker[0] - 1], time / 1e6, just_opened=bool(breaker[1]))
+        await self._alone.open_breaker(found.account.name, found.until)
+        return found
+
+    async def refund(self, accounts: Sequence[Account], receipt: float) -> None:
+        if receipt < 0:
+            await self._alone.refund(accounts, -receipt)
+        elif accounts:
+            with suppress(StoreUnavailable):  # one call too many stays counted, which is the safe side
+                await self._link.run(_SCRIPT, "refund", [each.name for each in accounts], micros(receipt))
+
+    async def open_breaker(self, name: str, until: float) -> None:
+        await self._alone.open_breaker(name, until)
+        await self._link.owe(_SCRIPT, "open_breaker", name, micros(until))
+
+    async def usage(self, accounts: Sequence[Account]) -> list[tuple[int, float | None]]:
+        try:
+            rows = await self._link.run(
+                _SCRIPT, "usage", [(each.name, micros(each.budget.window)) for each in accounts]
+            )
+        except StoreUnavailable:
+            return await self._alone.usage(accounts)
+        return [(used, until / 1e6 if until else None) for used, until in rows]
+
+    async def reset(self, name: str | None) -> list[str]:
+        return sorted(each.decode() for each in await self._link.run(_SCRIPT, "reset", name or False))
+
+    async def sweep(self) -> None:
+        await self._alone.sweep()
+        with suppress(StoreUnavailable):
+            await self._link.run(_SCRIPT, "sweep")

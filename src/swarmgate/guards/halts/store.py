@@ -1,0 +1,86 @@
+"""Emergency stops. They are stored, so that they outlast a restart, and held in memory, so that a check does no I/O."""
+
+import asyncio
+from dataclasses import asdict, dataclass
+
+from sqlalchemy import Connection, delete, insert, select
+
+from swarmgate.clock import Clock
+from swarmgate.storage.records import Records
+from swarmgate.storage.records.tables import halts
+
+ALL = "all"
+
+
+@dataclass(frozen=True)
+class Halt:
+    target: str  # `all`, `token:ID` or `connector:NAME`
+    reason: str  # for people; an agent never sees it
+    actor: str  # a token's id, or `trap`
+    time: float
+
+
+class Halts:
+    def __init__(self, records: Records, clock: Clock) -> None:
+        self._records = records
+        self._clock = clock
+        self.in_force: dict[str, Halt] = {}
+        self.unsaved: dict[str, Halt] = {}  # those of them that are not known to be stored
+        self._lifted: dict[str, float] = {}  # the time of each target's last halt, so that late word of it is ignored
+        self._in_order = asyncio.Lock()
+
+    async def load(self) -> None:
+        async with self._in_order:
+            rows = await self._records.read(lambda connection: connection.execute(select(halts)).all())
+            stored = {row.target: Halt(**row._mapping) for row in rows}
+            for halt in stored.values():
+                self._settle(halt)
+            self.in_force = stored | self.unsaved
+
+    def find(self, token_id: str, connector: str | None = None) -> Halt | None:
+        found = self.in_force
+        return found.get(f"token:{token_id}") or found.get(ALL) or found.get(f"connector:{connector or ''}")
+
+    def halt(self, target: str, reason: str, actor: str) -> Halt:
+        """It is in force at once, and stored by `save`."""
+        halt = self.in_force[target] = self.unsaved[target] = Halt(target, reason, actor, self._clock.now())
+        return halt
+
+    def adopt(self, halt: Halt) -> None:
+        """One that another replica has made."""
+        known = self.in_force.get(halt.target)
+        if self._lifted.get(halt.target) != halt.time and not (known and known.time >= halt.time):
+            self.in_force[halt.target] = self.unsaved[halt.target] = halt
+
+    def _settle(self, halt: Halt) -> None:
+        if (unsaved := self.unsaved.get(halt.target)) and unsaved.time == halt.time:
+            del self.unsaved[halt.target]
+
+    async def save(self) -> None:
+        def replace(connection: Connection) -> None:
+            connection.execute(delete(halts).where(halts.c.target.in_([each.target for each in saving])))
+            connection.execute(insert(halts), [asdict(each) for each in saving])
+
+        async with self._in_order:
+            if saving := list(self.unsaved.values()):
+                await self._records.write(replace)
+                for halt in saving:
+                    self._settle(halt)
+
+    async def resume(self, halt: Halt) -> None:
+        """A newer halt on its target, made while this is under way, stays."""
+        async with self._in_order:
+            lift = delete(halts).where(halts.c.target == halt.target)
+            await self._records.write(lambda connection: connection.execute(lift))
+            self._forget(halt)
+
+    async def forget(self, halt: Halt) -> None:
+        """Another replica has lifted it."""
+        async with self._in_order:
+            self._forget(halt)
+
+    def _forget(self, halt: Halt) -> None:
+        self._lifted[halt.target] = halt.time
+        self._settle(halt)
+        if halt.target not in self.unsaved:
+            self.in_force.pop(halt.target, None)

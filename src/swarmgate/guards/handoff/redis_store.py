@@ -1,0 +1,77 @@
+"""Handoffs for a whole fleet."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, cast
+
+import msgspec
+
+from swarmgate.config.limits import Limits
+from swarmgate.guards.handoff.store import EVERY_KEY, Full, OpenHandoff
+from swarmgate.storage.redis import StoreUnavailable
+from swarmgate.storage.redis.link import RedisLink
+from swarmgate.storage.redis.script import Script, micros
+
+_SCRIPT = Script(__package__, "handoffs", uses=("leases",))
+
+
+def _handoff(reply: Any) -> OpenHandoff:
+    handoff = msgspec.json.decode(reply[0], type=OpenHandoff)
+    handoff.invalidated = {key.decode(): None for key in reply[1]}
+    handoff.last_used = reply[2] / 1e6
+    return handoff
+
+
+class RedisHandoffs:
+    def __init__(self, link: RedisLink, limits: Limits) -> None:
+        self._link = link
+        self._limits = limits
+        self._idle, self._lease = micros(limits.handoff_idle), micros(limits.replica_lease)
+        self._running: Counter[str] = Counter()  # this replica's calls, by handle
+
+    def renew(self) -> None:
+        ids = [f"{self._link.replica} {handle}" for handle in self._running]
+        self._link.run(_SCRIPT, "renew", ids, self._lease, hurry=False)
+
+    async def open(self, handoff: OpenHandoff) -> Full | None:
+        rules = self._idle, self._limits.handoffs, self._limits.handoffs_per_token
+        data = [msgspec.json.encode(handoff)]  # JSON, since the state may hold integers of any size
+        full = await self._link.run(_SCRIPT, "open", handoff.token_id, handoff.handle, *rules, values=data)
+        return cast(Full, full.decode()) if full else None
+
+    async def enter(self, token_id: str, handle: str) -> OpenHandoff | None:
+        self._running[handle] += 1
+        found = None
+        try:
+            found = await self._link.run(_SCRIPT, "enter", token_id, handle, self._idle, self._lease)
+        finally:
+            if not found:
+                self._count_out(handle)
+        return _handoff(found) if found else None
+
+    def _count_out(self, handle: str) -> bool:
+        """Whether it was the last."""
+        self._running -= Counter([handle])
+        return handle not in self._running
+
+    async def leave(self, handoff: OpenHandoff, invalidated: Sequence[str]) -> None:
+        is_last = self._count_out(handoff.handle)
+        rules = self._limits.keys_per_call, EVERY_KEY
+        await self._link.owe(_SCRIPT, "leave", handoff.handle, is_last, invalidated, *rules)
+
+    async def close(self, token_id: str, handle: str) -> OpenHandoff | None:
+        found = await self._link.owe(_SCRIPT, "close", token_id, handle, self._idle)
+        return _handoff(found) if found else None
+
+    async def of_token(self, token_id: str) -> list[OpenHandoff]:
+        return await self._several("of_token", token_id)
+
+    async def take_expired(self) -> list[OpenHandoff]:
+        return await self._several("take_expired")
+
+    async def _several(self, operation: str, *arguments: object) -> list[OpenHandoff]:
+        """None while Redis is away, when none can be used: a listing or a revocation must still go through."""
+        try:
+            return [_handoff(each) for each in await self._link.run(_SCRIPT, operation, *arguments, self._idle)]
+        except StoreUnavailable:
+            return []

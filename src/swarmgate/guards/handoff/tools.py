@@ -1,0 +1,197 @@
+"""The four fixed tools of a handoff, and the handoff that a tool's result asks for."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from swarmgate.auth.scopes import Scopes
+from swarmgate.catalogue.catalogue import Catalogue
+from swarmgate.catalogue.entries import CatalogueEntry
+from swarmgate.catalogue.maskers import Maskers
+from swarmgate.catalogue.names import SEPARATOR
+from swarmgate.catalogue.search import rank
+from swarmgate.config.limits import Limits
+from swarmgate.guards.handoff import refusals as advice
+from swarmgate.guards.handoff.guard import HandoffGuard
+from swarmgate.guards.handoff.reconcile import fence, merge
+from swarmgate.guards.handoff.refusals import CALL, OPEN, RETURN, SEARCH
+from swarmgate.guards.handoff.store import OpenHandoff
+from swarmgate.masking import find_marker
+from swarmgate.paging import size_of
+from swarmgate.pipeline.builtin_tools import BuiltinTool, BuiltinTools, builtin_entry, structured
+from swarmgate.pipeline.call import Call
+from swarmgate.pipeline.markers import refused_marker
+from swarmgate.pipeline.resolve import refuse_unfit
+from swarmgate.protocol import eras
+from swarmgate.protocol.jsonrpc import Json, encode, meta_of
+from swarmgate.protocol.notices import with_notice
+from swarmgate.protocol.refusal import Refusal, envelope
+
+_RETURN_ALIASES = ("gateway.return_to_triage", "_MCPFUSION_handoff_return")
+_FOUND = 10  # tools in the answer to a search
+
+
+def _text(description: str) -> Json:
+    return {"type": "string", "description": description}
+
+
+_HANDLE = {"handle": _text(f"From {OPEN}.")}
+_SUMMARY = {"summary": _text("What was done.")}
+_OPEN = builtin_entry(
+    OPEN,
+    {"specialist": _text("Its name."), "intent": _text("What you want done, in a sentence.")},
+    {"state": {"type": "object", "description": "A few facts to carry along, such as ids."}},
+)
+_CALL = builtin_entry(
+    CALL,
+    _HANDLE | {"tool": _text("The tool's name, as the handoff listed it.")},
+    {"arguments": {"type": "object", "description": "The tool's own arguments."}},
+    reads_only=False,
+)
+_RETURN = builtin_entry(
+    RETURN, _HANDLE, _SUMMARY | {"state": {"type": "object", "description": "Facts to add or change."}}
+)
+_SEARCH = builtin_entry(SEARCH, {"query": _text("A few words about what the tool should do.")})
+
+
+class HandoffTools:
+    def __init__(self, handoffs: HandoffGuard, catalogue: Catalogue, maskers: Maskers, limits: Limits) -> None:
+        self._handoffs = handoffs
+        self._catalogue = catalogue
+        self._maskers = maskers
+        self._limits = limits
+
+    def add_to(self, tools: BuiltinTools) -> None:
+        for entry, run, text in (
+            (_OPEN, self._open, "Get a specialist's tools, and a handle to call them with. The specialists are: {}."),
+            (_CALL, self._never, f"Call a specialist's tool, with the handle from {OPEN}."),
+            (_RETURN, self._return, "End a handoff when you are done with the specialist, and learn what changed."),
+            (_SEARCH, self._search, "Find tools by what they do, those of specialists included."),
+        ):
+            tools.add(BuiltinTool(entry, run, partial(self._describe, text)))
+        for alias in _RETURN_ALIASES:
+            tools.add(BuiltinTool(builtin_entry(alias, {}, _SUMMARY), self._return, lambda scopes: None))
+
+    def _describe(self, text: str, scopes: Scopes) -> str | None:
+        return text.format(", ".join(names)) if (names := self._handoffs.specialists(scopes)) else None
+
+    async def unwrap(self, call: Call) -> None:
+        """Turn a `gateway__call` into the call inside it, to which every later stage then applies."""
+        call.aim(_CALL)
+        refuse_unfit(_CALL, call.params.get("arguments") or {})
+        outer = call.arguments
+        handoff = await self._handoffs.enter(call, outer["handle"])
+        backend, name = await self._catalogue.once_read(handoff.specialist), outer["tool"]
+        if backend is None:
+            raise advice.no_such_specialist(handoff.specialist, self._handoffs.specialists(call.token.scopes))
+        prefixed, known = handoff.specialist + SEPARATOR + name, self._catalogue.entries
+        if prefixed in backend.entries.tools or ("tools", prefixed) in backend.entries.withheld:
+            name = prefixed
+        elif (
+            name not in known.tools
+            and ("tools", name) not in known.withheld
+            and call.token.scopes.allows(name if SEPARATOR in name else prefixed)
+        ):
+            raise advice.no_such_tool(
+                name, handoff
+            )  # as a result, since many clients hide a protocol error from the model
+        call.params = {**call.params, "name": name, "arguments": outer.get("arguments") or {}}
+        call.entry = call.connector = call.mirrored = None
+
+    async def _never(self, call: Call) -> Json:
+        raise AssertionError("it is unwrapped before it is resolved")
+
+    async def _open(self, call: Call) -> Json:
+        given = call.arguments
+        # The intent is prose, as in a query. The state is data, which the specialist's writes are given.
+        if marker := find_marker(given.get("state")) or refused_marker(_OPEN, given["intent"]):
+            raise advice.marker_carried(marker)
+        handoff = await self._handoffs.open(call, given["specialist"], given["intent"], given.get("state", {}))
+        return structured(await self._introduce(call, handoff, self._limits.handoff_listing))
+
+    async def _introduce(self, call: Call, handoff: OpenHandoff, room: int) -> Json:
+        """The handle, and as many of the specialist's tools as fit in `room` bytes beside its instructions."""
+        if (backend := await self._catalogue.once_read(handoff.specialist)) is None:  # a reload has just removed it
+            return {"handle": handoff.handle, "specialist": handoff.specialist, "tools": []}
+        tools = [each for each in backend.entries.tools.values() if call.token.scopes.permits(each.name, each.verb)]
+        shown = tools
+        if len(tools) > self._limits.handoff_tools:
+            best = rank(handoff.intent, [each.words for each in tools])
+            shown = [tools[place] for place in dict.fromkeys([*best, *range(len(tools))])]
+        instructions = self._catalogue.instructions_of(backend)
+        listed = self._fitting(shown, self._limits.handoff_tools, room - len(encode(instructions)))
+        told: Json = {"handle": handoff.handle, "specialist": handoff.specialist, "tools": listed}
+        if left := len(tools) - len(listed):
+            told["more"] = f"{left} more tools are not shown. Find them with {SEARCH}."
+        if instructions:
+            told["instructions"] = instructions
+        return told
+
+    def _fitting(self, tools: Sequence[CatalogueEntry], most: int, room: int) -> list[Json]:
+        listed: list[Json] = []
+        for entry in tools[:most]:
+            shown = {key: value for key, value in entry.listed.items() if key not in ("outputSchema", "_meta", "icons")}
+            if (room := room - len(encode(shown))) < 0 and listed:
+                break
+            listed.append(shown)
+        return listed
+
+    async def _search(self, call: Call) -> Json:
+        await self._catalogue.settle()
+        tools = self._catalogue.permitted("tools", call.token.scopes)
+        found = [tools[place] for place in rank(call.arguments["query"], [each.words for each in tools])]
+        handles = {each.specialist: each.handle for each in await self._handoffs.of_agent(call.agent)}
+        listed = self._fitting(found, _FOUND, self._limits.handoff_listing)
+        for shown, entry in zip(listed, found, strict=False):
+            if not entry.by_handoff:
+                shown["reach"] = "Call it directly."
+            elif entry.connector in handles:
+                shown["reach"] = f"Call {CALL} with handle {handles[entry.connector]}."
+            else:
+                shown["reach"] = f"Call {OPEN} with specialist {entry.connector}, then {CALL}."
+        return structured({"tools": listed, "matches": len(found)})
+
+    async def _return(self, call: Call) -> Json:
+        given = call.arguments
+        if (handle := given.get("handle")) is None:
+            if len(held := await self._handoffs.of_agent(call.agent)) > 1:
+                raise advice.which_one(held)
+            handle = held[0].handle if held else ""
+        handoff = await self._handoffs.enter(call, handle)
+        state, changed = merge(handoff.state, given.get("state", {}))
+        self._handoffs.check_size(given.get("state", {}))
+        await self._handoffs.end([handoff], "handoff.return")
+        told = {"intent": handoff.intent, "state": state, "changed": changed, "invalidated": list(handoff.invalidated)}
+        for connector in dict.fromkeys((handoff.source, handoff.specialist)):
+            rules = self._maskers.get(connector, call.token.scopes.reveal)
+            told = {
+                name: rules.data(value, call.masked) for name, value in told.items()
+            }  # paths start inside the state
+        if summary := given.get("summary"):
+            masker = self._maskers.get(handoff.specialist, call.token.scopes.reveal)
+            told["summary"] = fence(handoff.specialist, masker.text(summary, call.masked))
+        return structured(told)
+
+    def take_request(self, result: Json) -> tuple[Json, Json | None]:
+        """A result without its request for a handoff, and that request. The state in it is not for the agent."""
+        if eras.HANDOFF not in (meta := meta_of(result)):
+            return result, None
+        rest = {key: value for key, value in meta.items() if key != eras.HANDOFF}
+        asked = meta[eras.HANDOFF]
+        return {**result, "_meta": rest}, asked if isinstance(asked, dict) and not result.get("isError") else None
+
+    async def follow(self, call: Call, result: Json, asked: Json) -> Json:
+        """Open the handoff that a result asked for. The tool has run, so a failure is only a warning."""
+        masker = self._maskers.of(call)
+        state, reason = asked.get("carryOverState"), str(asked.get("reason") or f"Handed over by {call.target.name}.")
+        try:
+            handoff = await self._handoffs.open(
+                call, str(asked.get("target")), reason, state if isinstance(state, dict) else {}
+            )
+        except Refusal as refused:
+            message = masker.text(f"The tool ran and asked for a handoff, which failed. {refused.message}", call.masked)
+            warning = envelope(refused.code, message, refused.recovery, refused.actions, severity="warning")
+            return with_notice(result, warning)
+        told = {"intent": masker.text(reason, call.masked), "next": f"Go on with {CALL}, and end with {RETURN}."}
+        # The listing shares a page with the result. Escaping it as a string in `structuredContent` can double it.
+        room = min(self._limits.handoff_listing, (self._limits.result_size - size_of(result)) // 2)
+        return with_notice(result, encode(await self._introduce(call, handoff, room) | told).decode())

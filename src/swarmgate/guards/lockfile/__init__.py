@@ -1,0 +1,1 @@
+"""Holding connectors to what was reviewed."""

@@ -1,0 +1,70 @@
+"""Writing and checking the lockfile, and what a running gateway makes of it.
+
+`survey` is not an act: it is about the files as they are now, which a running gateway may not have read.
+"""
+
+from dataclasses import asdict, dataclass
+from functools import partial
+
+from swarmgate.admin.operations import Admin, no_connector, operation
+from swarmgate.app import Gateway
+from swarmgate.fleet.reload_broadcast import LOCK
+from swarmgate.guards.lockfile.contracts import ContractChange
+from swarmgate.guards.lockfile.file import Locked
+from swarmgate.protocol.jsonrpc import Json
+
+
+@dataclass(frozen=True)
+class Survey:
+    contracts: Locked  # what the file should hold
+    changes: list[ContractChange]
+    unreachable: dict[str, str]  # reasons by connector; each keeps the entry that it had
+    warnings: list[str]
+
+
+async def survey(gateway: Gateway, only: list[str]) -> Survey:
+    """Read every connector, or those named, and compare each with its entry."""
+    lock, backends = gateway.lock, gateway.catalogue.backends
+    found = Survey(dict(lock.locked or {}), [], {}, [])
+    known = sorted({*backends, *found.contracts})
+    if unknown := [name for name in only if name not in known]:
+        raise no_connector(unknown[0], known)
+    names = sorted(set(only)) or known
+    for name in backends.keys() & names:
+        backends[name].refresh()
+    for name in names:
+        if (backend := backends.get(name)) is None:
+            found.changes.extend(lock.changes(name, None))
+            del found.contracts[name]
+            continue
+        await backend.first_read()
+        if backend.offered is None:
+            found.unreachable[name] = backend.health.last_error or "did not answer"
+            continue
+        found.contracts[name] = lock.contract(backend.connector, backend.offered)
+        found.changes.extend(lock.changes(name, found.contracts[name]))
+        found.warnings.extend(f"{name}: {gateway.maskers.scrub(each)}" for each in backend.offered.problems)
+    return found
+
+
+@operation("lock/load")
+async def load(admin: Admin) -> Json:
+    """Enforce the lockfile as it is now. A broken one is refused, and the last one stays in force."""
+    enforced = await admin.gateway.reloading.load_lock(partial(admin.record, "lock.load"))
+    admin.warn(await admin.gateway.following.orders.give(LOCK, {"lock": enforced}))
+    return await status(admin)
+
+
+@operation("lock/status")
+async def status(admin: Admin) -> Json:
+    """How the connectors, as the gateway last read them, differ from the lockfile that it enforces."""
+    lock, catalogue = admin.gateway.lock, admin.gateway.catalogue
+    await catalogue.settle(patiently=True)
+    changes = [change for backend in catalogue.backends.values() for change in backend.drift]
+    for name in sorted((lock.locked or {}).keys() - catalogue.backends.keys()):
+        changes += lock.changes(name, None)
+    return {
+        "enforced": lock.locked is not None,
+        "changes": [asdict(change) for change in changes],
+        "unreachable": {name: each.health.last_error for name, each in catalogue.backends.items() if not each.surface},
+    }

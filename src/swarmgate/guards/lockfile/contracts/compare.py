@@ -1,0 +1,116 @@
+"""Every difference between two contracts of one connector."""
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import Any
+
+from swarmgate.guards.lockfile.contracts.changes import ContractChange, ContractFinding, Level, reworded
+from swarmgate.guards.lockfile.contracts.contract import PARTS, Contract
+from swarmgate.guards.lockfile.contracts.schemas import SchemaPlace, compare_schemas, is_names
+from swarmgate.protocol import eras
+from swarmgate.protocol.jsonrpc import Json
+
+PRIVATE = "private "  # starts an entry of `Contract.egress` that no wildcard covers
+_NO_EFFECT = ContractFinding(Level.COSMETIC, "it is written differently, and means the same")
+
+
+def compare(connector: str, locked: Contract | None, now: Contract | None) -> list[ContractChange]:
+    """Whatever is new is withheld at any level, as nobody has read its text. Resources are data, and are not."""
+    if now is None:
+        return [ContractChange(connector, "connector", connector, False, Level.BREAKING, "it is no longer configured")]
+    changes: list[ContractChange] = []
+
+    def note(part: str, name: str, finding: ContractFinding, unread: bool = False) -> None:
+        changes.append(ContractChange(connector, part, name, unread or finding.level.reaches(Level.RISKY), *finding))
+
+    if locked is None:
+        note("connector", connector, ContractFinding(Level.RISKY, "it is not in the lockfile"))
+        return changes
+    for finding in _reach(locked, now):
+        note("connector", connector, finding)
+    for finding in reworded("the text", locked.instructions, now.instructions):
+        note("instructions", connector, finding)
+    for table, (part, _) in PARTS.items():
+        old, new = getattr(locked, table), getattr(now, table)
+        for name in sorted(old.keys() | new.keys()):
+            if name not in new:
+                note(part, name, ContractFinding(Level.BREAKING, "it was removed, and agents may rely on it"))
+            elif name not in old:
+                added = ContractFinding(
+                    Level.SAFE, "it is new, which breaks no caller", None, new[name].get("description")
+                )
+                note(part, name, added, unread=part != "resource")
+            elif old[name] != new[name]:
+                for finding in list(_definition(old[name], new[name])) or [_NO_EFFECT]:
+                    note(part, name, finding)
+    return changes
+
+
+def _reach(old: Contract, new: Contract) -> Iterator[ContractFinding]:
+    """What the connector is, holds and can call."""
+    if old.kind != new.kind:
+        yield ContractFinding(Level.RISKY, "it is another kind of connector", old.kind, new.kind)
+    if old.bundle != new.bundle:
+        yield ContractFinding(
+            Level.RISKY, "its code was changed, so any tool may act differently", old.bundle, new.bundle
+        )
+    for field, gains, loses in (
+        ("credentials", "it takes a new credential", "it no longer takes the credential"),
+        ("hosts", "it calls a new host", "it no longer calls the host"),
+        ("egress", "its egress now allows", "its egress no longer lists"),
+    ):
+        was, now = set(getattr(old, field)), set(getattr(new, field))
+        for name in sorted(now - was):
+            covered = field == "egress" and not name.startswith(PRIVATE) and any(fnmatchcase(name, e) for e in was)
+            yield ContractFinding(Level.SAFE if covered else Level.RISKY, f"{gains}: {name}")
+        yield from (ContractFinding(Level.SAFE, f"{loses}: {name}") for name in sorted(was - now))
+
+
+def _definition(old: Json, new: Json) -> Iterator[ContractFinding]:
+    for field in sorted(old.keys() | new.keys()):
+        before, after = old.get(field), new.get(field)
+        if before == after:
+            continue
+        if field == "verb":
+            yield _verb(before, after)
+        elif field == "inputSchema" or (field == "outputSchema" and before is not None):
+            yield from compare_schemas(SchemaPlace(field == "inputSchema"), before, after)
+        elif field == "arguments" and (schemas := _as_schemas(before, after)):
+            yield from compare_schemas(SchemaPlace(True), *schemas)
+        elif field in ("_meta", "annotations") and all(isinstance(each, dict | None) for each in (before, after)):
+            yield from _hints(field, before or {}, after or {}, old.get("verb") != new.get("verb"))
+        else:
+            yield from reworded(f"the {field}", before, after)
+
+
+def _verb(before: Any, after: Any) -> ContractFinding:
+    if before == "query":
+        return ContractFinding(Level.BREAKING, "it can now change things, so read-only tokens lose it", before, after)
+    if after == "query":
+        return ContractFinding(Level.RISKY, "it now claims only to read, so read-only tokens gain it", before, after)
+    return ContractFinding(Level.RISKY, "its verb was changed, and clients decide by it whether to ask", before, after)
+
+
+def _hints(field: str, old: Json, new: Json, verb_changed: bool) -> Iterator[ContractFinding]:
+    for key in sorted(old.keys() | new.keys()):
+        before, after = old.get(key), new.get(key)
+        if key == eras.FIELDS and is_names(before) and is_names(after):
+            shown = ({"properties": dict.fromkeys(each or ())} for each in (before, after))
+            yield from compare_schemas(SchemaPlace(False), *shown)
+        elif not (verb_changed and key in ("readOnlyHint", "destructiveHint")):
+            yield from reworded(f"{field}.{key}", before, after)
+
+
+def _as_schemas(*sides: Any) -> list[Json] | None:
+    """A prompt's arguments follow the rules for a tool's."""
+    schemas = []
+    for side in sides:
+        arguments = [] if side is None else side
+        if not isinstance(arguments, list) or not all(isinstance(each, dict) for each in arguments):
+            return None
+        named = {str(each.get("name")): each for each in arguments}
+        fields = {
+            name: {k: v for k, v in each.items() if k not in ("name", "required")} for name, each in named.items()
+        }
+        schemas.append({"properties": fields, "required": [name for name in named if named[name].get("required")]})
+    return schemas

@@ -1,0 +1,104 @@
+"""Reading and writing `swarmgate.lock`."""
+
+import json
+import os
+import re
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from swarmgate.errors import SwarmgateError
+from swarmgate.guards.lockfile.contracts import Contract
+from swarmgate.protocol.jsonrpc import Json
+
+FILE_NAME = "swarmgate.lock"
+VERSION = 1
+Locked = dict[str, Contract]
+
+_CONFLICT = re.compile(rb"^<{7} ", re.MULTILINE)
+_NOT_ASCII = re.compile(r"[^\x00-\x7e]")
+_MEND = "Restore it from version control, or delete it and run: swarmgate lock"
+
+
+class _File(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    version: int
+    connectors: Locked
+
+
+def read_lock(path: Path) -> Locked | None:
+    """None if there is no file. One that is there and cannot be used raises, so that it never means "no lock"."""
+    if not os.path.lexists(path):
+        return None
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise SwarmgateError(f"{path} cannot be read: {error.strerror}.") from None
+    try:
+        parsed = json.loads(data, object_pairs_hook=_without_repeats)
+        if not isinstance(parsed, dict):
+            raise ValueError("it is not a JSON object")
+        if isinstance(version := parsed.get("version"), int) and version != VERSION:
+            raise SwarmgateError(f"{path} has version {version}, and this Swarmgate reads version {VERSION}.")
+        return _File.model_validate(parsed).connectors
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    except json.JSONDecodeError as error:
+        problem = f"line {error.lineno} is not JSON ({error.msg})" if data.strip() else "it is empty"
+        if _CONFLICT.search(data):
+            problem = f"line {error.lineno} is part of a merge conflict"
+    except UnicodeDecodeError:
+        problem = "it is not saved as UTF-8"
+    except RecursionError:
+        problem = "it is nested too deeply"
+    except ValueError as error:
+        problem = str(error)
+    raise SwarmgateError(f"{path} is broken: {problem}. {_MEND}")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
+    """With a key twice, a reviewer could read one value and the gateway enforce the other."""
+    found: Json = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key!r} stands twice in one object")
+        found[key] = value
+    return found
+
+
+def render(locked: Locked) -> bytes:
+    connectors = {name: {field: value for field, value in locked[name] if value} for name in sorted(locked)}
+    text = json.dumps({"version": VERSION, "connectors": connectors}, indent=2, ensure_ascii=False)
+    return _NOT_ASCII.sub(_visible, text).encode() + b"\n"
+
+
+def digest(locked: Locked | None) -> str | None:
+    return None if locked is None else sha256(render(locked)).hexdigest()
+
+
+def _visible(match: re.Match[str]) -> str:
+    """Characters that an editor does not show can carry instructions to a model."""
+    char = match[0]
+    is_selector = "\ufe00" <= char <= "\ufe0f" or char >= "\U000e0000"
+    return char if char.isprintable() and not is_selector else json.dumps(char)[1:-1]
+
+
+def write_lock(path: Path, locked: Locked) -> None:
+    """A reader sees the old file or the new one, never a part."""
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.{os.getpid()}")
+    try:
+        with draft.open("wb") as file:
+            file.write(render(locked))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise SwarmgateError(f"{path} cannot be written: {error.strerror}.") from None
+    finally:
+        if draft.exists():
+            draft.unlink()

@@ -1,0 +1,81 @@
+"""All that is declared about shared state: in the file, and by the connectors that are trusted to."""
+
+import logging
+
+from swarmgate.auth.scopes import Scopes
+from swarmgate.catalogue.catalogue import Catalogue
+from swarmgate.catalogue.entries import CatalogueEntries, CatalogueEntry
+from swarmgate.catalogue.maskers import Maskers
+from swarmgate.config.models import Config
+from swarmgate.guards.shared_state.findings import StateFinding, slips
+from swarmgate.guards.shared_state.keys import MANY, Key, is_concrete
+from swarmgate.guards.shared_state.rules import KeyRules
+from swarmgate.guards.shared_state.templates import Template
+from swarmgate.pipeline.call import Call
+
+log = logging.getLogger(__name__)
+
+
+class StateRules:
+    def __init__(self, config: Config, catalogue: Catalogue, maskers: Maskers) -> None:
+        self._config = config
+        self._catalogue = catalogue
+        self._maskers = maskers
+        self._built_from: CatalogueEntries | None = None
+        self._rules = KeyRules((), ())
+        self._guarded: list[CatalogueEntry] = []
+        self._slips: list[StateFinding] = []
+
+    def _refresh(self) -> None:
+        if self._built_from is self._catalogue.entries:
+            return
+        self._built_from = self._catalogue.entries
+        self._guarded = [entry for entry in self._built_from.tools.values() if entry.access]
+        # The file's readers count even while their connector is down, or its writers would go unchecked meanwhile.
+        connectors = self._config.connectors.values()
+        reads = [text for each in connectors for rule in each.tools.values() if not rule.hidden for text in rule.reads]
+        reads += [text for entry in self._guarded if entry.access for text in entry.access.declared.reads]
+        unknown = [each for each in self._catalogue.backends.values() if not each.surface or each.entries.withheld]
+        if any(each.connector.config.trust_keys for each in unknown):
+            reads.append(MANY)  # what that one would declare is not known yet, so it may read anything
+        declared = [rule for entry in self._guarded for rule in entry.state_rules.items()]
+        self._rules = KeyRules([*declared, *self._config.state.items()], reads)
+        logged, self._slips = set(self._slips), list(slips(self._config, self._guarded, self._rules, not unknown))
+        for slip in self._slips:
+            if slip not in logged:
+                log.warning("Shared state: %s", slip.text)
+
+    @property
+    def slips(self) -> list[StateFinding]:
+        self._refresh()
+        return self._slips
+
+    @property
+    def rules(self) -> KeyRules:
+        self._refresh()
+        return self._rules
+
+    @property
+    def in_use(self) -> bool:
+        self._refresh()
+        return bool(self._guarded)
+
+    def reader_of(self, key: Key, scopes: Scopes) -> tuple[CatalogueEntry, Template] | None:
+        """The permitted tool that best refreshes a key: a query before a write, one key before many."""
+        self._refresh()
+        found = [
+            (entry, template)
+            for entry in self._guarded
+            if entry.access and entry.access.is_free and scopes.permits(entry.scope_name, entry.verb)
+            for template in entry.access.reads
+            if template.can_show(key, entry.access.declared.complete)
+        ]
+        return min(found, key=_cost, default=None)
+
+    def masked(self, call: Call, text: str) -> str:
+        return self._maskers.of(call).text(text, {})
+
+
+def _cost(reader: tuple[CatalogueEntry, Template]) -> tuple[bool, bool]:
+    entry, template = reader
+    return entry.verb != "query", not is_concrete(tuple(str(parts[0]) for parts in template.segments))

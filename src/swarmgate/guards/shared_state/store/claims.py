@@ -1,0 +1,61 @@
+"""Who holds or waits for which keys. A claim is granted whole or not at all, so there is no deadlock."""
+
+import asyncio
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from swarmgate.clock import Timer
+from swarmgate.guards.shared_state.keys import Key
+from swarmgate.guards.shared_state.store.index import KeyIndex
+from swarmgate.guards.shared_state.store.interface import Write
+
+
+@dataclass(eq=False, slots=True)
+class Claim:
+    """A write's holds, or the turn that reserves the same keys for a writer that is reading again."""
+
+    ticket: int  # waiters are served in this order
+    write: Write
+    is_turn: bool = False
+    granted: bool = False
+    wake: asyncio.Event | None = None
+    timer: Timer | None = None
+
+    def wants(self) -> dict[Key, bool]:
+        """Each key, and whether it is wanted exclusively."""
+        return dict.fromkeys(self.write.shared, False) | dict.fromkeys(self.write.exclusive, True)
+
+
+class Claims:
+    def __init__(self) -> None:
+        self._index: KeyIndex[dict[Claim, bool]] = KeyIndex()
+
+    def add(self, claim: Claim) -> None:
+        for key, exclusive in claim.wants().items():
+            if claims := self._index.values.get(key):
+                claims[claim] = exclusive
+            else:
+                self._index.put(key, {claim: exclusive})
+
+    def remove(self, claim: Claim) -> list[Claim]:
+        """Returns the claims that were waiting on its keys, in order."""
+        for key in claim.wants():
+            claims = self._index.values[key]
+            del claims[claim]
+            if not claims:
+                self._index.remove(key)
+        waiting = {other for _, other in self.rivals(claim) if not other.granted}
+        return sorted(waiting, key=lambda other: other.ticket)
+
+    def rivals(self, claim: Claim) -> Iterator[tuple[Key, Claim]]:
+        for key, exclusive in claim.wants().items():
+            for held in self._index.overlapping(key):
+                for other, other_exclusive in self._index.values[held].items():
+                    if other is not claim and (exclusive or other_exclusive):
+                        yield key, other
+
+    def obstacle(self, claim: Claim) -> tuple[Key, Claim] | None:
+        for key, other in self.rivals(claim):
+            if other.granted or other.ticket < claim.ticket:
+                return key, other
+        return None

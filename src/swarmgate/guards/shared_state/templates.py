@@ -1,0 +1,114 @@
+"""Filling a tool's key templates from a call's arguments."""
+
+import os
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from swarmgate.config.state import EACH, Argument, Segment, parse_template
+from swarmgate.guards.shared_state.keys import MANY, ONE, Key, covers, segment
+from swarmgate.protocol.jsonrpc import Json, encode
+
+# A key, and the argument behind each segment as the agent spelled it.
+Filled = dict[Key, tuple[Any, ...]]
+_Lists = dict[tuple[str, ...], Any]  # the element at hand of each list that a template goes through
+
+_MAX_PATH = 4096  # characters; a longer path names no file, and resolving it costs its length squared
+
+
+class TooManyKeys(Exception):
+    pass
+
+
+class Template:
+    def __init__(self, text: str, root: Path | None = None) -> None:
+        self.text = text
+        self.segments = parse_template(text)
+        self.pattern: Key = tuple(_fixed(each) or ONE for each in self.segments)  # covers all that it can give
+        self._root = root or Path()
+        self._variable = [(index, each) for index, each in enumerate(self.segments) if not _fixed(each)]
+        self.has_wildcard = any(_fixed(each) in (ONE, MANY) for each in self.segments)
+        arguments = [part for each in self.segments for part in each if isinstance(part, Argument)]
+        lists = (each.steps[: end + 1] for each in arguments for end, step in enumerate(each.steps) if step == EACH)
+        self._lists = sorted(dict.fromkeys(lists), key=len)
+
+    @property
+    def example(self) -> Key:
+        """What it gives when every argument is there."""
+        return tuple(_fixed(each) or "{}" for each in self.segments)
+
+    def can_show(self, key: Key, complete: bool) -> bool:
+        """Whether a read with this template can count as a read of `key`."""
+        if not covers(self.pattern, key) or (self.has_wildcard and not complete):
+            return False
+        return MANY in self.pattern or self.is_given(key)
+
+    def is_given(self, key: Key) -> bool:
+        """Whether every argument behind `key` was there. An absent one makes a read neither whole nor particular."""
+        return len(key) == len(self.pattern) and all(key[index] not in (ONE, MANY) for index, _ in self._variable)
+
+    def fill(self, arguments: Json, into: Filled, limit: int) -> None:
+        for made, lists in enumerate(self._elements(arguments, {}, 0) if self._lists else [{}]):
+            key, values = list(self.pattern), [None] * len(self.pattern)
+            for index, parts in self._variable:
+                key[index], values[index] = self._segment(parts, arguments, lists)
+            into[tuple(key)] = tuple(values)
+            if len(into) > limit or made >= limit:
+                raise TooManyKeys
+
+    def _elements(self, arguments: Json, chosen: _Lists, depth: int) -> Iterator[_Lists]:
+        """Two arguments under one list come from the same element."""
+        if depth == len(self._lists):
+            yield chosen
+            return
+        steps = self._lists[depth]
+        items = _value(steps[:-1], arguments, chosen)
+        for item in items if isinstance(items, list) else [items]:
+            yield from self._elements(arguments, chosen | {steps: item}, depth + 1)
+
+    def _segment(self, parts: Segment, arguments: Json, lists: _Lists) -> tuple[str, Any]:
+        text, value = "", None
+        for part in parts:
+            if isinstance(part, str):
+                text += part
+            elif (value := _value(part.steps, arguments, lists)) is None or isinstance(value, dict | list):
+                return ONE, None  # absent, or not one thing: it may mean any
+            else:
+                text += self._path(value) if part.is_path and isinstance(value, str) else _text(value)
+        return segment(text), value if len(parts) == 1 else text
+
+    def _path(self, path: str) -> str:
+        """In server-filesystem's order: `..` first, then the Unicode form that exists, then links."""
+        path = path.replace("\0", "")
+        whole = os.path.abspath(self._root / (os.path.expanduser(path) if path.partition("/")[0] == "~" else path))
+        if len(whole) > _MAX_PATH:
+            return whole
+        if whole.isascii():
+            return os.path.realpath(whole)
+        found = ""
+        for name in Path(whole).parts:
+            forms = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+            paths = [os.path.join(found, form) for form in forms]
+            found = next(filter(os.path.lexists, paths), paths[0])
+        return os.path.realpath(found)
+
+
+def _fixed(parts: Segment) -> str | None:
+    if len(parts) > 1 or not isinstance(parts[0], str):
+        return None
+    return parts[0] if parts[0] in (ONE, MANY) else segment(parts[0])
+
+
+def _value(steps: tuple[str, ...], arguments: Json, lists: _Lists) -> Any:
+    value: Any = arguments
+    for end, step in enumerate(steps, 1):
+        member = value.get(step) if isinstance(value, dict) else None
+        value = lists[steps[:end]] if step == EACH else member
+    return value
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else encode(value).decode()

@@ -1,0 +1,1 @@
+"""Decoy tools and values that no honest agent sends."""

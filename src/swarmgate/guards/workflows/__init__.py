@@ -1,0 +1,1 @@
+"""Keeping an agent to the order of its steps."""

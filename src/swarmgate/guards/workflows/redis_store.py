@@ -1,0 +1,60 @@
+"""Workflows for a whole fleet."""
+
+import asyncio
+from itertools import count
+from typing import Any
+
+from swarmgate.config.limits import Limits
+from swarmgate.guards.workflows import store as gates
+from swarmgate.guards.workflows.store import WorkflowLease, WrongState
+from swarmgate.protocol.workflow import GateSpec
+from swarmgate.storage.redis.link import RedisLink
+from swarmgate.storage.redis.notifier import Notifier
+from swarmgate.storage.redis.script import Script, micros, word
+
+_SCRIPT = Script(__package__, "gates", uses=("leases", "shares"))
+
+
+class RedisWorkflows:
+    def __init__(self, link: RedisLink, bells: Notifier, limits: Limits) -> None:
+        self._link = link
+        self._bells = bells
+        self._limits = limits
+        self._lease = micros(limits.replica_lease)
+        self._numbers = count(1)
+        self._leased: set[str] = set()
+
+    def renew(self) -> None:
+        self._link.run(_SCRIPT, "renew", list(self._leased), self._lease, hurry=False)
+
+    async def enter(
+        self, token_id: str, label: str, workflow: str, gate: GateSpec
+    ) -> WorkflowLease | WrongState | None:
+        id, agent = f"gate:{self._link.replica}:{next(self._numbers)}", word(token_id, label)
+        after = {state: state in gate.states and gate.after(state) for state in gate.workflow.states}
+
+        def ask(is_last: bool = False) -> asyncio.Future[Any]:
+            rules = gate.workflow.initial, after, self._lease
+            return self._link.run(_SCRIPT, "enter", id, agent, workflow, *rules, is_last)
+
+        self._leased.add(id)
+        try:
+            reply = await self._bells.wait(id, self._limits.state_wait, ask, ask)
+        except BaseException:
+            self._leased.discard(id)
+            self._link.run(_SCRIPT, "drop", id)  # if this fails too, the lease runs out
+            raise
+        if reply and reply[0]:
+            state = reply[1].decode()
+            return WorkflowLease(token_id, label, workflow, None if after[state] == state else gate.after(state), id)
+        self._leased.discard(id)
+        return WrongState(reply[1].decode()) if reply else None
+
+    async def leave(self, passage: WorkflowLease, succeeded: bool) -> None:
+        self._leased.discard(passage.id)
+        run = passage.token_id, word(passage.token_id, passage.label), passage.workflow
+        leads_to = passage.leads_to if succeeded and passage.leads_to is not None else False
+        await self._link.owe(_SCRIPT, "leave", passage.id, *run, leads_to, gates.WORKFLOWS)
+
+    async def forget(self, token_id: str, label: str) -> None:
+        await self._link.owe(_SCRIPT, "forget", token_id, word(token_id, label))

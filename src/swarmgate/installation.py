@@ -1,0 +1,127 @@
+"""What one deployment keeps: its data folder, and its records, tokens, vault and ledger."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from swarmgate.audit.entry import Encoded
+from swarmgate.audit.ledger import AuditWriter, Ledger
+from swarmgate.audit.local_writer import LocalAuditWriter
+from swarmgate.audit.sealer import Sealer
+from swarmgate.audit.signing import Authority
+from swarmgate.auth.master_key import MasterKey
+from swarmgate.auth.tokens import Tokens
+from swarmgate.auth.vault import Vault
+from swarmgate.clock import Clock
+from swarmgate.config.fleet import require_drivers
+from swarmgate.config.models import Config
+from swarmgate.errors import SwarmgateError
+from swarmgate.guards.approvals.requests import Approvals
+from swarmgate.guards.halts.store import Halts
+from swarmgate.storage.folder import DataFolder
+from swarmgate.storage.records import Records, sqlite
+
+if TYPE_CHECKING:
+    from swarmgate.audit.fleet.member import Member
+    from swarmgate.storage.redis.link import RedisLink
+
+_STREAM = "audit-stream"  # the purpose of the key that authenticates batches
+
+
+@dataclass(frozen=True)
+class Installation:
+    config: Config
+    clock: Clock
+    master: MasterKey
+    folder: DataFolder | None  # None when another process owns it, and this one only looks
+    records: Records
+    tokens: Tokens
+    vault: Vault
+    halts: Halts
+    approvals: Approvals
+    ledger: Ledger
+    redis: "RedisLink | None"  # in a fleet
+    member: "Member | None"  # in a fleet, if this process owns the data folder
+
+
+@asynccontextmanager
+async def open_installation(
+    config: Config, master: MasterKey, clock: Clock, own: bool = True
+) -> AsyncIterator[Installation]:
+    """Raises `FolderTaken` if `own` is set and another process owns the data folder."""
+    path = config.path(config.data_dir)
+    async with AsyncExitStack() as stack:
+        folder = DataFolder(path) if own else None
+        if folder:
+            stack.callback(folder.release)
+        redis = None
+        if config.redis:
+            require_drivers()
+            from swarmgate.storage.redis import link
+
+            redis = link.RedisLink(config.redis, clock, config.limits)
+            stack.push_async_callback(redis.close)
+        records = await stack.enter_async_context(_open_records(config, master))
+        tokens, vault = Tokens(records, clock, master.cli_token), Vault(records, master, clock)
+        await tokens.load()
+        await vault.load()
+        halts, approvals = Halts(records, clock), Approvals(records, master, clock)
+        await halts.load()
+        sealer, member = _sealer(config, master, clock), None
+        outlet: AuditWriter = _Onlooker()
+        if redis is None:
+            outlet = direct = LocalAuditWriter(records, sealer)
+            if folder:
+                await direct.recover()
+        elif folder:
+            from swarmgate.audit.fleet.member import join
+
+            joined = join(redis, records, sealer, master.derive(_STREAM), path, clock, config.limits)
+            member = await stack.enter_async_context(joined)
+            outlet = member.sender
+        ledger = Ledger(outlet)
+        stack.push_async_callback(ledger.close)
+        yield Installation(
+            config, clock, master, folder, records, tokens, vault, halts, approvals, ledger, redis, member
+        )
+
+
+@asynccontextmanager
+async def open_sealer(config: Config, master: MasterKey, clock: Clock) -> AsyncIterator[None]:
+    """Seal a fleet's audit events in place of its replicas. It takes no data folder."""
+    if config.redis is None:
+        raise SwarmgateError("Only a fleet has a sealer of its own. Without redis and database, the gateway seals.")
+    async with _open_records(config, master) as records:
+        from swarmgate.audit.fleet.member import seal_alone
+        from swarmgate.storage.redis.link import RedisLink
+
+        link, sealer = RedisLink(config.redis, clock, config.limits), _sealer(config, master, clock)
+        try:
+            async with seal_alone(link, records, sealer, master.derive(_STREAM), clock, config.limits):
+                yield
+        finally:
+            await link.close()
+
+
+@asynccontextmanager
+async def _open_records(config: Config, master: MasterKey) -> AsyncIterator[Records]:
+    with closing(Records.of(config)) as records:
+        embedded = config.path(config.data_dir) / sqlite.FILE_NAME
+        if config.database and embedded.exists() and records.revision() is None:
+            raise SwarmgateError(
+                f"The database {records.name} is new, and {embedded} holds a single gateway's records. "
+                "To take them along, run: swarmgate move. To start without them, set another data_dir."
+            )
+        records.migrate()
+        await records.write(master.claim)
+        yield records
+
+
+def _sealer(config: Config, master: MasterKey, clock: Clock) -> Sealer:
+    return Sealer(Authority(master.derive("audit")), clock, config.limits.signing_key_lifetime)
+
+
+class _Onlooker:
+    async def commit(self, entries: Sequence[Encoded]) -> None:
+        raise SwarmgateError("Another process owns the data folder.")

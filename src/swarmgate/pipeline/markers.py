@@ -1,0 +1,76 @@
+"""The stage that refuses a marker where a call could store it, or would take it for the value that it hides."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from swarmgate.catalogue.entries import CatalogueEntry
+from swarmgate.catalogue.maskers import Maskers
+from swarmgate.config.connectors import GATEWAY
+from swarmgate.config.policy import Mask
+from swarmgate.masking.markers import MARKER, find_marker
+from swarmgate.masking.references import Path, marked_strings, may_round_trip
+from swarmgate.pipeline.call import TOOL_CALL, Call
+from swarmgate.protocol.refusal import Code, Refusal
+
+_EXPLAINED = 100  # With more markers than this, a refusal does not look for a way to let them through.
+
+
+def refused_marker(entry: CatalogueEntry, outgoing: Any) -> str | None:
+    """The first marker in `outgoing` that must not be sent to this tool or prompt."""
+    if entry.rule.markers == "allow" or not (first := find_marker(outgoing)):
+        return None
+    if entry.verb != "query":
+        return first
+    return next((text.strip() for _, text in _refused(entry, [outgoing])), None)
+
+
+def _refused(entry: CatalogueEntry, outgoing: Any) -> Iterator[tuple[Path, str]]:
+    """A query stores nothing, so it may quote a marker. It may not have one as a whole value."""
+    is_refused = MARKER.fullmatch if entry.verb == "query" else MARKER.search
+    return ((path, text) for path, text in marked_strings(outgoing) if is_refused(text.strip()))
+
+
+def refuse_markers(call: Call, maskers: Maskers) -> None:
+    """It runs after references have been restored. The gateway's own tools check what they pass on themselves."""
+    entry = call.target
+    if entry.connector == GATEWAY:
+        return
+    if not (marker := refused_marker(entry, [call.arguments, call.params.get("inputResponses")])):
+        return
+    if entry.verb == "query":
+        harm = "It stands as a whole value, where the connector would take the marker itself for the data"
+        recovery = "Find what you need by something that you can see, such as an id. Do not guess the hidden value."
+    else:
+        harm = "This tool can change things, and could store the marker in place of the real value"
+        recovery = (
+            "Leave the marker out: make a narrower edit that leaves the masked part untouched. "
+            "Do not drop or guess the masked text. If that part must be sent or changed, ask a person."
+        )
+    raise Refusal(
+        Code.MASKED_VALUE,
+        f"The call holds {marker}, which stands for data that is hidden from you. {harm}, so nothing was sent.",
+        recovery + _about_round_trips(call, maskers.rules(entry.connector)),
+    )
+
+
+def _about_round_trips(call: Call, rules: Mask) -> str:
+    """Advice for a call in which every refused marker stands where a round trip would restore it."""
+    entry, arguments = call.target, call.arguments
+    if call.method != TOOL_CALL or rules.mode != "all":
+        return ""
+    places = list(islice(_refused(entry, arguments), _EXPLAINED + 1))
+    if not 0 < len(places) <= _EXPLAINED or not all(
+        MARKER.fullmatch(text) and may_round_trip(text.strip("[]").split(":")[1], entry.input_schema, arguments, path)
+        for path, text in places
+    ):
+        return ""
+    if rules.round_trip:
+        return (
+            f" This argument does accept a marker from a result of the connector {entry.connector}: "
+            "read the value there, and pass that marker exactly as it is."
+        )
+    return (
+        f" If the marker came from the connector {entry.connector}, a person can let you pass such values back to it "
+        "by setting mask: {round_trip: true} on that connector. Then read the value again, and pass the new marker."
+    )

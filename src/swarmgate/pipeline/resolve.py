@@ -1,0 +1,101 @@
+"""The stages that find what a call is for, and check that it may be sent as it is."""
+
+from difflib import get_close_matches
+from typing import Any
+
+from swarmgate.catalogue.catalogue import Catalogue
+from swarmgate.catalogue.entries import CatalogueEntry
+from swarmgate.pipeline.call import TOOL_CALL, Call
+from swarmgate.pipeline.refusals import unavailable
+from swarmgate.protocol.headers import check_params
+from swarmgate.protocol.jsonrpc import INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError
+from swarmgate.protocol.refusal import Code, Refusal
+
+MAX_NAME = 8192  # a name or a URI
+
+
+def wanted(call: Call) -> tuple[str, Any]:
+    """The kind of entry that a call asks for, and the name that it gives, unchecked."""
+    if call.method == TOOL_CALL:
+        return "tool", call.params.get("name")
+    ref = call.params.get("ref") if call.method == "completion/complete" else call.params
+    ref = ref if isinstance(ref, dict) else {}
+    if call.method == "resources/read" or ref.get("type") == "ref/resource":
+        return "resource", ref.get("uri")
+    return "prompt", ref.get("name")
+
+
+def _look_up(catalogue: Catalogue, kind: str, name: str) -> CatalogueEntry | None:
+    if kind == "resource":
+        return catalogue.resource(name)
+    return (catalogue.entries.tools if kind == "tool" else catalogue.entries.prompts).get(name)
+
+
+async def resolve(call: Call, catalogue: Catalogue) -> None:
+    kind, name = wanted(call)
+    if not isinstance(name, str) or len(name) > MAX_NAME:
+        field = "uri" if kind == "resource" else "name"
+        raise RpcError(INVALID_PARAMS, f"{call.method} needs the {kind}'s {field}, in at most {MAX_NAME} characters.")
+    scopes = call.token.scopes
+    if (entry := _look_up(catalogue, kind, name)) is None:
+        if kind != "resource" and not scopes.allows(name):  # says nothing of whether it exists
+            raise _forbidden(name)
+        unread = await catalogue.await_owner(name)
+        entry = _look_up(catalogue, kind, name)
+        if unread:
+            raise unavailable(unread.name, unread.health.last_error or "is still starting", unread.health.pause_left())
+    withheld = catalogue.withheld(f"{kind}s", name)
+    if (entry := withheld or entry) is None:
+        raise _unknown(call, catalogue, kind, name)
+    call.aim(entry)
+    call.backend = catalogue.backends[entry.connector]
+    if not scopes.allows(entry.scope_name):
+        raise _forbidden(name)
+    if withheld:
+        raise Refusal(
+            Code.CONTRACT_CHANGED,
+            f"{name[:200]} is withheld, as its connector differs from what was reviewed and locked. Nothing was sent.",
+            "Do not retry. Go on without it, and tell a person, who can review it with: swarmgate lock --check",
+        )
+    if not scopes.permits(entry.scope_name, entry.verb):
+        raise _forbidden(name, ": the token is read-only, and this tool can change things")
+
+
+def _forbidden(name: str, why: str = "") -> Refusal:
+    return Refusal(
+        Code.FORBIDDEN,
+        f"Your token may not use {name[:200]}{why}.",
+        "Do not retry. Use what is listed for you, or ask a person for wider access.",
+    )
+
+
+def _unknown(call: Call, catalogue: Catalogue, kind: str, name: str) -> RpcError:
+    if kind == "resource":
+        return RpcError(RESOURCE_NOT_FOUND, f"Unknown resource: {name[:200]}", {"uri": name})
+    names = [entry.name for entry in catalogue.permitted(f"{kind}s", call.token.scopes)]
+    close = [each for each in names if each.endswith(f"__{name}")][:3] or get_close_matches(name[:64], names[:500], 3)
+    advice = f"Did you mean {' or '.join(close)}?" if close else f"List the {kind}s to see what there is."
+    return RpcError(INVALID_PARAMS, f"Unknown {kind}: {name[:200]}. {advice}")
+
+
+def check_form(call: Call) -> None:
+    entry, arguments = call.target, call.params.get("arguments")
+    if arguments is not None and not isinstance(arguments, dict):
+        raise RpcError(INVALID_PARAMS, "arguments must be an object.")
+    if call.mirrored is not None and entry.param_headers:
+        check_params(entry.param_headers, arguments, call.mirrored)
+
+
+def validate(call: Call) -> None:
+    if call.method == TOOL_CALL:
+        refuse_unfit(call.target, call.arguments)
+
+
+def refuse_unfit(entry: CatalogueEntry, arguments: Any) -> None:
+    if entry.arguments and (problems := entry.arguments.problems(arguments)):
+        raise Refusal(
+            Code.VALIDATION_ERROR,
+            f"The arguments do not fit the input schema of {entry.name}. {'; '.join(problems)}.",
+            "Nothing was sent. Correct the arguments and call again.",
+            actions=[entry.name],
+        )

@@ -1,0 +1,128 @@
+"""A backup is one SQLite file of every table at one moment, whichever database they came from."""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from sqlalchemy import delete, func, inspect, select
+
+from swarmgate.auth.master_key import VARIABLE, MasterKey
+from swarmgate.config.models import Config
+from swarmgate.errors import SwarmgateError
+from swarmgate.storage.records import Records, moving, snapshot_of, sqlite
+from swarmgate.storage.records.tables import audit_records, metadata
+
+_HEADER = b"SQLite format 3\0"
+
+
+def back_up(config: Config, target: Path) -> None:
+    """Blocks. It holds up no gateway, and the file appears only when it is whole."""
+    if os.path.lexists(target):
+        raise SwarmgateError(f"{target} exists, and a backup overwrites nothing. Choose another name.")
+    try:
+        with _draft(target.parent) as draft:
+            if config.database:
+                _from_postgres(config, draft)
+            else:
+                _from_sqlite(config.path(config.data_dir) / sqlite.FILE_NAME, draft)
+            _publish(draft, target)
+    except (OSError, sqlite3.Error) as error:
+        raise SwarmgateError(f"Cannot back up to {target}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def restore(config: Config, source: Path, master: MasterKey) -> int:
+    """Blocks, and restores all or nothing. The caller owns the data folder. Returns the number of audit records."""
+    folder = config.path(config.data_dir)
+    if not config.database and (present := sorted(folder.glob(f"{sqlite.FILE_NAME}*"))):
+        raise SwarmgateError(
+            f"{present[0]} exists, and a restore overwrites nothing. Move {folder} aside, or set another data_dir."
+        )
+    try:
+        with _draft(folder) as draft:
+            _copy_file(source, draft)
+            with closing(Records(sqlite.engine_for(draft, writable=True), str(source))) as records:
+                count = _examine(records, master)
+                if config.database:
+                    with closing(Records.of(config)) as database:
+                        moving.copy(records, database)
+            if not config.database:
+                _publish(draft, folder / sqlite.FILE_NAME)
+    except OSError as error:
+        raise SwarmgateError(f"Cannot restore {source}: {error.strerror}.") from None
+    return count
+
+
+@contextmanager
+def _draft(folder: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as drafts:
+        sqlite.make_private(draft := Path(drafts, sqlite.FILE_NAME))
+        yield draft
+
+
+def _publish(draft: Path, target: Path) -> None:
+    """A link, unlike a rename, fails if the target has appeared meanwhile."""
+    _sync(draft)
+    os.link(draft, target)
+    _sync(target.parent)
+
+
+def _sync(path: Path) -> None:
+    number = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(number)
+    finally:
+        os.close(number)
+
+
+def _from_sqlite(file: Path, draft: Path) -> None:
+    """Of any schema, so that it can be taken before an upgrade. Free pages, and what was in them, stay behind."""
+    if not file.is_file():
+        raise SwarmgateError(f"There are no records in {file.parent} to back up.")
+    with closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True)) as connection:
+        connection.execute("VACUUM INTO ?", (str(draft),))
+
+
+def _from_postgres(config: Config, draft: Path) -> None:
+    with closing(Records.in_folder(draft.parent)) as records:
+        records.migrate()
+        with snapshot_of(config) as old, records.transaction(writes=True) as new:
+            for table in metadata.sorted_tables:
+                new.execute(delete(table))  # a migration may give a table its first row
+                moving.copy_rows(table, old, new)
+
+
+def _copy_file(source: Path, draft: Path) -> None:
+    with source.open("rb") as file, draft.open("wb") as copy:
+        if file.read(len(_HEADER)) != _HEADER:
+            raise SwarmgateError(f"{source} is not a backup. If it was compressed or encrypted, undo that first.")
+        if (log := Path(f"{source}-wal")).exists() and log.stat().st_size:
+            raise SwarmgateError(f"{source} is a database in use, and part of it is in {log}. Use: swarmgate backup")
+        copy.write(_HEADER)
+        shutil.copyfileobj(file, copy)
+
+
+def _examine(records: Records, master: MasterKey) -> int:
+    damaged = SwarmgateError(f"The backup {records.name} is damaged or cut short. Nothing was restored.")
+    try:
+        with records.transaction() as connection:
+            is_sound = connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar() == "ok"
+            is_ours = inspect(connection).has_table(audit_records.name)
+    except SwarmgateError as error:
+        raise damaged if sqlite.is_damage(getattr(error.__cause__, "orig", None)) else error from None
+    if not is_sound:
+        raise damaged
+    if not is_ours:
+        raise SwarmgateError(f"{records.name} is a database, but not a backup of Swarmgate.")
+    records.migrate()
+    with records.transaction(writes=True) as connection:
+        try:
+            master.claim(connection)
+        except SwarmgateError:
+            raise SwarmgateError(
+                f"The backup was made with another master key than the one in {master.source}. Set {VARIABLE} to it."
+            ) from None
+        return connection.execute(select(func.count()).select_from(audit_records)).scalar_one()

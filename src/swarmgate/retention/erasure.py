@@ -1,0 +1,80 @@
+"""Finding and deleting what is stored about some tokens, or about one trace."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+from sqlalchemy import Connection, delete, false, func, or_, select, update
+
+from swarmgate.storage.records import Records
+from swarmgate.storage.records.tables import approvals, audit_bodies, audit_records, halts
+
+_WINDOW = 2000  # records to a step, so that running calls get their turn to write
+_record = audit_records.c
+
+
+class _Payload(msgspec.Struct):
+    event: str
+    token: str | None = None
+    trace_id: str | None = None
+    approval: str | None = None
+    subject: object = None
+
+
+@dataclass(frozen=True)
+class Subject:
+    tokens: frozenset[str] = frozenset()  # ids
+    trace: str | None = None
+
+    def owns(self, payload: _Payload) -> bool:
+        return payload.token in self.tokens or (self.trace is not None and payload.trace_id == self.trace)
+
+
+async def erase(records: Records, subject: Subject) -> Counter[str]:
+    """Counts what went, by kind. Doing it again is harmless."""
+    counts: Counter[str] = Counter(bodies=0, approvals=0)
+    last = await records.read(lambda connection: connection.scalar(select(func.max(_record.id)))) or 0
+    for start in range(0, last, _WINDOW):
+        ids, asked = await records.read(partial(_find, subject=subject, start=start))
+        if ids or asked:
+            counts.update(await records.write(partial(_delete, ids=ids, asked=asked)))
+    counts.update(await records.write(partial(_delete_notes, tokens=sorted(subject.tokens))))
+    return counts
+
+
+def _find(connection: Connection, subject: Subject, start: int) -> tuple[list[int], set[str]]:
+    """The subject's records, and the approvals that they name."""
+    marks = [*subject.tokens, *filter(None, [subject.trace])]
+    may_be = or_(false(), *(_record.payload.contains(f'"{mark}"', autoescape=True) for mark in marks))
+    query = select(_record.id, _record.payload).where(_record.id > start, _record.id <= start + _WINDOW, may_be)
+    ids, asked = [], set()
+    for id, text in connection.execute(query):
+        try:
+            payload = msgspec.json.decode(str(text), type=_Payload)
+        except msgspec.DecodeError:  # damaged, but it names the subject
+            ids.append(id)
+            continue
+        if subject.owns(payload):
+            ids.append(id)
+            if approval := payload.subject if payload.event == "approval.request" else payload.approval:
+                asked.add(str(approval))
+    return ids, asked
+
+
+def _delete(connection: Connection, ids: list[int], asked: set[str]) -> dict[str, int]:
+    return {
+        "bodies": connection.execute(delete(audit_bodies).where(audit_bodies.c.record_id.in_(ids))).rowcount,
+        "approvals": connection.execute(delete(approvals).where(approvals.c.id.in_(asked))).rowcount,
+    }
+
+
+def _delete_notes(connection: Connection, tokens: list[str]) -> dict[str, int]:
+    """A halt stays in force, without what an operator wrote about the person."""
+    connection.execute(update(halts).where(halts.c.target.in_([f"token:{id}" for id in tokens])).values(reason=""))
+    return {"approvals": connection.execute(delete(approvals).where(approvals.c.token.in_(tokens))).rowcount}
+
+
+def is_recorded(connection: Connection, erasure: str, after: int) -> bool:
+    found = select(_record.id).where(_record.id > after, _record.payload.contains(f'"erasure":"{erasure}"'))
+    return connection.scalar(found.limit(1)) is not None

@@ -1,0 +1,44 @@
+"""Deleting bodies and salts that are older than `audit.retention`."""
+
+from bisect import bisect_right
+from functools import partial
+
+import msgspec
+from sqlalchemy import Connection, delete, select
+
+from swarmgate.storage.records import Records
+from swarmgate.storage.records.tables import audit_bodies, audit_records
+
+_ROWS = 1000  # to a transaction, which the records of running calls wait behind
+_id, _record = audit_bodies.c.record_id, audit_records.c
+
+
+class _Dated(msgspec.Struct):
+    time: float
+
+
+async def expire(records: Records, before: float) -> None:
+    """Reads only the oldest bodies, so the work is in proportion to what expires."""
+    while last := await records.read(partial(_last_expired, before=before)):
+        await records.write(partial(_delete, last=last))
+
+
+def _delete(connection: Connection, last: int) -> None:
+    connection.execute(delete(audit_bodies).where(_id <= last))
+
+
+def _last_expired(connection: Connection, before: float) -> int | None:
+    oldest = connection.scalars(select(_id).order_by(_id).limit(_ROWS)).all()
+    count = bisect_right(oldest, before, key=partial(_time_of, connection))
+    return oldest[count - 1] if count else None
+
+
+def _time_of(connection: Connection, id: int) -> float:
+    """A record that is damaged or gone counts as old as the next sound one: it neither stops expiry nor hastens it."""
+    following = select(_record.id, _record.payload).order_by(_record.id).limit(1)
+    while row := connection.execute(following.where(_record.id >= id)).first():
+        try:
+            return msgspec.json.decode(str(row.payload), type=_Dated).time
+        except msgspec.DecodeError:
+            id = row.id + 1
+    return float("inf")

@@ -1,0 +1,71 @@
+"""The agent card. The public one names no tool; the extended one has a skill for each tool that MCP would list."""
+
+from swarmgate import __version__
+from swarmgate.app import Gateway
+from swarmgate.auth.tokens import Token
+from swarmgate.catalogue.verbs import verb_of
+from swarmgate.config.models import Config
+from swarmgate.connectors.base import Agent
+from swarmgate.protocol import a2a
+from swarmgate.protocol.jsonrpc import Json
+from swarmgate.server.a2a.requests import HOW_TO_CALL
+from swarmgate.server.inbound import Headers
+from swarmgate.server.mcp.listing import listing
+from swarmgate.server.signin import base_url
+
+PATH = "/a2a"
+SCHEMAS = "urn:swarmgate:a2a:schemas:1"  # an extension, as a skill has no place for a schema
+
+_MODES = ["application/json", "text/plain"]
+_ANY_TOOL = {"id": "tools", "name": "The tools that your token permits", "description": HOW_TO_CALL, "tags": ["tools"]}
+_PUBLISHED = ("inputSchema", "outputSchema", "annotations")
+
+
+def public_card(config: Config, headers: Headers) -> Json:
+    interface = {
+        "url": base_url(config, headers) + PATH,
+        "protocolBinding": a2a.BINDING,
+        "protocolVersion": a2a.VERSION,
+    }
+    schemes: Json = {"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}}
+    if oidc := config.auth.oidc:
+        discovery = f"{oidc.issuer.rstrip('/')}/.well-known/openid-configuration"
+        schemes["oidc"] = {"openIdConnectSecurityScheme": {"openIdConnectUrl": discovery}}
+    extension = {"uri": SCHEMAS, "description": "In the extended card, params holds each skill's schemas by its id."}
+    return {
+        "name": "Swarmgate",
+        "description": f"A gateway to tools. It has no model, so it reads no free text. {HOW_TO_CALL}",
+        "version": __version__,
+        "supportedInterfaces": [interface],
+        "capabilities": {
+            "streaming": True,
+            "pushNotifications": False,
+            "extendedAgentCard": True,
+            "extensions": [extension],
+        },
+        "securitySchemes": schemes,
+        "securityRequirements": [] if config.auth.anonymous else [{"schemes": {name: {}}} for name in schemes],
+        "defaultInputModes": _MODES,
+        "defaultOutputModes": _MODES,
+        "skills": [_ANY_TOOL],
+    }
+
+
+async def extended_card(gateway: Gateway, token: Token, headers: Headers) -> Json:
+    tools: list[Json] = []
+    cursor: str | None = "0"
+    while cursor:
+        page = await listing(gateway, token, Agent(token.id), "tools/list", {"cursor": cursor})
+        tools += page["tools"]
+        cursor = page.get("nextCursor")
+    card = public_card(gateway.config, headers)
+    schemas = {tool["name"]: {key: tool[key] for key in _PUBLISHED if key in tool} for tool in tools}
+    card["capabilities"]["extensions"][0]["params"] = schemas
+    if instructions := gateway.catalogue.instructions(token.scopes):
+        card["description"] += f"\n\n{instructions}"
+    return card | {"skills": [_skill(tool) for tool in tools]}
+
+
+def _skill(tool: Json) -> Json:
+    name = tool.get("title") or tool["name"]
+    return {"id": tool["name"], "name": name, "description": tool.get("description") or name, "tags": [verb_of(tool)]}

@@ -1,0 +1,32 @@
+"""The admin API: `POST /api/ACT` with the act's arguments as a JSON object."""
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from swarmgate.admin import OPERATIONS, Admin, perform
+from swarmgate.app import Gateway
+from swarmgate.errors import SwarmgateError
+from swarmgate.protocol.jsonrpc import RpcError, decode, encode
+from swarmgate.server.inbound import ClientLeft, HttpError, authenticate, headers_of, read_body
+
+
+def api_routes(gateway: Gateway) -> list[Route]:
+    async def handle(request: Request) -> Response:
+        headers, name = headers_of(request.scope), request.path_params["act"]
+        try:
+            actor = await authenticate(gateway, headers)
+            if not actor.scopes.admin:
+                challenge = 'Bearer error="insufficient_scope", scope="admin"'
+                raise HttpError(403, "This needs a token made with --admin.", {"www-authenticate": challenge})
+            if name not in OPERATIONS:
+                raise HttpError(404, f"There is no such act. The acts are: {', '.join(sorted(OPERATIONS))}.")
+            body = await read_body(request.receive, headers, gateway.limits.request_size)
+            result = await perform(Admin(gateway, actor), name, decode(body or b"{}", gateway.limits.json_depth))
+        except HttpError as error:
+            return JSONResponse({"error": str(error)}, error.status, error.headers)
+        except (SwarmgateError, RpcError, ClientLeft) as error:
+            return JSONResponse({"error": gateway.maskers.scrub(str(error))}, 400)
+        return Response(encode(result), media_type="application/json", headers={"cache-control": "no-store"})
+
+    return [Route("/api/{act:path}", handle, methods=["POST"])]

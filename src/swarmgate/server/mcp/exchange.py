@@ -1,0 +1,36 @@
+"""One authenticated HTTP request, as both eras see it."""
+
+from dataclasses import dataclass
+
+from swarmgate.auth.tokens import Token
+from swarmgate.connectors.base import Agent
+from swarmgate.protocol import eras
+from swarmgate.protocol.headers import decode_value
+from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError
+from swarmgate.server.inbound import Headers
+from swarmgate.server.mcp.reply import HttpReply
+
+_MAX_LABEL = 128
+
+
+@dataclass(slots=True)
+class Exchange:
+    token: Token
+    headers: Headers
+    reply: HttpReply
+
+    def agent(self, meta: Json, default_label: str = "") -> Agent:
+        return agent_of(self.token, self.headers, meta, default_label)
+
+
+def agent_of(token: Token, headers: Headers, meta: Json, default_label: str = "") -> Agent:
+    label = decode_value(headers.get("swarmgate-agent", "")) or meta.get(eras.AGENT) or default_label
+    if not isinstance(label, str) or len(label) > _MAX_LABEL or not label.isprintable():
+        raise RpcError(INVALID_PARAMS, f"An agent's label is at most {_MAX_LABEL} printable characters.")
+    return Agent(token.id, label)
+
+
+def log_level(level: object) -> str:
+    if level not in eras.LOG_LEVELS:
+        raise RpcError(INVALID_PARAMS, f"The log level must be one of: {', '.join(eras.LOG_LEVELS)}.")
+    return str(level)

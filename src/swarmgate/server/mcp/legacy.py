@@ -1,0 +1,217 @@
+"""Requests in the revisions that have sessions."""
+
+import asyncio
+import hashlib
+import logging
+import secrets
+from contextlib import suppress
+from functools import lru_cache
+from math import ceil
+
+import msgspec
+
+from swarmgate.app import Gateway
+from swarmgate.audit.ledger import AuditUnavailable
+from swarmgate.config.units import show_duration
+from swarmgate.connectors.base import Agent
+from swarmgate.pipeline.call import METHODS, Call
+from swarmgate.pipeline.refusals import store_away
+from swarmgate.protocol import eras, jsonrpc
+from swarmgate.protocol.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, Json, RequestId, RpcError, is_id, meta_of
+from swarmgate.protocol.trace import Trace
+from swarmgate.server.inbound import HttpError
+from swarmgate.server.mcp.exchange import Exchange, log_level
+from swarmgate.server.mcp.listing import LISTINGS, introduction, listing
+from swarmgate.server.mcp.questions import Questions, SessionClient
+from swarmgate.server.mcp.streams import SessionStreams
+from swarmgate.server.sessions.store import Session
+from swarmgate.storage.redis import StoreUnavailable
+
+log = logging.getLogger(__name__)
+
+_MAX_CAPABILITIES = 4096  # bytes kept for each session
+_MAX_BATCH = 100
+_CANCEL = "session.cancel"
+
+
+@lru_cache(1024)
+def _label(session_id: str) -> str:
+    """Stands for a session in the record, which must not hold the id itself."""
+    return "session-" + hashlib.sha256(session_id.encode()).hexdigest()[:12]
+
+
+def _digest(request_id: RequestId) -> str:
+    """An id may be as long as a request."""
+    return hashlib.sha256(jsonrpc.encode(request_id)).hexdigest()
+
+
+class LegacyHandler:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._sessions = gateway.live.sessions
+        self._calls: dict[Call, tuple[Session, RequestId]] = {}  # by call, as a careless client may use an id twice
+        self._questions = Questions(gateway.peers)
+        self._streams = SessionStreams(gateway)
+        gateway.peers.on(_CANCEL, self._cancelled)
+        gateway.peers.on_missed.append(self._review_calls)
+
+    async def initialize(self, exchange: Exchange, message: Json) -> tuple[str, Json]:
+        """Returns the new session's id, and the response."""
+        params = message.get("params") or {}
+        asked, declared = params.get("protocolVersion"), params.get("capabilities", {})
+        if not isinstance(asked, str) or not isinstance(declared, dict) or "id" not in message:
+            raise RpcError(INVALID_PARAMS, "initialize needs an id, a protocolVersion and a capabilities object.")
+        kept = jsonrpc.encode({name: declared[name] for name in eras.INPUT_METHODS.values() if name in declared})
+        if len(kept) > _MAX_CAPABILITIES:
+            raise RpcError(INVALID_PARAMS, f"The client's capabilities are larger than {_MAX_CAPABILITIES} bytes.")
+        version = next((each for each in eras.LEGACY if each == asked), eras.LEGACY[0])
+        session = Session(secrets.token_urlsafe(24), exchange.token.id, version, kept)
+        await self._open(exchange, session)
+        result = {"protocolVersion": version, "serverInfo": eras.IMPLEMENTATION}
+        return session.id, jsonrpc.response(message["id"], result | introduction(self._gateway, exchange.token))
+
+    async def _open(self, exchange: Exchange, session: Session) -> None:
+        idle = self._gateway.memory.session_idle
+        if not await self._sessions.open(session, idle):
+            raise HttpError(
+                429,
+                f"This token has {self._gateway.limits.sessions_per_token} active sessions "
+                f"(limits.sessions_per_token). End one, or wait until one has been idle for {show_duration(idle)}. "
+                "For a client that opens a session for each call, set limits.when_full: reclaim.",
+                {"retry-after": str(ceil(idle))},
+            )
+        try:
+            await self._gateway.record(
+                "session.open", exchange.token, agent=_label(session.id), protocol=session.version
+            )
+        except AuditUnavailable:
+            await self._sessions.end(session)
+            raise
+
+    async def _session(self, exchange: Exchange) -> Session:
+        if not (session_id := exchange.headers.get("mcp-session-id")):
+            raise HttpError(400, f"Send Mcp-Session-Id from initialize, or speak MCP {eras.MODERN}, which needs none.")
+        if (session := await self._sessions.use(exchange.token.id, session_id)) is None:
+            raise HttpError(404, "This session has ended. Send initialize to start a new one.")
+        return session
+
+    async def post(self, exchange: Exchange, body: Json | list[Json]) -> None:
+        session = await self._session(exchange)
+        if isinstance(body, list) and (session.version != eras.BATCHING or len(body) > _MAX_BATCH):
+            raise RpcError(INVALID_REQUEST, f"Only MCP {eras.BATCHING} has batches, of up to {_MAX_BATCH} messages.")
+        reply = exchange.reply
+        try:
+            with reply:  # in this era a call goes on when the connection closes
+                answer = await (
+                    self._batch(exchange, session, body)
+                    if isinstance(body, list)
+                    else self._handle(exchange, session, body)
+                )
+            reply.end(answer)
+        except StoreUnavailable:
+            reply.end(jsonrpc.response(None, store_away().to_error()), 503)
+        except Exception:
+            log.exception("A request failed inside the gateway")
+            reply.end(jsonrpc.response(None, RpcError(jsonrpc.INTERNAL_ERROR, "The gateway failed.")), 500)
+        await reply.deliver()
+
+    async def _batch(self, exchange: Exchange, session: Session, messages: list[Json]) -> list[Json] | None:
+        responses = await asyncio.gather(*(self._handle(exchange, session, each) for each in messages))
+        return [each for each in responses if each] or None
+
+    async def _handle(self, exchange: Exchange, session: Session, message: Json) -> Json | None:
+        params = message.get("params") or {}
+        if "method" not in message:
+            await self._questions.answer(session.id, message)
+            return None
+        if "id" not in message:
+            if message["method"] == eras.CANCELLED and is_id(params.get("requestId")):
+                self._cancel(session, _digest(params["requestId"]))
+            return None
+        try:
+            agent = exchange.agent(meta_of(params), _label(session.id))
+            if message["method"] in METHODS:
+                return await self._call(exchange, session, agent, message, params)
+            return jsonrpc.response(
+                message["id"], await self._serve(exchange, session, agent, message["method"], params)
+            )
+        except RpcError as error:
+            return jsonrpc.response(message["id"], error)
+
+    async def _call(
+        self, exchange: Exchange, session: Session, agent: Agent, message: Json, params: Json
+    ) -> Json | None:
+        call = Call(
+            exchange.token,
+            agent,
+            message["method"],
+            params,
+            Trace.received(meta_of(params), exchange.headers),
+            SessionClient(session.id, exchange.reply, self._questions),
+            msgspec.json.decode(session.capabilities),
+            session.log_level,
+            has_session=True,
+        )
+        self._calls[call] = session, message["id"]
+        try:
+            answer = await self._gateway.pipeline.run(call)
+        finally:
+            del self._calls[call]
+        if call.cancelled and call.stopped_by is None:
+            exchange.reply.begin_stream()  # a cancelled request gets a stream that ends without a response
+            return None
+        answer = call.ready_to_encode(answer if isinstance(answer, RpcError) else eras.legacy_result(answer))
+        return jsonrpc.response(message["id"], answer)
+
+    def _cancel(self, session: Session, only: str | None = None) -> None:
+        if not self._cancel_here(session.id, only) or only is None:
+            self._gateway.peers.tell(_CANCEL, {"session": session.id, "only": only})
+
+    async def _cancelled(self, word: Json) -> None:
+        self._cancel_here(word["session"], word["only"])
+
+    def _cancel_here(self, session_id: str, only: str | None) -> bool:
+        own = ((call, id) for call, (session, id) in self._calls.items() if session.id == session_id)
+        calls = [call for call, id in own if only is None or only == _digest(id)]
+        for call in calls:
+            call.cancel()
+        return bool(calls)
+
+    async def _review_calls(self) -> None:
+        """A session may have ended unheard."""
+        with suppress(StoreUnavailable):  # this runs again when Redis is back
+            for session in {session.id: session for session, _ in self._calls.values()}.values():
+                if await self._sessions.use(session.token_id, session.id) is None:
+                    self._cancel_here(session.id, None)
+
+    async def _serve(self, exchange: Exchange, session: Session, agent: Agent, method: str, params: Json) -> Json:
+        if method in LISTINGS:
+            result = await listing(self._gateway, exchange.token, agent, method, params, has_session=True)
+            return result | (
+                {"tools": [eras.legacy_tool(tool) for tool in result["tools"]]} if "tools" in result else {}
+            )
+        if method == "ping":
+            return {}
+        if method == "logging/setLevel":
+            self._streams.set_level(session, log_level(params.get("level")))
+        elif method == "resources/subscribe":
+            await self._streams.subscribe(exchange, session, params.get("uri"))
+        elif method == "resources/unsubscribe":
+            self._streams.unsubscribe(session, params.get("uri"))
+        else:
+            raise RpcError(jsonrpc.METHOD_NOT_FOUND, f"Unknown method: {method[:100]}")
+        await self._sessions.save(session)
+        await self._streams.spread(session)
+        return {}
+
+    async def get(self, exchange: Exchange) -> None:
+        session = await self._session(exchange)
+        await self._streams.serve(exchange, session, exchange.agent({}, _label(session.id)))
+
+    async def delete(self, exchange: Exchange) -> None:
+        session = await self._session(exchange)
+        await self._sessions.end(session)
+        self._cancel(session)
+        self._streams.end(session)
+        await self._gateway.forget(Agent(session.token_id, _label(session.id)))
+        await self._gateway.record("session.end", exchange.token, agent=_label(session.id))

@@ -1,0 +1,61 @@
+"""What the gateway says of itself, and its four listings, in either era."""
+
+from collections.abc import Sized
+
+from swarmgate.app import Gateway
+from swarmgate.auth.tokens import Token
+from swarmgate.connectors.base import Agent
+from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError
+
+# A method -> the catalogue's table, and the field of the result.
+LISTINGS = {
+    "tools/list": ("tools", "tools"),
+    "prompts/list": ("prompts", "prompts"),
+    "resources/list": ("resources", "resources"),
+    "resources/templates/list": ("templates", "resourceTemplates"),
+}
+
+# All are declared whatever the connectors offer today, as one that is down may come back with more.
+_CAPABILITIES = {
+    "tools": {"listChanged": True},
+    "prompts": {"listChanged": True},
+    "resources": {"listChanged": True, "subscribe": True},
+    "completions": {},
+    "logging": {},
+}
+
+
+def introduction(gateway: Gateway, token: Token) -> Json:
+    instructions = gateway.catalogue.instructions(token.scopes)
+    return {"capabilities": _CAPABILITIES} | ({"instructions": instructions} if instructions else {})
+
+
+async def listing(
+    gateway: Gateway, token: Token, agent: Agent, method: str, params: Json, has_session: bool = False
+) -> Json:
+    kind, field = LISTINGS[method]
+    cursor = params.get("cursor")
+    if cursor is not None and not (isinstance(cursor, str) and cursor.isdecimal() and len(cursor) < 10):
+        raise RpcError(INVALID_PARAMS, "The cursor is not one that this gateway gave out. List again without one.")
+    await gateway.catalogue.settle()
+    start = int(cursor or 0)
+    end = start + gateway.limits.page_size
+    if kind == "resources":  # they are data, such as one per customer, and are masked as data
+        if halted := gateway.stops.refusal(token.id):
+            raise halted.to_error()
+        entries = await gateway.catalogue.own_resources(agent, token.scopes)
+        page = [
+            gateway.maskers.get(entry.connector, token.scopes.reveal).message(method, entry.listed, {})
+            for entry in entries[start:end]
+        ]
+        return {field: page} | _next(end, entries)
+    entries = gateway.catalogue.permitted(kind, token.scopes)
+    handed = {each.specialist for each in await gateway.handoffs.of_agent(agent)} if has_session else set()
+    listed = [entry.listed for entry in entries if not entry.by_handoff or entry.connector in handed]
+    if kind == "tools":
+        listed = gateway.own_tools.listed(token.scopes) + gateway.stops.with_decoys(listed, token.scopes)
+    return {field: listed[start:end]} | _next(end, listed)
+
+
+def _next(end: int, entries: Sized) -> Json:
+    return {"nextCursor": str(end)} if end < len(entries) else {}

@@ -1,0 +1,120 @@
+"""Requests in revision 2026-07-28, each of which stands alone."""
+
+from functools import partial
+
+from swarmgate.app import Gateway
+from swarmgate.pipeline.call import METHODS, SILENT, Call
+from swarmgate.protocol import eras, jsonrpc
+from swarmgate.protocol.headers import NAME_PARAM, decode_value
+from swarmgate.protocol.jsonrpc import HEADER_MISMATCH, INVALID_PARAMS, Json, RpcError, meta_of
+from swarmgate.protocol.trace import Trace
+from swarmgate.server.inbound import Headers
+from swarmgate.server.mcp.exchange import Exchange, log_level
+from swarmgate.server.mcp.listing import LISTINGS, introduction, listing
+from swarmgate.server.mcp.relay import RetryRelay
+from swarmgate.server.mcp.rounds import Retry, Rounds, Waiting
+from swarmgate.server.mcp.streams import listen
+
+# What a token sees is its own, and a cached read would never reach the gateway's budget or record.
+_NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
+_CACHEABLE = frozenset({"server/discover", "resources/read", *LISTINGS})
+_STATUS = {
+    jsonrpc.METHOD_NOT_FOUND: 404,
+    jsonrpc.HEADER_MISMATCH: 400,
+    jsonrpc.MISSING_CAPABILITY: 400,
+    jsonrpc.UNSUPPORTED_VERSION: 400,
+}
+_LEGACY_CODES = {jsonrpc.RESOURCE_NOT_FOUND: INVALID_PARAMS, jsonrpc.URL_ELICITATION_REQUIRED: jsonrpc.REFUSED}
+
+
+def _check(headers: Headers, method: str, params: Json) -> None:
+    """In the order of the official SDK: `_meta`, then the headers, then the version."""
+    meta = meta_of(params)
+    version = meta.get(eras.PROTOCOL_VERSION)
+    if not isinstance(version, str) or not isinstance(meta.get(eras.CLIENT_CAPABILITIES), dict):
+        raise RpcError(INVALID_PARAMS, f"params._meta needs {eras.PROTOCOL_VERSION} and {eras.CLIENT_CAPABILITIES}.")
+    for header, expected in (("mcp-protocol-version", version), ("mcp-method", method)):
+        if headers.get(header) != expected:
+            raise RpcError(HEADER_MISMATCH, f"The {header} header is missing, or differs from the body.")
+    name = params.get(NAME_PARAM.get(method, ""))
+    if isinstance(name, str) and ("mcp-name" not in headers or decode_value(headers["mcp-name"]) != name):
+        raise RpcError(HEADER_MISMATCH, "The mcp-name header is missing, or differs from the body.")
+    if version != eras.MODERN:
+        data = {"supported": [eras.MODERN], "requested": version}
+        raise RpcError(jsonrpc.UNSUPPORTED_VERSION, f"This request needs protocol version {eras.MODERN}.", data)
+
+
+def _respond(exchange: Exchange, message: Json, answer: Json | RpcError) -> None:
+    if isinstance(answer, RpcError):
+        answer = RpcError(_LEGACY_CODES.get(answer.code, answer.code), answer.message, answer.data)
+        return exchange.reply.end(jsonrpc.response(message["id"], answer), _STATUS.get(answer.code, 200))
+    result = {"resultType": "complete", **answer, "_meta": {**meta_of(answer), eras.SERVER_INFO: eras.IMPLEMENTATION}}
+    if message["method"] in _CACHEABLE and result["resultType"] == "complete":
+        result |= _NOT_CACHED
+    return exchange.reply.end(jsonrpc.response(message["id"], result))
+
+
+class ModernHandler:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._waiting = Waiting(gateway.clock, gateway.limits, gateway.peers.mark)
+        self._relay = RetryRelay(gateway.peers, self._waiting, gateway.limits)
+
+    async def post(self, exchange: Exchange, message: Json) -> None:
+        """Raises `RpcError` for a request that is malformed."""
+        if "method" not in message or "id" not in message:
+            return await self._accept(exchange)
+        method, params = message["method"], message.get("params") or {}
+        _check(exchange.headers, method, params)
+        try:
+            if method in METHODS:
+                await self._call(exchange, message, params)
+            elif method == "subscriptions/listen":
+                return await listen(self._gateway, exchange, message, partial(_respond, exchange, message))
+            else:
+                _respond(exchange, message, await self._describe(exchange, method, params))
+        except RpcError as error:
+            _respond(exchange, message, error)
+        return await exchange.reply.deliver()
+
+    async def _accept(self, exchange: Exchange) -> None:
+        exchange.reply.end()
+        await exchange.reply.deliver()
+
+    async def _describe(self, exchange: Exchange, method: str, params: Json) -> Json:
+        if method == "server/discover":
+            return {"supportedVersions": [eras.MODERN], **introduction(self._gateway, exchange.token)}
+        if method in LISTINGS:
+            return await listing(self._gateway, exchange.token, exchange.agent(meta_of(params)), method, params)
+        raise RpcError(jsonrpc.METHOD_NOT_FOUND, f"Unknown method: {method[:100]}")
+
+    async def _call(self, exchange: Exchange, message: Json, params: Json) -> None:
+        meta = params["_meta"]
+        call = Call(
+            exchange.token,
+            exchange.agent(meta),
+            message["method"],
+            params,
+            Trace.received(meta, exchange.headers),
+            capabilities=meta[eras.CLIENT_CAPABILITIES],
+            log_level=log_level(meta[eras.LOG_LEVEL]) if meta.get(eras.LOG_LEVEL) is not None else None,
+            mirrored=exchange.headers,
+        )
+        answers = params.get("inputResponses")
+        if answers is not None and not (
+            isinstance(answers, dict) and all(type(each) is dict for each in answers.values())
+        ):
+            raise RpcError(INVALID_PARAMS, "inputResponses must map each key to a result object.")
+        respond = partial(_respond, exchange, message)
+        if (state := params.get("requestState")) is not None:
+            retry = Retry(call.token.id, call.method, params, call.log_level)
+            if holder := self._gateway.peers.holder(state):
+                self._gateway.tasks.spawn(self._relay.forward(holder, retry, exchange.reply, respond))
+            else:
+                self._waiting.claim(retry).resume(retry, exchange.reply, respond)
+        else:
+            rounds = call.client = Rounds(call, self._waiting, exchange.reply, respond)
+            with exchange.reply:
+                answer = await self._gateway.pipeline.run(call)
+            rounds.finish(call.ready_to_encode(answer))
+            call.client = SILENT  # leaves no cycle for the garbage collector

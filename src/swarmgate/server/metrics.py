@@ -1,0 +1,47 @@
+"""`GET /metrics`, for an admin token or for `telemetry.metrics_token`."""
+
+import hmac
+
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+
+from swarmgate.app import Gateway
+from swarmgate.errors import SwarmgateError
+from swarmgate.server.inbound import Headers, HttpError, authenticate, headers_of
+from swarmgate.telemetry.metrics import CONTENT_TYPE
+
+METRICS = "/metrics"
+_WHO = "Metrics are for a token made with --admin, or for telemetry.metrics_token."
+
+
+def metrics_route(gateway: Gateway) -> Route:
+    async def handle(request: Request) -> Response:
+        try:
+            await _admit(gateway, headers_of(request.scope))
+        except HttpError as error:
+            return PlainTextResponse(f"{error}\n", error.status, error.headers)
+        return Response(await gateway.monitoring.scrape(), 200, {"cache-control": "no-store"}, CONTENT_TYPE)
+
+    return Route(METRICS, handle)
+
+
+async def _admit(gateway: Gateway, headers: Headers) -> None:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not (given := given.strip()):
+        raise HttpError(401, f"{_WHO} Send it as 'Authorization: Bearer TOKEN'.", {"www-authenticate": "Bearer"})
+    note = ""
+    try:
+        wanted = gateway.vault.fill(gateway.config.telemetry.metrics_token or "").strip()
+    except SwarmgateError:
+        wanted, note = "", " The secret or variable that telemetry.metrics_token names is not set."
+    if hmac.compare_digest(given.encode("latin-1"), wanted.encode(errors="surrogateescape")):
+        return
+    try:
+        token = await authenticate(gateway, headers)
+    except HttpError as error:
+        raise HttpError(error.status, f"{error}{note}", error.headers) from None
+    if not token.scopes.admin:
+        raise HttpError(403, _WHO)
+    if f"token:{token.id}" in gateway.halts.in_force:
+        raise HttpError(403, "This token is halted.")

@@ -1,0 +1,39 @@
+"""Keeps web pages away from a gateway that they can reach but were not meant to."""
+
+from urllib.parse import urlsplit
+
+from swarmgate.config.models import Config, is_loopback
+from swarmgate.server.inbound import Headers, HttpError
+
+
+def _host_name(authority: str) -> str:
+    if authority.startswith("["):
+        return authority[1:].partition("]")[0]
+    return authority.partition(":")[0]
+
+
+def _origin(url: str) -> str:
+    """As a browser writes it: no path, and no default port."""
+    scheme, authority = urlsplit(url)[:2]
+    return f"{scheme}://{authority.removesuffix(':443' if scheme == 'https' else ':80')}"
+
+
+class Origins:
+    def __init__(self, config: Config) -> None:
+        public = [config.public_url] if config.public_url else []
+        self.allowed = {_origin(url) for url in (*public, *config.allowed_origins)}
+        # On another address the gateway may have any name, and every request needs a token.
+        self._checks_host = is_loopback(config.listen.host)
+        self._hosts = {"127.0.0.1", "localhost", config.listen.host, *(urlsplit(url).hostname for url in public)}
+
+    def check(self, headers: Headers) -> None:
+        host = headers.get("host", "").lower()
+        if self._checks_host and (name := _host_name(host)) not in self._hosts and not is_loopback(name):
+            raise HttpError(403, "The Host header does not name this gateway. Behind a proxy, set public_url.")
+        origin = headers.get("origin")
+        if origin is None or origin in self.allowed:
+            return
+        # A page on another loopback port is another program's. And under DNS rebinding the Origin matches the Host,
+        # so a match counts only for a loopback name.
+        if origin != f"http://{host}" or not is_loopback(_host_name(host)):
+            raise HttpError(403, "Requests from this Origin are not allowed. To allow it, list it in allowed_origins.")

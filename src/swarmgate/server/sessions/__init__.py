@@ -1,0 +1,1 @@
+"""The sessions of MCP's legacy revisions."""

@@ -1,0 +1,122 @@
+"""Legacy sessions for a whole fleet.
+
+A replica keeps a copy of each session that it has served, and Redis rings when one changes or ends. So a request need
+not wait for Redis, and the session still works while Redis is away.
+"""
+
+import asyncio
+from collections import OrderedDict
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from swarmgate.config.limits import Limits
+from swarmgate.server.sessions.store import Session
+from swarmgate.storage.redis import StoreUnavailable
+from swarmgate.storage.redis.link import RedisLink
+from swarmgate.storage.redis.script import Script, micros
+
+_SCRIPT = Script(__package__, "sessions", uses=("shares",))
+
+
+def _session(data: bytes, level: bytes | None, uris: list[bytes]) -> Session:
+    session = msgspec.msgpack.decode(data, type=Session)
+    session.log_level = level.decode() if level else session.log_level
+    session.subscriptions = tuple(sorted(uri.decode() for uri in uris))
+    session.as_stored = session.log_level, session.subscriptions
+    return session
+
+
+class RedisSessions:
+    def __init__(self, link: RedisLink, limits: Limits) -> None:
+        self._link = link
+        self._limits = limits
+        self._copies: OrderedDict[str, Session] = OrderedDict()  # longest idle first
+        self._current: set[str] = set()  # the copies that no ring has put in doubt
+        self._rings = 0
+        link.on_ring.append(self._hear)
+        link.on_missed.append(self._doubt_all)
+
+    def _hear(self, name: str) -> None:
+        if name.startswith("session:"):
+            self._rings += 1
+            self._current.discard(name.removeprefix("session:"))
+
+    def _doubt_all(self) -> None:
+        self._rings += 1
+        self._current.clear()
+
+    def _keep(self, session: Session, rings: int) -> Session:
+        """`rings` is their count before Redis was asked: a later one may have been about this session."""
+        session.last_used = self._link.clock.now()
+        self._copies[session.id] = session
+        self._copies.move_to_end(session.id)
+        if self._link.hearing and rings == self._rings:
+            self._current.add(session.id)
+        if len(self._copies) > self._limits.stored_sessions:
+            self._drop(next(iter(self._copies)))
+        return session
+
+    def _drop(self, session_id: str) -> None:
+        self._copies.pop(session_id, None)
+        self._current.discard(session_id)
+
+    def _copy(self, token_id: str, session_id: str) -> Session | None:
+        copy, oldest = self._copies.get(session_id), self._link.clock.now() - self._limits.session_lifetime
+        return copy if copy and copy.token_id == token_id and copy.last_used >= oldest else None
+
+    async def open(self, session: Session, idle: float) -> bool:
+        limits, rings = self._limits, self._rings
+        rules = micros(idle), limits.sessions_per_token, limits.when_full == "refuse", limits.stored_sessions
+        data = [msgspec.msgpack.encode(session)]
+        if opened := await self._link.run(_SCRIPT, "open", session.token_id, session.id, *rules, values=data):
+            self._keep(session, rings)
+        return bool(opened)
+
+    async def use(self, token_id: str, session_id: str, fresh: bool = False) -> Session | None:
+        copy, rings = self._copy(token_id, session_id), self._rings
+        is_current = copy is not None and session_id in self._current and not fresh
+        rules = self._limits.sessions_per_token, micros(self._limits.session_lifetime)
+        reply = self._link.run(_SCRIPT, "use", token_id, session_id, *rules, hurry=not is_current)
+        if copy and is_current:
+            reply.add_done_callback(partial(self._drop_if_gone, session_id))
+            return self._keep(copy, rings)
+        try:
+            data = await reply
+        except StoreUnavailable:
+            if copy is None:  # not "ended", which no client recovers from
+                raise
+            return self._keep(copy, rings=-1)
+        if data:
+            return self._keep(_session(*data), rings)
+        if copy:
+            self._drop(session_id)
+        return None
+
+    def _drop_if_gone(self, session_id: str, reply: asyncio.Future[Any]) -> None:
+        if not reply.exception() and reply.result() is None:
+            self._drop(session_id)
+
+    async def save(self, session: Session) -> None:
+        """Only the difference, as another replica may be serving the same session."""
+        (level, uris), session.as_stored = session.as_stored, (session.log_level, session.subscriptions)
+        added, removed = set(session.subscriptions) - set(uris), set(uris) - set(session.subscriptions)
+        new_level = session.log_level != level and session.log_level
+        await self._link.owe(_SCRIPT, "save", session.token_id, session.id, new_level, added, removed)
+
+    async def end(self, session: Session) -> None:
+        self._drop(session.id)
+        await self._link.owe(_SCRIPT, "close", session.token_id, session.id)
+
+    async def census(self, token_id: str, idle: float) -> tuple[int, int]:
+        active, asleep = await self._link.run(_SCRIPT, "census", token_id, micros(idle))
+        return active, asleep
+
+    async def sweep(self, idle: float) -> None:
+        lifetime = self._limits.session_lifetime
+        while (oldest := next(iter(self._copies.values()), None)) and not self._copy(oldest.token_id, oldest.id):
+            self._drop(oldest.id)
+        with suppress(StoreUnavailable):
+            await self._link.run(_SCRIPT, "sweep", micros(min(idle, lifetime)), micros(lifetime))

@@ -1,0 +1,57 @@
+"""Work that one replica at a time may do, and that needs the records anyway."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from sqlalchemy import Connection, delete, insert, select
+
+from swarmgate.storage.records.database import Records, RecordsError
+from swarmgate.storage.records.tables import settings
+
+_BETWEEN_LOOKS = 0.1  # seconds
+
+
+class Leases:
+    """A holder keeps changing its row. One that stays the same for a whole lease is free, so no clocks are compared."""
+
+    def __init__(self, records: Records, length: float) -> None:
+        self._records = records
+        self._length = length
+
+    @asynccontextmanager
+    async def hold(self, purpose: str) -> AsyncIterator[None]:
+        name, holder, time = f"lease:{purpose}", secrets.token_hex(8), asyncio.get_running_loop().time
+        seen, since = None, time()
+        while found := await self._take(name, holder, seen if time() - since > self._length else None):
+            if found != seen:
+                seen, since = found, time()
+            await asyncio.sleep(_BETWEEN_LOOKS)
+        renewing = asyncio.create_task(self._renew(name, holder))
+        try:
+            yield
+        finally:
+            renewing.cancel()
+            own = delete(settings).where(settings.c.name == name, settings.c.value.startswith(holder))
+            with suppress(RecordsError):  # then it runs out
+                await self._records.write(lambda connection: connection.execute(own))
+
+    async def _renew(self, name: str, holder: str) -> None:
+        while True:
+            await asyncio.sleep(self._length / 4)
+            with suppress(RecordsError):
+                await self._take(name, holder, None)
+
+    async def _take(self, name: str, holder: str, lapsed: str | None) -> str | None:
+        """Returns another holder's mark, if that is in the way."""
+
+        def take(connection: Connection) -> str | None:
+            found: str | None = connection.scalar(select(settings.c.value).where(settings.c.name == name))
+            if found and found != lapsed and not found.startswith(holder):
+                return found
+            connection.execute(delete(settings).where(settings.c.name == name))
+            connection.execute(insert(settings).values(name=name, value=holder + secrets.token_hex(8)))
+            return None
+
+        return await self._records.write(take)

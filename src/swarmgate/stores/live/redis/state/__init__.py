@@ -1,5 +1,0 @@
-"""Shared state for a whole fleet. The Lua files follow the memory store's modules of the same names."""
-
-from swarmgate.stores.live.redis.state.store import RedisState
-
-__all__ = ["RedisState"]

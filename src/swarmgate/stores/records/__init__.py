@@ -1,5 +1,0 @@
-"""What must survive: tokens, the vault, open breakers, deployed bundles and the audit chains."""
-
-from swarmgate.stores.records.database import Records, RecordsError, snapshot, snapshot_of
-
-__all__ = ["Records", "RecordsError", "snapshot", "snapshot_of"]

@@ -1,1 +1,0 @@
-"""Many agents on the same systems: shared state, and handoffs to specialists."""

@@ -1,0 +1,99 @@
+"""What the lockfile holds for each kind of connector."""
+
+import json
+from base64 import b64encode
+from hashlib import sha256
+
+from mcp.server import MCPServer
+
+from swarmgate.guards.lockfile.admin import survey
+from swarmgate.guards.lockfile.file import render, write_lock
+from tests.a2a.agent import serving_agent
+from tests.support.gateway import code_of
+
+SCRIPT = b'swarmgate.connector({tools: {hello: {description: "Greet", handler: () => "hi"}}})'
+PYTHON = '''
+from swarmgate.sdk import Connector
+
+connector = Connector("crm", secrets=["CRM_KEY"])
+
+
+@connector.query
+def hello() -> str:
+    """Greet."""
+    return "hi"
+'''
+MANIFEST = {
+    "version": "1.0",
+    "server": {"name": "m"},
+    "secrets": {"TOKEN": {"label": "Token", "type": "api_key", "required": True}},
+    "connections": {"api": {"type": "rest", "base_url": "https://m.example/v1"}},
+    "tools": [
+        {"name": "hello", "description": "Greet", "execute": {"connection": "api", "method": "GET", "path": "/"}}
+    ],
+}
+SPEC = {
+    "openapi": "3.1.0",
+    "info": {"title": "t", "version": "1"},
+    "servers": [{"url": "https://o.example"}],
+    "paths": {"/": {"get": {"operationId": "hello", "responses": {"200": {"description": "ok"}}}}},
+}
+
+
+async def test_every_kind_is_locked_and_new_code_is_withheld(tmp_path, start, sdk_server):
+    server = MCPServer("web")
+    server.tool(name="hello")(lambda: "hi")
+    for name, text in {
+        "b.js": SCRIPT.decode(),
+        "c.py": PYTHON,
+        "m": json.dumps(MANIFEST),
+        "o": json.dumps(SPEC),
+    }.items():
+        (tmp_path / name).write_text(text)
+    value = "a-plain-value"
+    running = await start(
+        {
+            "url": {"url": (await sdk_server(server))["url"] + f"?key={value}"},
+            "bundle": {"bundle": "b.js", "secrets": {"KEY": value}, "egress": {"allow": ["b.example"]}},
+            "python": {"python": "c.py", "secrets": {"CRM_KEY": value}},
+            "manifest": {"manifest": "m", "secrets": {"TOKEN": value}},
+            "openapi": {"openapi": "o"},
+        }
+    )
+    found = await survey(running.gateway, [])
+    assert found.unreachable == {}
+    assert {name: (each.kind, list(each.tools)) for name, each in found.contracts.items()} == {
+        name: (name, ["hello"]) for name in running.gateway.config.connectors
+    }
+    assert {name: (each.credentials, each.hosts) for name, each in found.contracts.items()} == {
+        "url": ([], ["127.0.0.1"]),
+        "bundle": (["KEY"], []),
+        "python": (["CRM_KEY"], []),
+        "manifest": (["TOKEN"], ["m.example"]),
+        "openapi": ([], ["o.example"]),
+    }
+    bundle = found.contracts["bundle"]
+    assert (bundle.bundle, bundle.egress) == (sha256(SCRIPT).hexdigest(), ["b.example"])
+    assert value.encode() not in render(found.contracts)
+
+    write_lock(running.gateway.lock.path, found.contracts)
+    assert (await running.act("lock/load"))["changes"] == []
+    deployed = await running.act("bundles/deploy", name="bundle", bundle=b64encode(SCRIPT + b";").decode())
+    assert "all of it is withheld" in deployed["warnings"][0]
+    assert code_of(await (await running.wire()).call("bundle__hello")) == "CONTRACT_CHANGED"
+
+
+async def test_an_agent_is_locked_by_its_card(stack, start):
+    planner = await stack.enter_async_context(serving_agent())
+    running = await start({"planner": {"a2a": planner.url}})
+    wire, path = await running.wire(), running.gateway.lock.path
+    locked = (await survey(running.gateway, [])).contracts
+    assert (locked["planner"].kind, locked["planner"].credentials) == ("a2a", ["staff"])
+    write_lock(path, locked)
+    assert (await running.act("lock/load"))["changes"] == []
+    assert code_of(await wire.call("planner__send_message", {"text": "hello"})) is None
+
+    path.write_text(path.read_text().replace("Books a seat.", "Looks at a seat."))
+    await running.act("lock/load")
+    assert code_of(await wire.call("planner__send_message", {"text": "hello"})) == "CONTRACT_CHANGED"
+    assert set(await wire.tools()) == {"planner__get_task", "planner__cancel_task"}
