@@ -71,6 +71,7 @@ ENTITIES = Escaping(
 )
 _ENTITIES_AND_QUOTES = Escaping(ENTITIES.escape, ENTITIES.meaning, {ord('"'): "&quot;"})
 _PERCENT = Escaping(re.compile(r"%[0-7][0-9a-fA-F]"), lambda escape: chr(int(escape[1:], 16)), {ord('"'): "%22"})
+BYTE_ORDER_MARK = Escaping(re.compile(r"\A\ufeff++"), lambda _: "", {})
 NULS = Escaping(re.compile(r"\0"), lambda _: "", {})
 
 
@@ -95,7 +96,7 @@ def _string(quote: str) -> str:
     on_one_line = rf"[^{quote}\\\n]*+(?:\\.[^{quote}\\\n]*+)*+"
     doubled = rf"[^{quote}]*+(?:{quote}{quote}[^{quote}]*+)*+"
     folded = rf"[^{quote}\\]*+(?:\\[\s\S][^{quote}\\]*+)*+"
-    starts_a_value = rf"(?:(?<![^\n,;\t(\[=]{quote})|(?<=[:,=-] {quote}))"
+    starts_a_value = rf"(?:(?<![^\n,;:\t(\[=]{quote})|(?<=[:,=-] {quote}))"
     ends_a_value = rf"(?:{quote}(?=[,;\t\r\n)\]}}:])|{quote}?\Z)"
     return (
         rf"{opening}(?:{on_one_line}{quote}(?![A-Za-z0-9{quote}])|{on_one_line}\\?\Z"
@@ -126,6 +127,8 @@ def string_at(source: str, start: int, end: int) -> Embedded:
     quote, start = source[start], start + 1
     raw = source[start:end]
     if raw[-1:] == quote and (raw[-2:-1] not in (quote, "\\") or _is_closed(raw, quote)):
+        raw = raw[:-1]
+    elif raw.endswith("\r"):
         raw = raw[:-1]
     elif (cut := _CUT_ESCAPE.search(raw, max(len(raw) - 8, 0))) and _is_odd(raw[: cut.start() + 1], "\\"):
         raw = raw[: cut.start()]

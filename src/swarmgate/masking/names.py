@@ -93,9 +93,9 @@ _TABLE = {
 PERSONAL_KINDS = frozenset(name.kind for name in _TABLE) - CREDENTIAL_KINDS
 
 CONNECTIVES = frozenset({"of", "de", "da", "do", "d"})  # These may be left out, as in `fecha_nacimiento`.
-# A name may end in some of these words and mean the same, as `phone_home` and `API_KEY_PROD` do.
+# A name may end in some of these words and mean the same, as `phone_home` and Salesforce's `Phone__c` do.
 _QUALIFIER = re.compile(
-    r"\d+|[ev]|number|num|no|nr|nummer|value|string|str|text|raw|plain|plaintext|clear|base|b|hex|encoded|enc|encrypted"
+    r"\d+|[cev]|number|num|no|nr|nummer|value|string|str|text|raw|plain|plaintext|clear|base|b|hex|encoded|enc|encrypted"
     r"|hash|hashed|digest|confirm|confirmation|again|repeat|new|old|current|previou|primary|secondary|main|alt|other"
     r"|home|work|office|busines|personal|private|mobile|cell|formatted|national|international|list|input|field"
     r"|prod|production|staging|stage|dev|development|test|qa|live|sandbox|local|admin|root|ro|rw|backup"
@@ -106,20 +106,23 @@ _NO_CREDENTIAL = re.compile(
     r"|start|starting|end|progress|idempotency|idempotence|request|change|version|per|first|last|stop|eo|bo|pad|unk|sep"
     r"|cl|mask|special|unexpected|design|color|cancellation|public|pub|publishable|site|host|gpg|pgp|primary|foreign"
     r"|sort|partition|range|row|cache|object|file|s|project|issue|space|routing|dedup|deduplication|unique|group|lookup"
-    r"|translation|message|storage|kms|ssh|verify|evaluated"
+    r"|translation|lock|sequence|limit|input|output|message|storage|kms|ssh|verify|evaluated"
 )
 # With one of these words before it, a name is part of a message, a switch or an action, as in "invalid password".
 _NOT_A_LABEL = re.compile(
     r"is|ha|use|require|show|hide|num|max|min|total|no|allow|enable|disable|ask|prompt|forgot|forgotten|change|reset"
-    r"|get|fetch|fetching|read|reading|load|loading|parse|validate|verify|check|delete|deleted|invalid|wrong|bad|weak"
+    r"|list|describe|get|fetch|fetching|read|reading|load|loading|parse|validate|verify|check|delete|deleted|invalid|wrong|bad|weak"
     r"|missing|incorrect|unknown|expired|failed|cannot|unable|not|err|error|label|msg"
 )
-_ENDING = re.compile(r"(?:password|passwd|passwort|kennwort|secret|apikey|(?:auth|access)token|telefon|geburtsdatum)$")
+_ENDING = re.compile(
+    r"(?:password|passwd|passwort|kennwort|secret|apikey|(?:auth|access)token|telefon|geburtsdatum|email|dateofbirth"
+    r"|(?:(?<=mobile)|(?<=home)|(?<=work)|(?<=office)|(?<=business)|(?<=contact)|(?<=main))phone)$"
+)
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _WORD = re.compile(r"[^\W\d_]+|\d+")
 _ACCENT = re.compile(r"[\u0300-\u036f]")
 _PLURAL = re.compile(r"(?<=ss)es$|(?<=\w[^s])s$")
-_ASIDE = re.compile(r"(?<=\w) ?\([^()]*\)\W*$| for .*")  # "Phone (home)", "Password for admin"
+_ASIDE = re.compile(r"(?<=\w) ?\([^()]*\)\W*$|(?: is generated)? for .*")  # "Phone (home)", "Password for admin"
 _PACKAGE = re.compile(r"@[\w.-]+/|node_modules/")
 _VARIABLE = re.compile(r"[A-Z][A-Z0-9_]*")
 
@@ -178,6 +181,8 @@ def _in_context(name: Name, before: list[str], own: list[str], written: str) -> 
         return name
     previous = next((word for word in reversed(before) if not word.isdigit()), "")
     if own in (["token"], ["key"]) and _NO_CREDENTIAL.fullmatch(previous):
+        return None
+    if written in ("ClientToken", "clientToken"):  # AWS calls an idempotency key so.
         return None
     if own == ["pat"] and not (written.isupper() or "_" in written):
         return None

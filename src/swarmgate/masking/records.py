@@ -6,16 +6,18 @@ that never leaves the regex engine. The readers then see only what is left, whic
 """
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from swarmgate.masking.findings import KEEP, Finding
+from swarmgate.masking.findings import Finding
 from swarmgate.masking.judge import Judge
 from swarmgate.masking.markers import Edit, Tally, edited, marker
 from swarmgate.masking.readers.text import NamedValue, Place
 
 _PLAIN_MEMBER = re.compile(r'"([^"\\]{1,128}+)"(?<!ookie")(?<!ookies")\s*+:\s*+(?:"([^"\\]*+)"|([\w.+-]++))', re.I)
 _LEAD = re.compile(r'"\w{1,64}": ?"', re.ASCII)  # This is a key, and all that follows up to the text of its value.
+_SAMPLE = 1024  # Keys are looked for in this many characters.
 _MOST_KEYS = 8
 _SLICE = 256 * 1024  # No other thread runs during a pass, so one pass covers only this many characters.
 _UNUSED = "\x7f"
@@ -36,8 +38,7 @@ def judge_plain_members(text: str, judge: Judge) -> tuple[list[Finding], str]:
         edits.append((*member.span(1), "_" * len(name)))
         if finding:
             found.append(finding)
-            if finding.kind != KEEP:
-                edits.append((finding.start, finding.end, "0".ljust(finding.end - finding.start)))
+            edits.append((finding.start, finding.end, "0".ljust(finding.end - finding.start)))
     return found, edited(text, edits)
 
 
@@ -62,22 +63,32 @@ class Records:
                 members.append(_Member(pattern, f'"{_UNUSED}{len(members)}":0', f'{lead}{marker(kind, {})}"', kind))
         return members
 
-    def set_aside(self, text: str, sample: str, tally: Tally) -> tuple[str, list[_Member]]:
-        """The text with a stand-in for each member whose key is in the sample, and what `put_back` needs."""
-        members = self._members(tuple(_LEAD.findall(sample)))
+    def set_aside(self, text: str, tally: Tally) -> tuple[str, list[_Member]]:
+        """The text with a stand-in for each such member, and what `put_back` needs."""
+        members = self._members(tuple(_LEAD.findall(text, 0, min(len(text) // 4, _SAMPLE))))
         if not members or _UNUSED in text:
             return text, []
-        pieces, start = [], 0
-        while start < len(text):
-            end = text.find("}", start + _SLICE) + 1 or len(text)
-            piece, start = text[start:end], end
-            for pattern, stand_in, _, kind in members:
-                piece, count = pattern.subn(stand_in, piece)
-                if count:
-                    tally[kind] = tally.get(kind, 0) + count
-            pieces.append(piece)
-        rest = "".join(pieces)
+        if len(text) > _SLICE:
+            rest = "".join([_with_stand_ins(piece, members, tally) for piece in _slices(text)])
+        else:
+            rest = _with_stand_ins(text, members, tally)
         return (rest, members) if _UNUSED in rest else (text, [])
+
+
+def _slices(text: str) -> Iterator[str]:
+    start = 0
+    while start < len(text):
+        end = text.find("}", start + _SLICE) + 1 or len(text)
+        yield text[start:end]
+        start = end
+
+
+def _with_stand_ins(text: str, members: list[_Member], tally: Tally) -> str:
+    for pattern, stand_in, _, kind in members:
+        text, count = pattern.subn(stand_in, text)
+        if count:
+            tally[kind] = tally.get(kind, 0) + count
+    return text
 
 
 def put_back(text: str, members: list[_Member]) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from swarmgate.masking import hints, readers
-from swarmgate.masking.embedded import ESCAPE, NULS, Embedded, embedded_at
+from swarmgate.masking.embedded import BYTE_ORDER_MARK, ESCAPE, NULS, Embedded, embedded_at
 from swarmgate.masking.findings import Finding, fitted_to_json, mapped, merged, replaced
 from swarmgate.masking.judge import Judge
 from swarmgate.masking.links import outside_links, signed_links
@@ -19,7 +19,6 @@ from swarmgate.masking.vaulted import Vaulted
 MAX_NESTING = 12  # Each level of texts within texts is read again, so a deeper one is hidden whole.
 
 _LIST_OF_RECORDS = 768  # A text of this many characters may be one.
-_SAMPLE = 1024  # Its keys are looked for in this many characters.
 _VAULT_HINT, _NAME_HINT, _ESCAPE_HINT, _FIRST_SHAPE_HINT = range(4)
 _NEVER = r"[^\x00-\xff]"
 _HIDING_ESCAPE = r"\\u00|\\x[0-9a-f]|\\/|@[\w.-]*\\u|\\\r?\n|&#|&commat;|\x00"  # These can hide a name or a shape.
@@ -42,31 +41,28 @@ class Scanner:
 
     def mask(self, text: str, tally: Tally) -> str:
         """It returns the same object if there is nothing to hide."""
+        members = None
         if len(text) > _LIST_OF_RECORDS and self._records and type(tally) is not Referring:
-            sample = text[: min(len(text) // 4, _SAMPLE)]
-            if _NAME_HINT in self._hints(sample):
-                rest, members = self._records.set_aside(text, sample, tally)
-                return put_back(self._mask(rest, tally), members)
-        return self._mask(text, tally)
-
-    def _mask(self, text: str, tally: Tally) -> str:
-        if not (hinted := self._hints(text)):
-            return text
-        if isinstance(tally, Budgeted):
-            tally.spend(len(text))
-        return replaced(text, self._find(text, hinted, 0), tally)
+            text, members = self._records.set_aside(text, tally)
+        if hinted := self._hints(text):
+            if isinstance(tally, Budgeted):
+                tally.spend(len(text))
+            text = replaced(text, self._find(text, hinted, 0), tally)
+        return put_back(text, members) if members else text
 
     def _find(self, text: str, hinted: Collection[int], depth: int) -> list[Finding]:
         """All that is to be hidden, in order and without overlaps."""
-        if not hinted:
+        if not hinted or not text:
             return []
+        if text[0] == "\ufeff":  # A byte-order mark is no part of the first line.
+            return list(mapped(self._find(text.lstrip("\ufeff"), hinted, depth), text, 0, BYTE_ORDER_MARK))
         if "\0" in text:
             return self._find_among_nuls(text, depth)
         if not (self._judge and self._records and _NAME_HINT in hinted and _VAULT_HINT not in hinted and is_json(text)):
             return self._read(text, hinted, depth)
         found, rest = judge_plain_members(text, self._judge)
         hinted = hinted if rest is text else self._hints(rest)
-        return merged(found + self._read(rest, hinted, depth) if hinted else found)
+        return merged(found + self._read(rest, hinted, depth)) if hinted else found
 
     def _read(self, text: str, hinted: Collection[int], depth: int) -> list[Finding]:
         mentions = self._mentions(text) if _NAME_HINT in hinted else []

@@ -37,7 +37,7 @@ _DESCRIBES = frozenset(
         "username login host port domain endpoint role arn namespace count length size min max minimum maximum "
         "properties items of schema class style xmlns lang encoding balance amount currency price country brand model "
         "bank last subject body integrity resolved license tag group environment visibility prefix scheme flows "
-        "metadata annotations header location selector rule icon color comment by from key region required"
+        "metadata annotations header location selector rule icon color comment by from key region required date"
     )
 )
 # These match only values that are hidden whole wherever they stand in JSON, and never an escape or a quote.

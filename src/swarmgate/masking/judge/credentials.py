@@ -8,7 +8,8 @@ from swarmgate.masking.readers.text import NamedValue, Place, Span
 
 FIRST_WORD = re.compile(r"\S*[^\s.,;:)]|\S+")
 _IDENTIFIER = re.compile(r"[A-Za-z_$][^-]*+")
-_WORDS = re.compile(r"[A-Za-z][A-Za-z _.:-]{0,127}+")
+_WORDS = re.compile(r"[A-Za-z][A-Za-z _.:/-]{0,127}+")
+_INTERPOLATED = re.compile(r"(?:\$[A-Za-z_]++[:@/ ]?)++")
 _CLASS_NAME = re.compile(r"[A-Z][a-z]{2,}[A-Z][a-z]{2,}\Z")
 
 
@@ -48,7 +49,7 @@ def _reads_as_prose(found: NamedValue) -> bool:
     """A line such as `Password: ask at the desk` has the form of data, but holds a sentence."""
     value, label = found.value, found.names[-1]
     if " " not in value:
-        return values.is_message(value) and not label.islower()
+        return values.is_message(value) and (value.isupper() or not label.islower())
     if values.is_message(value) or " (" in value:
         return True
     is_written_out = value[0].isupper() or value[-1] == "." or " " in label or label.istitle()
@@ -77,34 +78,34 @@ def _hides_field(found: NamedValue, name: Name, is_held: bool, start: int) -> bo
         return values.looks_like_credential(value, name.kind) and (name.is_plural or values.looks_random(value))
     if is_held:  # A list may hold the names of secrets, as in a Compose file.
         return not (_WORDS.fullmatch(value) and name_of(value))
-    return not (in_code and _spells_its_name(value, found.names[-1]))
+    return not (in_code and (_spells_its_name(value, found.names[-1]) or _INTERPOLATED.fullmatch(value)))
 
 
 def _is_caption(found: NamedValue) -> bool:
     """Whether this is a form's label, its hint or its error, as in `"password": "Must have 8 characters"`."""
     value = found.value
-    if value[0].isupper() and value[1:2].islower() and singular_words(value[:128]) == singular_words(found.names[-1]):
-        return True
     words = value[:300].split(" ")
+    if len(words) > 1 and value[0].isupper() and singular_words(value[:128]) == singular_words(found.names[-1]):
+        return True
     if len(words) < 2 or not found.is_delimited or "\n" in value.strip():
         return False
     if not all(map(values.is_plain_word, words[:2])):
         return False
     if found.place is Place.CODE and (_mentions_its_name(found) or (values.is_sentence(value) and len(words) > 5)):
         return True
-    return values.is_message(value) or (values.is_sentence(value) and _mentions_its_name(found))
+    return values.is_complaint(value) or (values.is_sentence(value) and _mentions_its_name(found))
 
 
 def _spells_its_name(value: str, label: str) -> bool:
     """Whether a literal in code is a field's name or a type's, as in `CLIENT_SECRET = "client_secret"`."""
     if not _WORDS.fullmatch(value) or not (own := singular_words(label)):
         return False
-    if value.isupper() and "_" in value:
+    if "_" in value and value.rpartition("/")[2].isupper():
         return name_of(value) is not None  # This is the name of an environment variable.
     words = singular_words(value)
     if len(words) == 1:  # In `password="password"` it is a weak password, and in `PASSWORD = "password"` a constant.
         return own == words and label != value
-    return own[-len(words) :] == words or (own[-1] in words and ("." in value or value.isalpha()))
+    return own[-len(words) :] == words or (own[-1] in words and ("." in value or value.isalpha() or value.istitle()))
 
 
 def _hides_word(word: str, name: Name, place: Place, is_alone: bool) -> bool:

@@ -29,8 +29,9 @@ _REFERENCE = re.compile(
       | \{(?:[a-zA-Z_]\w*+(?:[.\[(!:][^{}]*+)?|\d?)\} | %(?:\(\w++\)[sr]|[srvqd])                   # A format's.
       | <[a-zA-Z_ ]++> | [:/.@ _-]                                                 # Several may be joined.
     )++
-    | [$:@*](?=\w*?(?i:pass|pwd|secret|token|key|cred|auth))[a-zA-Z_]++            # $password, :api_key
-    | <[\w .'/:-]++> | \[[a-zA-Z _-]++\]
+    | [$:@*](?i:(?:[a-z]++_)*+(?:pass(?:word|wd)?|pwd|secret|token|key)|(?:api|db|new|user)(?:key|token|pass(?:word)?))
+    | <[a-zA-Z][a-zA-Z_ .'/:-]*+\d?> | \[[a-zA-Z _-]++\]
+    | \(?(?:\[\^|\.[*+]|\\[wSd][*+{]|\(\?).*+                                      # A regular expression.
     | !(?:Ref|Sub|GetAtt|secret|vault|env|include)\b.*+                            # A tag in YAML.
     | (?:process\.env|os\.environ|var|local|data|module|self|this|settings|config|secrets|env)\.[A-Za-z_][\w.]*+
     | (?:arn:aws|op://|vault:|env:|os\.environ/|projects/[^/]++/secrets/|/run/secrets/|\#/)\S++     # A store's.
@@ -39,11 +40,12 @@ _REFERENCE = re.compile(
 )
 _PLACEHOLDER = re.compile(
     r"(?i)[x*•.…_-]{3,}+|(?:your|insert|enter|replace|put)[a-z _-]*?(?:key|token|secret|password|here)"
-    r"|redacted|hidden|masked|filtered|\W(?:redacted|hidden|sensitive|not set|none|empty)[a-z ]*+\W|sk-(?:\.\.\.|x+)"
+    r"|not set|redacted|hidden|masked|filtered|sk-(?:\.\.\.|x+)"
+    r"|\W(?:redacted|hidden|sensitive|not set|none|empty)[a-z ]*+\W"
 )
 _OPTION = re.compile(
     r"(?i)yes|no|on|off|required|optional|enabled|disabled|inherit|include|omit|same-origin|read|write|read-only|unset"
-    r"|bearer|basic"
+    r"|bearer|basic|(?:required|nullable|sometimes)\|[\w|:,]++"
 )
 _VERSION_RANGE = re.compile(
     r"(?:(?:[\^~]|[<>]=?|[=~!]=) ?v?\d++(?:\.[\dx*]++){0,2}+(?:-[a-z]++[.\d]*+)?[ ,|]*+)++"
@@ -66,10 +68,13 @@ _FUNCTION_WORD = re.compile(
     r"the|an?|is|are|was|were|be|been|to|of|for|in|on|at|by|with|from|and|or|if|that|this|its?|your?|will|can|may|as"
     r"|has|have|when|which|any|all|used?|using"
 )
+_COMPLAINT_WORD = re.compile(
+    r"too|must|should|cannot|can't|doesn't|(?:in)?valid|required|missing|incorrect|expired|denied|failed|empty|blank"
+    r"|mismatch|match|please|enter|optional"
+)
 _MESSAGE_WORD = re.compile(
-    r"not?|too|must|should|cannot|can't|don't|doesn't|(?:in)?valid|required|missing|incorrect|wrong|expired|denied"
-    r"|refused|failed|error|unknown|empty|blank|mismatch|timeout|timed|unauthorized|forbidden|revoked|rejected|ok"
-    r"|changed|updated|(?:re)?set|found|please|enter|weak|optional|flag|option|argument|parameter|eof"
+    rf"{_COMPLAINT_WORD.pattern}|not?|don't|wrong|refused|error|unknown|timeout|timed|unauthorized|forbidden|revoked"
+    r"|rejected|ok|passed|changed|updated|(?:re)?set|found|weak|flag|option|argument|parameter|eof"
 )
 _PLAIN_WORD = re.compile(r"""[("'`]?(?:[^\W\d_][^\W\d_A-Z]*+|[A-Z]++s?)(?:['\u2019/-][^\W\d_]++)*+[)"'`.,:;!?…]*+""")
 
@@ -99,8 +104,13 @@ def _is_symbols(value: str) -> bool:
 
 def is_reference(value: str) -> bool:
     """Whether it only says what the value is or where it comes from: a type, a variable or a placeholder."""
-    patterns = (_TYPE_NAME, _REFERENCE, _PLACEHOLDER, _OPTION, _VERSION_RANGE)
-    return len(value) < 300 and any(pattern.fullmatch(value) for pattern in patterns)
+    return len(value) < 300 and bool(
+        _TYPE_NAME.fullmatch(value)
+        or _REFERENCE.fullmatch(value)
+        or _PLACEHOLDER.fullmatch(value)
+        or _OPTION.fullmatch(value)
+        or _VERSION_RANGE.fullmatch(value)
+    )
 
 
 def is_call(value: str) -> bool:
@@ -122,6 +132,11 @@ def _words(value: str) -> set[str]:
 def is_message(value: str) -> bool:
     """Whether it has a word of an error or a status, as "too short" and "must be set" have."""
     return any(map(_MESSAGE_WORD.fullmatch, _words(value)))
+
+
+def is_complaint(value: str) -> bool:
+    """Whether it is surely a form's error. A passphrase may have a word such as "not", but hardly one of these."""
+    return any(map(_COMPLAINT_WORD.fullmatch, _words(value)))
 
 
 def is_sentence(value: str) -> bool:

@@ -21,34 +21,37 @@ _NAME_BACKWARDS = re.compile(r"([\w.-]++(?:\[[\w.-]++)?)((?:[ ][\w'\u2019.-]{1,2
 _OPERATOR = re.compile(
     r"""
     (?P<word>[\w.-]{0,64}+)                                                       # The rest of the name's last word.
-    (?P<words>(?:[ ][\w.'/@-]{1,24}+){0,3}?(?:[ ]?\([^()\n]{1,24}\))??)           # As in "Phone number (home)".
-    (?:\*\*|[\]`*?]|[ ]\*|%5D){0,2} (?P<before>[ \t\xa0]{0,64}+)
-    (?P<separator> :=|=>|===?|!==?|[?+]?= | :-(?=\w) | :(?!:|//)|\uff1a
-      | (?<=[ ])(?:is|was|ist|es|est|é)(?:[ ]now|[ ]set[ ]to)?:?(?=[ ]) )
+    (?P<words>(?:[ ][\w.'/@-]{1,24}+){0,4}?(?:[ ]?\([^()\n]{1,24}\))??)           # As in "Phone number (home)".
+    (?:\*\*|[\]`*?]|[ ]\*|%5D|\)(?==\()|[ ]\{[ ]get;[ \w;]{0,16}\}){0,2} (?P<before>[ \t\xa0]{0,64}+)
+    (?P<separator> :=|=>|===?|!==?|[?+]?= | :-(?=[\w\[]) | :(?!:|//)|\uff1a
+      | (?:\|\||\?\?|(?<=[ ])or|\()(?=[ ]?["'])                                   # A default, or a setter's argument.
+      | (?<=[ ])(?:is|was|ist|es|est|é)(?:[ ]now|[ ]set[ ]to)?:?(?=[ ])(?![ ]generated) )
     (?:\*\*(?=[ ]))? (?P<after>[ \t\xa0]*+)
     """,
     re.VERBOSE,
 )
 _SPACE = re.compile(
-    r"(?P<word>[\w-]{0,64}+)(?P<words>(?:[ ](?:number|no\.?|#))?)(?P<before>)(?P<separator>)(?P<after>[ \t]++)(?=\S)"
+    r"(?P<word>[\w-]{0,64}+\.?)(?P<words>(?:[ ](?:number|no\.?|#))?)(?P<before>)(?P<separator>)(?P<after>[ \t]++)(?=\S)"
 )
 _LINE_START = re.compile(
-    rf"\ufeff?{MARGIN}(?:[\w./-]{{1,200}}:(?=\w))?[\s>#*/;•-]*+(?:\d+\. )?(?:\*\*|`)?"
+    rf"{MARGIN}(?:[\w./-]{{1,200}}:(?=\w))?[\s\ufeff>#*/;•-]*+(?:\d+\. )?(?:\*\*|`)?"
     r"(?:(?:export|set|setenv|ENV|ARG|local|readonly)[ ]++|\$env:)?"
 )
 
 # These find where a value ends.
-_QUOTED = re.compile(rf"[bfruN]{{0,2}}(?:(?P<long>\"\"\"|''')|(?P<string>{STRING})|`(?P<template>[^`\n]*+)`)")
+_WRAPPER = r"(?:(?:\[\]byte|Some|SecretStr|String::from|new String|Buffer\.from)\()?"
+_QUOTED = re.compile(rf"{_WRAPPER}[bfruN]{{0,2}}(?:(?P<long>\"\"\"|''')|(?P<string>{STRING})|`(?P<template>[^`\n]*+)`)")
 _TAG = r"</?[a-zA-Z]\w*+(?:>|[ ]\w++=|[ ]?/>)"
 _NEXT_PAIR = r"[,;|]?[ ]++[\w-]{1,30}+(?:[ ]\w{1,30}+){0,2}:[ ]|[ ,]++[\w.-]{1,30}+=[^=\s]|[ \t]++(?:#|//|\|)[ ]"
 _CLAUSE = re.compile(rf"(?:{MARKER.pattern}|\w++|(?!{_NEXT_PAIR}|(?<![:=] )(?<!=){_TAG})[^\r\n])*+")
-_NEXT_TIGHT_PAIR = r"[&;,][\w.\[\]%-]{1,30}+=|,\w{1,30}+:"
+_NEXT_TIGHT_PAIR = r"[&;,][\w.\[\]%-]{1,30}+=|,[\w.]{1,30}+[:(]"
 _WORD = re.compile(
     r"(?:[\w.]{1,32}+\([\d,\s]{1,64}\))?"  # A date's constructor has spaces in it.
     rf"(?:{MARKER.pattern}|\$\{{[^}}\n]{{0,128}}\}}++|\w++|(?!{_NEXT_TIGHT_PAIR}|(?<!=){_TAG})\S)*+"
 )
 _LINE = re.compile(r"[^\r\n]*+")
 _BLANKS = re.compile(r"\s{0,8}+")
+_IN_BRACKETS = re.compile(r"(?:[^()\n]|\([^()\n]*+\)){0,256}+")
 _DEFAULT = re.compile(r"[^}\s]*+")
 _IN_A_QUERY = re.compile(rf"""(?:{MARKER.pattern}|[^\s&#"'<>\]]|\](?![(\s]))*+""")
 _IN_A_CONNECTION_STRING = re.compile(r"\{[^}\r\n]{1,128}\}(?=;)|[^;\r\n]{1,128}+(?=;)|[^;\s]*+")
@@ -61,13 +64,18 @@ _IN_A_MAPPING = re.compile(rf"(?:{MARKER.pattern}|\$?\{{[^}}\n]*+\}}++|[^,}}\r\n
 # These tell what kind of line it is.
 _CONTAINER = re.compile(r"""[\[(]\s*+(?:[bfru]?["'{\[(]|[\w+ .@-]++[,\]])|\{\s*+(?:["']|[\w-]++\s*+[:=])""")
 _ANNOTATION = re.compile(r"""[\w.\[\]|<>&?, ]{1,64}?[ ]=[ ](?=[bfru]?["'])""")
-_DECLARATION = re.compile(r"(?:\b(?:const|let|var|val|final|static|String|string|my|our)[ ]|[$@>])\Z")
+_DECLARATION = re.compile(r"(?:\b(?:const|let|var|val|final|static|String|string|my|our)[ ]|[$@>]|\),)\Z")
 _MAPPING_BEFORE = re.compile(r"\{|^[ ]++.*, (?:\w++ )*+\Z")
 _MAPPING_AFTER = re.compile(rf"{_FOLDED}[,}}]")
 _SETTING_BEFORE = re.compile(
     r"^[ \t]*+(?:(?:ENV|setenv) \w++|requirepass|masterauth|(?:login|machine|user) (?:\S++\s++){1,3}?password)\s++\Z",
     re.MULTILINE,
 )
+_SETTER = re.compile(r"(?:^|\.)(?:set|with)_?\w++\Z|\.(?:password|apiKey|secret|token)\Z", re.IGNORECASE)
+_SELECTOR = re.compile(r":[a-z-]++(?:\([^()]{0,64}\))?[ ]?[{,]")  # As in the style sheet's `.password:hover {`.
+_TARGETS = re.compile(r"\s*+(?:\w++, )++")  # As in `name, password = row`.
+_CHANGED_TO = re.compile(r"""["'] -> """)
+_USER = re.compile(r"""(?i:auth)=?\(\s*+(?:"[^"\n]{0,64}+"|'[^'\n]{0,64}+'|\w++),\s*+""")
 _VARIABLE = re.compile(r"(?i)(?=[a-z_$.]*?(?:pass|pwd|secret|token|key|cred|auth))[a-z_$.]{1,64}+")
 
 
@@ -95,7 +103,10 @@ def _assignment(text: Text, at: int, operator: re.Match[str], limit: int) -> "_A
         return None
     word_start, label_start = len(line) - backwards.end(1), len(line) - backwards.end()
     margin = end_of(_LINE_START, line, 0) if len(line) <= _REACH else -1
-    if "=" in operator["separator"] and not (margin >= label_start and operator["before"]):
+    is_a_variable = "=" in operator["separator"] or operator["separator"] in ("(", "||", "??", "or")
+    if (is_a_variable or (operator["separator"] == ":" and not operator["after"])) and not (
+        margin >= label_start and (operator["before"] or not is_a_variable)
+    ):
         label_start = word_start
     name = line[max(label_start, min(margin, word_start)) :] + operator["word"] + operator["words"]
     if not text.is_name(name):
@@ -128,15 +139,22 @@ class _Assignment:
         if separator == ":":
             self.start = end_of(_ANNOTATION, source, self.start)
         is_comparison = separator in ("==", "===", "!=", "!==")
+        if user := _USER.match(source, self.operator.end("word") - 4):  # As in `auth=("ann", "hunter2")`.
+            self.name, self.start, separator = "password", user.end(), "("
+        elif separator == "(" and not _SETTER.search(self.identifier):
+            return
         if not separator:
             yield from self._after_a_space()
         elif quoted := self._quoted(Place.NEARBY if is_comparison else self.text.place_at(self.start)):
             yield quoted
-        elif is_comparison:
+            if changed := _CHANGED_TO.match(source, quoted.end):  # A plan shows the old value and the new one.
+                self.start = changed.end()
+                yield from filter(None, [self._quoted(quoted.place)])
+        elif is_comparison or separator in ("(", "||", "??", "or"):
             return
         elif _CONTAINER.match(source, self.start, self.start + _REACH) and not MARKER.match(source, self.start):
             yield from self._container()
-        elif separator == ":-":  # This is the default in `${DB_PASSWORD:-hunter2}`.
+        elif separator[0] == ":" and self.before.endswith("${"):  # This is the default in `${DB_PASSWORD:-hunter2}`.
             yield self._bare(self._end(_DEFAULT), Place.DATA)
         elif separator[0].isalpha():  # This is a sentence such as "the password is hunter2".
             yield self._bare(self._clause_end(), Place.NEARBY)
@@ -144,8 +162,15 @@ class _Assignment:
             yield self._after_equals() if "=" in separator else self._after_colon()
 
     def _is_no_assignment(self, separator: str) -> bool:
-        if separator == ":":  # It may be part of an ARN, of a reference or of a conditional expression.
-            return self.before.endswith((":", "/", "${") if self.is_tight else "? ")
+        source = self.text.source
+        if separator == ":" and self.before.endswith("${"):  # It is a source, as in `${secret:db}`, or has a default.
+            return self.name in ("secret", "secrets") or source.startswith(("?", "+"), self.start)
+        if separator == ":" and self.is_tight:  # It may be part of an ARN or of a selector.
+            return self.before.endswith((":", "/")) or (
+                "." in self.name and bool(_SELECTOR.match(source, self.start - 1))
+            )
+        if separator == ":":
+            return self.before.endswith("? ")  # This is a conditional expression.
         if separator == "=" and self.operator["after"] and not self.operator["before"]:
             return not self.starts_line  # The value is empty, and the next word is something else.
         return self.before.endswith("type ") and self.text.is_code(self.start)
@@ -206,6 +231,11 @@ class _Assignment:
             return self._bare(end, Place.CODE if self._is_variable(end) and self.text.is_code(end) else Place.DATA)
         if before.endswith(";") and "=" in before:
             return self._bare(self._end(_IN_A_CONNECTION_STRING), Place.DATA)
+        if before.endswith("[") and self.operator["separator"] == "=>":  # This is how PHP prints an array.
+            return self._bare(self._end(_LINE), Place.DATA)
+        if source.startswith(")=(", self.start - 2):  # This is how PostgreSQL quotes a key.
+            self.name, self.start = self.name.rpartition("(")[2], self.start + 1
+            return self._bare(self._without_closers(self._end(_IN_BRACKETS)), Place.DATA)
         end = self._end(_WORD)
         if self.identifier.startswith("-"):  # This is a command's flag.
             return self._bare(self._without_closers(end), Place.DATA)
@@ -218,7 +248,11 @@ class _Assignment:
             return self._bare(end, Place.DATA)._replace(is_delimited=not self.text.is_code(self.start))
         inner_end = self._without_closers(end)
         is_listed, is_indented = inner_end < end or source.startswith((",", ";", ")"), end), before[:1].isspace()
-        is_declared = self.identifier.startswith(("self.", "this.")) or _DECLARATION.search(before[-8:])
+        is_declared = (
+            self.identifier.startswith(("self.", "this."))
+            or _DECLARATION.search(before[-8:])
+            or _TARGETS.fullmatch(before)
+        )
         is_passed_on = self._is_variable(inner_end) and (is_listed or (is_indented and not is_tight))
         if is_declared or is_passed_on or self.text.is_code(self.start):
             return self._bare(inner_end, Place.CODE)
@@ -235,7 +269,9 @@ class _Assignment:
         line_above, has_line_above, _ = source[max(self.start - _REACH, 0) : self.start].rpartition("\n")
         is_in_a_list_of_lines = self.starts_line and (has_line_above or "\n" in source[word_end : word_end + 2])
         if self.is_tight and not is_in_a_list_of_lines:  # It may be a scope, as in `secret:read`.
-            return self._bare(self._without_closers(word_end), Place.CODE if is_code else Place.NEARBY)
+            is_struct = "{" in self.before and self.name[:1].isupper()  # This is how Go prints one.
+            place = Place.CODE if is_code else Place.DATA if is_struct else Place.NEARBY
+            return self._bare(self._without_closers(word_end), place)
         end = self._clause_end()
         follows_a_member = self.starts_line and line_above.endswith((",", ",\r"))
         is_member = (follows_a_member and source.endswith("}", self.start, end)) or _MAPPING_AFTER.match(source, end)

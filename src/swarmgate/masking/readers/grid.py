@@ -44,7 +44,7 @@ def named_cells(
     body = rows
     if header is None and rows:
         first = [text_of(cell) for cell in rows[0]]
-        if is_ruled or (all(map(is_label, first)) and len(rows) > 1):
+        if is_ruled or (all(map(is_label, first)) and len(rows) > 1 and not (len(first) == 2 and first[1].isdigit())):
             header = first
             if is_ruled or len(first) != 2 or heads_a_column(first[1], is_name):
                 body = rows[1:]

@@ -20,7 +20,19 @@ _TOKEN = re.compile(
     rf"(?:{_PREFIX}(?P<string>{STRING})|(?P<word>{MARKER.pattern}|{_WORD})(?P<call>[(\[])?)"
     r"(?P<key>(?(call)(?!)|\s{0,64}+(?::(?!:)|=>|=(?!=))))?|(?P<open>[\[({])|(?P<close>[\])}])|(?P<comma>[,;])"
 )
-_AFTER_KEY = re.compile(r"""["'](?:\s*+(?::(?!:)|=>)|\][ ]?=(?!=)|[ ]*+=(?!=))\s*+""")
+_AFTER_KEY = re.compile(
+    r"""
+    ["'] (?: \s*+(?::(?!:)|=>) | \]?[ ]*+=(?![=>])
+           | \]=>\s*+(?:\w++\(\d++\))?                                    # PHP's `var_dump`.
+           | [\])][ ]*+(?:\|\||\?\?|or)(?=[ ]*+["'])                      # The default of a variable.
+           | [ ]\{[^{}]{0,512}?\bdefault[ ]*+=                            # A variable in Terraform.
+         ) \s*+
+    """,
+    re.VERBOSE,
+)
+# These show a value after its name with nothing to say that the two belong together.
+_FORM_PART = re.compile(r'"\r?\n(?:Content-[^\n]*+\n)?\r?\n([^\r\n]++)(?=\r?\n--|\s*+\Z)')
+_NEXT_REPLY = re.compile(r'"\r?\n[ ]*+\d*?[02468]\) "((?:[^"\\\n]|\\.)*+)')  # `redis-cli` numbers a hash's values so.
 _NOT_A_KEY = re.compile(r"(?:\? |[=!]= |\b(?:case|in|else|is) )[bfru]?\Z")  # As in `shown ? "text" : "password"`.
 _IN_A_LIST = re.compile(r"""["']\s*+[,\])}]""")
 _JSON_WORD = re.compile(r"[-+.\d][\d.eE+ -]*|true|false|null")
@@ -39,6 +51,10 @@ def read(text: Text) -> Iterator[NamedValue]:
                 needs_tree = needs_tree or text.needs_parents(label.text)
         elif label.end == len(source) or _IN_A_LIST.match(source, label.end):
             items.append(label.start)
+        elif (part := _FORM_PART.match(source, label.end)) and source.endswith(' name="', 0, label.start):
+            yield NamedValue((label.text,), *part.span(1), part[1], is_delimited=True)
+        elif (reply := _NEXT_REPLY.match(source, label.end)) and ":" not in label.text:
+            yield NamedValue((label.text,), *reply.span(1), reply[1], is_delimited=True)
     if needs_tree or not all(map(text.is_code, items)):
         yield from named_values(text, parse(source, 0, len(source)))
     else:  # Code holds pairs and commands, but seldom a table, so the surroundings of each name are enough.

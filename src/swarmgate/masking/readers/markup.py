@@ -27,12 +27,14 @@ _TEXT = "content"  # This is the name of an element's text where the element als
 
 def read(text: Text) -> Iterator[NamedValue]:
     source = text.source
-    if "<" not in source or not (text.labels or any(_BESIDE_A_TAG.match(source, at) for at in text.mentions)):
+    if "<" not in source or not (
+        text.labels or '"tel:' in source or any(_BESIDE_A_TAG.match(source, at) for at in text.mentions)
+    ):
         return
     parser = _Parser(text)
     root = parser.parse()
     for rows, is_ruled in parser.tables:
-        for name, cell, by_column in named_cells(rows, _text_of, text.is_name, is_ruled=is_ruled and len(rows) > 1):
+        for name, cell, by_column in named_cells(rows, _text_of, text.is_name, is_ruled=is_ruled):
             for node in cell:
                 is_decoded = len(node.value) < node.end - node.start
                 yield NamedValue((name,), node.start, node.end, node.value, is_delimited=by_column or is_decoded)
@@ -54,7 +56,7 @@ class _Parser:
         self._open_tables: list[list[list[list[Node]]]] = []
         self._cell: list[Node] | None = None
         self._label: tuple[str, Place] | None = None  # The last text was a label, which waits for its value.
-        self._has_closed = False
+        self._has_closed = self._is_in_phone_link = False
         self.tables: list[tuple[list[list[list[Node]]], bool]] = []
         self.labelled: list[NamedValue] = []
 
@@ -83,18 +85,23 @@ class _Parser:
         self._open[-1][1].children.append(node)
         if tag == "input":
             self._follow_label([each for each in attributes if each.name == "value"], is_input=True)
+        self._is_in_phone_link = any(each.name == "href" and each.value.startswith("tel:") for each in attributes)
+        if self._is_in_phone_link:
+            self._label = "phone", Place.NEARBY
         self._start_table_part(tag)
         if tag not in _VOID and not token[0].endswith("/>"):
             self._open.append((tag, node))
             self._open_count[tag] += 1
 
     def _start_table_part(self, tag: str) -> None:
-        if tag == "table" or (tag == "tr" and not self._open_tables):
+        if tag == "table" or (tag in ("tr", *_CELLS) and not self._open_tables):
             self._open_tables.append([])
             self.tables.append((self._open_tables[-1], False))
         if tag == "tr":
             self._open_tables[-1].append([])
-        elif tag in _CELLS and self._open_tables and (rows := self._open_tables[-1]):
+        elif tag in _CELLS:
+            rows = self._open_tables[-1]
+            rows += [] if rows else [[]]  # The row's own tag was cut off.
             self._cell, self._label = [], None
             rows[-1].append(self._cell)
             if tag == "th" and len(rows) == 1 and len(rows[0]) == 2 and self.tables[-1][0] is rows:
@@ -113,7 +120,7 @@ class _Parser:
             parent.children.append(node)
         if self._cell is not None:
             self._cell.append(node)
-        self._follow_label([node], is_input=False)
+        self._follow_label([] if tag in _CAPTION_TAGS and not self._is_in_phone_link else [node], is_input=False)
         label = node.value[-64:].rpartition("\n")[2]
         if tag not in _CELLS and self._text.is_name(label) and label.count(" ") < 5:
             place = _LABEL_TAGS.get(tag, Place.PROSE if label.endswith(":") else Place.NEARBY)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from swarmgate.masking.embedded import STRING, string_at
+from swarmgate.masking.embedded import STRING, Container, string_at
 from swarmgate.masking.readers.text import NamedValue, Place, Text
 
 _ROLE = r"(?:textbox|searchbox|combobox|spinbutton)"
@@ -16,6 +16,7 @@ _PATTERNS = [
         rf'[^"\n]{{0,200}}?\b{_ROLE} "(?P<name>(?:[^"\\\n]|\\.){{1,200}}+)"{_STATES}{_VALUE}',
         # An input without a label of its own goes by the text before it.
         rf"""[ ]*+- \w++{_STATES}:? "?(?P<name>[^"\n]{{1,64}}+)"?{_STATES}\r?\n[ ]*+- {_ROLE}{_STATES}{_VALUE}""",
+        rf'[ ]*+- term{_STATES}: "?(?P<name>[^"\n]{{1,64}}+)"?\r?\n[ ]*+- definition{_STATES}{_VALUE}',
         # Chrome's tools write it as an attribute.
         rf'[^"\n]{{0,200}}?\b{_ROLE} "(?P<name>[^"\n]{{1,200}}+)"[^\n]{{0,200}}? value=(?P<value>"[^\n]*+)',
         r"""[^\n]{0,200}?(?:name: |ByLabel\(|ByPlaceholder\(|locator\()['"](?P<name>[^\n]{1,200}?)['"][^()\n]{0,32}\)"""
@@ -27,12 +28,14 @@ _STRING = re.compile(STRING)
 
 def read(text: Text) -> Iterator[NamedValue]:
     source = text.source
-    if not any(word in source for word in ("box", "spinbutton", ").fill(", ").type(", ").pressSequentially(")):
+    if not any(
+        word in source for word in ("box", "- term", "spinbutton", ").fill(", ").type(", ").pressSequentially(")
+    ):
         return
     for start, _ in text.all_lines:
         found = next(filter(None, (pattern.match(source, start) for pattern in _PATTERNS)), None)
-        if not found:
-            continue
+        if not found or text.container_of(found.start("value") - 1) is Container.STRING:
+            continue  # A snapshot in a string is read when that string is.
         if quoted := _STRING.match(source, *found.span("value")):
             string = string_at(source, *quoted.span())
             yield NamedValue(

@@ -26,7 +26,7 @@ _CONSTRAINT = re.compile(
     r"PRIMARY|FOREIGN|UNIQUE|CHECK|CONSTRAINT|(?:FULLTEXT|KEY|INDEX)(?=\s++(?:`|KEY|\w++\s*+\(\D))", re.I
 )
 _VALUES = re.compile(r"\s*+(?:OVERRIDING \w+ VALUE\s++)?VALUES?\s*+", re.IGNORECASE)
-_NEXT_ROW = re.compile(r"\s*+,\s*+(?=\()")
+_NEXT_ROW = re.compile(r"(?:\s*+,\s*+|[^\n\]]{0,256}+\]\s++\[parameters: \[?)(?=\()")  # SQLAlchemy's errors list one.
 _COPY_ROWS = re.compile(r"\s*+FROM\s++stdin[^\n]*+\n", re.IGNORECASE)
 _COPY_CELL = re.compile(r"(?:^|(?<=\t))[^\t\r\n]*+", re.MULTILINE)
 _CLAUSE = re.compile(

@@ -7,9 +7,9 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from swarmgate.masking.embedded import Container
+from swarmgate.masking.embedded import Container, end_of
 from swarmgate.masking.names import LONGEST_NAME
-from swarmgate.masking.readers.grid import VALUE_WORDS, is_label, last_word, named_cells
+from swarmgate.masking.readers.grid import VALUE_WORDS, heads_a_column, is_label, last_word, named_cells
 from swarmgate.masking.readers.text import MARGIN, NamedValue, Place, Span, Text
 
 Row = list[Span]
@@ -24,12 +24,14 @@ _DIALECTS = [
     (re.compile(r"[ ]*+! "), re.compile(r"!!|\|\||(?<![^\n ])[!|](?= |style=)")),  # MediaWiki
     (re.compile(r"[ ]*+\|\|(?=[ <]|\w[^|]*+\|\|.*\|\|\r?$)"), re.compile(r"\|\|?")),  # Jira, YouTrack and MoinMoin
     (re.compile(r"[^\n&]*+& [^\n]* \\\\\r?$"), re.compile(r"(?<!\\)&(?!\w++;)|\\\\(?=\r?$)")),  # LaTeX
-    (re.compile(""), re.compile(r"(?<!\\)[|│┃║]")),
+    (re.compile(""), re.compile(r"(?<!\\)[|│┃║┆]")),
 ]
 _CELL_STYLE = re.compile(r"""\s*+(?:[_<>=]\. |<style=[^>]*+>|style="[^"]*+"\|)?\s*+(?:'{3} )?""")
 _CHUNK = re.compile(r"\S++(?:[ ]\S++)*+")  # Aligned columns are at least two spaces apart.
 _WORD = re.compile(r"\S++")
 _DASHES = re.compile(r"[-=─━]++")
+_CAPTION = re.compile(r"[A-Z][\w ]{2,32}: (?=\w++[,;\t]\w)")  # As in "Result: id,password".
+_GAP = re.compile(r"(?:[ \r]*+\n|[ (\[]*+(?:\.\.\.|…)[^\n]*+\n){1,3}+")  # Rows may go on after these lines.
 _CUT_CELL = re.compile(r"[ ]*+(?=\S*\d)[\w$#]\S*+[ ]*+")
 _TABLE_IN_CODE = re.compile(r"[^\n]*?(?:[|│\t]|,\S)|[^\n]*+\n[ ]*+[-=]{2}")
 _FOOTER = re.compile(r"\(\d+ rows?\)|\d+ rows? in set|\[\d+ rows x |```|\\\.")
@@ -217,6 +219,8 @@ class _Separated(_Layout):
 
     def _margin(self, start: int, end: int) -> int:
         """A line number before a TSV's row is just one more column, and a plus sign may start a phone number."""
+        if caption := _CAPTION.match(self.source, start, end):
+            return caption.end()
         after = _after_margin(self.source, start)
         return start if self._separator == "\t" or after > end or self.source[start:after] == "+" else after
 
@@ -241,25 +245,49 @@ class _Separated(_Layout):
         if not self._may_be_header(first, head, is_spaced):
             return None
         has_margin = self._margin(first, head_end) > first
-        rows, start, last = list[Row](), first, first
+        rows, start, last = [head], head_end + 1, head_end
         while start < len(source):
-            row, end = self._row(_after_margin(source, start) if has_margin else start, len(source))
+            after_gap = end_of(_GAP, source, start)
+            row, end = self._row(_after_margin(source, after_gap) if has_margin else after_gap, len(source))
             end = self.text.line_end(end)
-            if len(rows) != 1 or not self.is_rule(start, end):
-                if not self._fits(row, head, is_first=len(rows) < 2, is_last=end >= len(source) - 1):
+            row = row if is_spaced or len(row) <= len(head) else self._rejoined(row)
+            if after_gap > start and not self._goes_on(row, head, is_spaced):
+                break
+            if len(rows) > 1 or not self.is_rule(start, end):
+                if not self._fits(row, head, is_first=len(rows) < 2, end=end):
                     break
-                is_padded = is_spaced or is_tsv or source[start] == " "
+                is_padded = is_spaced or is_tsv or source[after_gap] == " "
                 rows.append([_trimmed(source, *cell) for cell in row] if is_padded else row)
             start, last = end + 1, end
         if len(rows) < 2 and not is_tsv:
             return None
         return Table(rows, last, place=Place.PROSE if is_spaced and len(head) == 2 and not is_tsv else Place.DATA)
 
-    def _fits(self, row: Row, head: Row, is_first: bool, is_last: bool) -> bool:
-        """The first row has the header's width, or was cut short. Later ones may be ragged."""
+    def _rejoined(self, row: Row) -> Row:
+        """A row that is too long may hold a comma that nobody quoted, as in "Lee, Dana". A space follows that one."""
+        cells: Row = []
+        for start, end in row:
+            is_rest = cells and self.source.startswith(" ", start)
+            cells.append((cells.pop()[0] if is_rest else start, end))
+        return cells
+
+    def _goes_on(self, row: Row, head: Row, is_spaced: bool) -> bool:
+        """After a gap, a line of labels starts another table, and a line with spaces after its commas is a sentence."""
+        texts = [self.source[slice(*cell)] for cell in row]
+        is_sentence = not is_spaced and any(each.startswith(" ") for each in texts)
+        is_header = all(is_label(each) and not each.isdigit() for each in texts) and any(
+            heads_a_column(each, self.text.is_name) for each in texts
+        )
+        return len(row) == len(head) and not is_sentence and not is_header
+
+    def _fits(self, row: Row, head: Row, is_first: bool, end: int) -> bool:
+        """Rows may be ragged, but the first or the second has the header's width unless the text is cut short."""
+        is_last = end >= len(self.source) - 1
         if len(row) == 1:
             return is_last and _CUT_CELL.fullmatch(self.source, *row[0]) is not None
-        return not is_first or is_last or len(row) == len(head) or 3 <= len(row) < len(head)
+        if not is_first or is_last or len(row) == len(head) or 3 <= len(row) < len(head):
+            return True
+        return len(self.cells(end + 1, self.text.line_end(end + 1))) == len(head)
 
 
 class _Aligned(_Layout):

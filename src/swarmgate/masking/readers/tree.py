@@ -4,6 +4,7 @@ The readers of JSON, Python literals, YAML and markup each parse a text into `No
 the names that they have only by convention, such as the `value` beside a `name`.
 """
 
+import re
 from collections.abc import Iterator
 
 from swarmgate.masking.readers.columns import name_cells
@@ -11,6 +12,7 @@ from swarmgate.masking.readers.grid import NAME_WORDS, VALUE_WORDS, heads_a_colu
 from swarmgate.masking.readers.nodes import Node
 from swarmgate.masking.readers.text import NamedValue, Place, Text
 
+_CHANGE = re.compile(r"old|new|before|after|(?:from|to)String")  # A log of changes has two values for each name.
 _DEEPEST = 16  # A value keeps this many of the names that lead to it.
 _LARGEST_PAIR = 32  # An object with more members than this is no pair of a name and a value.
 
@@ -45,16 +47,19 @@ def value_of(text: Text, node: Node, names: tuple[str, ...]) -> NamedValue:
 
 def _name_by_convention(text: Text, container: Node) -> None:
     """Look for a child whose value is a private name, and give that name to the value that it goes with."""
-    kinds = set()
+    kinds, has_named_items = set(), False
     for index, child in enumerate(container.children):
         if len(child.value) < 3 or not text.mentions_a_name(child.start, child.end) or not text.is_name(child.value):
             continue
         if child.name is None:
             _name_next_item(text, container, index)
+            has_named_items = True
         elif child.name == "kind" and child.value in ("Secret", "SecretList"):
             kinds.add(child.value)
         elif last_word(child.name) in NAME_WORDS and len(container.children) <= _LARGEST_PAIR:
             _name_value_member(container, child)
+    if has_named_items:
+        _name_every_second_item(text, container)
     # Everything in the data of a Kubernetes Secret is secret, whatever its key.
     for secret in [container] if "Secret" in kinds else _held_by(container, "items") if kinds else ():
         for entry in _held_by(secret, "data", "stringData"):
@@ -79,9 +84,20 @@ def _name_next_item(text: Text, container: Node, index: int) -> None:
         value.rename(label.value, None if is_a_pair and not is_another_name else Place.NEARBY)
 
 
+def _name_every_second_item(text: Text, container: Node) -> None:
+    """Redis gives a hash as one list of names and values in turn. A list of columns looks much the same."""
+    labels, items = container.children[::2], container.children[1::2]
+    is_hash = len(labels) == len(items) > 1 and all(each.is_delimited and each.value.isidentifier() for each in labels)
+    if is_hash and text.source.startswith("[", container.start) and not text.is_code(container.start):
+        for label, item in zip(labels, items, strict=True):
+            if label.name is None and item.name is None and text.is_name(label.value):
+                item.rename(label.value, Place.NEARBY)
+
+
 def _name_value_member(container: Node, label: Node) -> None:
     """An option of a menu, whose value only repeats its label, is no such pair."""
     if [each.name for each in container.children].count(label.name) == 1:
         for each in container.children:
-            if each.name and last_word(each.name) in VALUE_WORDS and each.value.lower() != label.value.lower():
+            is_value = each.name and (last_word(each.name) in VALUE_WORDS or _CHANGE.fullmatch(each.name))
+            if is_value and each.value.lower() != label.value.lower():
                 each.rename(label.value, Place.DATA)
