@@ -1,9 +1,12 @@
-"""Time, passed in so that tests can move it."""
+"""The time, timers and deadlines. Every part receives a `Clock`, so that a test can pass one that it moves."""
 
 import asyncio
 import time
 from collections.abc import Callable
+from types import TracebackType
 from typing import Protocol
+
+_ARMING_DELAY = 0.1  # A deadline gets a timer of its own at most this many seconds after it starts.
 
 
 class Timer(Protocol):
@@ -11,18 +14,34 @@ class Timer(Protocol):
 
 
 class Clock:
+    """The real clock. A subclass overrides `now`, `monotonic`, `store_time` and `call_later`."""
+
+    def __init__(self) -> None:
+        self.unarmed = UnarmedDeadlines(None)
+
     def now(self) -> float:
-        """Seconds since the epoch."""
+        """Return the seconds since the epoch."""
         return time.time()
+
+    def monotonic(self) -> float:
+        """Return seconds from an arbitrary start. Setting the system's time does not change them."""
+        return time.monotonic()
+
+    def store_time(self) -> float | None:
+        """Return the time by which a shared store expires its entries, or None if it is to use its own clock.
+
+        The machines of a fleet may disagree about the time, so the real clock leaves it to the store.
+        """
+        return None
 
     def call_later(self, delay: float, callback: Callable[[], object]) -> Timer:
         return asyncio.get_running_loop().call_later(delay, callback)
 
     async def sleep(self, delay: float) -> None:
-        rung = asyncio.Event()
-        timer = self.call_later(delay, rung.set)
+        elapsed = asyncio.Event()
+        timer = self.call_later(delay, elapsed.set)
         try:
-            await rung.wait()
+            await elapsed.wait()
         finally:
             timer.cancel()
 
@@ -30,31 +49,86 @@ class Clock:
         return Deadline(self, delay)
 
 
+class UnarmedDeadlines:
+    """The deadlines that have just started on one event loop, and have no timers yet.
+
+    Most calls end within milliseconds, and setting and cancelling a timer would be most of what their deadlines cost.
+    So new deadlines share one timer, which arms those that are still running when it fires.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self.loop = loop  # This is None once the group takes no more deadlines.
+        self.due: dict[Deadline, float] = {}
+
+    def arm(self) -> None:
+        self.loop = None
+        for deadline, due in list(self.due.items()):
+            deadline.move_to(due)
+
+
 class Deadline:
-    """`asyncio.timeout` on an injected clock. It can be moved while it runs."""
+    """An `asyncio.timeout` that runs on a `Clock`, and can be restarted while it runs.
+
+    When the time is up, the task is cancelled and the block raises `TimeoutError`. If the task was also cancelled from
+    outside, the block raises `CancelledError` instead.
+    """
+
+    _timer: Timer | None = None
+    _is_expiring = False
+    _has_cancelled = False
+    _is_running = False
 
     def __init__(self, clock: Clock, delay: float) -> None:
         self._clock = clock
         self._delay = delay
-        self._timeout = asyncio.timeout(None)
-        self._timer: Timer | None = None
 
     async def __aenter__(self) -> "Deadline":
-        await self._timeout.__aenter__()
-        self._timer = self._clock.call_later(self._delay, self._expire)
+        clock, loop = self._clock, asyncio.get_running_loop()
+        if (task := asyncio.current_task(loop)) is None:
+            raise RuntimeError("A deadline can be used only inside a task.")
+        self._task = task
+        self._earlier_cancels = task.cancelling()
+        self._is_running = True
+        if (unarmed := clock.unarmed).loop is not loop:
+            unarmed = clock.unarmed = UnarmedDeadlines(loop)
+            clock.call_later(_ARMING_DELAY, unarmed.arm)
+        self._unarmed = unarmed.due
+        if self._delay > _ARMING_DELAY:
+            unarmed.due[self] = clock.monotonic() + self._delay
+        else:
+            self.restart(self._delay)
         return self
 
-    async def __aexit__(self, *exc_info: object) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
-        await self._timeout.__aexit__(*exc_info)  # type: ignore[arg-type]
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._is_running = False
+        if self._timer is None:
+            del self._unarmed[self]
+            return
+        self._timer.cancel()
+        if self._has_cancelled and self._task.uncancel() <= self._earlier_cancels and kind is asyncio.CancelledError:
+            raise TimeoutError from error
 
     def restart(self, delay: float) -> None:
-        if self._timer is not None:
+        """Expire `delay` seconds from now. This does nothing outside the block, or once the time is up."""
+        if not self._is_running or self._is_expiring:
+            return
+        if self._timer is None:
+            self._unarmed.pop(self, None)
+        else:
             self._timer.cancel()
-            self._timer = self._clock.call_later(delay, self._expire)
+        self._timer = self._clock.call_later(delay, self._expire)
+
+    def move_to(self, due: float) -> None:
+        """Expire when the clock's monotonic time reaches `due`."""
+        self.restart(max(0, due - self._clock.monotonic()))
 
     def _expire(self) -> None:
-        self._timer = None
-        self._timeout.reschedule(0)
+        # The task gets one more turn of the loop, in case what it waits for has arrived at the same moment.
+        self._is_expiring = True
+        self._timer = self._task.get_loop().call_soon(self._cancel_task)
+
+    def _cancel_task(self) -> None:
+        self._has_cancelled = True
+        self._task.cancel()

@@ -28,22 +28,30 @@ class SkippingClock(Clock):
     """Real time, plus however much a test has skipped."""
 
     def __init__(self):
+        super().__init__()
         self.skipped = 0.0
         self.timers = set()
 
     def now(self):
         return time.time() + self.skipped
 
+    def monotonic(self):
+        return time.monotonic() + self.skipped
+
+    def store_time(self):
+        return self.now()
+
     def call_later(self, delay, callback):
         return _Timer(self, self.now() + delay, callback)
 
     async def skip(self, seconds):
         """Jump ahead, and fire every timer that falls due, in order."""
+        self.unarmed.arm()  # New deadlines take their places among the timers.
         self.skipped += seconds
         for timer in sorted(self.timers, key=lambda timer: timer.due):
             if timer in self.timers:
                 timer.fire() if timer.due <= self.now() else timer.arm()
-        for _ in range(20):  # lets what the timers woke run up to its next real wait
+        for _ in range(20):  # The tasks that the timers woke run up to their next real wait.
             await asyncio.sleep(0)
 
 

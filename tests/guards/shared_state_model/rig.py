@@ -71,10 +71,13 @@ async def linked(url, clock, limits):
 
 class StillClock(Clock):
     def __init__(self):
+        super().__init__()
         self.time, self.timers = 0.0, {}
 
     def now(self):
         return self.time
+
+    monotonic = store_time = now
 
     def call_later(self, delay, callback):
         timer = _Timer(self.timers, callback)
@@ -83,6 +86,7 @@ class StillClock(Clock):
 
     async def stops(self, seconds):
         """Move to each moment at which a timer is due, and lastly to the end. The caller then calls `ring`."""
+        self.unarmed.arm()
         end = self.time + seconds
         while self.time < end:
             self.time = min([end, *self.timers.values()])

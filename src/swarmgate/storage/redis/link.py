@@ -128,7 +128,8 @@ class RedisLink:
         """Settles requests and takes them off the batch. Returns the rest, whose scripts Redis does not have."""
         if not batch:
             return batch
-        now = False if type(self.clock) is Clock else micros(self.clock.now())  # only a test's clock overrules Redis's
+        time = self.clock.store_time()
+        now = False if time is None else micros(time)  # With False, the script reads Redis's own clock.
         pipeline = self.client.pipeline(transaction=False)
         for each in batch:
             head = msgspec.msgpack.encode((PREFIX, self._channel, self.replica, now, each.operation, each.arguments))
