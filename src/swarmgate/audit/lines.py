@@ -54,11 +54,12 @@ _decode = msgspec.json.Decoder(Line).decode
 def read_lines(path: Path) -> Iterator[tuple[str, Line]]:
     """Each line, after where it stands."""
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open(encoding="utf-8") as file:
             for number, text in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
                 if len(text) == MAX_LINE:
                     raise SwarmgateError(f"{path}, line {number} is too long to be a line of an audit export.")
-                if text := text.strip().removeprefix("\ufeff"):  # files that were joined each bring a byte-order mark
+                # Exports may have been joined into one file, so any line can begin with a byte-order mark.
+                if text := text.encode().decode("utf-8-sig").strip():
                     place = f"{path}, line {number}"
                     yield place, _parse(text, place)
     except OSError as error:

@@ -1,6 +1,7 @@
 """Reading and replacing files that a person also edits."""
 
 import os
+from codecs import BOM_UTF8
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import count
@@ -11,14 +12,13 @@ from swarmgate.config.units import show_size
 from swarmgate.errors import SwarmgateError
 
 MAX_BYTES = 32 * 1024**2  # Claude Code keeps its history in the same file as its servers
-_BOM = "\N{ZERO WIDTH NO-BREAK SPACE}"
 
 
 @dataclass(frozen=True)
 class TextFile:
     path: Path
-    text: str  # with its own line ends; empty if there is no such file
-    bom: str = ""
+    text: str  # The text keeps its own line ends. It is empty if there is no such file.
+    encoding: str = "utf-8"  # A file that has a byte-order mark is written back with one.
 
     @classmethod
     def read(cls, path: Path) -> "TextFile":
@@ -27,14 +27,14 @@ class TextFile:
                 content = file.read(MAX_BYTES + 1)
             if len(content) > MAX_BYTES:
                 raise SwarmgateError(f"{path}: is larger than {show_size(MAX_BYTES)}.")
-            text = content.decode()
+            text = content.decode("utf-8-sig")
         except FileNotFoundError:
             return cls(path, "")
         except OSError as error:
             raise SwarmgateError(f"Cannot read {path}: {error.strerror}.") from None
         except UnicodeDecodeError:
             raise SwarmgateError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from None
-        return cls(path, text.removeprefix(_BOM), _BOM * text.startswith(_BOM))
+        return cls(path, text, "utf-8-sig" if content.startswith(BOM_UTF8) else "utf-8")
 
     def draft(self) -> AbstractContextManager[AtomicFile]:
         """A new file is private."""
@@ -45,14 +45,14 @@ class TextFile:
     def replace(self, draft: AtomicFile, text: str) -> None:
         if self.read(self.path) != self:
             raise SwarmgateError(f"Another program has just changed {self.path}, so it was left alone. Try again.")
-        draft.put_in_place([(self.bom + text).encode()])
+        draft.put_in_place([text.encode(self.encoding)])
 
     def back_up(self) -> Path:
         """A private copy, which never takes the place of an earlier one."""
         names = (f"{self.path}.backup-{number}" for number in count(1))
         backup = Path(next(name for name in names if not os.path.lexists(name)))
         backup.touch(0o600, exist_ok=False)
-        backup.write_bytes((self.bom + self.text).encode())
+        backup.write_bytes(self.text.encode(self.encoding))
         return backup
 
 

@@ -1,6 +1,7 @@
 """JSON-RPC 2.0 messages as MCP uses them."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from typing import Any
 
@@ -51,9 +52,9 @@ class RpcError(Exception):
 
 
 def decode(data: bytes | bytearray, max_depth: int, parse: Callable[[bytes | bytearray], Any] = _decode) -> Any:
-    """Parse JSON that nests no deeper than `max_depth`."""
+    """Parse JSON that nests no deeper than `max_depth`. A byte-order mark is ignored, as RFC 8259 allows."""
     try:
-        value = parse(data)
+        value = parse(data.removeprefix(BOM_UTF8))
     except RecursionError:
         raise _too_deep(max_depth) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

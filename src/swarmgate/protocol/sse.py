@@ -1,5 +1,6 @@
 """Server-sent events (WHATWG HTML, section 9.2)."""
 
+from codecs import BOM_UTF8
 from dataclasses import dataclass
 
 KEEP_ALIVE = b": keep-alive\n\n"
@@ -57,8 +58,8 @@ class Parser:
         return events
 
     def _take(self, line: bytes) -> SseEvent | None:
-        if self._first_line:
-            line, self._first_line = line.removeprefix(b"\xef\xbb\xbf"), False
+        if self._first_line:  # The format's grammar lets a stream begin with one byte-order mark.
+            line, self._first_line = line.removeprefix(BOM_UTF8), False
         if not line:
             event = SseEvent(self._name or b"message", b"\n".join(self._data))
             self._name, self._data, self._size = b"", [], 0

@@ -59,7 +59,7 @@ def well_known(url: URL, name: str) -> URL:
 
 def parsed(reply: Reply, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(reply.body.removeprefix(b"\xef\xbb\xbf"), type=kind, strict=False)
+        return msgspec.json.decode(reply.body.decode("utf-8-sig"), type=kind, strict=False)
     except (ValueError, RecursionError) as error:
         raise ProviderError(f"{reply.url.with_query(None)} sent a document that cannot be used ({error})") from None
 

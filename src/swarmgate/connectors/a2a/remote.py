@@ -1,6 +1,5 @@
 """HTTP to one agent. Only the origin that the operator typed is trusted: any other in its card meets the guard."""
 
-from codecs import BOM_UTF8
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
@@ -141,7 +140,7 @@ class Remote:
 
     def _decoded(self, data: bytes) -> Any:
         try:
-            return jsonrpc.decode(data.removeprefix(BOM_UTF8), self._limits.json_depth)
+            return jsonrpc.decode(data, self._limits.json_depth)
         except RpcError as error:
             raise ConnectionLost(f"sent a reply that cannot be read ({error.message.rstrip('.')})") from None
 

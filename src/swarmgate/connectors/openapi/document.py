@@ -49,15 +49,17 @@ class Document:
 
     def _parse(self, content: bytes, max_depth: int) -> Any:
         try:
-            text = content.decode(json.detect_encoding(content))
-            if not text.lstrip().startswith(("{", "//", "/*")):
-                root, self._lines = yaml_events.load(text, max_depth)
-                return root
             try:
-                return decode(text.encode(), max_depth)
-            except RpcError as error:
-                json.loads(text, parse_constant=self._refuse_constant)  # for its error, which has a line
-                raise SwarmgateError(f"{self.source}: {error}") from None
+                root = json.loads(content, parse_constant=self._refuse_constant)
+            except json.JSONDecodeError as error:
+                if error.doc.lstrip().startswith(("{", "//", "/*")):
+                    raise
+                root, self._lines = yaml_events.load(error.doc, max_depth)
+                return root
+            # The spec's values are later sent in messages, so they must pass the checks that a message does.
+            return decode(json.dumps(root).encode(), max_depth)
+        except RpcError as error:
+            raise SwarmgateError(f"{self.source}: {error}") from None
         except UnicodeError:
             raise SwarmgateError(f"{self.source}: is not UTF-8 text.") from None
         except json.JSONDecodeError as error:

@@ -53,7 +53,7 @@ class StdioRelay:
                 problem = f"The message is larger than {show_size(self._limits.request_size)} (limits.request_size)."
                 self._lines.write(jsonrpc.response(line.id, RpcError(INVALID_REQUEST, problem)))
             elif line.strip():
-                await self._take(line.removeprefix(b"\xef\xbb\xbf"))
+                await self._take(line)
         if waited := [task for task, body in self._running.items() if _method(body) != LISTEN]:
             await asyncio.wait(waited, timeout=self._limits.shutdown_wait)
 

@@ -3,7 +3,6 @@
 import fcntl
 import os
 import stat
-from codecs import BOM_UTF8
 from pathlib import Path
 
 from swarmgate.config.sinks import FileSink
@@ -11,7 +10,7 @@ from swarmgate.sinks.batch import SinkBatch
 from swarmgate.sinks.transports.base import SinkTransport
 from swarmgate.telemetry.posting import Undelivered
 
-_OPENING = b'{"type":"key","certificate":'
+_OPENING = '{"type":"key","certificate":'
 _CHUNK = 65536
 
 
@@ -31,7 +30,7 @@ def _append(path: Path, data_dir: Path, data: bytes) -> None:
             if not stat.S_ISREG(os.fstat(number).st_mode):
                 raise Undelivered(f"{path} is not a regular file")
             fcntl.flock(number, fcntl.LOCK_EX)  # a write that was given up on may still be under way
-            if not _OPENING.startswith(os.pread(number, 64, 0).removeprefix(BOM_UTF8)[: len(_OPENING)]):
+            if not _OPENING.startswith(os.pread(number, 64, 0).decode("utf-8-sig", "replace")[: len(_OPENING)]):
                 raise Undelivered(f"{path} holds something other than audit records, and is left as it is")
             is_new = _drop_torn_line(number) == 0
             file.write(data)
