@@ -126,9 +126,7 @@ def string_at(source: str, start: int, end: int) -> Embedded:
     """The content of the string that `STRING` has matched from `start` to `end`."""
     quote, start = source[start], start + 1
     raw = source[start:end]
-    if raw[-1:] == quote and (raw[-2:-1] not in (quote, "\\") or _is_closed(raw, quote)):
-        raw = raw[:-1]
-    elif raw.endswith("\r"):
+    if (raw[-1:] == quote and (raw[-2:-1] not in (quote, "\\") or _is_closed(raw, quote))) or raw.endswith("\r"):
         raw = raw[:-1]
     elif (cut := _CUT_ESCAPE.search(raw, max(len(raw) - 8, 0))) and _is_odd(raw[: cut.start() + 1], "\\"):
         raw = raw[: cut.start()]

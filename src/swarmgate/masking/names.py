@@ -97,7 +97,7 @@ CONNECTIVES = frozenset({"of", "de", "da", "do", "d"})  # These may be left out,
 _QUALIFIER = re.compile(
     r"\d+|[cev]|number|num|no|nr|nummer|value|string|str|text|raw|plain|plaintext|clear|base|b|hex|encoded|enc|encrypted"
     r"|hash|hashed|digest|confirm|confirmation|again|repeat|new|old|current|previou|primary|secondary|main|alt|other"
-    r"|home|work|office|busines|personal|private|mobile|cell|formatted|national|international|list|input|field"
+    r"|home|work|office|busines|personal|private|mobile|cell|formatted|national|international|list|input"
     r"|prod|production|staging|stage|dev|development|test|qa|live|sandbox|local|admin|root|ro|rw|backup"
 )
 # After one of these words, `token` or `key` is a cursor, an identifier or a piece of a language, and never secret.
@@ -182,7 +182,7 @@ def _in_context(name: Name, before: list[str], own: list[str], written: str) -> 
     previous = next((word for word in reversed(before) if not word.isdigit()), "")
     if own in (["token"], ["key"]) and _NO_CREDENTIAL.fullmatch(previous):
         return None
-    if written in ("ClientToken", "clientToken"):  # AWS calls an idempotency key so.
+    if written in ("ClientToken", "clientToken", "accesskey"):  # These are AWS's idempotency key and HTML's shortcut.
         return None
     if own == ["pat"] and not (written.isupper() or "_" in written):
         return None

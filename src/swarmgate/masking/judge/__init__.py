@@ -13,6 +13,7 @@ This module finds the name that governs a value and applies the first rule. The 
 and `personal`.
 """
 
+import re
 from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import NamedTuple
@@ -37,9 +38,12 @@ _DESCRIBES = frozenset(
         "username login host port domain endpoint role arn namespace count length size min max minimum maximum "
         "properties items of schema class style xmlns lang encoding balance amount currency price country brand model "
         "bank last subject body integrity resolved license tag group environment visibility prefix scheme flows "
-        "metadata annotations header location selector rule icon color comment by from key region required date"
+        "metadata annotations header location selector rule icon color comment by from key region required date "
+        "documentation doc shape code input output"
     )
 )
+# An object under the name of an operation or of a route describes it, and holds no value of that kind.
+_OPERATION = re.compile(r"(?:[Cc]reate|[Pp]ut|[Uu]pdate|[Rr]otate|[Gg]enerate|[Rr]evoke|[Ss]et)[A-Z]|/.*\{|/v\d")
 # These match only values that are hidden whole wherever they stand in JSON, and never an escape or a quote.
 _CERTAIN = {
     Form.EMAIL: r"[\w.+-]{1,60}+@[\w.-]{1,60}+",
@@ -86,6 +90,8 @@ class Judge:
         is_custom = any(self.keys.hides(path) and not self.keys.keeps(path) for path in paths)
         for depth, written in enumerate(reversed(names)):
             if paths and self.keys.keeps(paths[depth]):
+                break
+            if depth and _OPERATION.match(written):
                 break
             if name := self._name_of(written):
                 holder = self._name_of(names[-2]) if depth == 0 and len(names) > 1 else None

@@ -8,7 +8,7 @@ from swarmgate.masking.readers.text import NamedValue, Place, Span
 
 FIRST_WORD = re.compile(r"\S*[^\s.,;:)]|\S+")
 _IDENTIFIER = re.compile(r"[A-Za-z_$][^-]*+")
-_WORDS = re.compile(r"[A-Za-z][A-Za-z _.:/-]{0,127}+")
+_WORDS = re.compile(r"(?:V\d)?[A-Za-z][A-Za-z _.:/-]{0,127}+")
 _INTERPOLATED = re.compile(r"(?:\$[A-Za-z_]++[:@/ ]?)++")
 _CLASS_NAME = re.compile(r"[A-Z][a-z]{2,}[A-Z][a-z]{2,}\Z")
 
@@ -77,7 +77,8 @@ def _hides_field(found: NamedValue, name: Name, is_held: bool, start: int) -> bo
     if is_held and in_code:
         return values.looks_like_credential(value, name.kind) and (name.is_plural or values.looks_random(value))
     if is_held:  # A list may hold the names of secrets, as in a Compose file.
-        return not (_WORDS.fullmatch(value) and name_of(value))
+        is_text = values.is_sentence(value) and value.count(" ") > 3
+        return not (is_text or (_WORDS.fullmatch(value) and name_of(value)))
     return not (in_code and (_spells_its_name(value, found.names[-1]) or _INTERPOLATED.fullmatch(value)))
 
 
@@ -85,7 +86,7 @@ def _is_caption(found: NamedValue) -> bool:
     """Whether this is a form's label, its hint or its error, as in `"password": "Must have 8 characters"`."""
     value = found.value
     words = value[:300].split(" ")
-    if len(words) > 1 and value[0].isupper() and singular_words(value[:128]) == singular_words(found.names[-1]):
+    if len(own := singular_words(found.names[-1])) > 1 and singular_words(value[:128]) == own:
         return True
     if len(words) < 2 or not found.is_delimited or "\n" in value.strip():
         return False
@@ -105,7 +106,7 @@ def _spells_its_name(value: str, label: str) -> bool:
     words = singular_words(value)
     if len(words) == 1:  # In `password="password"` it is a weak password, and in `PASSWORD = "password"` a constant.
         return own == words and label != value
-    return own[-len(words) :] == words or (own[-1] in words and ("." in value or value.isalpha() or value.istitle()))
+    return own[-len(words) :] == words or (own[-1] in words and ("." in value or value.isalnum() or value.istitle()))
 
 
 def _hides_word(word: str, name: Name, place: Place, is_alone: bool) -> bool:

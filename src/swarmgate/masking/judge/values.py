@@ -70,7 +70,7 @@ _FUNCTION_WORD = re.compile(
 )
 _COMPLAINT_WORD = re.compile(
     r"too|must|should|cannot|can't|doesn't|(?:in)?valid|required|missing|incorrect|expired|denied|failed|empty|blank"
-    r"|mismatch|match|please|enter|optional"
+    r"|mismatch|match|expected|please|enter|optional"
 )
 _MESSAGE_WORD = re.compile(
     rf"{_COMPLAINT_WORD.pattern}|not?|don't|wrong|refused|error|unknown|timeout|timed|unauthorized|forbidden|revoked"
@@ -85,6 +85,7 @@ _PASSWORD_ALPHABET = re.compile(r"""(?!\w++=["']|[Tt]ests?[_A-Z/])\S{6,}+""")  #
 _SYMBOL = re.compile(  # These are a ticker, a wallet, a name with a version such as `sha256`, and a version or a time.
     r"[A-Z]*+\d*+[A-Z]*+|0x[0-9a-fA-F]{40}|(?i:[a-z]{1,8}[-_]?v?\d{1,4}(?:[a-z]{1,5}\d?)?)|v?\d[\d.,:_-]*+[a-z]{0,2}"
 )
+_CAMEL_CASE = re.compile(r"(?:V\d)?[A-Za-z][a-z]{2,12}+(?:[A-Z][a-z]{2,12}+){2,}+")
 _SYLLABLE = re.compile(r"[A-Z]?[a-z]++|[A-Z]++|\d++")
 _RUN = re.compile(r"[A-Za-z0-9+/]{12,}+")
 _DIGITS = re.compile(r"\d++")
@@ -162,7 +163,7 @@ def is_url(value: str) -> bool:
 def looks_like_credential(value: str, kind: str) -> bool:
     """It is one word that mixes letters with digits, and is not a path, a count or a symbol."""
     alphabet = _PASSWORD_ALPHABET if kind == "password" else _TOKEN_ALPHABET
-    if not alphabet.fullmatch(value) or is_url(value) or is_path(value):
+    if not alphabet.fullmatch(value) or is_url(value) or is_path(value) or _CAMEL_CASE.fullmatch(value):
         return False
     if value.isdigit():
         return len(value) > 11

@@ -24,7 +24,7 @@ _OPERATOR = re.compile(
     (?P<words>(?:[ ][\w.'/@-]{1,24}+){0,4}?(?:[ ]?\([^()\n]{1,24}\))??)           # As in "Phone number (home)".
     (?:\*\*|[\]`*?]|[ ]\*|%5D|\)(?==\()|[ ]\{[ ]get;[ \w;]{0,16}\}){0,2} (?P<before>[ \t\xa0]{0,64}+)
     (?P<separator> :=|=>|===?|!==?|[?+]?= | :-(?=[\w\[]) | :(?!:|//)|\uff1a
-      | (?:\|\||\?\?|(?<=[ ])or|\()(?=[ ]?["'])                                   # A default, or a setter's argument.
+      | (?:\|\||\?\?|\()(?=[ ]?["'])                                   # A default, or a setter's argument.
       | (?<=[ ])(?:is|was|ist|es|est|é)(?:[ ]now|[ ]set[ ]to)?:?(?=[ ])(?![ ]generated) )
     (?:\*\*(?=[ ]))? (?P<after>[ \t\xa0]*+)
     """,
@@ -103,7 +103,7 @@ def _assignment(text: Text, at: int, operator: re.Match[str], limit: int) -> "_A
         return None
     word_start, label_start = len(line) - backwards.end(1), len(line) - backwards.end()
     margin = end_of(_LINE_START, line, 0) if len(line) <= _REACH else -1
-    is_a_variable = "=" in operator["separator"] or operator["separator"] in ("(", "||", "??", "or")
+    is_a_variable = "=" in operator["separator"] or operator["separator"] in ("(", "||", "??")
     if (is_a_variable or (operator["separator"] == ":" and not operator["after"])) and not (
         margin >= label_start and (operator["before"] or not is_a_variable)
     ):
@@ -150,7 +150,7 @@ class _Assignment:
             if changed := _CHANGED_TO.match(source, quoted.end):  # A plan shows the old value and the new one.
                 self.start = changed.end()
                 yield from filter(None, [self._quoted(quoted.place)])
-        elif is_comparison or separator in ("(", "||", "??", "or"):
+        elif is_comparison or separator in ("(", "||", "??"):
             return
         elif _CONTAINER.match(source, self.start, self.start + _REACH) and not MARKER.match(source, self.start):
             yield from self._container()
@@ -211,6 +211,7 @@ class _Assignment:
             start, end = string.start, source.find("\n", string.start, string.end)
             if string.end < quoted.end() or end < 0:
                 return NamedValue(names, start, string.end, string.text, place, is_delimited=True)
+            end = end_of(_LINE, source, start)  # The string is never closed.
         elif quoted["long"]:
             start, end = quoted.end(), source.find(quoted["long"], quoted.end(), self.limit)
             end = end if end >= 0 else end_of(_LINE, source, start)

@@ -135,7 +135,8 @@ def parse(
 def _string(source: str, name: str | None, string: Embedded, is_closed: bool) -> Node:
     if is_closed or (end := source.find("\n", string.start, string.end)) < 0:
         return Node(name, string.start, string.end, string.text, is_delimited=True)
-    return Node(name, string.start, end, source[string.start : end], is_delimited=True)
+    line = source[string.start : end].removesuffix("\r")
+    return Node(name, string.start, string.start + len(line), line, is_delimited=True)
 
 
 def _close(source: str, node: Node, end: int) -> None:

@@ -55,7 +55,7 @@ _LINES_OF_CODE = (
     r"(?:export )?(?:declare )?(?:const|let|var|function|interface|type|enum) [\w{\[$].*[=({;]",
     r"(?:public|private|protected) \w.*[;{]$|(?:if|elif|for|while) .*(?:[\w)\]]:|\{)$|return [\w\"'({\[]",
     r"[\w.]+ = (?:[\w.]+\(|\w+ \+ )|\)[,;:]?$|['\"]\w+['\"]: \(.*\),$",
-    r"\w+: typing\.|(?:[A-Z_]+: [A-Z][a-z]\w+$\n *){3}",  # These are annotations, as in a stub.
+    r"\w+: typing\.|(?:[A-Z_]+: [A-Z][a-z]\w+$\n *){3}|(?:[a-z_]+: \"[A-Z][a-z]+[A-Z]\w+\"$\n *){3}",
     r"/\*\*|\*/|\* @\w|:(?:param|type|ivar) |(?:Args|Returns|Raises|Attributes):$|\"\"\"|>>> ",
 )
 _PIECES_OF_CODE = (
