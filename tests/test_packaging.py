@@ -13,7 +13,6 @@ from packaging.utils import canonicalize_name
 ROOT = Path(__file__).parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["optional-dependencies"]
-LOADED_BY_OTHERS = {"httptools"}  # by uvicorn's protocol class
 
 
 def imported():
@@ -33,7 +32,7 @@ def test_the_dependencies_are_what_the_code_imports():
         for module in set(imported()) - sys.stdlib_module_names - {"swarmgate"}
     }
     assert [module for module, found in used.items() if not found] == []
-    assert declared - set().union(*used.values()) == LOADED_BY_OTHERS
+    assert declared - set().union(*used.values()) == set()
 
 
 def test_the_constraints_pin_all_that_is_installed_and_nothing_else():

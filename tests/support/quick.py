@@ -19,7 +19,7 @@ def no_spare_worker(request, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def prompt_shutdown(monkeypatch):
-    """Uvicorn sleeps a tenth of a second between looks at whether to stop, and again as it stops."""
+    """Hurry uvicorn, which serves the tests' upstreams and sleeps a tenth of a second twice as it stops."""
     hurried = vars(asyncio) | {"sleep": lambda seconds: asyncio.sleep(seconds / 10)}
     monkeypatch.setattr("uvicorn.server.asyncio", SimpleNamespace(**hurried))
 

@@ -1,4 +1,4 @@
-"""Serving a connector over Streamable HTTP. It checks no caller but by delegation, so keep it behind a gateway."""
+"""Serves a connector over Streamable HTTP. Its only check on callers is delegation, so keep it behind a gateway."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -22,12 +22,20 @@ def _refuse(status: int, message: str) -> Response:
 
 
 class App:
+    """A connector as an ASGI application."""
+
     def __init__(self, connector: Connector) -> None:
         self._server = SdkServer(connector)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            await (await self._respond(Request(scope, receive)))(scope, receive, send)
+            # ASGI allows a server to keep the case of header names, but Starlette finds only lower-case ones.
+            scope = {**scope, "headers": [(name.lower(), value) for name, value in scope["headers"]]}
+            response = await self._respond(Request(scope, receive))
+            await response(scope, receive, send)
+        elif scope["type"] == "websocket":
+            await receive()
+            await send({"type": "websocket.close"})
         elif scope["type"] == "lifespan":
             await receive()
             await send({"type": "lifespan.startup.complete"})
@@ -53,14 +61,14 @@ class App:
             return Response(status_code=202)
         if message["method"] == "tools/call" and "text/event-stream" in request.headers.get("accept", ""):
             return StreamingResponse(self._stream(message, request), media_type="text/event-stream")
-        response = await self._server.answer(message, request.headers, lambda *told: None)
+        response = await self._server.answer(message, request.headers, lambda *args: None)
         return _json(response, 400 if response.get("error", {}).get("code") == jsonrpc.UNSUPPORTED_VERSION else 200)
 
     async def _stream(self, message: Json, request: Request) -> AsyncIterator[bytes]:
-        """Hanging up ends this generator, which cancels the call."""
+        """Yield a call's notifications and then its answer. A client that hangs up cancels the call."""
         events: asyncio.Queue[Json | None] = asyncio.Queue()
         answering = asyncio.create_task(
-            self._server.answer(message, request.headers, lambda *told: events.put_nowait(jsonrpc.notification(*told)))
+            self._server.answer(message, request.headers, lambda *args: events.put_nowait(jsonrpc.notification(*args)))
         )
         answering.add_done_callback(lambda _: events.put_nowait(None))
         try:

@@ -8,7 +8,7 @@ from swarmgate.admin import OPERATIONS, Admin, perform
 from swarmgate.app import Gateway
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol.jsonrpc import RpcError, decode, encode
-from swarmgate.server.inbound import ClientLeft, HttpError, authenticate, headers_of, read_body
+from swarmgate.server.inbound import ClientDisconnected, HttpError, authenticate, headers_of, read_body
 
 
 def api_routes(gateway: Gateway) -> list[Route]:
@@ -25,7 +25,7 @@ def api_routes(gateway: Gateway) -> list[Route]:
             result = await perform(Admin(gateway, actor), name, decode(body or b"{}", gateway.limits.json_depth))
         except HttpError as error:
             return JSONResponse({"error": str(error)}, error.status, error.headers)
-        except (SwarmgateError, RpcError, ClientLeft) as error:
+        except (SwarmgateError, RpcError, ClientDisconnected) as error:
             return JSONResponse({"error": gateway.maskers.scrub(str(error))}, 400)
         return Response(encode(result), media_type="application/json", headers={"cache-control": "no-store"})
 

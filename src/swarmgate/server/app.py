@@ -1,6 +1,4 @@
-"""The ASGI application."""
-
-from collections.abc import Awaitable
+"""The ASGI application, which checks where a request comes from and routes it."""
 
 from starlette.applications import Starlette
 from starlette.middleware.cors import CORSMiddleware
@@ -22,10 +20,31 @@ from swarmgate.server.signin import METADATA, metadata_routes
 from swarmgate.storage.redis import StoreUnavailable
 
 _MCP = ("/mcp", "/mcp/")
-_HEALTH = ("/healthz", "/readyz", METRICS)  # monitors ask by address, whatever the gateway's name is
+_HEALTH = ("/healthz", "/readyz", METRICS)  # Monitors ask by address, whatever the gateway's name is.
+_CORS_PATHS = (*_MCP, *A2A_PATHS, METADATA)
+
+
+def _with_lower_case_headers(scope: Scope) -> Scope:
+    """Return the scope as Starlette needs it. ASGI allows a server to keep the case of header names."""
+    return {**scope, "headers": [(name.lower(), value) for name, value in scope["headers"]]}
+
+
+async def _serve_other_scope(scope: Scope, receive: Receive, send: Send) -> None:
+    """Acknowledge lifespan events, and turn a WebSocket away."""
+    if scope["type"] == "lifespan":
+        for stage in ("startup", "shutdown"):
+            await receive()
+            await send({"type": f"lifespan.{stage}.complete"})
+    elif scope["type"] == "websocket":
+        await receive()
+        await send({"type": "websocket.close"})
+    else:
+        raise ValueError(f"The gateway does not serve ASGI scopes of type {scope['type']!r}.")
 
 
 class GatewayApp:
+    """A gateway as a standard ASGI 3 application. Whoever opened the gateway also starts and drains it."""
+
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._origins = Origins(gateway.config)
@@ -39,27 +58,30 @@ class GatewayApp:
             lambda scope, receive, send: self._route(scope, headers_of(scope), receive, send),
             allow_origins=sorted(self._origins.allowed),
             allow_methods=("POST", "GET", "DELETE"),
-            allow_headers=("*",),  # Mcp-Param-* headers are named by the tools
+            allow_headers=("*",),  # The tools choose the names of the Mcp-Param-* headers.
             expose_headers=("mcp-session-id", "www-authenticate"),
             allow_private_network=True,
         )
 
-    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await _serve_other_scope(scope, receive, send)
         headers = headers_of(scope)
-        if headers.get("origin") in self._origins.allowed and scope["path"].startswith((*_MCP, *A2A_PATHS, METADATA)):
-            return self._cors(scope, receive, send)
-        return self._route(scope, headers, receive, send)
+        if "origin" in headers and headers["origin"] in self._origins.allowed and scope["path"].startswith(_CORS_PATHS):
+            return await self._cors(_with_lower_case_headers(scope), receive, send)
+        return await self._route(scope, headers, receive, send)
 
     async def _route(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
+        path = scope["path"]
         try:
-            if scope["path"] not in _HEALTH:
-                self._origins.check(headers)
-            if scope["path"] in _MCP:
-                await self._mcp(scope, headers, receive, send)
-            elif scope["path"] in A2A_PATHS:
-                await self._a2a(scope, headers, receive, send)
+            if path not in _HEALTH:
+                self._origins.check(headers.get("host", ""), headers.get("origin"))
+            if path in _MCP:
+                await self._mcp.handle(scope, headers, receive, send)
+            elif path in A2A_PATHS:
+                await self._a2a.handle(scope, headers, receive, send)
             else:
-                await self._rest(scope, receive, send)
+                await self._rest(_with_lower_case_headers(scope), receive, send)
         except StoreUnavailable:
             away = jsonrpc.RpcError(jsonrpc.REFUSED, "The gateway cannot reach its shared store (Redis). Try again.")
             await send_json(send, 503, jsonrpc.response(None, away), {"retry-after": "2"})
@@ -73,7 +95,7 @@ class GatewayApp:
         return JSONResponse({"status": "ok"})
 
     async def _ready(self, request: Request) -> JSONResponse:
-        """A dead connector costs only its own tools, so it does not make the gateway unready."""
+        """Report whether calls can be served. A dead connector costs only its own tools, so it does not count."""
         gateway, status = self._gateway, "ok"
         if gateway.pipeline.draining:
             status = "stopping"
@@ -81,6 +103,6 @@ class GatewayApp:
             status = "audit_unavailable"
         elif not gateway.catalogue.ready:
             status = "starting"
-        redis = gateway.installation.redis  # without it queries go on, so the replica stays ready
+        redis = gateway.installation.redis  # Queries go on without Redis, so the replica stays ready.
         stores = {"redis": "unavailable" if redis.failure else "ok"} if redis else {}
         return JSONResponse({"status": status, **stores}, 200 if status == "ok" else 503)

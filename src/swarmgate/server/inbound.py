@@ -1,8 +1,8 @@
-"""What every request goes through before any door: whose it is, and how large."""
+"""The steps that all HTTP handlers share: reading headers and body, authenticating, and sending JSON."""
 
 import logging
 from codecs import BOM_UTF8
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 from itertools import chain
 from math import ceil
 from typing import TYPE_CHECKING
@@ -25,30 +25,40 @@ log = logging.getLogger(__name__)
 
 Headers = dict[str, str]
 
+_JSON = "application/json"
+
 
 class HttpError(Exception):
+    """Refuses a request with an HTTP status. The message is shown to the client."""
+
     def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(message)
         self.status = status
         self.headers = dict(headers or {})
 
 
-class ClientLeft(Exception):
-    pass
+class ClientDisconnected(Exception):
+    """The client closed its connection before its request had arrived."""
 
 
 def headers_of(scope: Scope) -> Headers:
-    """A repeated header is joined, as RFC 9110 says, and so matches nothing that expects one value."""
-    fields = b"\0".join(chain.from_iterable(scope["headers"])).decode("latin-1").split("\0")  # HTTP has no NUL
-    names, values = fields[:-1:2], fields[1::2]
-    if len(headers := dict(zip(names, values, strict=True))) < len(names):
+    """Return a request's headers by lower-case name.
+
+    A repeated header is joined, as RFC 9110 says, and so matches nothing that expects one value.
+    """
+    # Decoding all fields in one piece is several times faster than a loop. No HTTP header can hold a NUL.
+    fields = b"\0".join(chain.from_iterable(scope["headers"])).decode("latin-1").split("\0")
+    in_order = iter(fields)
+    headers = dict(zip(map(str.lower, in_order), in_order, strict=False))
+    if 2 * len(headers) != len(fields):
         headers = {}
-        for name, value in zip(names, values, strict=True):
+        for name, value in zip(map(str.lower, fields[::2]), fields[1::2], strict=False):
             headers[name] = f"{headers[name]}, {value}" if name in headers else value
     return headers
 
 
 async def authenticate(gateway: Gateway, headers: Headers) -> Token:
+    """Return the caller's token, from a gateway secret or an OIDC access token. Raises `HttpError`."""
     scheme, _, secret = headers.get("authorization", "").partition(" ")
     if not scheme and gateway.config.auth.anonymous:
         return ANONYMOUS
@@ -73,38 +83,40 @@ async def _signed_in(gateway: Gateway, callers: "Callers", headers: Headers, jwt
     except NotGranted:
         message = "You are signed in, but your claims match none of auth.oidc.grants."
         raise HttpError(403, message, challenge(gateway.config, headers, "insufficient_scope")) from None
-    except SwarmgateError as error:  # not 401, at which a client would throw away a token that may be good
-        if not isinstance(error, ProviderError):  # that one was logged when the provider was asked
+    except SwarmgateError as error:  # A 401 would make the client throw away a token that may be good.
+        if not isinstance(error, ProviderError):  # A ProviderError was logged when the provider was asked.
             log.warning("A caller cannot sign in: %s", error)
         message = "The gateway cannot check a sign-in now, and its log says why. Try again later."
         raise HttpError(503, message, {"retry-after": str(ceil(gateway.limits.provider_retry))}) from None
 
 
 async def read_body(receive: Receive, headers: Headers, limit: int) -> bytes:
-    if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+    """Return a JSON request's body, without a byte-order mark. Raises `HttpError` or `ClientDisconnected`."""
+    content_type = headers.get("content-type", "")
+    if content_type != _JSON and content_type.partition(";")[0].strip().lower() != _JSON:
         raise HttpError(415, "Send the body as 'Content-Type: application/json'.")
-    if "upgrade" in headers and "upgrade" in headers.get("connection", "").lower():  # the parser skips such a body
-        message = "The gateway speaks HTTP/1.1 only. Set the client to that version, so that it asks for no Upgrade."
-        raise HttpError(400, message, {"connection": "close"})
-    chunks, size = [], 0
-    declared = int(headers.get("content-length", "").lstrip("0") or 0)
-    while max(size, declared) <= limit:
-        event = await receive()
-        if event["type"] == "http.disconnect":
-            raise ClientLeft
-        chunks.append(event["body"])
-        size += len(event["body"])
-        if not event.get("more_body") and size <= limit:
-            return b"".join(chunks).removeprefix(BOM_UTF8)
+    if int(headers.get("content-length", "").lstrip("0") or 0) <= limit:
+        chunks, size = [], 0
+        while True:
+            event = await receive()
+            if event["type"] == "http.disconnect":
+                raise ClientDisconnected
+            chunks.append(chunk := event.get("body", b""))
+            if (size := size + len(chunk)) > limit:
+                break
+            if not event.get("more_body"):
+                return b"".join(chunks).removeprefix(BOM_UTF8)
     raise HttpError(413, f"The request is larger than {show_size(limit)} (limits.request_size).")
 
 
-def send_json(send: Send, status: int, body: object, headers: Mapping[str, str] | None = None) -> Awaitable[None]:
-    """In one message, which `Connection` adds to ASGI."""
-    data = b"" if body is None else encode(body)
-    raw = [(b"content-length", b"%d" % len(data))]
-    if data:
-        raw.append((b"content-type", b"application/json"))
+async def send_json(send: Send, status: int, body: object, headers: Mapping[str, str] | None = None) -> None:
+    """Send a whole response. If `body` is None, the response is empty."""
+    if body is None:
+        data, fields = b"", [(b"content-length", b"0")]
+    else:
+        data = encode(body)
+        fields = [(b"content-length", b"%d" % len(data)), (b"content-type", b"application/json")]
     if headers:
-        raw += [(name.encode(), value.encode()) for name, value in headers.items()]
-    return send({"type": "http.response.start", "status": status, "headers": raw, "body": data})
+        fields += [(name.encode(), value.encode()) for name, value in headers.items()]
+    await send({"type": "http.response.start", "status": status, "headers": fields})
+    await send({"type": "http.response.body", "body": data})

@@ -1,9 +1,10 @@
-"""Keeps web pages away from a gateway that they can reach but were not meant to."""
+"""Checks Host and Origin, so that a web page cannot use a gateway just because the browser can reach it."""
 
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from swarmgate.config.models import Config, is_loopback
-from swarmgate.server.inbound import Headers, HttpError
+from swarmgate.server.inbound import HttpError
 
 
 def _host_name(authority: str) -> str:
@@ -13,24 +14,27 @@ def _host_name(authority: str) -> str:
 
 
 def _origin(url: str) -> str:
-    """As a browser writes it: no path, and no default port."""
+    """Return a URL's origin as a browser writes it, with no path and no default port."""
     scheme, authority = urlsplit(url)[:2]
     return f"{scheme}://{authority.removesuffix(':443' if scheme == 'https' else ':80')}"
 
 
 class Origins:
+    """The hosts and origins that the configuration allows."""
+
     def __init__(self, config: Config) -> None:
         public = [config.public_url] if config.public_url else []
         self.allowed = {_origin(url) for url in (*public, *config.allowed_origins)}
         # On another address the gateway may have any name, and every request needs a token.
         self._checks_host = is_loopback(config.listen.host)
         self._hosts = {"127.0.0.1", "localhost", config.listen.host, *(urlsplit(url).hostname for url in public)}
+        self.check = lru_cache(64)(self._check)  # Nearly all requests repeat a few pairs of Host and Origin.
 
-    def check(self, headers: Headers) -> None:
-        host = headers.get("host", "").lower()
+    def _check(self, host: str, origin: str | None) -> None:
+        """Raise `HttpError` unless a request with these Host and Origin headers may be served."""
+        host = host.lower()
         if self._checks_host and (name := _host_name(host)) not in self._hosts and not is_loopback(name):
             raise HttpError(403, "The Host header does not name this gateway. Behind a proxy, set public_url.")
-        origin = headers.get("origin")
         if origin is None or origin in self.allowed:
             return
         # A page on another loopback port is another program's. And under DNS rebinding the Origin matches the Host,

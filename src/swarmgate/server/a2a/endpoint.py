@@ -9,7 +9,7 @@ from swarmgate.protocol import a2a, jsonrpc
 from swarmgate.protocol.jsonrpc import INTERNAL_ERROR, INVALID_REQUEST, Json, RequestId, RpcError
 from swarmgate.server.a2a.card import PATH, public_card
 from swarmgate.server.a2a.methods import STREAMED, A2aCaller, Methods
-from swarmgate.server.inbound import ClientLeft, Headers, HttpError, authenticate, read_body, send_json
+from swarmgate.server.inbound import ClientDisconnected, Headers, HttpError, authenticate, read_body, send_json
 from swarmgate.server.mcp.reply import DisconnectWatcher, HttpReply
 
 A2A_PATHS = (PATH, f"{PATH}/", a2a.CARD_PATH, PATH + a2a.CARD_PATH)
@@ -33,8 +33,8 @@ class A2aEndpoint:
         self._lingering = DisconnectWatcher()
         self._methods = Methods(gateway)
 
-    async def __call__(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
-        """Raises `HttpError` for a request that never becomes a JSON-RPC one."""
+    async def handle(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
+        """Answer one HTTP request. Raises `HttpError` if it is refused before it is read as JSON-RPC."""
         gateway, limits = self._gateway, self._gateway.limits
         if scope["path"].endswith(a2a.CARD_PATH):
             if scope["method"] not in ("GET", "HEAD"):
@@ -52,7 +52,7 @@ class A2aEndpoint:
             _check_version(scope, headers)
         except RpcError as error:
             return await send_json(send, 200, jsonrpc.response(id, error))
-        except ClientLeft:
+        except ClientDisconnected:
             return None
         reply = HttpReply(receive, send, body["method"] in STREAMED, limits, self._lingering)
 

@@ -8,7 +8,7 @@ from swarmgate.app import Gateway
 from swarmgate.audit.ledger import AuditUnavailable
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import INVALID_REQUEST, REFUSED, Json, RpcError, meta_of
-from swarmgate.server.inbound import ClientLeft, Headers, HttpError, authenticate, read_body, send_json
+from swarmgate.server.inbound import ClientDisconnected, Headers, HttpError, authenticate, read_body, send_json
 from swarmgate.server.mcp.exchange import Exchange
 from swarmgate.server.mcp.legacy import LegacyHandler
 from swarmgate.server.mcp.modern import ModernHandler
@@ -30,8 +30,8 @@ class McpEndpoint:
         self._modern = ModernHandler(gateway)
         self._legacy = LegacyHandler(gateway)
 
-    async def __call__(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
-        """Raises `HttpError` for a request that never becomes a JSON-RPC one."""
+    async def handle(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
+        """Answer one HTTP request. Raises `HttpError` if it is refused before it is read as JSON-RPC."""
         token = await authenticate(self._gateway, headers)
         accept = headers.get("accept", "*/*")
         can_stream = "text/event-stream" in accept or "*/*" in accept
@@ -55,7 +55,7 @@ class McpEndpoint:
             await send_json(send, 429 if error.code == REFUSED else 400, response)
         except AuditUnavailable:
             raise HttpError(503, "The gateway cannot write its audit record. Try again later.") from None
-        except ClientLeft:
+        except ClientDisconnected:
             pass
 
     def _post(self, exchange: Exchange, body: object, send: Send) -> Awaitable[None]:

@@ -1,0 +1,448 @@
+"""An HTTP/1.1 server for ASGI applications, built on httptools' parser.
+
+The gateway has a server of its own because it must bound what a slow or hostile client can hold, and uvicorn's
+settings offer no deadline for a request to arrive or for a response to be read. The server speaks neither TLS nor
+HTTP/2 nor WebSocket, and sends no lifespan events.
+
+`HttpServer` accepts connections. Each `HttpConnection` parses its requests into a queue, and answers them one at a
+time. Each `RequestCycle` runs the application for one request, and is that request's `receive` and `send`.
+"""
+
+import asyncio
+import logging
+import re
+import socket
+import time
+from collections import deque
+from contextlib import suppress
+from email.utils import formatdate
+from functools import lru_cache
+from http import HTTPStatus
+from typing import cast
+from urllib.parse import unquote
+
+import httptools
+from starlette.types import ASGIApp, Message, Scope
+
+from swarmgate.protocol import jsonrpc
+
+log = logging.getLogger(__name__)
+
+BACKLOG = 2048
+_MAX_HEAD = 64 * 1024  # The longest resource URI still fits in this many bytes when it is encoded as a header.
+_MAX_BUFFERED = 64 * 1024  # Reading pauses while the application has not taken this many bytes of a body.
+_PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
+_BODILESS_STATUSES = frozenset({204, 304})
+_BODY_HEADERS = frozenset({b"content-length", b"transfer-encoding"})
+_is_header_name = re.compile(rb"[!#$%&'*+.^_`|~0-9a-z-]+").fullmatch
+_is_header_value = re.compile(rb"[\t -~\x80-\xff]*").fullmatch
+
+
+@lru_cache(16)
+def _first_lines(status: int, second: float) -> bytes:
+    """Return the status line and the Date header, which are formatted once a second."""
+    date = formatdate(second, usegmt=True).encode()
+    return b"HTTP/1.1 %d %b\r\ndate: %b\r\n" % (status, _PHRASES.get(status, b""), date)
+
+
+def _error_response(status: int, message: str) -> bytes:
+    """Return a whole response that ends the connection. Its body is a JSON-RPC error, like the application's own."""
+    code = jsonrpc.INTERNAL_ERROR if status == 500 else jsonrpc.INVALID_REQUEST
+    body = jsonrpc.encode(jsonrpc.response(None, jsonrpc.RpcError(code, message)))
+    headers = b"content-type: application/json\r\nconnection: close\r\ncontent-length: %d\r\n\r\n" % len(body)
+    return _first_lines(status, time.time() // 1) + headers + body
+
+
+class HttpServer:
+    """Serves `app` on one socket. A client has `timeout` seconds to begin a request, to finish it, or to read on."""
+
+    def __init__(self, app: ASGIApp, timeout: float) -> None:
+        self.app = app
+        self.timeout = timeout
+        self.connections: set[HttpConnection] = set()
+        self.tasks: dict[RequestCycle, asyncio.Task[None]] = {}  # A request's task may outlive its connection.
+
+    async def start(self, listener: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        self._listening = await loop.create_server(lambda: HttpConnection(self), sock=listener, backlog=BACKLOG)
+
+    async def stop(self, grace: float) -> None:
+        """Stop listening, give the responses under way `grace` seconds to reach their clients, and cut off the rest."""
+        self._listening.close()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(grace):
+                while self.connections or self.tasks:
+                    for connection in list(self.connections):
+                        connection.close_when_idle()
+                    await asyncio.sleep(0.005)
+        for connection in list(self.connections):
+            connection.transport.abort()
+        for task in self.tasks.values():
+            task.cancel()
+        await asyncio.gather(*self.tasks.values(), return_exceptions=True)
+
+
+class HttpConnection(asyncio.Protocol):
+    """One client's connection. The methods whose names begin with `on_` are the parser's callbacks."""
+
+    def __init__(self, server: HttpServer) -> None:
+        self.server = server
+        self.drained: asyncio.Event | None = None  # This is present while the transport's buffer is full.
+        self._loop = asyncio.get_running_loop()
+        self._parser = httptools.HttpRequestParser(self)
+        self._queue: deque[RequestCycle] = deque()  # The first is being answered, and the rest were pipelined.
+        self._receiving = False  # A request has begun to arrive, and has not ended.
+        self._incoming: RequestCycle | None = None  # This is the request whose body is arriving.
+        self._target = b""
+        self._headers: list[tuple[bytes, bytes]] = []
+        self._unparsed = 0  # This many bytes have come since the parser last gave out a head or a piece of body.
+        self._reading_paused = False
+        self._closing = False  # Further input is thrown away.
+        self._refusal = b""  # This error response is sent once the requests ahead of it have been answered.
+        self._deadline: float | None = None  # This is present while the connection waits for the client to send.
+        self._deadline_timer: asyncio.TimerHandle | None = None
+        self._reader_timer: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        client, server = transport.get_extra_info("peername"), transport.get_extra_info("sockname")
+        self._common_scope = {
+            "type": "http",
+            "asgi": {"version": "3.0", "spec_version": "2.3"},
+            "scheme": "http",
+            "root_path": "",
+            "client": client and client[:2],
+            "server": server and server[:2],
+        }
+        self.server.connections.add(self)
+        self.regulate()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.server.connections.discard(self)
+        self._closing = True
+        self._abandon_requests()
+        for timer in (self._deadline_timer, self._reader_timer):
+            if timer:
+                timer.cancel()
+        if self.drained:
+            self.drained.set()
+        del self._parser  # It points back here, and the cycle would wait for the garbage collector.
+
+    # Reading requests.
+
+    def data_received(self, data: bytes) -> None:
+        if self._closing:
+            return
+        self._unparsed += len(data)
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade:
+            self._decline_upgrade()
+        except httptools.HttpParserCallbackError:
+            self._refuse(400, "The request's target is not a valid URL.")
+        except httptools.HttpParserError as error:
+            self._refuse(400, f"The request is not valid HTTP/1.1: {error}.")
+        if self._receiving or len(self._queue) != 1:
+            if self._unparsed > _MAX_HEAD and not self._closing:
+                self._refuse(431, f"The request's headers are larger than {_MAX_HEAD // 1024}KB.")
+            self.regulate()
+
+    def eof_received(self) -> None:
+        self._abandon_requests()
+        self._close()
+
+    def on_message_begin(self) -> None:
+        self._receiving = True
+        self._deadline = None
+        self._target = b""
+        self._headers = []
+
+    def on_url(self, piece: bytes) -> None:
+        self._target += piece
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers.append((name.lower(), value))
+
+    def on_headers_complete(self) -> None:
+        parser = self._parser
+        raw_path, _, query = self._target.partition(b"?")
+        path = raw_path.decode("ascii")
+        if path[0] not in "/*":  # The target is a whole URL, which RFC 9112 requires a server to accept.
+            raw_path = httptools.parse_url(self._target).path or b"/"
+            path = raw_path.decode("ascii")
+        version = parser.get_http_version()
+        scope = {
+            **self._common_scope,
+            "http_version": version,
+            "method": parser.get_method().decode(),
+            "path": unquote(path) if "%" in path else path,
+            "raw_path": raw_path,
+            "query_string": query,
+            "headers": self._headers,
+        }
+        self._headers = []  # Trailers end up here, so they cannot pose as headers.
+        self._unparsed = 0
+        self._incoming = cycle = RequestCycle(self, scope, version == "1.1" and parser.should_keep_alive())
+        if not self._queue:
+            self.server.tasks[cycle] = self._loop.create_task(cycle.run())
+        self._queue.append(cycle)
+
+    def on_body(self, piece: bytes) -> None:
+        self._unparsed = 0
+        if (cycle := self._incoming) and not cycle.ended:
+            cycle.pieces.append(piece)
+            cycle.buffered += len(piece)
+            if cycle.changed:
+                cycle.changed.set()
+
+    def on_message_complete(self) -> None:
+        if cycle := self._incoming:
+            cycle.more_body = False
+            if cycle.changed:
+                cycle.changed.set()
+        self._receiving = False
+        self._incoming = self._deadline = None
+
+    def _decline_upgrade(self) -> None:
+        """Answer a request for another protocol in this one, unless it has a body, which the parser has skipped."""
+        cycle = self._queue[-1]
+        cycle.keep_alive, self._closing = False, True
+        if any(name in _BODY_HEADERS and value != b"0" for name, value in cycle.scope["headers"]):
+            self._receiving, self._incoming = True, cycle
+            advice = "Set the client to that version, so that it asks for no Upgrade."
+            self._refuse(400, f"The gateway speaks HTTP/1.1 only. {advice}")
+
+    def regulate(self) -> None:
+        """Pause or resume reading, and run the client's deadline if it is the client's turn to send."""
+        queue, incoming = self._queue, self._incoming
+        is_full = len(queue) > 1 or (incoming is not None and incoming.buffered > _MAX_BUFFERED)
+        if is_full is not self._reading_paused and not self.transport.is_closing():
+            self._reading_paused = is_full
+            if is_full:
+                self.transport.pause_reading()
+            else:
+                self.transport.resume_reading()
+        if self._deadline is None and (not queue or queue[0] is incoming):
+            self._deadline = self._loop.time() + self.server.timeout
+            if not self._deadline_timer:
+                self._check_deadline()
+
+    def _check_deadline(self) -> None:
+        """Close the connection if its deadline has passed. One timer serves many requests, which only move the time."""
+        self._deadline_timer = None
+        if self._deadline is None:
+            return
+        if (left := self._deadline - self._loop.time()) > 0:
+            self._deadline_timer = self._loop.call_later(left, self._check_deadline)
+            return
+        if self._receiving and not self._closing:
+            self._refuse(408, f"The request did not arrive whole within {self.server.timeout:g}s (limits.keep_alive).")
+        self._close()
+
+    # Writing responses.
+
+    def finish(self, cycle: "RequestCycle") -> None:
+        """Go on to the next request, now that the response to `cycle` has been written."""
+        queue = self._queue
+        queue.popleft()
+        if not cycle.keep_alive:
+            self._refusal = b""
+            self._hang_up()
+        elif queue:
+            self.server.tasks[queue[0]] = self._loop.create_task(queue[0].run())
+            self.regulate()
+        elif self._closing:
+            self._hang_up()
+        else:
+            self.regulate()
+
+    def pause_writing(self) -> None:
+        self.drained = asyncio.Event()
+        self._watch_reader()
+
+    def resume_writing(self) -> None:
+        if self.drained:
+            self.drained.set()
+            self.drained = None
+
+    def _watch_reader(self, unsent_before: int = 0) -> None:
+        """Drop a client that takes nothing for a whole timeout. It would otherwise keep its socket and its response."""
+        if self._reader_timer:
+            self._reader_timer.cancel()
+        unsent = self.transport.get_write_buffer_size()
+        if unsent and unsent == unsent_before:
+            self.transport.abort()
+        elif unsent:
+            self._reader_timer = self._loop.call_later(self.server.timeout, self._watch_reader, unsent)
+
+    # Closing.
+
+    def close_when_idle(self) -> None:
+        if self._queue:
+            self._queue[0].keep_alive = False
+        else:
+            self._close()
+
+    def _refuse(self, status: int, message: str) -> None:
+        """Answer the request that is arriving with an error, after those ahead of it, and then end the connection."""
+        self._closing = True
+        broken = self._incoming
+        if not (broken and broken.has_written):
+            self._refusal = _error_response(status, message)
+        if broken and not broken.ended:
+            broken.end()
+            self._queue.remove(broken)
+        if not self._queue:
+            self._hang_up()
+
+    def _hang_up(self) -> None:
+        """End the connection after its last response.
+
+        Closing a socket while the client still sends would reset it, and the client might lose that response. So in
+        that case only the sending side is closed, and input is thrown away until the client closes or its time is up.
+        """
+        self._closing = True
+        self._abandon_requests()
+        if self.transport.is_closing():
+            return
+        self.transport.write(self._refusal)
+        if self._receiving:
+            self.transport.write_eof()
+            self.regulate()
+        else:
+            self._close()
+
+    def _close(self) -> None:
+        self._closing = True
+        if not self.transport.is_closing():
+            self.transport.close()
+            self._watch_reader()
+
+    def _abandon_requests(self) -> None:
+        while self._queue:
+            self._queue.pop().end()
+
+
+class RequestCycle:
+    """One request and its response. The class attributes are the state that each request begins with."""
+
+    buffered = 0  # This is the size of `pieces` in bytes.
+    more_body = True
+    changed: asyncio.Event | None = None  # This is made only if `receive` has to wait, which it seldom does.
+    has_written = False
+    ended = False  # The response is complete, or the client has gone.
+    _body_taken = False
+    _may_continue = False  # The client has been sent `100 Continue`, or was found not to expect it.
+    _head: bytes | None = None  # The response's head waits here, to be written together with the start of its body.
+    _length_left: int | None = None  # This is present if the response has a Content-Length.
+    _is_chunked = False
+    _is_bodiless = False
+
+    def __init__(self, connection: HttpConnection, scope: Scope, keep_alive: bool) -> None:
+        self._connection = connection
+        self.scope = scope
+        self.keep_alive = keep_alive
+        self.pieces: list[bytes] = []  # These parts of the body have arrived, and the application has not taken them.
+
+    async def run(self) -> None:
+        server = self._connection.server
+        try:
+            if not self.ended:
+                await server.app(self.scope, self.receive, self.send)
+        except Exception:
+            log.exception("A request failed inside the gateway")
+        finally:
+            del server.tasks[self]
+            if not self.ended:
+                self._fail()
+
+    def end(self) -> None:
+        self.ended = True
+        self.buffered = 0
+        if self.changed:
+            self.changed.set()
+
+    def _fail(self) -> None:
+        """End a response that the application left unfinished, so that the client cannot take it for a whole one."""
+        if not self.has_written:
+            self._connection.transport.write(_error_response(500, "The gateway failed."))
+        self.has_written, self.keep_alive = True, False
+        self.end()
+        self._connection.finish(self)
+
+    async def receive(self) -> Message:
+        while not self.ended:
+            if self.buffered or not (self.more_body or self._body_taken):
+                body, self.pieces, self.buffered = b"".join(self.pieces), [], 0
+                if self.more_body:
+                    self._connection.regulate()
+                else:
+                    self._body_taken = True
+                return {"type": "http.request", "body": body, "more_body": self.more_body}
+            if self.more_body and not self.has_written and self._awaits_continue():
+                self._connection.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            self._may_continue = True
+            self.changed = self.changed or asyncio.Event()
+            self.changed.clear()
+            await self.changed.wait()
+        return {"type": "http.disconnect"}
+
+    def _awaits_continue(self) -> bool:
+        if self._may_continue or self.scope["http_version"] != "1.1":
+            return False
+        return any(name == b"expect" and value.lower() == b"100-continue" for name, value in self.scope["headers"])
+
+    async def send(self, message: Message) -> None:
+        """Write a part of the response. This waits while the client is behind, and does nothing once it has gone."""
+        if self._head is None:
+            self._head = self._build_head(message)
+            return
+        connection = self._connection
+        if connection.drained:
+            await connection.drained.wait()
+        if self.ended:
+            return
+        if message["type"] != "http.response.body":
+            raise RuntimeError(f"Expected http.response.body, but the application sent {message['type']}.")
+        body, more_body = message.get("body", b""), message.get("more_body")
+        if self._is_bodiless:
+            connection.transport.write(self._head)
+        elif self._is_chunked:
+            chunk = (b"%x\r\n" % len(body), body, b"\r\n") if body else ()
+            connection.transport.writelines((self._head, *chunk, b"" if more_body else b"0\r\n\r\n"))
+        else:
+            if self._length_left is not None:
+                self._length_left = left = self._length_left - len(body)
+                if left and (left < 0 or not more_body):
+                    raise RuntimeError("The response's body does not match its Content-Length.")
+            connection.transport.writelines((self._head, body))
+        self._head = b""
+        self.has_written = True
+        if not more_body:
+            self.end()
+            connection.finish(self)
+
+    def _build_head(self, message: Message) -> bytes:
+        """Return the response's status line and headers, and decide how its body is framed."""
+        if message["type"] != "http.response.start":
+            raise RuntimeError(f"Expected http.response.start, but the application sent {message['type']}.")
+        status = message["status"]
+        head = _first_lines(status, time.time() // 1)
+        for name, value in message.get("headers", ()):
+            name = name.lower()
+            if not (_is_header_name(name) and _is_header_value(value)):
+                raise RuntimeError(f"The response's {name!r} header holds a character that HTTP forbids.")
+            if name == b"content-length":
+                self._length_left = int(value)
+            elif name in {b"connection", b"transfer-encoding"}:  # The server writes these two itself.
+                self.keep_alive &= b"close" not in value.lower()
+                continue
+            head += b"%b: %b\r\n" % (name, value)
+        if status in _BODILESS_STATUSES or self.scope["method"] == "HEAD":
+            self._is_bodiless = True
+        elif self._length_left is None and self.scope["http_version"] == "1.1":
+            self._is_chunked = True
+            head += b"transfer-encoding: chunked\r\n"
+        if self.more_body and self._awaits_continue():  # It is unknown whether the client will send its body now.
+            self.keep_alive = False
+        return head + (b"\r\n" if self.keep_alive else b"connection: close\r\n\r\n")
