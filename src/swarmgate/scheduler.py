@@ -24,7 +24,7 @@ class Scheduler:
     def start(self) -> None:
         gateway = self._gateway
         gateway.tasks.spawn(self._every(_TOKEN_CHECK, self.cut_ended_tokens))
-        for chore in (self.sweep, self._expire_bodies, gateway.follower.upkeep):  # the last two can take long
+        for chore in (self.sweep, self._expire_bodies, gateway.follower.maintain):  # the last two can take long
             gateway.tasks.spawn(self._every(gateway.limits.sweep_interval, chore))
 
     async def _every(self, interval: float, chore: Chore) -> None:

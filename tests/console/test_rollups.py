@@ -53,10 +53,10 @@ async def test_a_report_leaves_a_long_backlog_alone_while_calls_run(start, monke
     running = await start({})
     await report(running, "overview")
     await plant(running, [call(running.clock.now(), "a", "ok", 1, "t") for _ in range(6)])
-    follower = running.gateway.follower
-    behind = await follower.catch_up(busy=True)
-    assert await follower.catch_up(busy=True) == behind > 5
-    assert await follower.catch_up() < behind
+    indexer = running.gateway.follower
+    behind = await indexer.catch_up(busy=True)
+    assert await indexer.catch_up(busy=True) == behind > 5
+    assert await indexer.catch_up() < behind
 
 
 async def test_every_period_counts_each_call_once_whoever_follows(start, stores, monkeypatch):
@@ -113,10 +113,10 @@ async def test_upkeep_follows_unasked_and_drops_all_that_no_period_reaches(start
     token = (await running.act("tokens/create", name="old"))["id"]
     await eventually(lambda: running.records(event="token.create"))
     await plant(running, [call(clock.now()) | {"token": token}] * 20)
-    await ReportIndexer(records, clock).upkeep()
+    await ReportIndexer(records, clock).maintain()
     assert await kept(running) == (20, 20 * len(PERIODS))
     await clock.skip(31 * 86400)
-    await ReportIndexer(records, clock).upkeep()
+    await ReportIndexer(records, clock).maintain()
     assert await kept(running) == (0, None)
     assert (await report(running, "tokens"))["tokens"][0]["last_used"]
 
@@ -124,7 +124,7 @@ async def test_upkeep_follows_unasked_and_drops_all_that_no_period_reaches(start
 @pytest.mark.parametrize("mishap", ["overtaken", "failed", "committed but failed"])
 async def test_a_run_that_is_cut_short_counts_each_call_once(start, stores, monkeypatch, mishap):
     monkeypatch.setattr("swarmgate.reports.indexer.process_time", lambda: 0)
-    monkeypatch.setattr("swarmgate.reports.indexer._LOOK", 0.001)
+    monkeypatch.setattr("swarmgate.reports.indexer._LOAD_SAMPLE", 0.001)
     monkeypatch.setattr("swarmgate.reports.indexer.BATCH", 2)
     monkeypatch.setattr("swarmgate.reports.indexer._RUN_RECORDS", 10**7)  # the planted ids begin far on
     running = await start({}, **stores)
@@ -137,20 +137,20 @@ async def test_a_run_that_is_cut_short_counts_each_call_once(start, stores, monk
             return await records.write(work)
         cut.set()
         if mishap == "overtaken":
-            await ReportIndexer(records, clock).upkeep()
+            await ReportIndexer(records, clock).maintain()
             return await records.write(work)
         if mishap == "committed but failed":
             await records.write(work)
         raise RecordsError("It is away.")
 
-    follower = ReportIndexer(SimpleNamespace(read=records.read, write=write), clock)
+    indexer = ReportIndexer(SimpleNamespace(read=records.read, write=write), clock)
     for _ in range(2):
-        await follower.upkeep()
+        await indexer.maintain()
     assert cut.is_set() and await kept(running) == (9, 9 * len(PERIODS))
 
 
 async def test_a_report_takes_in_one_batch_however_slow_the_database(start, monkeypatch):
-    monkeypatch.setattr("swarmgate.reports.indexer._PATIENCE", 0)
+    monkeypatch.setattr("swarmgate.reports.indexer._CATCH_UP_TIMEOUT", 0)
     running = await start({})
     await plant(running, [call(running.clock.now())] * 3)
     assert (await running.act("reports/overview"))["totals"]["calls"] == 3
@@ -159,10 +159,10 @@ async def test_a_report_takes_in_one_batch_however_slow_the_database(start, monk
 async def test_upkeep_gives_way_to_calls_but_not_for_ever(start, monkeypatch):
     looks, clock = count(), SkippingClock()
     monkeypatch.setattr("swarmgate.reports.indexer.process_time", lambda: next(looks))  # never idle
-    monkeypatch.setattr("swarmgate.reports.indexer._LONG_LOOK", 0.01)
+    monkeypatch.setattr("swarmgate.reports.indexer._LONG_LOAD_SAMPLE", 0.01)
     running = await start({})
     await plant(running, [call(clock.now())])
-    upkeep = asyncio.ensure_future(ReportIndexer(running.gateway.installation.records, clock).upkeep())
+    upkeep = asyncio.ensure_future(ReportIndexer(running.gateway.installation.records, clock).maintain())
     await eventually(lambda: next(looks) > 20)
     assert await kept(running) == (0, None)
     await clock.skip(61)
@@ -171,7 +171,7 @@ async def test_upkeep_gives_way_to_calls_but_not_for_ever(start, monkeypatch):
 
 
 async def test_a_token_has_only_so_many_labels_in_a_day_whoever_follows(start, stores, monkeypatch):
-    monkeypatch.setattr("swarmgate.reports.labels.MOST_LABELS", 10)
+    monkeypatch.setattr("swarmgate.reports.indexer.MAX_LABELS", 10)
     running = await start({}, **stores)
     records, then = running.gateway.installation.records, running.clock.now() - 1
     followers, planted = [ReportIndexer(records, running.clock) for _ in range(2)], 1

@@ -1,4 +1,4 @@
-"""Figures, times and links as a page writes them."""
+"""Template filters that format figures, times and links."""
 
 import json
 from datetime import UTC, datetime
@@ -12,6 +12,7 @@ _NOTHING = "\N{EN DASH}"
 
 
 def link(page: str, *queries: Json, **more: object) -> str:
+    """Return a relative link to a page. Later parameters replace earlier ones, and None leaves one out."""
     given = {name: value for query in (*queries, more) for name, value in query.items()}
     query = urlencode({name: value for name, value in given.items() if value is not None})
     return (page or "./") + (f"?{query}" if query else "")
@@ -43,7 +44,7 @@ def ms(value: float | None) -> str:
 
 
 def share(part: float, whole: float) -> float:
-    """In percent."""
+    """Return `part` as a percentage of `whole`."""
     return round(100 * part / whole, 2) if whole else 0
 
 
@@ -72,7 +73,7 @@ def pretty(value: Any) -> str:
 
 
 def skeleton(schema: Json) -> str:
-    """Arguments to start from: the required ones, each empty."""
+    """Return JSON for a form to start from, with an empty value for each required argument."""
     empty: Json = {"integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}
     kinds = {name: each.get("type") for name, each in schema.get("properties", {}).items() if isinstance(each, dict)}
     return pretty({str(name): empty.get(str(kinds.get(str(name))), "") for name in schema.get("required", ())})

@@ -1,4 +1,4 @@
-"""The table of pages, and their rendering."""
+"""Lists the console's pages, and renders their templates."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ConsolePage:
-    report: str  # the name of its act under `reports/`, and of its template
+    report: str  # This names both its admin operation under `reports/` and its template.
     title: str
     about: str
-    group: str = ""  # its place in the menu
-    refresh: int = 5  # seconds; 0 for never
+    group: str = ""  # The page is listed under this heading of the menu.
+    refresh: int = 5  # The page refreshes after this many seconds, or never if it is 0.
 
 
-# By path under /console/. They all lie in one folder, so that relative links work behind any proxy.
+# The key is the path under /console/. All pages share one folder, so that relative links work behind any proxy.
 PAGES = {
     "": ConsolePage("overview", "Mission Control", "Every call through the gateway, as it happens.", "Observe", 2),
     "agents": ConsolePage("agents", "Agents", "Who is calling, what they hold, and who looks stuck.", "Observe"),
@@ -48,7 +48,8 @@ PAGES = {
 
 @cache
 def _templates() -> "Environment":
-    from jinja2 import Environment, PackageLoader, StrictUndefined  # a gateway whose console is unused never needs it
+    # Jinja is imported late, because a gateway whose console is unused never needs it.
+    from jinja2 import Environment, PackageLoader, StrictUndefined
 
     templates = Environment(
         loader=PackageLoader("swarmgate.console"),

@@ -1,4 +1,4 @@
-"""The console's addresses, and the headers that each answer carries."""
+"""The console's HTTP routes, and the security headers that their responses carry."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -11,7 +11,7 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from swarmgate.admin import OPERATIONS, perform
-from swarmgate.admin.reports.calls import MOST_CALLS
+from swarmgate.admin.reports.calls import MAX_CALLS
 from swarmgate.app import Gateway
 from swarmgate.config.units import show_size
 from swarmgate.console.exports import audit_lines, calls_csv
@@ -40,6 +40,8 @@ class _Console:
         self._sessions = ConsoleSessions(gateway)
 
     def guarded(self, handler: Handler) -> Handler:
+        """Wrap a handler so that its errors become responses, and every response has the security headers."""
+
         async def handle(request: Request) -> Response:
             try:
                 response = await handler(request)
@@ -58,7 +60,8 @@ class _Console:
         return HTMLResponse(render("sign_in") if status == 401 else render("problem", message=message), status)
 
     async def _body(self, request: Request, limit: int) -> Json:
-        if request.headers.get("content-type") != "application/json":  # which no other site can send unasked
+        # Another site cannot make a browser send this content type without a CORS preflight.
+        if request.headers.get("content-type") != "application/json":
             raise HTTPException(415, "Send the body as 'Content-Type: application/json'.")
         body = bytearray()
         async for chunk in request.stream():
@@ -87,18 +90,19 @@ class _Console:
         query = dict(request.query_params)
         report = await perform(session.admin, f"reports/{page.report}", query)
         values = {"r": report, "page": page, "path": path, "query": query, "session": session}
-        return HTMLResponse(await asyncio.to_thread(render, page.report, **values))  # calls go on meanwhile
+        # Rendering runs in a thread, so that calls go on meanwhile.
+        return HTMLResponse(await asyncio.to_thread(render, page.report, **values))
 
-    async def act(self, request: Request) -> Response:
+    async def run_operation(self, request: Request) -> Response:
         session = await self._sessions.of(request)
-        if (name := request.path_params["act"]) not in OPERATIONS:
+        if (name := request.path_params["operation"]) not in OPERATIONS:
             raise HTTPException(404, "There is no such act.")
         result = await perform(session.admin, name, await self._body(request, self._gateway.limits.request_size))
         return Response(encode({"result": result, "warnings": session.admin.warnings}), media_type="application/json")
 
     async def calls_file(self, request: Request) -> Response:
         session = await self._sessions.of(request)
-        report = await perform(session.admin, "reports/calls", {**request.query_params, "limit": MOST_CALLS})
+        report = await perform(session.admin, "reports/calls", {**request.query_params, "limit": MAX_CALLS})
         return Response(calls_csv(report["calls"]), headers=_download("calls.csv"), media_type="text/csv")
 
     async def audit_file(self, request: Request) -> Response:
@@ -117,7 +121,7 @@ def console_routes(gateway: Gateway) -> list[BaseRoute]:
         ("", console.page, ["GET"]),
         ("sign-in", console.sign_in, ["GET", "POST"]),
         ("sign-out", console.sign_out, ["POST"]),
-        ("api/{act:path}", console.act, ["POST"]),
+        ("api/{operation:path}", console.run_operation, ["POST"]),
         ("calls.csv", console.calls_file, ["GET"]),
         ("audit.jsonl", console.audit_file, ["GET"]),
         ("{page}", console.page, ["GET"]),

@@ -1,4 +1,8 @@
-"""Who a browser is: a cookie that stands for an admin token, and a second value that only our own pages know."""
+"""Signs browsers in to the console.
+
+A session is a cookie that stands for an admin token. A POST must also carry a CSRF token, which only the console's own
+pages know.
+"""
 
 import hashlib
 import hmac
@@ -25,8 +29,8 @@ class ConsoleSession:
         return hmac.new(self.secret.encode(), b"csrf", hashlib.sha256).hexdigest()
 
 
-def _cookie(request: Request) -> str:
-    """Browsers keep cookies by host and not by port, so two gateways on one host need two names."""
+def _cookie_name(request: Request) -> str:
+    """Name the cookie after the port, because browsers share cookies between all ports of one host."""
     port = request.headers.get("host", "").rpartition(":")[2]
     return f"swarmgate_{port}" if port.isascii() and port.isdigit() else "swarmgate"
 
@@ -34,7 +38,7 @@ def _cookie(request: Request) -> str:
 class ConsoleSessions:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._passes = ConsoleTickets(gateway.installation.records, gateway.clock)
+        self._tickets = ConsoleTickets(gateway.installation.records, gateway.clock)
 
     def _token(self, id: str | None) -> Token | None:
         try:
@@ -43,15 +47,17 @@ class ConsoleSessions:
             return None
 
     def _admin(self, token: Token | None) -> Admin | None:
+        """Return the token's admin, or None if the token is no admin token, has ended or is halted."""
         gateway = self._gateway
-        is_good = token and token.scopes.admin and not token.fault(gateway.clock.now())
-        if token is None or not is_good or (token is not OPERATOR and f"token:{token.id}" in gateway.halts.in_force):
+        is_valid = token and token.scopes.admin and not token.fault(gateway.clock.now())
+        if token is None or not is_valid or (token is not OPERATOR and f"token:{token.id}" in gateway.halts.in_force):
             return None
         return Admin(gateway, token)
 
     async def of(self, request: Request) -> ConsoleSession:
-        secret = request.cookies.get(_cookie(request), "")
-        if not secret or (admin := self._admin(self._token(await self._passes.holder("session", secret)))) is None:
+        """Return the request's session. Raise 401 if it has none, and 403 for a POST without the CSRF token."""
+        secret = request.cookies.get(_cookie_name(request), "")
+        if not secret or (admin := self._admin(self._token(await self._tickets.holder("session", secret)))) is None:
             raise HTTPException(401, "You are not signed in. For a link, run: swarmgate console")
         session = ConsoleSession(admin, secret)
         sent = request.headers.get("x-csrf-token", "").encode()
@@ -60,17 +66,17 @@ class ConsoleSessions:
         return session
 
     async def begin(self, request: Request, credential: str, response: Response) -> None:
-        """`credential` is an admin token, or the code of a link."""
-        token = self._gateway.tokens.identify(credential) or self._token(await self._passes.take("link", credential))
+        """Start a session and set its cookie. `credential` is an admin token, or the code of a one-time link."""
+        token = self._gateway.tokens.identify(credential) or self._token(await self._tickets.take("link", credential))
         if (admin := self._admin(token)) is None:
             raise HTTPException(401, "That is neither an admin token in force nor a link that is still unused.")
         await admin.record("console.sign_in")
-        secret = await self._passes.issue("session", admin.actor)
+        secret = await self._tickets.issue("session", admin.actor)
         secure = (self._gateway.config.public_url or "").startswith("https:")
         # With no path the browser takes this page's folder, whatever prefix a proxy has added.
         response.set_cookie(
-            _cookie(request), secret, SESSION_LIFETIME, path=None, secure=secure, httponly=True, samesite="strict"
+            _cookie_name(request), secret, SESSION_LIFETIME, path=None, secure=secure, httponly=True, samesite="strict"
         )
 
     async def end(self, session: ConsoleSession) -> None:
-        await self._passes.take("session", session.secret)
+        await self._tickets.take("session", session.secret)

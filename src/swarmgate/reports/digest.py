@@ -1,4 +1,4 @@
-"""Records, turned into rows of the index and of the rollups. No I/O."""
+"""Turns audit records into rows of the index and of the rollups. It does no I/O."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -11,12 +11,13 @@ from swarmgate.audit.entry import CALL
 from swarmgate.config.connectors import GATEWAY
 from swarmgate.reports.periods import ALL_TIME, PERIODS, Window
 
-SHELF = 8192  # records
-# A caller writes these names, so each of them would otherwise be a group of its own.
+SHELF = 8192  # The index is divided into shelves of this many records, so that a search can keep to nearby ones.
+# These stand for unknown tools and for resource URIs. Callers choose such names freely, and each one would otherwise
+# become a group of its own.
 UNKNOWN, RESOURCES = "(unknown)", "(resources)"
 
 Row = tuple[Any, ...]
-Sums = tuple[Any, ...]  # the columns of a rollup from `calls` to `first_id`
+Sums = tuple[Any, ...]  # These are a rollup's columns from `calls` to `first_id`.
 
 
 class _Estimate(msgspec.Struct, frozen=True, gc=False):
@@ -53,19 +54,21 @@ _decode = msgspec.json.Decoder(tuple[int, _Record]).decode
 
 
 def band_start(band: int) -> float:
-    """In milliseconds. Latencies are counted in bands, two for each doubling."""
+    """Return the lower bound of a latency band in milliseconds. There are two bands for each doubling."""
     return float(2 ** (band / 2) - 1) / 1000
 
 
 class Digest:
-    """Gives the rows of the index batch by batch, and those of the rollups once for all of its batches.
+    """Collects batches of records. It returns index rows for each batch, and rollup rows once for all of them.
 
-    A batch of varied calls touches several rollups for each record, and the next batch mostly the same ones.
+    A batch of varied calls touches several rollups for each record, and the next batch touches mostly the same ones, so
+    summing over several batches saves writes.
     """
 
     def __init__(self, now: float) -> None:
         self._windows = [Window.of(period, now) for period in PERIODS]
-        # By start, facet and group. Narrow facets stay small where one of every combination would grow with the calls.
+        # The key is a start time, a facet and a group. Narrow facets stay small, whereas a single facet with every
+        # combination would grow with the number of calls.
         self._groups: defaultdict[Row, list[Sums]] = defaultdict(list)
 
     @property
@@ -73,12 +76,15 @@ class Digest:
         return len(self._groups)
 
     def add(self, lines: Iterable[str], agent_of: Callable[[float, str, str], str]) -> list[Row]:
-        """Each line is `[id, payload]`, and `agent_of` gives the group for a time, a token and a label."""
+        """Add a batch of records, and return their index rows.
+
+        Each line is `[id, payload]`. `agent_of` takes a time, a token and a label, and returns the agent's group.
+        """
         index: list[Row] = []
         for line in lines:
             try:
                 id, record = _decode(line)
-            except msgspec.DecodeError:  # it was edited, which `audit verify` reports
+            except msgspec.DecodeError:  # The record was edited, which `audit verify` reports.
                 continue
             if record.event == CALL:
                 index.append(self._add_call(id, record, agent_of))
@@ -91,7 +97,7 @@ class Digest:
         tool = RESOURCES if record.method == "resources/read" else (record.verb and record.tool) or UNKNOWN
         # PostgreSQL's text cannot hold a NUL.
         tool, agent = tool.replace("\0", "\ufffd"), agent_of(time, token, record.agent.replace("\0", "\ufffd"))
-        for finest in self._windows:  # of those that still reach it
+        for finest in self._windows:  # Find the window with the shortest step that still covers this call.
             if time >= finest.since:
                 break
         start, groups = int(time) // finest.step * finest.step, self._groups
@@ -113,7 +119,10 @@ class Digest:
         return (id, id // SHELF, time, None, *called, record.trace_id, record.handoff)
 
     def rollups(self) -> list[Row]:
-        """What to add to them. Each step is a multiple of the one before it, and is summed from that."""
+        """Return the rows to add to the rollups.
+
+        Each period's step is a multiple of the one before it, so its sums are built from that period's sums.
+        """
         rows: list[Row] = []
         summed = [(key[1], key[0], key[2:], _total(each)) for key, each in self._groups.items()]
         for window in self._windows:

@@ -1,10 +1,10 @@
-"""The periods that can be reported on. Each is a whole number of steps, the last of which is still running."""
+"""The periods that reports cover. Each is a whole number of steps, and its last step is still in progress."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 Period = Literal["10m", "1h", "24h", "7d", "30d"]
-# Seconds in a step, and steps in the period.
+# Each period has the length of its step in seconds, and its number of steps.
 PERIODS: dict[Period, tuple[int, int]] = {
     "10m": (10, 60),
     "1h": (60, 60),
@@ -16,6 +16,8 @@ PERIODS: dict[Period, tuple[int, int]] = {
 
 @dataclass(frozen=True)
 class Window:
+    """The time that a period covers at one moment, aligned to its steps."""
+
     step: int
     since: int
     until: int
@@ -31,4 +33,4 @@ class Window:
         return range(self.since, self.until, self.step)
 
 
-ALL_TIME = Window(0, 0, 1)  # one step that never ends
+ALL_TIME = Window(0, 0, 1)  # This window has a single step that never ends.

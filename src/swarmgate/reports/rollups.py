@@ -1,4 +1,4 @@
-"""Reading sums from the rollups."""
+"""Reads sums, time series and latency percentiles from the rollups."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ OUTCOMES = tuple(each.value for each in Outcome)
 FAILURES = (Outcome.AGENT.value, Outcome.UPSTREAM.value, Outcome.GATEWAY.value)
 CONFLICTS = (Code.STALE_STATE.value, Code.READ_FIRST.value, Code.STATE_BUSY.value, Code.IMMUTABLE_STATE.value)
 SPEND = ("argument_tokens", "result_tokens", "saved_tokens", "cost")
-MOST_ROWS = 100  # in a ranking
+MAX_ROWS = 100  # A ranking has at most this many rows.
 
 _c = report_rollups.c
 
@@ -39,6 +39,8 @@ BY_OUTCOME = ("calls", *(f"{name}_calls" for name in OUTCOMES), "failed")
 
 
 class Rollups:
+    """The rollups of one window, read through one database connection."""
+
     def __init__(self, connection: Connection, window: Window) -> None:
         self.connection = connection
         self.window = window
@@ -46,30 +48,33 @@ class Rollups:
     def sums(
         self, facet: str, by: Iterable[str], figures: Iterable[str], top: str | None = None, **only: Iterable[str]
     ) -> list[Json]:
-        """With `top`, the groups in which that figure is highest and not zero, in its order."""
+        """Return the `figures` for each group of a facet. `only` lists the allowed values of columns.
+
+        With `top`, return only the groups in which that figure is highest and not zero, in descending order.
+        """
         groups, window = [_c[name] for name in by], self.window
         query = select(*groups, *(func.coalesce(_FIGURES[name], 0).label(name) for name in figures)).group_by(*groups)
         query = query.where(_c.step == window.step, _c.facet == facet, _c.start.between(window.since, window.until - 1))
         query = query.where(*(_c[name].in_(list(values)) for name, values in only.items()))
         if top:
-            query = query.having(_FIGURES[top] > 0).order_by(_FIGURES[top].desc(), *groups).limit(MOST_ROWS)
+            query = query.having(_FIGURES[top] > 0).order_by(_FIGURES[top].desc(), *groups).limit(MAX_ROWS)
         result = self.connection.execute(query)
         names = [str(name) for name in result.keys()]  # noqa: SIM118 (a result is not a mapping)
         return [dict(zip(names, row, strict=True)) for row in result.all()]
 
     def count(self, facet: str, by: Iterable[str], since: float) -> int:
-        """The groups that have had a call since then."""
+        """Count the groups that have had a call since the given time."""
         recent = (_c.step == self.window.step, _c.facet == facet, _c.start > int(since) - self.window.step)
         groups = select(*(_c[name] for name in by)).where(*recent, _c.last_time >= since).distinct().subquery()
         return self.connection.execute(select(func.count()).select_from(groups)).scalar_one()
 
     def series(self, *figures: str, **only: Iterable[str]) -> list[Json]:
-        """Every step of the window, with or without calls."""
+        """Return the figures for every step of the window, including steps without calls."""
         found = {row["start"]: row for row in self.sums("tool", ["start"], figures, None, **only)}
         return [found.get(start) or {"start": start, **dict.fromkeys(figures, 0)} for start in self.window.starts]
 
     def percentiles(self, *by: str) -> dict[tuple[str, ...], Json]:
-        """Of the time that connectors took over the calls that were sent."""
+        """Return percentiles of the time that connectors took to answer the calls that were sent."""
         bands: dict[tuple[str, ...], list[Json]] = defaultdict(list)
         for row in self.sums("speed", [*by, "detail"], ["calls", "slowest_ms"]):
             bands[tuple(row[name] for name in by)].append(row)
@@ -86,7 +91,8 @@ def _percentiles(bands: list[Json]) -> Json:
         for name, share in (("p50_ms", 0.5), ("p95_ms", 0.95)):
             if name not in found and (beyond := seen - ceil(share * count)) >= 0:
                 width = band["slowest_ms"] - band_start(int(band["detail"]))
-                found[name] = band["slowest_ms"] - width * beyond / band["calls"]  # as if spread evenly in it
+                # The calls are assumed to be spread evenly over the band.
+                found[name] = band["slowest_ms"] - width * beyond / band["calls"]
     return found
 
 

@@ -7,12 +7,11 @@ from pydantic import Field
 from swarmgate.admin.operations import Admin, operation
 from swarmgate.admin.reports.reading import read
 from swarmgate.protocol.jsonrpc import Json
-from swarmgate.reports.calls import CallFilter, matching
+from swarmgate.reports.calls import CallFilter, matching, trace_of
 from swarmgate.reports.periods import Period
 from swarmgate.reports.rollups import Rollups
-from swarmgate.reports.traces import trace_of
 
-MOST_CALLS = 5000
+MAX_CALLS = 5000
 Whole = Annotated[int, Field(ge=0, lt=2**62)]
 Name = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
 
@@ -32,7 +31,7 @@ async def calls(
     min_ms: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None,
     start: Whole | None = None,
     before: Whole | None = None,
-    limit: Annotated[int, Field(ge=1, le=MOST_CALLS)] = 50,
+    limit: Annotated[int, Field(ge=1, le=MAX_CALLS)] = 50,
 ) -> Json:
     """The records of matching calls, newest first. `token` is an id. `outcome` and `code` take several, joined by
     commas. `masked` is a kind or `any`. `start` names one step of the period. For the next page, pass `older` as

@@ -13,7 +13,7 @@ from swarmgate.guards.halts.admin import list_halts
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.calls import events
 from swarmgate.reports.periods import Period
-from swarmgate.reports.rollups import MOST_ROWS
+from swarmgate.reports.rollups import MAX_ROWS
 
 
 async def _overrides(admin: Admin, *keys: str) -> list[Json]:
@@ -27,7 +27,7 @@ def _tools(gateway: Gateway, backend: Backend, search: str) -> list[Json]:
     listed, mask = {each.own_name: each for each in backend.entries.tools.values()}, gateway.maskers.scrub
     offered = [tool for tool in (backend.offered.tools if backend.offered else ()) if search in tool["name"].lower()]
     tools = []
-    for tool in offered[:MOST_ROWS]:
+    for tool in offered[:MAX_ROWS]:
         rule, entry = backend.connector.config.rule_for(tool["name"]), listed.get(tool["name"])
         tools.append(
             {"name": tool["name"], "listed": entry and entry.name, "verb": rule.verb or verb_of(tool)}
@@ -112,7 +112,7 @@ async def breaker(admin: Admin, period: Period = "1h") -> Json:
     report = await read(admin, period, lambda at: {"opened": events(at.connection, ["breaker.open"], at.window.since)})
     return report | {
         "opened": [each | whose(each["account"]) for each in report["opened"]],
-        "accounts": accounts[:MOST_ROWS],
+        "accounts": accounts[:MAX_ROWS],
         "budget": shown(general),
         "per_token": shown(general.per_token),
         "total": shown(general.total),

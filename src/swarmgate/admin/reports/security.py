@@ -9,7 +9,7 @@ from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code
 from swarmgate.reports.calls import events
 from swarmgate.reports.periods import Period
-from swarmgate.reports.rollups import MOST_ROWS, Rollups
+from swarmgate.reports.rollups import MAX_ROWS, Rollups
 
 
 @operation("reports/security")
@@ -31,9 +31,9 @@ async def security(admin: Admin, period: Period = "1h") -> Json:
             "connectors": rollups.sums("tool", ["connector"], ["masks"], "masks"),
             "agents": rollups.sums("agent", ["token", "agent"], ["masks"], "masks"),
             "egress": rollups.sums("tool", ["connector", "tool"], ["calls", "last_time"], "calls", **denied),
-            "traps": events(connection, ["trap"], window.since, MOST_ROWS),
+            "traps": events(connection, ["trap"], window.since, MAX_ROWS),
             "chains": {chain: head.seq for chain, head in stored.heads(connection).items()},
-            "verified": next(iter(events(connection, ["audit.verify"], most=1)), None),
+            "verified": next(iter(events(connection, ["audit.verify"], limit=1)), None),
         }
 
     drift = [asdict(change) for backend in gateway.catalogue.backends.values() for change in backend.drift]

@@ -4,7 +4,7 @@ from swarmgate.admin.operations import Admin, operation
 from swarmgate.admin.reports.reading import read
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.periods import Period
-from swarmgate.reports.rollups import BY_OUTCOME, FAILURES, MOST_ROWS, NO_PERCENTILES, SPEND, Rollups, total
+from swarmgate.reports.rollups import BY_OUTCOME, FAILURES, MAX_ROWS, NO_PERCENTILES, SPEND, Rollups, total
 
 _TOOL = ("connector", "tool")
 
@@ -63,7 +63,7 @@ async def reliability(admin: Admin, period: Period = "1h") -> Json:
         failing = sorted((row for row in tools if row["upstream_calls"]), key=lambda row: -row["upstream_calls"])
         totals = {name: sum(row[name] for row in tools) for name in figures}
         totals |= rollups.percentiles().get((), NO_PERCENTILES)
-        return {"totals": totals, "slowest": slow[:MOST_ROWS], "failing": failing[:MOST_ROWS]}
+        return {"totals": totals, "slowest": slow[:MAX_ROWS], "failing": failing[:MAX_ROWS]}
 
     return await read(admin, period, work)
 

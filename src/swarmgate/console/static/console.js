@@ -1,4 +1,5 @@
-// Sends acts, and keeps the page current. What it shows from an answer is always set as text.
+// Submits forms to admin operations, and keeps the page current. An operation's answer is always shown as text,
+// never as HTML.
 const $ = (selector, within = document) => within.querySelector(selector);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 
@@ -11,7 +12,7 @@ async function post(path, body) {
 }
 
 let toastTimer;
-function say(text, failed = false) {
+function showToast(text, failed = false) {
   const toast = $("#toast");
   toast.textContent = text;
   toast.classList.toggle("failed", failed);
@@ -19,15 +20,15 @@ function say(text, failed = false) {
   toastTimer = setTimeout(() => (toast.textContent = ""), failed ? 15000 : 4000);
 }
 
-const OURS = ["open", "aria-busy"]; // attributes that the server knows nothing of
+const CLIENT_ATTRIBUTES = ["open", "aria-busy"]; // The server does not know these attributes, so a refresh keeps them.
 
-// Changes only what differs, so focus, scrolling and half-typed text stay. An element with an id is never reused
-// for another, so a button cannot come to mean something else under the pointer.
+// Makes `old` match `next`. It changes only what differs, so focus, scrolling and half-typed text stay. An element
+// with an id is never reused for another, so a button cannot come to mean something else under the pointer.
 function morph(old, next) {
   if (old.isEqualNode(next)) return;
   if (old.nodeType !== Node.ELEMENT_NODE) return void (old.data = next.data);
   if (old.matches("[data-keep], [data-holds]:is(:hover, :focus-within)")) return;
-  for (const { name } of [...old.attributes]) if (!OURS.includes(name) && !next.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name } of [...old.attributes]) if (!CLIENT_ATTRIBUTES.includes(name) && !next.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of next.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   const ids = new Set([...next.children].map((child) => child.id));
   const kept = new Map();
@@ -54,7 +55,7 @@ async function refresh() {
   if (mine === refreshes) morph($("#content"), $("#content", next));
 }
 
-async function follow(live) {
+async function keepRefreshing(live) {
   for (;;) {
     await new Promise((resolve) => setTimeout(resolve, live.dataset.seconds * 1000));
     if (document.hidden || live.dataset.state === "Paused") continue;
@@ -76,20 +77,21 @@ function isChanged(field) {
 }
 
 function bodyOf(form) {
-  if (form.dataset.act === "overrides/set") {
+  if (form.dataset.operation === "overrides/set") {
     const changed = all("[data-path]", form).filter(isChanged);
     if (!changed.length) throw new Error("Nothing was changed.");
     return JSON.stringify({ changes: changed.map((each) => ({ path: JSON.parse(each.dataset.path), value: valueOf(each) })) });
   }
   const pairs = Object.entries(JSON.parse(form.dataset.args ?? "{}")).map(([name, value]) => [name, JSON.stringify(value)]);
   for (const field of all("[name]", form).filter((each) => valueOf(each) !== null)) {
-    if ("json" in field.dataset) JSON.parse(field.value); // checked, but sent as typed: parsing rounds long numbers
+    if ("json" in field.dataset) JSON.parse(field.value); // This only checks it. It is sent as typed, because parsing rounds long numbers.
     pairs.push([field.name, "json" in field.dataset ? field.value : JSON.stringify(valueOf(field))]);
   }
   return `{${pairs.map(([name, value]) => `"${name}":${value}`)}}`;
 }
 
-const shown = {
+// The results of these operations are shown in their forms, as a heading and a text.
+const resultViews = {
   "tokens/create": (token) => [`Copy the token ${token.name} now. It is not shown again.`, token.secret],
   "mask/preview": ({ text, masked }) => [
     Object.entries(masked).map(([kind, count]) => `${count} ${kind}`).join(", ") || "Nothing to mask",
@@ -102,33 +104,33 @@ const shown = {
 };
 
 async function submit(form) {
-  const { act, done, confirm: question } = form.dataset;
+  const { operation, done, confirm: question } = form.dataset;
   if (form.ariaBusy === "true" || (question && !confirm(question))) return;
   form.ariaBusy = "true";
   try {
-    if (act.startsWith("sign-")) {
-      await post(act, bodyOf(form));
-      return act === "sign-in" && location.pathname.endsWith("/sign-in") ? location.replace(`./${location.search}`) : location.reload();
+    if (operation.startsWith("sign-")) {
+      await post(operation, bodyOf(form));
+      return operation === "sign-in" && location.pathname.endsWith("/sign-in") ? location.replace(`./${location.search}`) : location.reload();
     }
-    const { result, warnings } = await post(`api/${act}`, bodyOf(form));
-    if (act in shown) {
-      [$(".answer b", form).textContent, $(".answer pre", form).textContent] = shown[act](result);
+    const { result, warnings } = await post(`api/${operation}`, bodyOf(form));
+    if (operation in resultViews) {
+      [$(".answer b", form).textContent, $(".answer pre", form).textContent] = resultViews[operation](result);
       $(".answer", form).hidden = false;
     }
     await refresh();
     if (done) form.reset();
-    if (warnings.length) say(warnings.join(" "), true); // a replica has not confirmed it
-    else if (done) say(done);
+    if (warnings.length) showToast(warnings.join(" "), true); // A replica has not confirmed the change.
+    else if (done) showToast(done);
   } catch (error) {
     if ("instant" in form.dataset) form.reset();
-    say(error.message, true);
+    showToast(error.message, true);
   } finally {
     form.ariaBusy = null;
   }
 }
 
 document.addEventListener("submit", (event) => {
-  if (!event.target.dataset.act) return;
+  if (!event.target.dataset.operation) return;
   event.preventDefault();
   submit(event.target);
 });
@@ -153,9 +155,9 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
 });
 
-// A link carries its code after the #, which reaches no log and no preview.
+// Signs in with a one-time link. The link carries its code after the #, which reaches no log and no preview.
 function useLink() {
-  const form = $("[data-act=sign-in]");
+  const form = $("[data-operation=sign-in]");
   if (!form || !location.hash) return;
   form.elements.credential.value = location.hash.slice(1);
   history.replaceState(null, "", location.pathname + location.search);
@@ -165,4 +167,4 @@ function useLink() {
 useLink();
 addEventListener("hashchange", useLink);
 $("nav [aria-current]")?.parentElement.scrollTo({ left: $("nav [aria-current]").offsetLeft - 120 });
-if ($("#live")) follow($("#live"));
+if ($("#live")) keepRefreshing($("#live"));
