@@ -1,7 +1,11 @@
-"""Writing connectors in Python.
+"""The SDK for writing connectors in Python.
 
 A *Model* declares the fields that may leave the process. A *Presenter* says how a model is shown to an agent. A *tool*
 is a function on a *Connector* that names what it `returns`. There is no other way out for structured data.
+
+A request arrives through `stdio` or `asgi`, and `server` reads it as MCP. `calls` checks the delegation token and the
+workflow, and runs the middleware. `handler` then validates the arguments, runs the function, and gives what it returns
+to the presenter.
 """
 
 from pydantic import Field
@@ -12,8 +16,7 @@ from swarmgate.sdk.context import Context, Delegation
 from swarmgate.sdk.model import Hidden, Model
 from swarmgate.sdk.outcomes import Handoff, ToolError
 from swarmgate.sdk.presenter import Presenter
-from swarmgate.sdk.tool import ToolCall
-from swarmgate.sdk.workflow import Workflow
+from swarmgate.sdk.tool import ToolCall, Workflow
 
 __all__ = [
     "Block",

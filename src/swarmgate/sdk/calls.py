@@ -1,4 +1,4 @@
-"""Running one handler: the delegation, the gate, middleware, the function, and its presenter, in that order."""
+"""Runs one call through the delegation check, the workflow gate, the middleware, the function and its presenter."""
 
 import asyncio
 import logging
@@ -14,9 +14,8 @@ from swarmgate.protocol import delegation, eras
 from swarmgate.protocol.jsonrpc import Json, is_id, meta_of
 from swarmgate.protocol.refusal import Code, text_block
 from swarmgate.protocol.trace import Trace
-from swarmgate.sdk.audience import Audience
 from swarmgate.sdk.connector import Connector
-from swarmgate.sdk.context import Context, Delegation, Secrets
+from swarmgate.sdk.context import Audience, Context, Delegation, Secrets
 from swarmgate.sdk.outcomes import Handoff, ToolError
 from swarmgate.sdk.tool import Tool, ToolCall
 
@@ -27,15 +26,18 @@ log = logging.getLogger("swarmgate.sdk")
 Notify = Callable[[str, Json], None]
 
 
-class Calls:
+class CallRunner:
+    """Runs a connector's calls, and holds what they share: secrets, used tokens, connections and workflow state."""
+
     def __init__(self, connector: Connector, environment: Mapping[str, str] | None) -> None:
         self._connector = connector
         self._environment = os.environ if environment is None else environment
         self._secrets = Secrets(connector.secrets, self._environment)
         self._used_tokens: OrderedDict[str, float] = OrderedDict()
         self._pool: Pool | None = None
-        self._state: str | None = None  # of the workflow, when there is no gateway to keep one for each agent
-        self._gate_turn = asyncio.Lock()
+        # This is the workflow's state. It is used only when there is no gateway to keep one for each agent.
+        self._state: str | None = None
+        self._gate_lock = asyncio.Lock()
 
     def context(self, params: Json, headers: Mapping[str, str], notify: Notify) -> Context:
         meta, loop, thread = meta_of(params), asyncio.get_running_loop(), threading.get_ident()
@@ -48,15 +50,15 @@ class Calls:
                 else:
                     loop.call_soon_threadsafe(send)
 
-        delegated = self._delegation(headers.get(delegation.HEADER) or meta.get(delegation.META))
+        delegated = self._verify_delegation(headers.get(delegation.HEADER) or meta.get(delegation.META))
         trace, tool_name = Trace.received(meta, headers), self.audience(params).tool_name
         return Context(self._secrets, trace, delegated, tool_name, report, self._http)
 
     def audience(self, params: Json) -> Audience:
         return Audience(params, self._connector.tools)
 
-    def _delegation(self, token: object) -> Delegation | None:
-        """With a secret, no call is served without a good token."""
+    def _verify_delegation(self, token: object) -> Delegation | None:
+        """Check the gateway's token. If a delegation secret is set, every call needs a valid, unused one."""
         if not (secret := self._environment.get(delegation.SECRET_VARIABLE)):
             return None
         now, name = time.time(), self._environment.get(delegation.NAME_VARIABLE, self._connector.name)
@@ -72,7 +74,8 @@ class Calls:
         return Delegation(claims.get("agent"), claims.get("handoff"), claims.get("intent"), claims.get("state") or {})
 
     def _http(self, trace: Trace) -> "Http":
-        from swarmgate.sdk.http import Http, Pool  # slow to import, and most connectors call nothing
+        # The HTTP client is slow to import, and most connectors make no requests.
+        from swarmgate.sdk.http import Http, Pool
 
         self._pool = self._pool or Pool(self._environment)
         return Http(self._pool, trace)
@@ -83,29 +86,31 @@ class Calls:
             context = self.context(params, headers, notify)
             call = ToolCall(tool.name, tool.verb, tool.parse(params.get("arguments") or {}), context)
             value = await (
-                self._gated(tool, call) if tool.gate and not audience.behind_gateway else self._through(0, tool, call)
+                self._run_gated(tool, call)
+                if tool.gate and not audience.behind_gateway
+                else self._run_middleware(0, tool, call)
             )
             if isinstance(value, Handoff):
                 return value.to_result(audience.takes_handoffs)
             return {"content": [text_block(text) for text in tool.present(value, audience)]}
         except Exception as error:
-            return explained(error, tool.name).to_result(audience.tool_name)
+            return as_tool_error(error, tool.name).to_result(audience.tool_name)
 
-    async def _through(self, depth: int, tool: Tool, call: ToolCall) -> Any:
+    async def _run_middleware(self, depth: int, tool: Tool, call: ToolCall) -> Any:
         if depth == len(self._connector.middlewares):
             return await tool.run(call.arguments, call.context)
-        return await self._connector.middlewares[depth](call, partial(self._through, depth + 1, tool, call))
+        return await self._connector.middlewares[depth](call, partial(self._run_middleware, depth + 1, tool, call))
 
-    async def _gated(self, tool: Tool, call: ToolCall) -> Any:
+    async def _run_gated(self, tool: Tool, call: ToolCall) -> Any:
         assert tool.gate
-        async with self._gate_turn:
+        async with self._gate_lock:
             state = self._state or tool.gate.workflow.initial
             if state not in tool.gate.states:
                 allowed = [
                     each.name for each in self._connector.tools.values() if each.gate and state in each.gate.states
                 ]
                 raise ToolError(Code.FORBIDDEN, f"{tool.name} is not allowed in the state {state}.", next=allowed)
-            value = await self._through(0, tool, call)
+            value = await self._run_middleware(0, tool, call)
             self._state = tool.gate.workflow.states[state].get(tool.gate.event or "", state)
             return value
 
@@ -114,8 +119,11 @@ class Calls:
             await self._pool.close()
 
 
-def explained(error: Exception, name: str) -> ToolError:
-    """An exception's text may hold anything, so only a `ToolError`'s is sent."""
+def as_tool_error(error: Exception, name: str) -> ToolError:
+    """Turn an exception into the error that the agent sees.
+
+    An exception's text may hold anything, so only the text of a `ToolError` is sent. Any other is logged.
+    """
     if isinstance(error, ToolError):
         return error
     log.error("%s failed", name, exc_info=error)

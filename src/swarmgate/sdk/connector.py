@@ -1,4 +1,4 @@
-"""A connector: the tools, resources, prompts and middleware that its decorators collect."""
+"""`Connector`, whose decorators collect tools, resources, prompts and middleware."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -17,6 +17,8 @@ M = TypeVar("M", bound=Middleware)
 
 
 class Resource(Handler):
+    """A handler that answers reads of the URIs that match its template."""
+
     def __init__(self, function: Function, uri: str, returns: Returns, mime_type: str | None) -> None:
         super().__init__(function, None, returns)
         self.uri = uri
@@ -29,8 +31,8 @@ class Resource(Handler):
             raise TypeError(f"the parameters of {self.name} must be the {{names}} in {uri}")
 
 
-class _Decorator:
-    """Works bare, as `@connector.query`, and with options."""
+class _ToolDecorator:
+    """Registers a tool. It works both bare, as `@connector.query`, and with options."""
 
     def __init__(self, tools: dict[str, Tool], verb: Verb) -> None:
         self._tools = tools
@@ -62,6 +64,8 @@ def _add(table: dict[str, H], key: str, handler: H) -> None:
 
 
 class Connector:
+    """A set of tools, resources and prompts that is served over MCP."""
+
     def __init__(self, name: str, *, instructions: str | None = None, secrets: Sequence[str] = ()) -> None:
         if isinstance(secrets, str):
             raise TypeError("secrets is a list of names")
@@ -70,15 +74,15 @@ class Connector:
         self.resources: dict[str, Resource] = {}
         self.prompts: dict[str, Handler] = {}
         self.middlewares: list[Middleware] = []
-        self.query = _Decorator(self.tools, "query")
+        self.query = _ToolDecorator(self.tools, "query")
         """A tool that only reads, and is safe to retry."""
-        self.action = _Decorator(self.tools, "action")
+        self.action = _ToolDecorator(self.tools, "action")
         """A tool that changes something and destroys nothing."""
-        self.mutation = _Decorator(self.tools, "mutation")
+        self.mutation = _ToolDecorator(self.tools, "mutation")
         """A tool that may destroy or overwrite."""
 
     def resource(self, uri: str, *, returns: Returns = None, mime_type: str | None = None) -> Callable[[F], F]:
-        """Each `{name}` in the URI is a parameter of the function."""
+        """Register a function as a resource. Each `{name}` in the URI is a parameter of the function."""
 
         def register(function: F) -> F:
             _add(self.resources, uri, Resource(function, uri, returns, mime_type))
@@ -87,12 +91,15 @@ class Connector:
         return register
 
     def prompt(self, function: F) -> F:
-        """The function returns the text of the user's message."""
+        """Register a function as a prompt. It returns the text of the user's message."""
         _add(self.prompts, function.__name__, Handler(function, None, None))
         return function
 
     def middleware(self, function: M) -> M:
-        """`async (call, proceed)` around every tool, the first outermost. What it returns is presented as usual."""
+        """Register an `async (call, proceed)` function that wraps every tool.
+
+        The first one registered is the outermost. What it returns is presented as the tool's result would be.
+        """
         self.middlewares.append(function)
         return function
 

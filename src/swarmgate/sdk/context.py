@@ -1,20 +1,26 @@
-"""What a handler may know of its call, and do beside answering it."""
+"""What a handler knows about its call and its caller, and what it can do besides answering."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from swarmgate.protocol.jsonrpc import Json
+from swarmgate.catalogue.names import listed_names
+from swarmgate.config.policy import Mask
+from swarmgate.masking import Masker
+from swarmgate.protocol import eras
+from swarmgate.protocol.jsonrpc import Json, meta_of
 from swarmgate.protocol.trace import Trace
 from swarmgate.sdk.outcomes import ToolError, sendable
 
 if TYPE_CHECKING:
     from swarmgate.sdk.http import Http
+_masker = lru_cache(8)(Masker)
 
 
 @dataclass(frozen=True)
 class Delegation:
-    """On whose behalf the gateway calls. Its signature, audience and age have been checked."""
+    """Says on whose behalf the gateway is calling. The token's signature, audience and age have been checked."""
 
     agent: str | None
     handoff: str | None
@@ -23,6 +29,8 @@ class Delegation:
 
 
 class Secrets:
+    """The secrets that the connector declared, by name."""
+
     def __init__(self, declared: Sequence[str], values: Mapping[str, str]) -> None:
         self._declared = declared
         self._values = values
@@ -38,22 +46,49 @@ class Secrets:
 
 @dataclass(frozen=True)
 class Context:
-    """A handler gets one by taking a parameter of this type."""
+    """The context of one call. A handler gets it by taking a parameter of this type."""
 
     secrets: Secrets
     trace: Trace
     delegation: Delegation | None
     tool_name: Callable[[str], str]
-    """One of this connector's tools, under the name that the agent sees."""
+    """Returns the name under which the agent sees one of this connector's tools."""
     _report: Callable[[Json], None] = field(repr=False)
     _http: "Callable[[Trace], Http]" = field(repr=False)
 
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
-        """Also keeps a long call alive. It may be called from any thread."""
+        """Report progress, which also keeps a long call alive. It may be called from any thread."""
         report = {"progress": done, "total": total, "message": message and sendable(str(message))}
         self._report({key: value for key, value in report.items() if value is not None})
 
     @property
     def http(self) -> "Http":
-        """Requests through the egress guard."""
+        """An HTTP client whose requests go through the egress guard."""
         return self._http(self.trace)
+
+
+class Audience:
+    """What a gateway tells a connector about the agent's side of a call: how tools are named, and what is masked."""
+
+    def __init__(self, params: Json, tools: Iterable[str]) -> None:
+        info = meta_of(params).get(eras.SDK)
+        self._info: Json = info if isinstance(info, dict) else {}
+        self._tools = tools
+        self.behind_gateway = bool(self._info)
+        # Only a gateway or the test client takes handoffs. Other clients must not see a handoff's state.
+        self.takes_handoffs = isinstance(info, dict)
+
+    def tool_name(self, tool: str) -> str:
+        """Return the name under which the agent sees a tool. Another connector's tool keeps the name given."""
+        if not self.behind_gateway:
+            return tool
+        return listed_names(str(self._info.get("prefix") or ""), list(self._tools)).get(tool, tool)
+
+    def masked(self, data: Any) -> Any:
+        """Mask data as the gateway would, so that blocks can be drawn from it.
+
+        The gateway masks a value by its key, and could not do so once the value stands in a table or a chart.
+        """
+        if not self.behind_gateway:
+            return data
+        return _masker(Mask.model_validate(self._info.get("mask", {}))).data(data, {})

@@ -1,4 +1,4 @@
-"""A typed function, as something that takes JSON arguments and gives text that is safe to send."""
+"""Wraps a typed function so that it takes JSON arguments and returns text that is safe to send."""
 
 import asyncio
 import inspect
@@ -15,8 +15,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from swarmgate.protocol.jsonrpc import Json, encode
 from swarmgate.protocol.refusal import Code
-from swarmgate.sdk.audience import Audience
-from swarmgate.sdk.context import Context
+from swarmgate.sdk.context import Audience, Context
 from swarmgate.sdk.model import Model
 from swarmgate.sdk.outcomes import Handoff, ToolError, sendable
 from swarmgate.sdk.presenter import Presenter, is_many
@@ -24,16 +23,18 @@ from swarmgate.sdk.presenter import Presenter, is_many
 Function = Callable[..., Any]
 Returns = type[Model] | Presenter | None
 
-_THREADS = ThreadPoolExecutor(64)  # the loop's own pool has about one for each core, and looks up host names too
+# Synchronous handlers get their own threads. The event loop's pool has only about one for each core, and it also
+# resolves host names.
+_THREADS = ThreadPoolExecutor(64)
 
 
-class _Untitled(GenerateJsonSchema):
+class _SchemaWithoutTitles(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
-        return False  # a title only repeats the name, and a model pays for every word
+        return False  # A title only repeats the name, and a model pays for every word.
 
 
 def _is_plain(annotation: Any) -> bool:
-    """Whether a function so annotated could be answered without a presenter."""
+    """Return whether a value of this type can be sent without a presenter."""
     if get_origin(annotation) in (Union, UnionType):
         return all(map(_is_plain, get_args(annotation)))
     if annotation in (Any, Never, NoReturn) or get_origin(annotation) is Literal:
@@ -42,13 +43,16 @@ def _is_plain(annotation: Any) -> bool:
 
 
 class Handler:
+    """The function behind a tool, a resource or a prompt, with the schema that its signature implies."""
+
     def __init__(self, function: Function, name: str | None, returns: Returns) -> None:
         self.name = name or function.__name__
         self.description = inspect.getdoc(function) or ""
         self.presenter = returns if isinstance(returns, Presenter | None) else Presenter(returns)
         self._function = function
-        self._contexts: list[str] = []
-        self._names: dict[str, str] = {}  # a parameter's name may be one that pydantic keeps for itself
+        self._context_parameters: list[str] = []
+        # Pydantic reserves some names, so the fields get neutral ones. This maps them back to the parameters' names.
+        self._names: dict[str, str] = {}
         hints = get_type_hints(function, include_extras=True)
         if not self.presenter and not _is_plain(get_type_hints(function).get("return", Any)):
             raise TypeError(f"{self.name} returns structured data; name a Model or a Presenter with returns=")
@@ -59,7 +63,7 @@ class Handler:
             if isinstance(each.default, FieldInfo):
                 raise TypeError(f"{self.name}: describe {each.name} as Annotated[type, Field(...)], not by its default")
             if hints[each.name] is Context:
-                self._contexts.append(each.name)
+                self._context_parameters.append(each.name)
             else:
                 self._names[key := f"p{len(fields)}"] = each.name
                 fields[key] = (
@@ -67,7 +71,7 @@ class Handler:
                     Field(... if each.default is each.empty else each.default, alias=each.name),
                 )
         self._arguments: type[BaseModel] = create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
-        self.schema = self._arguments.model_json_schema(schema_generator=_Untitled)
+        self.schema = self._arguments.model_json_schema(schema_generator=_SchemaWithoutTitles)
         del self.schema["title"]
 
     def parse(self, arguments: Json) -> Json:
@@ -79,7 +83,7 @@ class Handler:
         return {name: getattr(parsed, key) for key, name in self._names.items()}
 
     async def run(self, arguments: Json, context: Context) -> Any:
-        arguments = arguments | dict.fromkeys(self._contexts, context)
+        arguments = arguments | dict.fromkeys(self._context_parameters, context)
         if inspect.iscoroutinefunction(self._function):
             value = self._function(**arguments)
         else:
@@ -89,20 +93,24 @@ class Handler:
         return await self._read_async(value) if isinstance(value, AsyncIterable) and not is_many(value) else value
 
     def _run_sync(self, arguments: Json) -> Any:
-        """A generator or a cursor is read here, as it may block, or belong to the thread that made it."""
+        """Run a synchronous function in a worker thread.
+
+        A generator or a cursor that it returns is read here too, because reading may block, or may work only in the
+        thread that made it.
+        """
         value = self._function(**arguments)
         if not self.presenter or inspect.isawaitable(value) or isinstance(value, Sized) or not is_many(value):
             return value
-        items = list(islice(value, self.presenter.most_read))
+        items = list(islice(value, self.presenter.read_limit))
         if isinstance(value, Generator):
             value.close()
-        return iter(items)  # a list's length would be taken for the total
+        return iter(items)  # The length of a list would be mistaken for the total number of items.
 
     async def _read_async(self, value: AsyncIterable[Any]) -> Iterator[Any]:
         items = []
         async for item in value:
             items.append(item)
-            if not self.presenter or len(items) == self.presenter.most_read:
+            if not self.presenter or len(items) == self.presenter.read_limit:
                 break
         if isinstance(value, AsyncGenerator):
             await value.aclose()

@@ -1,4 +1,7 @@
-"""Models. A definition through which undeclared data could leave is refused when it is first presented."""
+"""Models, which declare the fields that may leave the process.
+
+A model through which undeclared data could leave is refused when a presenter is first made for it.
+"""
 
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator
@@ -18,17 +21,18 @@ _UNCHECKED = ("SerializeAsAny", "SkipValidation", "InstanceOf", "PlainValidator"
 
 
 class Model(BaseModel):
-    """It is filled from a dict, a dataclass or an ORM row, and takes only the fields that it declares."""
+    """The base of every model. It reads a dict, a dataclass or an ORM row, and takes only its declared fields."""
 
     model_config = ConfigDict(**_CLOSED, hide_input_in_errors=True, validate_by_name=True, validate_assignment=True)
 
     @model_validator(mode="before")
     @classmethod
     def _read_a_row(cls, value: Any) -> Any:
-        return dict(value) if isinstance(value, sqlite3.Row) else value  # it is no mapping, and has no attributes
+        # A `sqlite3.Row` is not a mapping and has no attributes, so pydantic cannot read it.
+        return dict(value) if isinstance(value, sqlite3.Row) else value
 
 
-def _visible(model: type[Model]) -> Iterator[tuple[str, Any, str | None]]:
+def _visible_fields(model: type[Model]) -> Iterator[tuple[str, Any, str | None]]:
     for name, field in model.model_fields.items():
         if not field.exclude:
             yield name, field.rebuild_annotation(), field.description
@@ -37,7 +41,7 @@ def _visible(model: type[Model]) -> Iterator[tuple[str, Any, str | None]]:
         yield name, get_type_hints(getter).get("return", Any), computed.description
 
 
-def _is_open(annotation: Any) -> bool:
+def _can_hold_anything(annotation: Any) -> bool:
     if annotation in (Any, object, Iterable, Json) or isinstance(annotation, TypeVar):
         return True
     is_collection = isinstance(annotation, type) and issubclass(annotation, Collection)
@@ -45,6 +49,7 @@ def _is_open(annotation: Any) -> bool:
 
 
 def _models_in(annotation: Any, where: str) -> Iterator[type[Model]]:
+    """Yield the models that a type contains. Raise TypeError if the type could carry undeclared data."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Literal:
         return
@@ -54,13 +59,13 @@ def _models_in(annotation: Any, where: str) -> Iterator[type[Model]]:
         if any(type(each).__name__ in _UNCHECKED for each in arguments[1:]):
             raise TypeError(f"{where} skips validation, so undeclared data could leave through it")
         arguments = arguments[:1]
-    if hasattr(annotation, "__value__"):  # a type alias, such as JsonValue
+    if hasattr(annotation, "__value__"):  # This is a type alias, such as JsonValue.
         raise TypeError(f"{where} is typed by an alias, which cannot be checked; write the type out")
-    if hasattr(annotation, "__supertype__"):  # a NewType
+    if hasattr(annotation, "__supertype__"):  # This is a NewType.
         arguments = (annotation.__supertype__,)
     if isinstance(annotation, type) and issubclass(annotation, Model):
         yield annotation
-    elif _is_open(annotation) or (origin and not arguments):
+    elif _can_hold_anything(annotation) or (origin and not arguments):
         raise TypeError(f"{where} can hold anything, so undeclared data could leave through it; give it a Model")
     elif isinstance(annotation, type) and (issubclass(annotation, BaseModel) or is_dataclass(annotation)):
         raise TypeError(f"{where} is a {annotation.__name__}, which must be a swarmgate.sdk.Model")
@@ -69,7 +74,7 @@ def _models_in(annotation: Any, where: str) -> Iterator[type[Model]]:
 
 
 def fields_of(model: type[Model], above: tuple[type[Model], ...] = ()) -> dict[str, str | None]:
-    """The dotted path and description of every field that can leave. Raises TypeError if others could."""
+    """Return the dotted path and description of every field that can leave. Raise TypeError if others could."""
     model.model_rebuild()
     if wrong := [key for key, value in _CLOSED.items() if model.model_config.get(key) != value]:
         raise TypeError(f"{model.__name__} changes {wrong[0]} in its model_config, which could let undeclared data out")
@@ -77,7 +82,7 @@ def fields_of(model: type[Model], above: tuple[type[Model], ...] = ()) -> dict[s
     if own.model_serializers or any(each.info.mode == "plain" for each in own.field_validators.values()):
         raise TypeError(f"{model.__name__} has a model_serializer or a plain validator, which could let anything out")
     found: dict[str, str | None] = {}
-    for name, annotation, description in _visible(model):
+    for name, annotation, description in _visible_fields(model):
         found[name] = description
         for inner in _models_in(annotation, f"{model.__name__}.{name}"):
             if inner not in (*above, model):

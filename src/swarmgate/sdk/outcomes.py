@@ -11,7 +11,7 @@ Plain = str | int | float | None
 
 
 def sendable(text: str) -> str:
-    """Without lone surrogates, which file names can hold and JSON cannot."""
+    """Replace lone surrogates, which a file name can hold but JSON cannot."""
     return text.encode(errors="replace").decode()
 
 
@@ -59,7 +59,8 @@ class Handoff:
     def __post_init__(self) -> None:
         carried = (item for value in self.state.values() for item in (value if isinstance(value, list) else [value]))
         _check_plain("a Handoff", self.target, self.reason, *carried)
-        encode([self.target, self.reason, dict(self.state)])  # what cannot be sent fails in the handler
+        # Encoding here makes a value that cannot be sent fail inside the handler.
+        encode([self.target, self.reason, dict(self.state)])
 
     def to_result(self, with_payload: bool) -> Json:
         result: Json = {"content": [text_block(f"This is a matter for {self.target}: {self.reason}")]}

@@ -1,4 +1,4 @@
-"""Presenters: from whatever a handler returned to the blocks that an agent reads."""
+"""Presenters, which turn whatever a handler returned into the blocks of text that an agent reads."""
 
 import sqlite3
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Sized
@@ -11,17 +11,19 @@ from pydantic import BaseModel
 
 from swarmgate.protocol.jsonrpc import Json, encode
 from swarmgate.protocol.refusal import escape_text
-from swarmgate.sdk.audience import Audience
 from swarmgate.sdk.blocks import Block, passthrough
+from swarmgate.sdk.context import Audience
 from swarmgate.sdk.model import Model, fields_of
 
 Suggest = Callable[[Json], Mapping[str, str]]
-Shown = list[tuple[Model, Json]]  # each model with what is shown of it
+Shown = list[tuple[Model, Json]]  # Each model is paired with the part of it that is shown.
 
-REDACTED = "[REDACTED:custom]"  # the gateway's own marker, so that it refuses to have one written back
+REDACTED = "[REDACTED:custom]"  # This is the gateway's own marker, so the gateway refuses a call that writes it back.
 
 
 class Presenter:
+    """Says how a model is shown to an agent: how many items, which fields are redacted, and what goes with them."""
+
     def __init__(
         self,
         model: type[Model],
@@ -40,10 +42,10 @@ class Presenter:
             raise TypeError("rules and redact are lists, and limit is at least 1")
         self.model, self._limit, self._blocks, self._suggest = model, limit, blocks, suggest
         self._redact = [path.replace("[*]", "") for path in redact]
-        self.most_read = limit and limit + 1  # one more than is shown tells whether there are more
+        self.read_limit = limit and limit + 1  # Reading one item more than is shown tells whether there are more.
         self._nested = dict(nested or {})
         self.fields = fields_of(model)
-        self._check(*self._nested)
+        self._check_shown(*self._nested)
         self._own_rules = list(rules)
         for name, inner in self._nested.items():
             if "." in name or any(f"{name}.{path}" not in self.fields for path in inner.fields):
@@ -51,11 +53,11 @@ class Presenter:
             kept = {f"{name}.{path}" for path in inner.fields}
             self.fields = {p: text for p, text in self.fields.items() if p in kept or not p.startswith(f"{name}.")}
             self._own_rules += inner._own_rules
-        self._check(*self._redact, *(name for block in blocks for name in block.fields))
+        self._check_shown(*self._redact, *(name for block in blocks for name in block.fields))
         described = (f"{path}: {text}" for path, text in self.fields.items() if text)
         self.rules = list(dict.fromkeys([*self._own_rules, *described]))
 
-    def _check(self, *paths: str) -> None:
+    def _check_shown(self, *paths: str) -> None:
         for path in paths:
             if path not in self.fields:
                 raise TypeError(f"{self.model.__name__} shows no field {path!r}. It shows: {', '.join(self.fields)}")
@@ -63,7 +65,9 @@ class Presenter:
     def present(self, value: Any, audience: Audience) -> list[str]:
         many = is_many(value)
         notices: list[str] = []
-        models = [self.model.model_validate(item) for item in self._cut(value if many else [value], "items", notices)]
+        models = [
+            self.model.model_validate(item) for item in self._truncate(value if many else [value], "items", notices)
+        ]
         rows = [
             self._shape(model, model.model_dump(mode="json", by_alias=False, warnings="error"), notices)
             for model in models
@@ -84,8 +88,8 @@ class Presenter:
                 texts.append("\n".join([f"<{tag}>", *listed, f"</{tag}>"]))
         return texts
 
-    def _cut(self, items: Any, what: str, notices: list[str]) -> list[Any]:
-        taken = list(islice(items, self.most_read))
+    def _truncate(self, items: Any, what: str, notices: list[str]) -> list[Any]:
+        taken = list(islice(items, self.read_limit))
         if self._limit is None or len(taken) <= self._limit:
             return taken
         total = f"of {len(items)} {what}" if isinstance(items, Sized) else f"{what}; there are more"
@@ -95,7 +99,7 @@ class Presenter:
     def _shape(
         self, model: Model, row: Json, notices: list[str], prefix: str = "", above: Mapping[type, str] = {}
     ) -> Json:
-        """What is shown of a model's dump. A model inside its own kind is treated as the outer one is."""
+        """Return the part of a model's dump that is shown. A model nested in its own type follows the outer rules."""
         prefix = above.get(type(model), prefix)
         above = {**above, type(model): prefix}
         shown: Json = {}
@@ -108,9 +112,9 @@ class Presenter:
                 value = getattr(model, name)
                 if inner := self._nested.get(path):
                     if isinstance(dumped, list):
-                        dumped = inner._cut(dumped, name, notices)
+                        dumped = inner._truncate(dumped, name, notices)
                     elif isinstance(value, Mapping):
-                        dumped = dict(inner._cut(dumped.items(), name, notices))
+                        dumped = dict(inner._truncate(dumped.items(), name, notices))
                     dumped = _each_model(value, dumped, partial(inner._shape, notices=notices))
                 dumped = _each_model(
                     value, dumped, partial(self._shape, notices=notices, prefix=f"{path}.", above=above)
@@ -119,18 +123,19 @@ class Presenter:
         return shown
 
     def _levels(self, shown: Shown) -> Iterator[tuple["Presenter", list[Json]]]:
-        """This presenter and each nested one, with the rows that it shows."""
+        """Yield this presenter and each nested one, with the rows that it shows."""
         yield self, [row for _, row in shown]
         for name, inner in self._nested.items():
-            yield from inner._levels(_held(shown, name))
+            yield from inner._levels(_nested_models(shown, name))
 
 
 def is_many(value: Any) -> bool:
+    """Return whether a value is a collection of items, and not a single item."""
     single = isinstance(value, Mapping | BaseModel | sqlite3.Row | str | bytes) or hasattr(value, "_fields")
     return not single and hasattr(value, "__iter__")
 
 
-def _held(shown: Shown, name: str) -> Shown:
+def _nested_models(shown: Shown, name: str) -> Shown:
     held: Shown = []
     for model, row in shown:
         _each_model(getattr(model, name, None), row.get(name), lambda *pair: held.append(pair))
@@ -138,7 +143,10 @@ def _held(shown: Shown, name: str) -> Shown:
 
 
 def _each_model(value: Any, dumped: Any, visit: Callable[[Model, Json], object]) -> Any:
-    """Walks a field beside its dump, since the dump alone cannot tell a model's field from a mapping's key."""
+    """Replace the dump of each model inside a field with what `visit` returns for it.
+
+    The value is walked beside its dump, because the dump alone cannot tell a model's field from a mapping's key.
+    """
     if not isinstance(dumped, dict | list):
         return dumped
     if isinstance(dumped, dict) and isinstance(value, Model):

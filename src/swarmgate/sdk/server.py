@@ -1,4 +1,4 @@
-"""A connector as an MCP server, in both eras and on any transport. It keeps no session."""
+"""Serves a connector over MCP, in both protocol eras and on any transport. It keeps no session."""
 
 from collections.abc import Mapping
 from urllib.parse import unquote
@@ -7,19 +7,21 @@ from swarmgate import __version__
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError, meta_of
 from swarmgate.protocol.refusal import Code, text_block
-from swarmgate.sdk.calls import Calls, Notify, explained
+from swarmgate.sdk.calls import CallRunner, Notify, as_tool_error
 from swarmgate.sdk.connector import Connector, Resource
 from swarmgate.sdk.handler import Handler
 from swarmgate.sdk.outcomes import sendable
 
-MAX_SIZE, MAX_DEPTH = 16 * 2**20, 250  # above the gateway's own limits, which it applies first
+MAX_SIZE, MAX_DEPTH = 16 * 2**20, 250  # These limits are above the gateway's own, which it applies first.
 _NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
 
 
 class SdkServer:
+    """Answers MCP requests for one connector."""
+
     def __init__(self, connector: Connector, environment: Mapping[str, str] | None = None) -> None:
         self._connector = connector
-        self._calls = Calls(connector, environment)
+        self._calls = CallRunner(connector, environment)
         self._info = {"name": connector.name, "version": __version__}
         self.close = self._calls.close
 
@@ -46,7 +48,7 @@ class SdkServer:
             case "tools/call" if name in connector.tools:
                 return await self._calls.tool(connector.tools[name], params, headers, notify)
             case "prompts/get" if name in connector.prompts:
-                texts = await self._texts(
+                texts = await self._run_handler(
                     connector.prompts[name], params.get("arguments") or {}, params, headers, notify
                 )
                 return {"messages": [{"role": "user", "content": text_block(text)} for text in texts]}
@@ -54,7 +56,7 @@ class SdkServer:
                 raise RpcError(INVALID_PARAMS, f"Unknown {method.partition('s/')[0]}: {name}")
             case "resources/read":
                 resource, arguments = self._resource(uri := str(params.get("uri")))
-                data, *notes = await self._texts(resource, arguments, params, headers, notify)
+                data, *notes = await self._run_handler(resource, arguments, params, headers, notify)
                 typed = [(resource.mime_type, data), *(("text/plain", note) for note in notes)]
                 return {"contents": [{"uri": uri, "mimeType": kind, "text": text} for kind, text in typed]}
         return self._describe(method, params)
@@ -65,7 +67,7 @@ class SdkServer:
                 return resource, {name: unquote(value) for name, value in match.groupdict().items()}
         raise RpcError(jsonrpc.RESOURCE_NOT_FOUND, f"Unknown resource: {uri}", {"uri": uri})
 
-    async def _texts(
+    async def _run_handler(
         self, handler: Handler, arguments: Json, params: Json, headers: Mapping[str, str], notify: Notify
     ) -> list[str]:
         try:
@@ -73,18 +75,19 @@ class SdkServer:
             value = await handler.run(handler.parse(arguments), context)
             return handler.present(value, self._calls.audience(params))
         except Exception as error:
-            told = explained(error, handler.name)
-            code = jsonrpc.INTERNAL_ERROR if told.code == Code.INTERNAL_ERROR else INVALID_PARAMS
-            raise RpcError(code, sendable(f"{told.message} {told.recovery or ''}".strip())) from None
+            failure = as_tool_error(error, handler.name)
+            code = jsonrpc.INTERNAL_ERROR if failure.code == Code.INTERNAL_ERROR else INVALID_PARAMS
+            raise RpcError(code, sendable(f"{failure.message} {failure.recovery or ''}".strip())) from None
 
     def _describe(self, method: str, params: Json) -> Json:
+        """Answer a request that runs no handler: the handshake, a ping or a listing."""
         connector = self._connector
         match method:
             case "server/discover":
-                return {"supportedVersions": [eras.MODERN], **self._introduction()}
+                return {"supportedVersions": [eras.MODERN], **self._capabilities()}
             case "initialize":
                 version = asked if (asked := params.get("protocolVersion")) in eras.LEGACY else eras.LEGACY[0]
-                return {"protocolVersion": version, "serverInfo": self._info, **self._introduction()}
+                return {"protocolVersion": version, "serverInfo": self._info, **self._capabilities()}
             case "ping":
                 return {}
             case "tools/list":
@@ -97,7 +100,7 @@ class SdkServer:
                 return {"resourceTemplates": self._resources("uriTemplate", templated=True)}
         raise RpcError(jsonrpc.METHOD_NOT_FOUND, f"Unknown method: {method[:100]}")
 
-    def _introduction(self) -> Json:
+    def _capabilities(self) -> Json:
         connector = self._connector
         offered: Json = {kind: {} for kind in ("tools", "prompts", "resources") if getattr(connector, kind)}
         offered["experimental"] = {eras.SDK: {"secrets": list(connector.secrets)}}

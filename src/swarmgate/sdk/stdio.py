@@ -1,4 +1,4 @@
-"""Serving a connector on standard input and output."""
+"""Serves a connector on standard input and output."""
 
 import asyncio
 import os
@@ -34,7 +34,7 @@ async def _serve(server: SdkServer, output: BinaryIO) -> None:
 
     async def answer(request: Json) -> None:
         try:
-            write(await server.answer(request, {}, lambda *told: write(jsonrpc.notification(*told))))
+            write(await server.answer(request, {}, lambda *notification: write(jsonrpc.notification(*notification))))
         finally:
             running.pop(request["id"], None)
 

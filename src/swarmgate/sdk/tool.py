@@ -1,4 +1,4 @@
-"""A tool, and a call to it as middleware sees it."""
+"""A tool, its options, and the workflow that says in which states it may be called."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,12 +13,48 @@ from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.sdk.context import Context
 from swarmgate.sdk.handler import Function, Handler, Returns
-from swarmgate.sdk.workflow import Gate
 
 _KEYS = ("reads", "writes", "needs", "blind", "complete", "error_is_read")
 
 
+class Workflow:
+    """A state machine that says which tools may be called when. Agents start in the first state.
+
+    Each state maps its events to the next state, as in `Workflow({"cart": {"PAY": "paid"}, "paid": {}})`.
+    """
+
+    def __init__(self, states: Mapping[str, Mapping[str, str]]) -> None:
+        if unknown := {target for events in states.values() for target in events.values()} - set(states):
+            raise TypeError(f"the workflow leads to {', '.join(sorted(unknown))}, which is not one of its states")
+        self.states = states
+        self.initial = next(iter(states))
+
+    def gate(self, *states: str, fires: str | None = None) -> "Gate":
+        """Return the gate for a tool that is allowed in these states, and whose success fires the event `fires`."""
+        if not states or set(states) - set(self.states):
+            raise TypeError(f"a gate names some of the workflow's states: {', '.join(self.states)}")
+        if fires and not any(fires in self.states[state] for state in states):
+            raise TypeError(f"{fires} is not an event of {' or '.join(states)}")
+        return Gate(self, states, fires)
+
+
+@dataclass(frozen=True)
+class Gate:
+    """The states in which a tool is allowed, and the event that its success fires."""
+
+    workflow: Workflow
+    states: Sequence[str]
+    event: str | None
+
+    def to_json(self) -> Json:
+        states = {name: {"on": dict(events)} for name, events in self.workflow.states.items()}
+        gate = {"workflow": {"initial": self.workflow.initial, "states": states}, "states": list(self.states)}
+        return gate | ({"event": self.event} if self.event else {})
+
+
 class Options(TypedDict, total=False):
+    """The options of a tool's decorator."""
+
     name: str
     returns: Returns
     reads: Sequence[str]
@@ -27,15 +63,17 @@ class Options(TypedDict, total=False):
     blind: bool
     complete: bool
     error_is_read: bool
-    state: Mapping[str, Mapping[str, Any]]  # marks and dependencies, as under `state` in swarmgate.yaml
+    state: Mapping[str, Mapping[str, Any]]  # It holds marks and dependencies, as `state` in swarmgate.yaml does.
     gate: Gate
 
 
 @dataclass
 class ToolCall:
+    """A call to a tool, as middleware sees it."""
+
     tool: str
     verb: Verb
-    arguments: Json  # validated; middleware may change them
+    arguments: Json  # They have been validated, and middleware may change them.
     context: Context
 
 
@@ -44,6 +82,8 @@ Middleware = Callable[[ToolCall, Proceed], Awaitable[Any]]
 
 
 class Tool(Handler):
+    """A handler that is listed as a tool. Its listing tells the gateway about its state keys, gate and fields."""
+
     def __init__(self, function: Function, verb: Verb, options: Options) -> None:
         if unknown := set(options) - set(Options.__annotations__):
             raise TypeError(
@@ -54,7 +94,7 @@ class Tool(Handler):
         self.gate = options.get("gate")
         meta: Json = {}
         if declared := {key: value for key, value in options.items() if key in (*_KEYS, "state")}:
-            meta[eras.STATE] = self._checked(declared)
+            meta[eras.STATE] = self._check_state_keys(declared)
         if self.gate:
             meta[eras.GATE] = self.gate.to_json()
         if self.presenter:
@@ -62,7 +102,7 @@ class Tool(Handler):
         self.listed = {"name": self.name, "description": self.description, "inputSchema": self.schema}
         self.listed |= {"annotations": annotations_for(verb)} | ({"_meta": meta} if meta else {})
 
-    def _checked(self, declared: Json) -> Json:
+    def _check_state_keys(self, declared: Json) -> Json:
         try:
             keys = Declared.model_validate(declared)
         except ValidationError as invalid:
