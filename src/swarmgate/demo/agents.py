@@ -1,4 +1,4 @@
-"""Twelve scripted agents. They know nothing of the gateway but to read again when a refusal says so."""
+"""The story's twelve scripted agents. All they know of the gateway is to read again when a refusal says so."""
 
 import asyncio
 import random
@@ -27,6 +27,7 @@ _ATTEMPTS = 50
 
 
 def data_of(answer: DemoAnswer) -> Any:
+    """Return the JSON on the first line of an answer."""
     return decode(answer.text.partition("\n")[0].encode(), 20)
 
 
@@ -38,14 +39,14 @@ class DemoAgent:
     refusals: list[DemoAnswer]
 
     async def work(self) -> None:
-        chance = random.Random(self.name)
+        rng = random.Random(self.name)
         for number in range(ROUNDS):
-            await self._round(f"{self.name}-{number}", chance.choice(SKUS), chance)
+            await self._round(f"{self.name}-{number}", rng.choice(SKUS), rng)
 
-    async def _round(self, job: str, sku: str, chance: random.Random) -> None:
+    async def _round(self, job: str, sku: str, rng: random.Random) -> None:
         for _ in range(_ATTEMPTS):
             item = data_of(await self.call("inventory__get_item", {"sku": sku}))
-            await asyncio.sleep(chance.uniform(0.002, 0.01))  # where a model would think
+            await asyncio.sleep(rng.uniform(0.002, 0.01))  # This is where a model would think.
             if self.team == "finance":
                 answer = await self.call("finance__bill", {"id": job, "sku": sku, "price_cents": item["price_cents"]})
             else:

@@ -1,4 +1,4 @@
-"""An agent's side of the wire: a small client of the modern era."""
+"""A small MCP client for the demo's agents. It speaks the modern protocol era over HTTP."""
 
 from dataclasses import dataclass
 from itertools import count
@@ -12,7 +12,7 @@ from swarmgate.protocol.jsonrpc import Json
 @dataclass(frozen=True)
 class DemoAnswer:
     text: str
-    code: str | None = None  # a refusal's
+    code: str | None = None  # This is the refusal's code, if the call was refused.
     status: int = 200
 
 

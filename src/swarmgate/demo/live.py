@@ -1,4 +1,4 @@
-"""The end of the demo: a swarm that goes on working, and the console open on it."""
+"""The end of the demo, in which a swarm goes on working while the console is open."""
 
 import asyncio
 import random
@@ -32,11 +32,11 @@ Job = Callable[[DemoClient, random.Random], Awaitable[object]]
 _invoices = count(1)
 
 
-async def _update(agent: DemoClient, chance: random.Random) -> None:
+async def _update(agent: DemoClient, rng: random.Random) -> None:
     tool, field = UPDATES[agent.name.partition("-")[0]]
-    read = await agent.call("inventory__get_item", {"sku": (sku := chance.choice(SKUS))})
-    await asyncio.sleep(chance.uniform(0, 0.4))
-    await agent.call(tool, {"sku": sku, field: data_of(read)[field] + 1 if chance.random() > 0.08 else -1})
+    read = await agent.call("inventory__get_item", {"sku": (sku := rng.choice(SKUS))})
+    await asyncio.sleep(rng.uniform(0, 0.4))
+    await agent.call(tool, {"sku": sku, field: data_of(read)[field] + 1 if rng.random() > 0.08 else -1})
 
 
 async def _through_finance(agent: DemoClient, intent: str, tool: str, arguments: Json) -> None:
@@ -47,30 +47,30 @@ async def _through_finance(agent: DemoClient, intent: str, tool: str, arguments:
     await agent.call("gateway__return", handle)
 
 
-async def _bill(agent: DemoClient, chance: random.Random) -> None:
-    item = data_of(await agent.call("inventory__get_item", {"sku": (sku := chance.choice(SKUS))}))
+async def _bill(agent: DemoClient, rng: random.Random) -> None:
+    item = data_of(await agent.call("inventory__get_item", {"sku": (sku := rng.choice(SKUS))}))
     bill = {"id": f"B-{next(_invoices)}", "sku": sku, "price_cents": item["price_cents"]}
     await _through_finance(agent, f"Bill one {sku}", "bill", bill)
 
 
-async def _order(agent: DemoClient, chance: random.Random) -> None:
+async def _order(agent: DemoClient, rng: random.Random) -> None:
     order = {"customer": "C-17", "sku": "CHAIN-9", "quantity": 400}
     await _through_finance(agent, "Invoice a large order", "create_invoice", order)
 
 
-async def _look_up(agent: DemoClient, chance: random.Random) -> None:
-    await agent.call("customers__get_customer", {"id": chance.choice(("C-17", "C-17", "C-17", "C-71", "C-170"))})
+async def _look_up(agent: DemoClient, rng: random.Random) -> None:
+    await agent.call("customers__get_customer", {"id": rng.choice(("C-17", "C-17", "C-17", "C-71", "C-170"))})
 
 
-async def _analyse(agent: DemoClient, chance: random.Random) -> None:
-    await agent.call("inventory__price_history", {"sku": chance.choice(SKUS)})
+async def _analyse(agent: DemoClient, rng: random.Random) -> None:
+    await agent.call("inventory__price_history", {"sku": rng.choice(SKUS)})
 
 
-async def _wait_for_stock(agent: DemoClient, chance: random.Random) -> None:
+async def _wait_for_stock(agent: DemoClient, rng: random.Random) -> None:
     await agent.call("inventory__get_item", {"sku": "TYRE-28"})
 
 
-# Each agent's name, job, mean pause in seconds, and scopes.
+# Each entry gives an agent's name, its job, its mean pause in seconds, and its scopes.
 SWARM: list[tuple[str, Job, float, Json]] = [
     *((f"{team}-{number}", _update, 4, {"allow": ["inventory__*"]}) for team in UPDATES for number in (1, 2)),
     ("billing", _bill, 6, {}),
@@ -82,32 +82,32 @@ SWARM: list[tuple[str, Job, float, Json]] = [
 
 
 async def _work(agent: DemoClient, job: Job, pause: float) -> None:
-    chance = random.Random(agent.name)
+    rng = random.Random(agent.name)
     while True:
         # Whoever has the console may halt, hide or revoke anything, so a job that fails is only tried again.
-        await asyncio.gather(job(agent, chance), return_exceptions=True)
-        await asyncio.sleep(chance.uniform(0.2, 1.8) * pause)
+        await asyncio.gather(job(agent, rng), return_exceptions=True)
+        await asyncio.sleep(rng.uniform(0.2, 1.8) * pause)
 
 
-async def set_to_work(stage: Stage) -> list[asyncio.Task[None]]:
+async def _start_swarm(stage: Stage) -> list[asyncio.Task[None]]:
     return [
         asyncio.create_task(_work(await stage.agent(name, **scopes), job, pause)) for name, job, pause, scopes in SWARM
     ]
 
 
-async def _link(stage: Stage) -> str:
-    path: str = (await stage.act("console/link"))["path"]
+async def _console_link(stage: Stage) -> str:
+    path: str = (await stage.admin("console/link"))["path"]
     return stage.url.removesuffix("/mcp") + path.replace("#", "?period=10m#")
 
 
 async def stay() -> None:
-    """Until Ctrl-C."""
+    """Run the swarm and open the console, until the user presses Ctrl-C."""
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with open_stage(SETTINGS) as stage:
-        agents = await set_to_work(stage)
-        printed, opened = await _link(stage), await _link(stage)
+        agents = await _start_swarm(stage)
+        printed, opened = await _console_link(stage), await _console_link(stage)
         stage.say(
             f"\n{len(agents)} agents go on working. One waits for your approval, and one is in a loop.", "bold", 0
         )

@@ -13,8 +13,8 @@ from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code
 from swarmgate.storage.records.sqlite import FILE_NAME
 
-_LOOP = 200  # calls that the runaway agent would make
-_LABELS = b"""swarmgate.connector({tools: {print: {handler({copies}) {
+_RUNAWAY_CALLS = 200  # The runaway agent would make this many calls.
+_LABELS_BUNDLE = b"""swarmgate.connector({tools: {print: {handler({copies}) {
   const labels = [];
   while (labels.length !== copies) labels.push(new Array(10000).fill("CHAIN-9"));
   return {printed: labels.length};
@@ -75,9 +75,13 @@ async def vault(stage: Stage) -> None:
 async def budget(stage: Stage) -> None:
     """The budget stops a runaway loop"""
     agent = await stage.agent("buyer")
-    stage.say(f'buyer> inventory__get_item {{"sku": "TYRE-28"}}, up to {_LOOP} times, waiting for stock', "cyan")
+    stage.say(
+        f'buyer> inventory__get_item {{"sku": "TYRE-28"}}, up to {_RUNAWAY_CALLS} times, waiting for stock', "cyan"
+    )
     answered = 0
-    while not (answer := await agent.call("inventory__get_item", {"sku": "TYRE-28"})).code and answered < _LOOP:
+    while (
+        not (answer := await agent.call("inventory__get_item", {"sku": "TYRE-28"})).code and answered < _RUNAWAY_CALLS
+    ):
         answered += 1
     stage.say(f"{answered} calls were answered, and then:", "dim", indent=5)
     stage.show(answer)
@@ -86,7 +90,7 @@ async def budget(stage: Stage) -> None:
 
 async def containment(stage: Stage) -> None:
     """Untrusted code that runs away ends only its own isolate"""
-    await stage.act("bundles/deploy", name="labels", bundle=b64encode(_LABELS).decode())
+    await stage.admin("bundles/deploy", name="labels", bundle=b64encode(_LABELS_BUNDLE).decode())
     stage.say("The operator deploys a JavaScript bundle. For a negative number its loop never ends.", "dim")
     agent = await stage.agent("packer")
     runaway, neighbour = await asyncio.gather(
@@ -104,7 +108,7 @@ async def revocation(stage: Stage) -> None:
     agent = await stage.agent("contractor")
     order = {"customer": "C-17", "sku": "CHAIN-9", "quantity": 2}
     before = await stage.call(agent, "finance__create_invoice", **order)
-    await stage.act("tokens/revoke", name=agent.name)
+    await stage.admin("tokens/revoke", name=agent.name)
     stage.say("The operator revokes the contractor's token.", "dim")
     after = await stage.call(agent, "finance__create_invoice", **order)
     stage.expect("INV-" in before.text and after.status == 401, "the token to work until it was revoked")
@@ -127,6 +131,7 @@ SCENES = (declared, masking, marker, scopes, validation, vault, budget, containm
 
 
 async def play(settings: Json = SETTINGS) -> None:
+    """Run the story, and then every scene."""
     await story.tell()
     async with open_stage(settings) as stage:
         stage.say(

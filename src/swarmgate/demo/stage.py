@@ -1,4 +1,4 @@
-"""The gateway that the scenes play on, and how they are shown. It touches none of the user's files or keys."""
+"""The gateway that the scenes run on, and their output. It touches none of the user's files or keys."""
 
 import asyncio
 import base64
@@ -31,6 +31,7 @@ from swarmgate.server.server import serving
 
 
 def example(name: str, **settings: object) -> Json:
+    """Return the settings of a connector that runs one of the example servers."""
     return {"python": str(Path(__file__).parent / "examples" / f"{name}.py"), **settings}
 
 
@@ -46,6 +47,8 @@ SETTINGS: Json = {
 
 @dataclass
 class Stage:
+    """A running gateway, with helpers that call it and print what happens."""
+
     gateway: Gateway
     url: str
     http: aiohttp.ClientSession
@@ -62,11 +65,13 @@ class Stage:
         if not held:
             raise SwarmgateError(f"The demo failed: it expected {what}.")
 
-    async def act(self, act: str, /, **arguments: object) -> Any:
-        return await perform(Admin(self.gateway, OPERATOR), act, arguments)
+    async def admin(self, operation: str, /, **arguments: object) -> Any:
+        """Perform an admin operation as the operator."""
+        return await perform(Admin(self.gateway, OPERATOR), operation, arguments)
 
     async def agent(self, name: str, **scopes: object) -> DemoClient:
-        token = await self.act("tokens/create", name=name, **scopes)
+        """Create a token with these scopes, and return a client that uses it."""
+        token = await self.admin("tokens/create", name=name, **scopes)
         return DemoClient(self.http, self.url, name, token["secret"])
 
     async def call(self, agent: DemoClient, tool: str, **arguments: object) -> DemoAnswer:

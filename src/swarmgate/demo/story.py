@@ -1,16 +1,19 @@
-"""The supply-chain story: the same twelve agents, straight at the servers and then through the gateway."""
+"""The supply-chain story. The same twelve agents call the servers directly, and then through the gateway."""
 
 import asyncio
+import json
+import sys
 from bisect import bisect
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from ruamel.yaml import YAML
 
 from swarmgate.demo.agents import ROUNDS, SKUS, TEAM_SIZE, TEAMS, UPDATES, Caller, DemoAgent, data_of
 from swarmgate.demo.client import DemoAnswer
-from swarmgate.demo.direct import straight_at
 from swarmgate.demo.stage import Stage, example, open_stage
+from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import Json
 
 RULES = """\
@@ -29,7 +32,42 @@ SETTINGS: Json = {
     "connectors": {name: example(name, **rules) for name, rules in YAML(typ="safe").load(RULES).items()},
     "state": {"invoice.*": {"mark": "immutable"}},
 }
-_WRITES = TEAM_SIZE * ROUNDS  # by each team
+_WRITES = TEAM_SIZE * ROUNDS  # Each team makes this many writes.
+
+
+class _ExampleServer:
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        self.process = process
+        self._one_at_a_time = asyncio.Lock()  # One request runs at a time, so the next line is always its reply.
+
+    async def request(self, method: str, params: Json) -> Json:
+        assert self.process.stdin and self.process.stdout
+        async with self._one_at_a_time:
+            self.process.stdin.write(jsonrpc.encode(jsonrpc.request(1, method, params)) + b"\n")
+            result: Json = json.loads(await self.process.stdout.readline())["result"]
+            return result
+
+
+@asynccontextmanager
+async def _without_gateway(*names: str) -> AsyncIterator[Caller]:
+    """Start the named example servers with no gateway in front, and yield a function that calls them."""
+    servers: dict[str, _ExampleServer] = {}
+
+    async def call(tool: str, arguments: Json) -> DemoAnswer:
+        server, _, name = tool.partition("__")
+        result = await servers[server].request("tools/call", {"name": name, "arguments": arguments})
+        return DemoAnswer(result["content"][0]["text"])
+
+    try:
+        for name in names:
+            command, pipe = (sys.executable, "-m", "swarmgate.sdk", example(name)["python"]), asyncio.subprocess.PIPE
+            servers[name] = _ExampleServer(await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe))
+            await servers[name].request("initialize", {"protocolVersion": eras.LEGACY[0], "capabilities": {}})
+        yield call
+    finally:
+        for server in servers.values():
+            server.process.kill()
+            await server.process.wait()
 
 
 @dataclass(frozen=True)
@@ -45,7 +83,7 @@ async def _total(call: Caller) -> int:
 
 
 async def _stale_invoices(call: Caller) -> int:
-    """Those whose price was not the item's at the moment of billing, by the servers' own books."""
+    """Count the invoices whose price was not the item's price when it was billed, by the servers' own records."""
     history = {sku: data_of(await call("inventory__price_history", {"sku": sku})) for sku in SKUS}
     stale = 0
     for invoice in data_of(await call("finance__list_bills", {})):
@@ -66,7 +104,7 @@ async def _run(caller_for: Callable[[str], Awaitable[Caller]]) -> Score:
 
 
 async def ungoverned() -> Score:
-    async with straight_at("inventory", "finance") as call:
+    async with _without_gateway("inventory", "finance") as call:
 
         async def caller_for(name: str) -> Caller:
             return call

@@ -1,4 +1,7 @@
-"""OTLP's protobuf messages. They are slow to import, so only what is configured to send them imports this."""
+"""Encodes and decodes OTLP's protobuf messages.
+
+They are slow to import, so this module is imported only when something is configured to send them.
+"""
 
 import socket
 from collections.abc import Iterable, Mapping
@@ -16,8 +19,9 @@ from swarmgate.telemetry.finished import FinishedCall
 from swarmgate.telemetry.posting import Undelivered
 
 HEADERS = {"content-type": "application/x-protobuf"}
-_FAULTS = (Outcome.UPSTREAM, Outcome.GATEWAY)  # as with HTTP's 4xx, a caller's mistake is no error of the server
-_NAME_OF = {"tools/call": "gen_ai.tool.name", "prompts/get": "gen_ai.prompt.name"}
+# Only these outcomes mark a span as an error. As with HTTP's 4xx, a caller's mistake is not the server's.
+_SERVER_FAULTS = (Outcome.UPSTREAM, Outcome.GATEWAY)
+_NAME_ATTRIBUTES = {"tools/call": "gen_ai.tool.name", "prompts/get": "gen_ai.prompt.name"}
 
 
 class Log(NamedTuple):
@@ -28,7 +32,7 @@ class Log(NamedTuple):
     span_id: bytes = b""
 
 
-def _describe(attributes: Any, values: Mapping[str, object]) -> None:
+def _add_attributes(attributes: Any, values: Mapping[str, object]) -> None:
     for key, value in values.items():
         if isinstance(value, int):
             attributes.add(key=key).value.int_value = value
@@ -36,17 +40,17 @@ def _describe(attributes: Any, values: Mapping[str, object]) -> None:
             attributes.add(key=key).value.string_value = str(value)
 
 
-def _introduce(resource: Any, scope: Any, service: str) -> None:
-    about = {"service.name": service, "service.version": __version__, "host.name": socket.gethostname()}
-    _describe(resource.attributes, about)
+def _identify_service(resource: Any, scope: Any, service: str) -> None:
+    attributes = {"service.name": service, "service.version": __version__, "host.name": socket.gethostname()}
+    _add_attributes(resource.attributes, attributes)
     scope.name, scope.version = "swarmgate", __version__
 
 
 def spans_request(service: str, calls: Iterable[tuple[float, FinishedCall]]) -> bytes:
-    """Each call comes after the time at which it ended. An event marks the end of each stage."""
+    """Encode a span for each pair of an end time and a call. An event marks the end of each stage."""
     request = traces.ExportTraceServiceRequest()
     group = (resource := request.resource_spans.add()).scope_spans.add()
-    _introduce(resource.resource, group.scope, service)
+    _identify_service(resource.resource, group.scope, service)
     for ended, call in calls:
         end, trace = int(ended * 1e9), call.trace
         at = end - sum(int(milliseconds * 1e6) for milliseconds in call.stages.values())
@@ -61,19 +65,19 @@ def spans_request(service: str, calls: Iterable[tuple[float, FinishedCall]]) -> 
         )
         for stage, milliseconds in call.stages.items():
             span.events.add(name=stage, time_unix_nano=(at := at + int(milliseconds * 1e6)))
-        about = {"mcp.method.name": call.method, _NAME_OF.get(call.method, ""): call.tool}
-        about |= {"swarmgate.connector": call.connector, "swarmgate.token": call.token}
-        about |= {"swarmgate.outcome": call.outcome, "swarmgate.code": call.code}
-        if call.outcome in _FAULTS:
-            span.status.code, about["error.type"] = Status.STATUS_CODE_ERROR, call.code or call.outcome
-        _describe(span.attributes, about)
+        attributes = {"mcp.method.name": call.method, _NAME_ATTRIBUTES.get(call.method, ""): call.tool}
+        attributes |= {"swarmgate.connector": call.connector, "swarmgate.token": call.token}
+        attributes |= {"swarmgate.outcome": call.outcome, "swarmgate.code": call.code}
+        if call.outcome in _SERVER_FAULTS:
+            span.status.code, attributes["error.type"] = Status.STATUS_CODE_ERROR, call.code or call.outcome
+        _add_attributes(span.attributes, attributes)
     return bytes(request.SerializeToString())
 
 
 def logs_request(service: str, now: float, entries: Iterable[Log]) -> bytes:
     request = logs.ExportLogsServiceRequest()
     group = (resource := request.resource_logs.add()).scope_logs.add()
-    _introduce(resource.resource, group.scope, service)
+    _identify_service(resource.resource, group.scope, service)
     for entry in entries:
         record = group.log_records.add(
             time_unix_nano=int(entry.time * 1e9),
@@ -83,19 +87,19 @@ def logs_request(service: str, now: float, entries: Iterable[Log]) -> bytes:
             span_id=entry.span_id,
         )
         record.body.string_value = entry.body
-        _describe(record.attributes, entry.attributes)
+        _add_attributes(record.attributes, entry.attributes)
     return bytes(request.SerializeToString())
 
 
 def rejected_spans(reply: bytes) -> int:
-    return int(_partial(traces.ExportTraceServiceResponse, reply).rejected_spans)
+    return int(_partial_success(traces.ExportTraceServiceResponse, reply).rejected_spans)
 
 
 def rejected_logs(reply: bytes) -> int:
-    return int(_partial(logs.ExportLogsServiceResponse, reply).rejected_log_records)
+    return int(_partial_success(logs.ExportLogsServiceResponse, reply).rejected_log_records)
 
 
-def _partial(kind: Any, reply: bytes) -> Any:
+def _partial_success(kind: Any, reply: bytes) -> Any:
     try:
         return kind.FromString(reply).partial_success
     except DecodeError:

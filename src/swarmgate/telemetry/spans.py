@@ -1,4 +1,4 @@
-"""Spans wait in one bounded queue, and one task encodes and sends them. A call only appends to the queue."""
+"""Exports spans. A call only appends to a bounded queue, and one task encodes and sends what is queued."""
 
 import asyncio
 import logging
@@ -17,15 +17,17 @@ from swarmgate.telemetry.posting import Poster, Undelivered
 log = logging.getLogger(__name__)
 
 _BATCH = 512
-_RANDOM_DIGITS = 14  # the end of a trace id, which W3C Trace Context asks to be random
+_RANDOM_DIGITS = 14  # Sampling uses this many last digits of a trace id, which W3C Trace Context asks to be random.
 
 
 class Spans:
+    """The queue of sampled calls, and the loop that sends them to the collector."""
+
     def __init__(self, config: Config, poster: Poster, clock: Clock) -> None:
         self._config, self._limits, self._poster, self._clock = config, config.limits, poster, clock
         self._queue: deque[tuple[float, FinishedCall]] = deque()
         self._sending = asyncio.Lock()
-        self._pause = 0.0  # while sending fails
+        self._backoff = 0.0  # This is the delay before the next attempt. It is zero unless sending is failing.
         self.sent = self.dropped = 0
 
     def add(self, call: FinishedCall) -> None:
@@ -41,12 +43,12 @@ class Spans:
 
     async def run(self) -> None:
         while True:
-            # With the jitter that OTLP asks for, so that replicas do not all return to a collector at once.
-            await self._clock.sleep(self._pause * random.uniform(1, 1.25) or self._limits.export_interval)
+            # OTLP asks for jitter, so that replicas do not all return to a collector at once.
+            await self._clock.sleep(self._backoff * random.uniform(1, 1.25) or self._limits.export_interval)
             await self._flush()
 
     async def close(self) -> None:
-        if not self._pause:
+        if not self._backoff:
             with suppress(TimeoutError):
                 async with self._clock.timeout(self._limits.export_on_stop):
                     await self._flush()
@@ -55,32 +57,34 @@ class Spans:
         async with self._sending:
             while self._queue and (traces := self._config.telemetry.traces):
                 batch = list(islice(self._queue, _BATCH))
-                if (accepted := await self._try(traces, batch)) is None:
+                if (accepted := await self._try_send(traces, batch)) is None:
                     return
                 self.sent, self.dropped = self.sent + accepted, self.dropped + len(batch) - accepted
                 for _ in batch:
                     self._queue.popleft()
-                if self._pause or len(batch) < _BATCH:  # or a busy gateway would send one small batch after another
+                # Stop after a partial batch, or a busy gateway would send one small batch after another.
+                if self._backoff or len(batch) < _BATCH:
                     return
-            self._queue.clear()  # a reload may have ended tracing
+            self._queue.clear()  # Spans are left here only if a reload has turned tracing off.
 
-    async def _try(self, traces: Traces, batch: list[tuple[float, FinishedCall]]) -> int | None:
-        """How many the collector took, or None if the batch is worth sending again."""
+    async def _try_send(self, traces: Traces, batch: list[tuple[float, FinishedCall]]) -> int | None:
+        """Return how many spans the collector accepted, or None if the batch should be sent again."""
         limits = self._limits
         try:
             accepted = len(batch) - await self._send(traces, batch)
-        except Exception as error:  # whatever it is, later spans must still go
+        except Exception as error:  # No error may stop later spans from being sent.
             failure = error if isinstance(error, Undelivered) else Undelivered(str(error))
-            if not self._pause:
+            if not self._backoff:
                 log.warning("Spans cannot be sent: %s.", failure)
-            self._pause = min(max(self._pause * 2, limits.pause_min, failure.retry_after), limits.pause_max)
-            return None if failure.passing else 0
-        if self._pause:
+            self._backoff = min(max(self._backoff * 2, limits.pause_min, failure.retry_after), limits.pause_max)
+            return None if failure.retryable else 0
+        if self._backoff:
             log.info("Spans are sent again.")
-        self._pause = 0.0
+        self._backoff = 0.0
         return max(accepted, 0)
 
     async def _send(self, traces: Traces, batch: list[tuple[float, FinishedCall]]) -> int:
+        """Send a batch, and return how many of its spans the collector rejected."""
         await asyncio.to_thread(import_module, "swarmgate.telemetry.otlp")
         from swarmgate.telemetry import otlp
 
@@ -90,4 +94,4 @@ class Spans:
             async with self._clock.timeout(self._limits.export_timeout):
                 return otlp.rejected_spans(await self._poster.post(url, traces.headers, otlp.HEADERS, body))
         except TimeoutError:
-            raise Undelivered("the collector gave no answer in time (limits.export_timeout)", passing=True) from None
+            raise Undelivered("the collector gave no answer in time (limits.export_timeout)", retryable=True) from None

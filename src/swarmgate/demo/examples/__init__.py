@@ -1,1 +1,1 @@
-"""The company's systems: small connectors on the SDK, with no locking of their own. All their data is made up."""
+"""The company's systems, as small connectors on the SDK. They have no locking, and all their data is made up."""
