@@ -114,7 +114,7 @@ async def test_an_unclear_request_erases_nothing(start):
 
 
 async def test_bodies_and_salts_expire_and_records_stay(start, shop, stores, monkeypatch):
-    monkeypatch.setattr("swarmgate.retention.expiry._ROWS", 2)
+    monkeypatch.setattr("swarmgate.retention.expiry._ROWS_PER_TRANSACTION", 2)
     running = await start(shop, audit={"retention": "30d"}, **stores)
     wire = await running.wire()
 

@@ -1,6 +1,10 @@
-"""The record: one signed hash chain per connector, and one named `gateway`.
+"""The audit record: one signed hash chain for each connector, and one named `gateway`.
 
-An *entry* is what happened. The *ledger* takes entries and returns once its *outlet* has made them durable. The
-*sealer* turns them into *records*: numbered, chained and signed. A *checkpoint* is a signed statement of where every
-chain ends.
+Code that has something to record appends an `AuditEntry` to the `Ledger`, which returns once its `AuditWriter` has made
+the entry durable. The `Sealer` turns entries into records, which are numbered, chained and signed. A single gateway
+seals and stores in one step (`local_writer`), and a fleet sends its entries through Redis to one elected sealer
+(`fleet`).
+
+A call that may change something is recorded twice: as an intent before it is sent, and again with its outcome. A
+checkpoint is a signed statement of where every chain ends, so that `verify` can detect a missing tail.
 """

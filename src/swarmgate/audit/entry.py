@@ -1,4 +1,4 @@
-"""What is handed to the ledger."""
+"""Audit entries: the events that are appended to the ledger and later sealed into records."""
 
 from dataclasses import dataclass
 
@@ -7,9 +7,9 @@ from swarmgate.protocol.jsonrpc import Json, encode
 FORMAT = 1
 INTENT = "intent"
 CALL = "call"
-LATE = "call.late"  # the outcome of a call that had been closed as unknown
+LATE = "call.late"  # This event gives the real outcome of a call that had been closed as unknown.
 GAP = "audit.gap"
-HEADER = frozenset({"v", "chain", "key", "time", "event", "occurred"})  # the fields that the sealer puts first
+HEADER = frozenset({"v", "chain", "key", "time", "event", "occurred"})  # The sealer writes these fields first.
 
 
 @dataclass(slots=True)
@@ -23,7 +23,7 @@ class AuditBody:
 
 @dataclass(slots=True)
 class Origin:
-    """In a fleet, which process sent an entry and when. It may be sealed much later."""
+    """The process of a fleet that sent an entry, and when it did. The entry may be sealed much later."""
 
     source: str
     time: float
@@ -33,13 +33,13 @@ class Origin:
 class AuditEntry:
     chain: str
     event: str
-    fields: Json  # no person's name and no body: these are signed, and so are kept for good
+    fields: Json  # These are signed and kept for good, so they must hold no person's name and no body.
     body: AuditBody | None = None
-    closes_intent: bool = False  # an intent and its outcome share `fields["call_id"]`
+    closes_intent: bool = False  # An intent and its outcome have the same `fields["call_id"]`.
     origin: Origin | None = None
 
 
-Encoded = tuple[AuditEntry, bytes]  # with its fields as JSON
+Encoded = tuple[AuditEntry, bytes]  # The bytes are the entry's fields as JSON.
 
 
 def encoded(entry: AuditEntry) -> Encoded:

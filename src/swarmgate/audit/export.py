@@ -1,4 +1,4 @@
-"""Exports and checkpoints, as lines."""
+"""Builds the lines of exports and checkpoints."""
 
 from collections.abc import Iterator
 
@@ -9,18 +9,21 @@ from swarmgate.audit.lines import ChainHead, Checkpoint, CheckpointLine, KeyLine
 from swarmgate.audit.signing import Authority, b64, checkpoint_text
 from swarmgate.protocol.jsonrpc import encode
 
-_KEY_LIFETIME = 1.0  # seconds; a checkpoint's key signs once and is dropped
+_KEY_LIFETIME = 1.0  # This is in seconds. A checkpoint's key signs once and is then dropped.
 
 
 def checkpoint(authority: Authority, now: float, heads: dict[str, ChainHead], only: str | None = None) -> list[Line]:
-    """The checkpoint after its key. The gateway's own signing key never leaves its memory, so this one is new."""
+    """Return a key line, and a checkpoint signed with that key.
+
+    The key is a new one, because the sealer's signing key never leaves the gateway's memory.
+    """
     key = authority.issue(now, now + _KEY_LIFETIME)
     payload = b64(encode(Checkpoint(now, heads, only)))
     return [KeyLine(key.certificate, key.sig), CheckpointLine(payload, key.id, key.sign(checkpoint_text(payload)))]
 
 
 def export(connection: Connection, authority: Authority, now: float, only: str | None = None) -> Iterator[Line]:
-    """Records go out as they stand, so that damage can be shown to someone else."""
+    """Yield the keys, the records and a checkpoint. Records are not verified, so that damage can be shown to others."""
     if only is not None:
         stored.require_chain(connection, only)
     yield from stored.keys(connection)

@@ -1,4 +1,4 @@
-"""Group commit: entries that arrive while one transaction is being written share the next."""
+"""The ledger, which commits audit entries in groups: those that arrive during one commit share the next."""
 
 import asyncio
 import logging
@@ -16,29 +16,35 @@ _FULL_BATCH = 32
 
 
 class AuditUnavailable(SwarmgateError):
-    pass
+    """An entry could not be made durable."""
 
 
 class AuditWriter(Protocol):
     async def commit(self, entries: Sequence[Encoded]) -> str | None:
-        """Make the entries durable, or raise. If all but the intents are, returns why."""
+        """Make the entries durable, or raise. If only the intents could not be stored, return the reason."""
 
 
 class Ledger:
-    """One task commits, a batch at a time, so nothing is sealed on top of a commit that may yet fail."""
+    """Takes audit entries and reports when each is durable.
 
-    def __init__(self, outlet: AuditWriter) -> None:
-        self._outlet = outlet
+    One task commits one batch at a time, so nothing is sealed on top of a commit that may yet fail.
+    """
+
+    def __init__(self, writer: AuditWriter) -> None:
+        self._writer = writer
         self._entries: list[Encoded] = []
         self._waiters: list[asyncio.Future[None]] = []
         self._writing: asyncio.Task[None] | None = None
-        self.failure: str | None = None  # why the latest commit failed
+        self.failure: str | None = None  # This says why the latest commit failed.
 
     def append(self, entry: AuditEntry) -> asyncio.Future[None]:
-        """Resolves once the entry is durable, or raises `AuditUnavailable`. Cancelling does not withdraw it."""
+        """Queue an entry, and return a future that resolves once it is durable or raises `AuditUnavailable`.
+
+        Cancelling the future does not withdraw the entry.
+        """
         if not entry.fields.keys().isdisjoint(HEADER):
             raise ValueError(f"The fields {sorted(HEADER)} are the sealer's.")
-        self._entries.append(encoded(entry))  # here, so that a bad entry fails alone
+        self._entries.append(encoded(entry))  # Encoding here makes a bad entry fail alone, not with its batch.
         self._waiters.append(durable := asyncio.get_running_loop().create_future())
         if self._writing is None:
             self._writing = asyncio.create_task(self._write())
@@ -46,7 +52,7 @@ class Ledger:
 
     async def _write(self) -> None:
         while self._entries:
-            await self._fill()
+            await self._gather_batch()
             entries, waiters, self._entries, self._waiters = self._entries, self._waiters, [], []
             refused = await self._commit(entries)
             for (entry, _), durable in zip(entries, waiters, strict=True):
@@ -58,16 +64,16 @@ class Ledger:
                     durable.set_result(None)
         self._writing = None
 
-    async def _fill(self) -> None:
+    async def _gather_batch(self) -> None:
         size = 0
         while size < len(self._entries) < _FULL_BATCH:
             size = len(self._entries)
             await asyncio.sleep(0)
 
     async def _commit(self, entries: list[Encoded]) -> str | None:
-        """Why the intents among them were not stored, if they were not. `failure` says the same of the rest."""
+        """Commit a batch, and return the reason if its intents were not stored. `failure` covers the other entries."""
         try:
-            refused = await self._outlet.commit(entries)
+            refused = await self._writer.commit(entries)
         except Exception as error:
             if self.failure is None:
                 log.error("The audit record cannot be written, so calls are refused. %s", error)

@@ -1,14 +1,20 @@
-"""The lines of an export or a checkpoint file, and reading them. docs/audit.md states the format."""
+"""The lines of exports, checkpoint files and sink batches, and how to read them. docs/audit.md states the format."""
 
-from collections.abc import Iterator
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
 from swarmgate.errors import SwarmgateError
+from swarmgate.protocol.jsonrpc import encode
 
-MAX_LINE = 16 * 2**20  # characters; far above any record, so that a file of another kind is not read whole
+# This many characters is far above any record, and keeps a file of another kind from being read whole.
+MAX_LINE = 16 * 2**20
+BATCH_RECORDS = 256  # A sink's batch holds at most this many records.
+_REMEMBERED = 4 * BATCH_RECORDS
 
 
 class KeyLine(Struct, tag="key"):
@@ -45,14 +51,15 @@ class Checkpoint(Struct, omit_defaults=True):
 
     time: float
     heads: dict[str, ChainHead]
-    only: str | None = None  # the one chain that it speaks of; signed, so that a whole export cannot be passed as one
+    # This names the chain of a one-chain export. It is signed, so that a whole export cannot pass for such an export.
+    only: str | None = None
 
 
 _decode = msgspec.json.Decoder(Line).decode
 
 
 def read_lines(path: Path) -> Iterator[tuple[str, Line]]:
-    """Each line, after where it stands."""
+    """Yield the location and the parsed content of each line of a file."""
     try:
         with path.open(encoding="utf-8") as file:
             for number, text in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
@@ -74,3 +81,34 @@ def _parse(text: str, place: str) -> Line:
     except (msgspec.DecodeError, RecursionError) as error:
         raise SwarmgateError(f"{place} is not a key, record or checkpoint in JSON on one line: {error}") from None
     return line
+
+
+def without_repeats(lines: Iterable[tuple[str, Line]]) -> Iterator[tuple[str, Line]]:
+    """Remove the duplicates from what a sink received, since a batch that was not acknowledged is sent again.
+
+    This skips the records at the start of a batch that equal recent ones, and the whole batch if nothing in it is new.
+    """
+    recent: OrderedDict[bytes, None] = OrderedDict()
+    keys: list[tuple[str, Line]] = []  # Key lines are held back until it is known whether their batch is new.
+    at_batch_start = repeated = after_checkpoint = False
+    for place, line in lines:
+        if isinstance(line, KeyLine) and len(keys) < _REMEMBERED:
+            keys.append((place, line))
+            at_batch_start = True
+        elif isinstance(line, RecordLine) and at_batch_start and _digest(line) in recent:
+            repeated = True
+        elif isinstance(line, CheckpointLine) and repeated and after_checkpoint:
+            keys, at_batch_start, repeated = [], False, False
+        else:
+            yield from (*keys, (place, line))
+            keys, at_batch_start, repeated, after_checkpoint = [], False, False, isinstance(line, CheckpointLine)
+            if isinstance(line, RecordLine):
+                recent[_digest(line)] = None
+                if len(recent) > _REMEMBERED:
+                    recent.popitem(last=False)
+    yield from keys
+
+
+def _digest(line: RecordLine) -> bytes:
+    """Hash the whole line, since nothing checks the `hash` field of a line that is skipped."""
+    return sha256(encode(line)).digest()

@@ -1,4 +1,4 @@
-"""Records as a person reads them: with the names and bodies that are stored apart from the chain."""
+"""Lists records for a person to read, with the names and bodies that are stored apart from the chains."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -15,14 +15,15 @@ from swarmgate.storage.records.tables import audit_bodies, audit_records, tokens
 @dataclass(frozen=True)
 class Filter:
     chain: str | None
-    token: str | None  # a name or an id
-    fields: Mapping[str, str]  # what a payload's fields must be
+    token: str | None  # This is a token's name or id.
+    fields: Mapping[str, str]  # A payload must have these values.
 
 
 def newest_first(connection: Connection, wanted: Filter, built_in: Mapping[str, str]) -> Iterator[Json]:
-    """`built_in` names the tokens that are not stored, by id."""
+    """Yield the matching records. `built_in` maps the ids of the tokens that are not stored to their names."""
     names = {**built_in, **{row.id: row.name for row in connection.execute(select(tokens.c.id, tokens.c.name))}}
-    ids = {id for id, name in names.items() if wanted.token in (id, name)}  # a name is free again once revoked
+    # Several tokens can match, since a revoked token's name can be used again.
+    ids = {id for id, name in names.items() if wanted.token in (id, name)}
     if wanted.token is not None and not ids:
         raise SwarmgateError(f"There is no token {wanted.token!r}. To see them: swarmgate token list")
     record, body = audit_records.c, audit_bodies.c
@@ -51,5 +52,5 @@ def newest_first(connection: Connection, wanted: Filter, built_in: Mapping[str, 
 def _body(text: str) -> object:
     try:
         return msgspec.json.decode(text)
-    except msgspec.DecodeError:  # it was edited, which `audit verify` reports
+    except msgspec.DecodeError:  # The body was edited, which `audit verify` reports.
         return text

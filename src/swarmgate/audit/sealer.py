@@ -1,4 +1,4 @@
-"""Numbering, chaining and signing entries. There is one sealer, and it does no I/O."""
+"""The sealer, which numbers, chains and signs entries. Only one is active at a time, and it does no I/O."""
 
 from collections.abc import Sequence
 
@@ -23,11 +23,11 @@ class Sealer:
         self._last_id = 0
 
     def resume(self, heads: dict[str, ChainHead], last_id: int) -> None:
-        """Go on from what is stored, with a new key: a failed transaction may have held the last one's certificate."""
+        """Continue from the stored chains, with a new key: the last key's certificate may have failed to commit."""
         self._key, self._heads, self._last_id = None, heads, last_id
 
     def seal(self, entries: Sequence[Encoded]) -> list[Statement]:
-        """The statements that store entries. If they fail, `resume`."""
+        """Return the statements that store the entries as records. If they fail, the caller must call `resume`."""
         now = round(self._clock.now(), 6)
         keys, records, bodies, opened, closed = [], [], [], [], []
         if (key := self._key) is None or not key.not_before <= now < key.not_after:
@@ -36,10 +36,10 @@ class Sealer:
         for entry, fields in entries:
             head = self._heads.get(entry.chain, _START)
             seq, self._last_id = head.seq + 1, self._last_id + 1
-            first = {"v": FORMAT, "chain": entry.chain, "key": key.id, "time": now, "event": entry.event}
+            header = {"v": FORMAT, "chain": entry.chain, "key": key.id, "time": now, "event": entry.event}
             if origin := entry.origin:
-                first["occurred"] = round(origin.time, 6)
-            payload = encode(first) if fields == b"{}" else b"%b,%b" % (encode(first)[:-1], fields[1:])
+                header["occurred"] = round(origin.time, 6)
+            payload = encode(header) if fields == b"{}" else b"%b,%b" % (encode(header)[:-1], fields[1:])
             text = signed_text(b64(payload), head.hash, seq)
             self._heads[entry.chain] = ChainHead(seq, digest := text_hash(text))
             row = (self._last_id, entry.chain, seq, payload.decode(), head.hash, digest, key.id, key.sign(text))

@@ -18,7 +18,7 @@ def b64(data: bytes) -> str:
 
 
 def signed_text(payload: str, prev: str, seq: int) -> bytes:
-    """`payload` is the base64 text."""
+    """Return the bytes that a record's hash and signature cover. `payload` is in base64."""
     return f"{payload}.{prev}.{seq}".encode()
 
 
@@ -31,13 +31,16 @@ def text_hash(text: bytes) -> str:
 
 
 def commitment(salt: bytes, body: bytes) -> str:
-    """Binds a record to a body without revealing it. Once the salt is erased, the body cannot even be guessed."""
+    """Return a hash that binds a record to a body without revealing it.
+
+    Once the salt is erased, a guess at the body cannot be checked.
+    """
     return hashlib.sha256(salt + body).hexdigest()
 
 
 @dataclass(frozen=True)
 class SigningKey:
-    """Lives only in memory."""
+    """A short-lived key with its certificate. The private part exists only in memory."""
 
     id: str
     not_before: float
@@ -47,12 +50,12 @@ class SigningKey:
     private: bytes = field(repr=False)
 
     def sign(self, text: bytes) -> str:
-        """With libsodium, which takes two thirds of OpenSSL's time. Every call pays for a signature."""
+        """Sign with libsodium, which takes two thirds of OpenSSL's time. Every call pays for a signature."""
         return b64(crypto_sign(text, self.private)[:crypto_sign_BYTES])
 
 
 class Authority:
-    """The master key's signing side."""
+    """Issues signing keys, and certifies them with a key derived from the master key."""
 
     def __init__(self, seed: bytes) -> None:
         self._private = Ed25519PrivateKey.from_private_bytes(seed)

@@ -1,4 +1,4 @@
-"""Reading the stored chains. What yields rows holds only a few at a time."""
+"""Queries over the stored chains. The functions that yield rows hold only a few in memory at a time."""
 
 from collections.abc import Callable, Iterator
 
@@ -15,12 +15,12 @@ from swarmgate.storage.records.tables import audit_bodies, audit_keys, audit_ope
 
 _record, _body = audit_records.c, audit_bodies.c
 WITH_BODIES = audit_records.outerjoin(audit_bodies, _body.record_id == _record.id)
-SALT = cast(_body.salt, LargeBinary).label("salt")  # bytes, whatever an edit put there
-STREAMED = {"yield_per": 16}  # few, as a body can be megabytes
+SALT = cast(_body.salt, LargeBinary).label("salt")  # The cast gives bytes, whatever an edit put there.
+STREAMED = {"yield_per": 16}  # Few rows are fetched at once, since a body can be megabytes.
 
 
 def heads(connection: Connection) -> dict[str, ChainHead]:
-    """Hops down the index from chain to chain, so that starting up takes no longer as the chains grow."""
+    """Return where each chain ends. It makes one index lookup per chain, so longer chains do not slow a start."""
     found: dict[str, ChainHead] = {}
     newest = select(_record.chain, _record.seq, _record.hash).order_by(_record.chain.desc(), _record.seq.desc())
     row = connection.execute(newest.limit(1)).first()
@@ -31,7 +31,10 @@ def heads(connection: Connection) -> dict[str, ChainHead]:
 
 
 def last_id(connection: Connection) -> int:
-    """Counts bodies too: one whose record was cut off would otherwise block every later write."""
+    """Return the highest id of any record or body.
+
+    A body whose record was deleted would otherwise block every later write.
+    """
     return max(connection.scalar(select(func.max(column))) or 0 for column in (_record.id, _body.record_id))
 
 
@@ -43,14 +46,14 @@ def payload_of(text: str, chain: str, seq: int) -> Json:
 
 
 def as_unknown(connection: Connection, lost: Callable[[str | None, str], bool]) -> list[AuditEntry]:
-    """For each open intent that is `lost`, given its source and call id, the entry that would close it as unknown."""
+    """Return entries that close, as unknown, each open intent for which `lost(source, call_id)` is true."""
     joined = audit_open_intents.join(audit_records, _record.id == audit_open_intents.c.record_id)
     query = select(audit_open_intents, _record.payload, _record.chain, _record.seq).select_from(joined)
     rows = [row for row in connection.execute(query) if lost(row.source, row.call_id)]
     entries = []
     for *_, text, chain, seq in sorted(rows, key=lambda row: row.seq):
         fields = {name: value for name, value in payload_of(text, chain, seq).items() if name not in HEADER}
-        fields.pop("commitments", None)  # their salt stays with the intent
+        fields.pop("commitments", None)  # Their salt stays with the intent.
         fields |= {"outcome": Outcome.GATEWAY, "code": Code.OUTCOME_UNKNOWN}
         entries.append(AuditEntry(chain, CALL, fields, closes_intent=True))
     return entries
@@ -64,14 +67,14 @@ def keys(connection: Connection) -> Iterator[KeyLine]:
 def records(
     connection: Connection, only: str | None = None, bodies: bool = False
 ) -> Iterator[tuple[RecordLine, AuditBody | None]]:
-    """In the order written, and as they stand, sound or not."""
+    """Yield the records in the order in which they were written, without verifying them."""
     columns = (_record.seq, _record.chain, _record.payload, _record.prev, _record.hash, _record.key, _record.sig)
     query = select(*columns)
     if bodies:
         query = query.add_columns(SALT, _body.arguments, _body.result).select_from(WITH_BODIES)
     query = query.order_by(_record.id) if only is None else query.where(_record.chain == only).order_by(_record.seq)
     for row in connection.execute(query, execution_options=STREAMED):
-        chain, payload, *link = map(str, row[1:7])  # SQLite lets an edit put any type in any column
+        chain, payload, *link = map(str, row[1:7])  # SQLite lets an edit put any type in any column.
         body = AuditBody(row.salt, row.arguments, row.result) if bodies and row.salt is not None else None
         yield RecordLine(chain, row.seq, b64(payload.encode()), *link), body
 

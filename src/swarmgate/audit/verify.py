@@ -1,4 +1,4 @@
-"""Checking chains against the master public key, in memory that does not grow with the number of records."""
+"""Verifies chains against the master public key, in memory that does not grow with the number of records."""
 
 import base64
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,9 +10,8 @@ import msgspec
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from swarmgate.audit.deduplication import without_repeats
 from swarmgate.audit.entry import AuditBody
-from swarmgate.audit.lines import ChainHead, Checkpoint, CheckpointLine, KeyLine, Line, RecordLine
+from swarmgate.audit.lines import ChainHead, Checkpoint, CheckpointLine, KeyLine, Line, RecordLine, without_repeats
 from swarmgate.audit.signing import FIRST_PREV, checkpoint_text, commitment, signed_text, text_hash
 from swarmgate.errors import SwarmgateError
 
@@ -40,7 +39,7 @@ class _Payload(msgspec.Struct):
 @dataclass(frozen=True)
 class Verified:
     heads: dict[str, ChainHead]
-    only: str | None = None  # set for an export of one chain
+    only: str | None = None  # This is set for an export of one chain.
 
 
 def public_key(text: str) -> Ed25519PublicKey:
@@ -50,7 +49,7 @@ def public_key(text: str) -> Ed25519PublicKey:
         raise SwarmgateError("A public key is 32 bytes in base64, as `swarmgate audit key` prints it.") from None
 
 
-def _signed(key: Ed25519PublicKey, sig: str, text: bytes) -> bool:
+def _is_signed(key: Ed25519PublicKey, sig: str, text: bytes) -> bool:
     try:
         key.verify(base64.b64decode(sig, validate=True), text)
     except (InvalidSignature, ValueError):
@@ -58,7 +57,7 @@ def _signed(key: Ed25519PublicKey, sig: str, text: bytes) -> bool:
     return True
 
 
-def _opened(text: str, kind: type[T], name: str) -> T:
+def _decode_payload(text: str, kind: type[T], name: str) -> T:
     try:
         return msgspec.json.decode(base64.b64decode(text, validate=True), type=kind)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
@@ -66,16 +65,17 @@ def _opened(text: str, kind: type[T], name: str) -> T:
 
 
 class _Keys:
+    """The signing keys seen so far that the master key has certified."""
+
     def __init__(self, master: Ed25519PublicKey) -> None:
         self._master = master
         self._known: dict[str, tuple[_Certificate, Ed25519PublicKey]] = {}
-        self.false_certificate: VerificationError | None = (
-            None  # raised last, so that a record signed with it is named first
-        )
+        # This error is raised last, so that a record signed with the false key is named first.
+        self.false_certificate: VerificationError | None = None
 
     def add(self, line: KeyLine, place: str) -> None:
-        if _signed(self._master, line.sig, line.certificate.encode()):
-            certificate = _opened(line.certificate, _Certificate, "A key")
+        if _is_signed(self._master, line.sig, line.certificate.encode()):
+            certificate = _decode_payload(line.certificate, _Certificate, "A key")
             self._known[certificate.id] = certificate, public_key(certificate.public)
         elif self.false_certificate is None:
             self.false_certificate = VerificationError(
@@ -88,7 +88,7 @@ class _Keys:
             raise VerificationError(
                 f"{name} is signed by the key {line.key!r}, which the master key did not certify.{hint}"
             )
-        if not _signed(self._known[line.key][1], line.sig, text):
+        if not _is_signed(self._known[line.key][1], line.sig, text):
             raise VerificationError(f"{name} does not match its signature: it was changed, or signed with another key.")
 
     def check_time(self, name: str, key: str, time: float) -> None:
@@ -98,7 +98,7 @@ class _Keys:
 
     def checkpoint(self, line: CheckpointLine) -> Checkpoint:
         self.check("The checkpoint", line, checkpoint_text(line.payload))
-        checkpoint = _opened(line.payload, Checkpoint, "The checkpoint")
+        checkpoint = _decode_payload(line.payload, Checkpoint, "The checkpoint")
         self.check_time("The checkpoint", line.key, checkpoint.time)
         return checkpoint
 
@@ -108,14 +108,16 @@ class _Keys:
 
 
 class _Chains:
+    """Verifies records one at a time, and remembers where each chain ends."""
+
     def __init__(self, master: Ed25519PublicKey, earlier: Sequence[Checkpoint]) -> None:
         self.keys = _Keys(master)
         self.heads: dict[str, ChainHead] = {}
         self._earlier = earlier
-        self._vouched: dict[tuple[str, int], set[str]] = {}
+        self._checkpoint_hashes: dict[tuple[str, int], set[str]] = {}
         for checkpoint in earlier:
             for chain, head in checkpoint.heads.items():
-                self._vouched.setdefault((chain, head.seq), set()).add(head.hash)
+                self._checkpoint_hashes.setdefault((chain, head.seq), set()).add(head.hash)
 
     def add(self, record: RecordLine, body: AuditBody | None = None) -> None:
         head = self.heads.get(record.chain, ChainHead(0, FIRST_PREV))
@@ -126,7 +128,7 @@ class _Chains:
         if text_hash(text) != record.hash:
             raise VerificationError(f"{name} does not match its hash: it was changed.")
         self.keys.check(name, record, text)
-        payload = _opened(record.payload, _Payload, name)
+        payload = _decode_payload(record.payload, _Payload, name)
         if payload.chain != record.chain:
             raise VerificationError(f"{name} was moved there from the chain {payload.chain!r}.")
         if payload.key != record.key:
@@ -134,22 +136,22 @@ class _Chains:
         self.keys.check_time(name, record.key, payload.time)
         if record.prev != head.hash:
             raise VerificationError(f"{name} does not follow from the record before it.")
-        if self._vouched.get((record.chain, record.seq), {record.hash}) != {record.hash}:
+        if self._checkpoint_hashes.get((record.chain, record.seq), {record.hash}) != {record.hash}:
             raise VerificationError(f"{name} is not the one in the given checkpoint: the chain was cut and written on.")
         if body and (part := _changed_part(body, payload.commitments)):
             raise VerificationError(f"{name} does not match its stored {part}: the body was changed.")
         self.heads[record.chain] = ChainHead(record.seq, record.hash)
 
-    def reach(self, chain: str, head: ChainHead, source: str, hint: str = "") -> None:
+    def require_head(self, chain: str, head: ChainHead, source: str, hint: str = "") -> None:
         found = self.heads[chain].seq if chain in self.heads else 0
         if found < head.seq:
             what = f"The tail of the chain {chain!r} is missing: it ends at record {found}"
             what = what if found else f"The chain {chain!r} is missing"
             raise VerificationError(f"{what}, but {source} has it up to record {head.seq}.{hint}")
 
-    def end_at(self, checkpoint: Checkpoint) -> None:
+    def require_end_at(self, checkpoint: Checkpoint) -> None:
         for chain, head in checkpoint.heads.items():
-            self.reach(chain, head, "the export's checkpoint")
+            self.require_head(chain, head, "the export's checkpoint")
         for chain, head in self.heads.items():
             if checkpoint.heads.get(chain) != head:
                 raise VerificationError(
@@ -166,7 +168,7 @@ class _Chains:
             hint = " That checkpoint is later than the export: check a newer export." if later else ""
             for chain, head in checkpoint.heads.items():
                 if only in (None, chain):
-                    self.reach(chain, head, "the given checkpoint", hint)
+                    self.require_head(chain, head, "the given checkpoint", hint)
         return Verified(self.heads, only)
 
 
@@ -179,7 +181,7 @@ def _changed_part(body: AuditBody, commitments: dict[str, str]) -> str | None:
 
 
 @contextmanager
-def _at(place: str) -> Iterator[None]:
+def _located_at(place: str) -> Iterator[None]:
     try:
         yield
     except VerificationError as fault:
@@ -187,10 +189,10 @@ def _at(place: str) -> Iterator[None]:
 
 
 def checkpoints_in(lines: Iterable[tuple[str, Line]], master: Ed25519PublicKey, name: str) -> list[Checkpoint]:
-    """Every checkpoint in a checkpoint file, in several joined together, or in an export."""
+    """Return every checkpoint in a checkpoint file, in several such files joined together, or in an export."""
     keys, found = _Keys(master), []
     for place, line in lines:
-        with _at(place):
+        with _located_at(place):
             if isinstance(line, KeyLine):
                 keys.add(line, place)
             elif isinstance(line, CheckpointLine):
@@ -205,14 +207,14 @@ def verify_export(
 ) -> Verified:
     chains, own = _Chains(master, earlier), None
     for place, line in without_repeats(lines):
-        with _at(place):
+        with _located_at(place):
             own = None
             if isinstance(line, KeyLine):
                 chains.keys.add(line, place)
             elif isinstance(line, RecordLine):
                 chains.add(line)
             else:
-                chains.end_at(own := chains.keys.checkpoint(line))
+                chains.require_end_at(own := chains.keys.checkpoint(line))
     if own is None:
         ends = ", ".join(f"record {head.seq} of {chain!r}" for chain, head in chains.heads.items())
         ends = f"It stops at {ends}." if ends else "It holds no record."

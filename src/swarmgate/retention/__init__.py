@@ -1,4 +1,5 @@
-"""How long things are kept: bodies that expire, what is erased on request, and copies against loss.
+"""How long stored data is kept.
 
-Nothing here changes a signed record, so the chains verify as before.
+`expiry` deletes the bodies of old audit records, `erasure` deletes a token's or a trace's data on request, and `backup`
+copies and restores the whole database. Nothing here changes a signed record, so the chains still verify.
 """

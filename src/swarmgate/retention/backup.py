@@ -1,4 +1,4 @@
-"""A backup is one SQLite file of every table at one moment, whichever database they came from."""
+"""Backup and restore. A backup is one SQLite file with every table at one moment, from either kind of database."""
 
 import os
 import shutil
@@ -20,7 +20,7 @@ _HEADER = b"SQLite format 3\0"
 
 
 def back_up(config: Config, target: Path) -> None:
-    """Blocks. It holds up no gateway, and the file appears only when it is whole."""
+    """Write a backup, blocking the thread. It holds up no gateway, and the file appears only when it is complete."""
     if os.path.lexists(target):
         raise SwarmgateError(f"{target} exists, and a backup overwrites nothing. Choose another name.")
     try:
@@ -35,7 +35,10 @@ def back_up(config: Config, target: Path) -> None:
 
 
 def restore(config: Config, source: Path, master: MasterKey) -> int:
-    """Blocks, and restores all or nothing. The caller owns the data folder. Returns the number of audit records."""
+    """Restore all of a backup or nothing, blocking the thread, and return the number of audit records.
+
+    The caller must own the data folder.
+    """
     folder = config.path(config.data_dir)
     if not config.database and (present := sorted(folder.glob(f"{sqlite.FILE_NAME}*"))):
         raise SwarmgateError(
@@ -45,7 +48,7 @@ def restore(config: Config, source: Path, master: MasterKey) -> int:
         with _draft(folder) as draft:
             _copy_file(source, draft)
             with closing(Records(sqlite.engine_for(draft, writable=True), str(source))) as records:
-                count = _examine(records, master)
+                count = _check_and_migrate(records, master)
                 if config.database:
                     with closing(Records.of(config)) as database:
                         moving.copy(records, database)
@@ -64,22 +67,25 @@ def _draft(folder: Path) -> Iterator[Path]:
 
 
 def _publish(draft: Path, target: Path) -> None:
-    """A link, unlike a rename, fails if the target has appeared meanwhile."""
+    """Give a finished draft its name. A link, unlike a rename, fails if the target has appeared meanwhile."""
     _sync(draft)
     os.link(draft, target)
     _sync(target.parent)
 
 
 def _sync(path: Path) -> None:
-    number = os.open(path, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(number)
+        os.fsync(descriptor)
     finally:
-        os.close(number)
+        os.close(descriptor)
 
 
 def _from_sqlite(file: Path, draft: Path) -> None:
-    """Of any schema, so that it can be taken before an upgrade. Free pages, and what was in them, stay behind."""
+    """Copy a database of any schema, so that a backup can precede an upgrade.
+
+    Free pages and their old data are not copied.
+    """
     if not file.is_file():
         raise SwarmgateError(f"There are no records in {file.parent} to back up.")
     with closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True)) as connection:
@@ -91,7 +97,7 @@ def _from_postgres(config: Config, draft: Path) -> None:
         records.migrate()
         with snapshot_of(config) as old, records.transaction(writes=True) as new:
             for table in metadata.sorted_tables:
-                new.execute(delete(table))  # a migration may give a table its first row
+                new.execute(delete(table))  # A migration may have given the table its first row.
                 moving.copy_rows(table, old, new)
 
 
@@ -105,7 +111,8 @@ def _copy_file(source: Path, draft: Path) -> None:
         shutil.copyfileobj(file, copy)
 
 
-def _examine(records: Records, master: MasterKey) -> int:
+def _check_and_migrate(records: Records, master: MasterKey) -> int:
+    """Check that a backup is sound and has this master key, migrate it, and return its number of audit records."""
     damaged = SwarmgateError(f"The backup {records.name} is damaged or cut short. Nothing was restored.")
     try:
         with records.transaction() as connection:

@@ -1,4 +1,4 @@
-"""The lines that follow a cursor."""
+"""Reads the next batch of audit lines for a sink."""
 
 import base64
 from contextlib import suppress
@@ -7,21 +7,20 @@ from dataclasses import dataclass
 import msgspec
 from sqlalchemy import Connection, select
 
-from swarmgate.audit.deduplication import BATCH_RECORDS
 from swarmgate.audit.export import checkpoint
-from swarmgate.audit.lines import ChainHead, KeyLine, Line, RecordLine
+from swarmgate.audit.lines import BATCH_RECORDS, ChainHead, KeyLine, Line, RecordLine
 from swarmgate.audit.signing import Authority, b64
 from swarmgate.protocol.jsonrpc import Json, encode
 from swarmgate.storage.records.tables import audit_keys, audit_records
 
-_PAYLOAD_BYTES = 256 * 1024  # so that a request stays under the 1MB that many receivers stop at
-_RECORD_BYTES = 256  # what a line adds to its payload, counted toward the same
+_PAYLOAD_BYTES = 256 * 1024  # This keeps a request under the 1MB limit of many receivers.
+_RECORD_BYTES = 256  # A line adds this much to its payload, which counts toward the same limit.
 _record = audit_records.c
 
 
 @dataclass(frozen=True)
 class Readable:
-    """A line for a system that people search. `text` is the line, and for a record also its decoded `fields`."""
+    """A line for a system that people search. For a record, `text` includes the decoded `fields` as well."""
 
     type: str
     time: float
@@ -31,7 +30,7 @@ class Readable:
 
 @dataclass(frozen=True)
 class SinkBatch:
-    id: str  # the same for the same records
+    id: str  # The same records always give the same id.
     time: float
     lines: list[Line]
     end: int
@@ -47,17 +46,20 @@ class SinkBatch:
     def _readable(self, line: Line) -> Readable:
         shown, fields = msgspec.to_builtins(line), {}
         if isinstance(line, RecordLine):
-            with suppress(msgspec.DecodeError):  # a damaged record goes out as it stands
+            with suppress(msgspec.DecodeError):  # A damaged record is sent unchanged.
                 shown["fields"] = fields = msgspec.json.decode(base64.b64decode(line.payload), type=Json)
         time = fields.get("time")
         is_time = isinstance(time, float) and 0 < time < 2**33
         return Readable(shown["type"], fields["time"] if is_time else self.time, fields, encode(shown))
 
 
-def after(
+def read_batch(
     connection: Connection, position: int, heads: dict[str, ChainHead], authority: Authority, now: float
 ) -> SinkBatch | None:
-    """`heads` is where the chains end at `position`. A batch read again holds at least the same records."""
+    """Return the batch that follows `position`, or None if there are no more records.
+
+    `heads` is where the chains end at `position`. A batch that is read again holds at least the same records.
+    """
     query = select(audit_records).where(_record.id > position).order_by(_record.id).limit(BATCH_RECORDS)
     records, heads, size, end = list[RecordLine](), dict(heads), 0, position
     for end, chain, seq, payload, *link in connection.execute(query).all():  # noqa: B007

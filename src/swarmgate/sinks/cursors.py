@@ -1,4 +1,4 @@
-"""Each sink's row: how far it has come, who delivers to it, and why it fails. Each function is one transaction."""
+"""Each sink's row in the database: its position, its lease and its last failure. Each function is one transaction."""
 
 from dataclasses import dataclass
 
@@ -16,8 +16,8 @@ class Cursor(msgspec.Struct, frozen=True):
     position: int = 0
     heads: dict[str, ChainHead] = {}
     holder: str = ""
-    until: float = 0.0  # the end of its lease
-    failures: int = 0  # in a row
+    until: float = 0.0  # The holder's lease ends at this time.
+    failures: int = 0  # This counts consecutive failures.
     error: str | None = None
     delivered: float | None = None
 
@@ -33,6 +33,8 @@ def last_record(connection: Connection) -> int:
 
 @dataclass(frozen=True)
 class Lease:
+    """One process's right to deliver to the sink called `name`."""
+
     name: str
     holder: str
 
@@ -53,13 +55,16 @@ class Lease:
         )
 
     def fail(self, connection: Connection, error: str, retry_at: float) -> None:
-        """The lease ends with the pause, so that the sink is left alone until then, and any replica may try next."""
+        """Note a failure.
+
+        The lease ends at `retry_at`, so the sink is left alone until then and any replica may retry.
+        """
         self._set(connection, failures=_column.failures + 1, error=error, until=retry_at)
 
     def release(self, connection: Connection) -> None:
         self._set(connection, until=0.0)
 
     def _set(self, connection: Connection, **values: object) -> None:
-        """Changes nothing once another replica has taken over."""
+        """Update the sink's row, unless another replica has taken the lease."""
         mine = (_column.name == self.name) & (_column.holder == self.holder)
         connection.execute(update(sink_cursors).where(mine).values(values))

@@ -1,4 +1,4 @@
-"""A courier for each sink of the configuration, kept in step with it."""
+"""Runs a worker for each configured sink, and starts and stops workers as the configuration changes."""
 
 import asyncio
 import os
@@ -11,8 +11,7 @@ from sqlalchemy import Connection
 from swarmgate.config.models import Config
 from swarmgate.config.sinks import SinkConfig
 from swarmgate.errors import SwarmgateError
-from swarmgate.sinks import cursors
-from swarmgate.sinks import transports as carriers
+from swarmgate.sinks import cursors, transports
 from swarmgate.sinks.worker import SinkContext, SinkWorker
 from swarmgate.tasks import Tasks
 from swarmgate.telemetry.posting import Poster
@@ -22,18 +21,18 @@ from swarmgate.telemetry.posting import Poster
 class SinkStatus:
     name: str
     kind: str
-    state: Literal["ok", "failing", "unusable"]  # `failing` is from the last attempt, and `unusable` from the settings
-    behind: int  # records
-    delivered: float | None  # when it last took a batch
+    state: Literal["ok", "failing", "unusable"]  # `failing` describes the last attempt, and `unusable` the settings.
+    behind: int  # This counts the records not yet delivered.
+    delivered: float | None  # This is when the sink last accepted a batch.
     failures: int
     error: str | None
     retry_at: float | None
 
 
 class Sinks:
-    def __init__(self, config: Config, poster: Poster, depot: SinkContext) -> None:
-        self._config, self._poster, self._depot = config, poster, depot
-        # One process at a time owns a data folder, so there a new one need not wait out the last one's lease.
+    def __init__(self, config: Config, poster: Poster, context: SinkContext) -> None:
+        self._config, self._poster, self._context = config, poster, context
+        # Only one process owns a data folder, so its successor need not wait for the old lease to expire.
         self._holder = os.urandom(8).hex() if config.database else "embedded"
         self._running: dict[str, tuple[SinkConfig, SinkWorker, asyncio.Task[None]]] = {}
         self._tasks = Tasks()
@@ -50,28 +49,31 @@ class Sinks:
                 task.cancel()
                 del self._running[name]
         for name in wanted.keys() - self._running.keys():
-            carrier = carriers.build(wanted[name], self._config, self._poster)
-            courier = SinkWorker(cursors.Lease(name, self._holder), carrier, self._depot)
-            self._running[name] = wanted[name], courier, self._tasks.spawn(courier.run())
+            transport = transports.build(wanted[name], self._config, self._poster)
+            worker = SinkWorker(cursors.Lease(name, self._holder), transport, self._context)
+            self._running[name] = wanted[name], worker, self._tasks.spawn(worker.run())
 
     async def close(self) -> None:
         self._started = False
-        for _, courier, _ in self._running.values():
-            courier.stop()
+        for _, worker, _ in self._running.values():
+            worker.stop()
         with suppress(TimeoutError):
-            async with self._depot.clock.timeout(self._depot.limits.export_on_stop):
+            async with self._context.clock.timeout(self._context.limits.export_on_stop):
                 await self._tasks.wait()
         await self._tasks.cancel()
 
     async def status(self) -> list[SinkStatus]:
-        """From the records, so it is the same on every replica, and in a command. It contacts no sink."""
+        """Return each sink's status from the database, so every replica and command sees the same.
+
+        No sink is contacted.
+        """
         if not (sinks := dict(self._config.audit.sinks)):
             return []
 
         def read(connection: Connection) -> tuple[int, dict[str, cursors.Cursor]]:
             return cursors.last_record(connection), {name: cursors.read(connection, name) for name in sinks}
 
-        last, found = await self._depot.records.read(read)
+        last, found = await self._context.records.read(read)
         return [self._status(name, sink, found[name], last) for name, sink in sinks.items()]
 
     def _status(self, name: str, sink: SinkConfig, cursor: cursors.Cursor, last: int) -> SinkStatus:
@@ -83,7 +85,7 @@ class Sinks:
             name, sink.kind, "failing" if error else "ok", behind, cursor.delivered, cursor.failures, error, retry_at
         )
         try:
-            carriers.check(sink, self._config, self._poster)
+            transports.check(sink, self._config, self._poster)
         except SwarmgateError as fault:
-            return replace(found, state="unusable", error=self._depot.scrub(str(fault)))
+            return replace(found, state="unusable", error=self._context.scrub(str(fault)))
         return found

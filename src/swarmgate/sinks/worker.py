@@ -1,4 +1,4 @@
-"""Delivering to one sink: take the lease, read a batch, send it, and only then move the cursor."""
+"""Delivers to one sink. The worker takes the lease, reads a batch, sends it, and only then advances the cursor."""
 
 import asyncio
 import logging
@@ -13,7 +13,7 @@ from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
 from swarmgate.errors import SwarmgateError
 from swarmgate.sinks import cursors
-from swarmgate.sinks.batch import SinkBatch, after
+from swarmgate.sinks.batch import SinkBatch, read_batch
 from swarmgate.sinks.cursors import Cursor, Lease
 from swarmgate.sinks.transports.base import SinkTransport
 from swarmgate.storage.records import Records
@@ -21,12 +21,13 @@ from swarmgate.telemetry.posting import Undelivered
 
 log = logging.getLogger(__name__)
 
-_LEASE = 3  # times `export_timeout`. A batch starts only with two left, so it ends well within the lease.
+# A lease lasts this many times `export_timeout`. A batch starts only with two left, so it ends well within the lease.
+_LEASE_TIMEOUTS = 3
 
 
 @dataclass(frozen=True)
 class SinkContext:
-    """What all couriers share."""
+    """The dependencies that all sink workers share."""
 
     records: Records
     authority: Authority
@@ -36,44 +37,44 @@ class SinkContext:
 
 
 class SinkWorker:
-    def __init__(self, lease: Lease, carrier: SinkTransport[Any], depot: SinkContext) -> None:
-        self._lease, self._carrier, self._depot = lease, carrier, depot
-        self._records, self._clock, self._limits = depot.records, depot.clock, depot.limits
+    def __init__(self, lease: Lease, transport: SinkTransport[Any], context: SinkContext) -> None:
+        self._lease, self._transport, self._context = lease, transport, context
+        self._records, self._clock, self._limits = context.records, context.clock, context.limits
         self._stopping = asyncio.Event()
         self._failing = False
 
     async def run(self) -> None:
-        """Until `stop`, after which a sink that works gets what is left."""
+        """Deliver batches until `stop` is called. A working sink then still gets the remaining records."""
         try:
             while True:
                 is_last = self._stopping.is_set()
-                pause = await self._turn()
+                pause = await self._deliver_next()
                 if pause and not is_last:
-                    await self._rest(pause)
+                    await self._sleep(pause)
                 if (pause and is_last) or (self._failing and self._stopping.is_set()):
                     break
-            with suppress(SwarmgateError):  # it lapses by itself
+            with suppress(SwarmgateError):  # The lease then expires by itself.
                 await self._records.write(self._lease.release)
         finally:
-            self._carrier.close()
+            self._transport.close()
 
     def stop(self) -> None:
         self._stopping.set()
 
-    async def _rest(self, seconds: float) -> None:
+    async def _sleep(self, seconds: float) -> None:
         with suppress(TimeoutError):
             async with self._clock.timeout(seconds):
                 await self._stopping.wait()
 
-    async def _turn(self) -> float:
-        """Returns the time to wait before the next."""
+    async def _deliver_next(self) -> float:
+        """Deliver one batch if there is one, and return the seconds to wait before the next attempt."""
         try:
-            if (cursor := await self._claim()) is None or (batch := await self._next(cursor)) is None:
+            if (cursor := await self._claim()) is None or (batch := await self._read_next(cursor)) is None:
                 return self._limits.export_interval
             try:
                 await self._send(batch)
             except SwarmgateError as error:
-                return await self._failed(cursor, error)
+                return await self._back_off(cursor, error)
             await self._records.write(partial(self._lease.advance, batch=batch, until=self._lease_end()))
         except Exception as error:
             if not self._failing:
@@ -87,10 +88,10 @@ class SinkWorker:
         return 0.0 if batch.is_full else self._limits.export_interval
 
     def _lease_end(self) -> float:
-        return self._clock.now() + _LEASE * self._limits.export_timeout
+        return self._clock.now() + _LEASE_TIMEOUTS * self._limits.export_timeout
 
     async def _claim(self) -> Cursor | None:
-        """The cursor, if there is work and it falls to this replica. An idle sink writes nothing."""
+        """Return the cursor if there is work and this replica has the lease. An idle sink causes no database write."""
         lease = self._lease
         cursor, last = await self._records.read(
             lambda each: (cursors.read(each, lease.name), cursors.last_record(each))
@@ -102,20 +103,20 @@ class SinkWorker:
             return cursor
         return await self._records.write(lambda each: lease.take(each, self._clock.now(), self._lease_end()))
 
-    async def _next(self, cursor: Cursor) -> SinkBatch | None:
-        authority, now = self._depot.authority, self._clock.now()
-        return await self._records.read(lambda each: after(each, cursor.position, cursor.heads, authority, now))
+    async def _read_next(self, cursor: Cursor) -> SinkBatch | None:
+        authority, now = self._context.authority, self._clock.now()
+        return await self._records.read(lambda each: read_batch(each, cursor.position, cursor.heads, authority, now))
 
     async def _send(self, batch: SinkBatch) -> None:
         try:
             async with self._clock.timeout(self._limits.export_timeout):
-                await self._carrier.send(batch)
+                await self._transport.send(batch)
         except TimeoutError:
             raise Undelivered("it did not take a batch in time (limits.export_timeout)") from None
 
-    async def _failed(self, cursor: Cursor, error: SwarmgateError) -> float:
-        """The breaker. Whatever the cause, the batch is kept: skipping it would leave a hole in the chain."""
-        reason, limits = self._depot.scrub(str(error)), self._limits
+    async def _back_off(self, cursor: Cursor, error: SwarmgateError) -> float:
+        """Note a failure and return the pause. The batch is always kept, since skipping it would break the chain."""
+        reason, limits = self._context.scrub(str(error)), self._limits
         if not self._failing or reason != cursor.error:
             log.warning("The sink %s fails, and will catch up once it works: %s.", self._lease.name, reason)
         self._failing = True

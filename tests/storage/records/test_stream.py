@@ -171,7 +171,7 @@ async def test_only_a_silent_replicas_intents_are_closed_and_a_late_outcome_is_s
     living, silent = await elected(replicas), await replicas.start("b")
     await living.ledger.append(intent("slow"))
     await silent.ledger.append(intent("lost"))
-    monkeypatch.setattr(silent.member.stream, "beat", lambda: None)
+    monkeypatch.setattr(silent.member.stream, "heartbeat", lambda: None)
     await replicas.leases_pass_until(lambda payloads: len(story(payloads, "lost")) == 2)
     await living.ledger.append(outcome("slow"))
     await replicas.stop(living)  # the next sealer must know it too

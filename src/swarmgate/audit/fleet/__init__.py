@@ -1,9 +1,9 @@
-"""A fleet's way from entry to record. Only a fleet imports it.
+"""How a fleet turns audit entries into records. A single gateway never imports this package.
 
-    ledger --> sender --> stream (Redis) --> elected sealer --> chains (PostgreSQL)
+    ledger --> writer --> stream (Redis) --> elected sealer --> chains (PostgreSQL)
                  |          ^
-                 +-> spool -+    while the stream is out of reach or full
+                 +-> spool -+    while the stream is unreachable or full
 
-Each process is a *source*, whose *batches* are numbered and reach the stream in order, at least once. The chains keep
-each source's last number, so a batch that comes twice is ignored, and one that never comes is recorded as a gap.
+Each process is a source of numbered batches, which reach the stream in order and at least once. The database keeps each
+source's last number, so a duplicate batch is ignored and a missing one is recorded as a gap.
 """

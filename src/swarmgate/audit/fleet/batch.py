@@ -1,4 +1,4 @@
-"""A batch of entries, as it lies in the stream and in the spool."""
+"""The format of a batch of entries in the stream and in the spool."""
 
 import hmac
 
@@ -6,7 +6,7 @@ import msgspec
 
 from swarmgate.audit.entry import INTENT, AuditBody, AuditEntry, Encoded, Origin
 
-_TAG = 32  # bytes
+_TAG_BYTES = 32
 
 
 class StreamEvent(msgspec.Struct, array_like=True):
@@ -14,7 +14,7 @@ class StreamEvent(msgspec.Struct, array_like=True):
     event: str
     fields: bytes
     body: AuditBody | None
-    call_id: str | None  # of an intent, or of the outcome that closes one
+    call_id: str | None  # This is set for an intent, and for the outcome that closes one.
 
     @classmethod
     def of(cls, entry: AuditEntry, fields: bytes) -> "StreamEvent":
@@ -31,11 +31,13 @@ class StreamBatch(msgspec.Struct):
     number: int
     time: float
     events: list[StreamEvent]
-    running: list[str] | None = None  # a roll call: the source's other open intents will never get their outcome
+    # A batch with this list is a roll call, which names the source's running calls. The source's other open intents
+    # will never get an outcome.
+    running: list[str] | None = None
 
 
 class Codec:
-    """Batches are authenticated, so that write access to Redis is not enough to have a record signed."""
+    """Packs batches with an HMAC, so that write access to Redis is not enough to have a record signed."""
 
     def __init__(self, key: bytes) -> None:
         self._key = key
@@ -45,6 +47,7 @@ class Codec:
         return hmac.digest(self._key, data, "sha256") + data
 
     def unpack(self, packed: bytes) -> StreamBatch | None:
-        tag, data = packed[:_TAG], packed[_TAG:]
+        """Return the batch, or None if its HMAC is wrong."""
+        tag, data = packed[:_TAG_BYTES], packed[_TAG_BYTES:]
         genuine = hmac.compare_digest(tag, hmac.digest(self._key, data, "sha256"))
         return msgspec.msgpack.decode(data, type=StreamBatch) if genuine else None

@@ -1,6 +1,6 @@
-"""Standing for election as the sealer, and sealing the stream while elected.
+"""Elects one process as the fleet's sealer, and seals the stream while this process is elected.
 
-The lease only keeps candidates from getting in each other's way. That the chains stay right is up to `SealerTerm`.
+The lease only keeps candidates from competing. `SealerTerm` keeps the chains correct, whoever holds the lease.
 """
 
 import asyncio
@@ -9,7 +9,7 @@ from collections import deque
 from contextlib import suppress
 
 from swarmgate.audit.fleet.batch import Codec, StreamBatch
-from swarmgate.audit.fleet.stream import READ, AuditStream, Item
+from swarmgate.audit.fleet.stream import READ_BATCHES, AuditStream, Item
 from swarmgate.audit.fleet.term import Replaced, SealerTerm
 from swarmgate.audit.sealer import Sealer
 from swarmgate.clock import Clock
@@ -17,8 +17,8 @@ from swarmgate.storage.records import Records
 
 log = logging.getLogger(__name__)
 
-_EVENTS, _BYTES = 256, 4 * 2**20  # to a transaction, since signing holds up this replica's calls
-_LINGER = 0.025  # seconds for batches to gather, as a transaction costs as much as dozens of records
+_MAX_EVENTS, _MAX_BYTES = 256, 4 * 2**20  # One transaction is kept small, since signing holds up this replica's calls.
+_LINGER_SECONDS = 0.025  # Batches gather for this long, since a transaction costs as much as dozens of records.
 
 
 class SealerElection:
@@ -32,14 +32,14 @@ class SealerElection:
         self._clock = clock
         self._dedicated = dedicated
         self.elected = False
-        self.failure: str | None = None  # why this process could not seal, the last time that it tried
+        self.failure: str | None = None  # This says why the last attempt to seal failed here.
 
     async def run(self) -> None:
         while True:
             try:
-                if self.failure:  # one that cannot reach the database must not keep the lease from one that can
+                if self.failure:  # A process that cannot reach the database must not keep the lease from one that can.
                     await self._records.read(lambda connection: None)
-                if await self._stream.turn(self._dedicated):
+                if await self._stream.take_lease(self._dedicated):
                     with suppress(Replaced):
                         await self._serve()
                 self.failure = None
@@ -50,7 +50,7 @@ class SealerElection:
                 await self._stream.resign()
             finally:
                 self.elected = False
-            await asyncio.sleep(self._stream.pulse)
+            await asyncio.sleep(self._stream.heartbeat_interval)
 
     async def _serve(self) -> None:
         stream, term = self._stream, SealerTerm(self._records, self._sealer)
@@ -58,34 +58,34 @@ class SealerElection:
         log.info("This process now seals the audit events.")
         waiting: deque[Item] = deque()
         sealed: list[Item] = []
-        behind, sweep = True, self._clock.now() + stream.lease
-        while turn := await stream.turn(self._dedicated, sealed, hurry=behind):
+        behind, next_sweep = True, self._clock.now() + stream.lease
+        while held := await stream.take_lease(self._dedicated, sealed, hurry=behind):
             self.elected = True
-            if not turn.unbroken:  # Redis was away or emptied, and sources need time to show that they are alive
-                sweep = self._clock.now() + stream.lease
-            await term.follow(turn.epoch)
-            whole = False
+            if not held.renewed:  # Redis was down or emptied, so sources need time to show that they are alive.
+                next_sweep = self._clock.now() + stream.lease
+            await term.follow(held.epoch)
+            read_all = False
             if not waiting:
                 waiting += await stream.read()
-                whole = len(waiting) < READ
+                read_all = len(waiting) < READ_BATCHES
             sealed, batches = self._take(waiting)
             if batches:
                 await term.seal(batches)
                 if (last := batches[-1]) and last.running is not None:
                     await term.close_absent(last)
-            self.failure, behind = None, bool(waiting) or not whole
-            if not behind and self._clock.now() >= sweep:  # all that the dead had sent is sealed by now
-                await term.close_dead(turn.alive | {batch.source for batch in batches if batch})
-                sweep = self._clock.now() + stream.lease / 2
+            self.failure, behind = None, bool(waiting) or not read_all
+            if not behind and self._clock.now() >= next_sweep:  # Everything that dead sources sent is sealed by now.
+                await term.close_dead(held.alive | {batch.source for batch in batches if batch})
+                next_sweep = self._clock.now() + stream.lease / 2
             if not behind:
-                await asyncio.sleep(_LINGER)
+                await asyncio.sleep(_LINGER_SECONDS)
 
     def _take(self, waiting: deque[Item]) -> tuple[list[Item], list[StreamBatch | None]]:
-        """A roll call comes last, as it speaks only of what stands before it."""
+        """Take the batches for one transaction. A roll call ends it, since it covers only the batches before it."""
         items: list[Item] = []
         batches: list[StreamBatch | None] = []
         events = size = 0
-        while waiting and events < _EVENTS and size < _BYTES:
+        while waiting and events < _MAX_EVENTS and size < _MAX_BYTES:
             items.append(item := waiting.popleft())
             batches.append(batch := self._codec.unpack(item[1]))
             if batch and batch.running is not None:

@@ -1,4 +1,4 @@
-"""One process's part in a fleet's audit, from its start to its end."""
+"""Starts and stops one process's part in a fleet's audit: its writer, and its candidacy as the sealer."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -8,9 +8,9 @@ from pathlib import Path
 
 from swarmgate.audit.fleet.batch import Codec
 from swarmgate.audit.fleet.election import SealerElection
-from swarmgate.audit.fleet.sender import StreamAuditWriter
 from swarmgate.audit.fleet.spool import Spool
 from swarmgate.audit.fleet.stream import AuditStream
+from swarmgate.audit.fleet.writer import StreamAuditWriter
 from swarmgate.audit.sealer import Sealer
 from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
@@ -18,7 +18,7 @@ from swarmgate.storage.records import Records
 from swarmgate.storage.redis import StoreUnavailable
 from swarmgate.storage.redis.link import RedisLink
 
-_BETWEEN_LOOKS = 0.02  # seconds
+_POLL_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -28,27 +28,27 @@ class Member:
     candidate: SealerElection
 
     async def sealed(self) -> None:
-        """Wait, however long it takes, until all that the ledger has made durable is in the chains."""
-        while self.sender.spool.size or await self.stream.holds_own():
-            await asyncio.sleep(_BETWEEN_LOOKS)
+        """Wait, with no time limit, until everything that the ledger has made durable is in the chains."""
+        while self.sender.spool.size or await self.stream.has_unsealed_batches():
+            await asyncio.sleep(_POLL_SECONDS)
 
 
 @asynccontextmanager
 async def join(
     link: RedisLink, records: Records, sealer: Sealer, key: bytes, folder: Path, clock: Clock, limits: Limits
 ) -> AsyncIterator[Member]:
-    """A command stands for election too, so that its records are sealed when no replica runs."""
+    """Take part in the fleet's audit. A command is a candidate too, so its records are sealed when no replica runs."""
     stream, codec = AuditStream(link, limits), Codec(key)
     await stream.claim(key)
     with closing(Spool(folder)) as spool:
         sender = StreamAuditWriter(stream, spool, codec, clock, limits)
         member = Member(stream, sender, SealerElection(stream, records, sealer, codec, clock, dedicated=False))
-        async with _standing(stream, member.candidate):
-            keeping_up = asyncio.create_task(sender.keep_up())
+        async with _run_election(stream, member.candidate):
+            maintenance = asyncio.create_task(sender.maintain())
             try:
                 yield member
             finally:
-                await sender.stop(keeping_up)
+                await sender.stop(maintenance)
                 if not sender.obstacle and not member.candidate.failure:
                     with suppress(TimeoutError, StoreUnavailable):
                         await asyncio.wait_for(member.sealed(), limits.redis_timeout)
@@ -58,20 +58,21 @@ async def join(
 async def seal_alone(
     link: RedisLink, records: Records, sealer: Sealer, key: bytes, clock: Clock, limits: Limits
 ) -> AsyncIterator[SealerElection]:
+    """Run as a dedicated sealer, which takes the lease from any replica and sends no entries itself."""
     stream = AuditStream(link, limits)
     await stream.claim(key)
-    async with _standing(
+    async with _run_election(
         stream, candidate := SealerElection(stream, records, sealer, Codec(key), clock, dedicated=True)
     ):
         yield candidate
 
 
 @asynccontextmanager
-async def _standing(stream: AuditStream, candidate: SealerElection) -> AsyncIterator[None]:
+async def _run_election(stream: AuditStream, candidate: SealerElection) -> AsyncIterator[None]:
     running = asyncio.create_task(candidate.run())
     try:
         yield
     finally:
-        while running.cancel():  # the driver can swallow a cancellation that meets its own timeout
-            await asyncio.wait([running], timeout=stream.pulse)
+        while running.cancel():  # The driver can swallow a cancellation that coincides with its own timeout.
+            await asyncio.wait([running], timeout=stream.heartbeat_interval)
         await stream.resign()

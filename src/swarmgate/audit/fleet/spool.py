@@ -1,4 +1,4 @@
-"""Batches that wait in the data folder for the stream, oldest first. They outlast a restart."""
+"""A queue in the data folder for batches that cannot reach the stream yet. It survives a restart."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from sqlalchemy import Column, Connection, Integer, LargeBinary, MetaData, Table
 from swarmgate.storage.records import Records
 
 FILE_NAME = "spool.db"
-_PORTION = 2**20  # bytes to a round trip
+_BYTES_PER_ROUND_TRIP = 2**20
 
 _batches = Table("batches", MetaData(), Column("id", Integer, primary_key=True), Column("packed", LargeBinary))
 
@@ -20,7 +20,7 @@ class Spool:
             self.size = _size(connection)
 
     async def add(self, packed: bytes) -> None:
-        """Durable on return."""
+        """Append a batch, which is durable when this returns."""
         await self._file.write(lambda connection: connection.execute(insert(_batches).values(packed=packed)))
         self.size += len(packed)
 
@@ -30,7 +30,7 @@ class Spool:
             with connection.execute(select(_batches).order_by(_batches.c.id)) as rows:
                 for row in rows:
                     found[row.id], size = row.packed, size + len(row.packed)
-                    if size >= _PORTION:
+                    if size >= _BYTES_PER_ROUND_TRIP:
                         break
             return found
 

@@ -1,12 +1,13 @@
+-- The audit stream, the heartbeats of its sources, and the sealer's lease. stream.py describes the operations.
 local EVENTS = 'audit:events'    -- the stream of batches
 local STATE = 'audit:state'      -- its `size` in bytes, and an `epoch` that lasts as long as Redis keeps its data
-local SOURCES = 'audit:sources'  -- until when each counts as alive
+local SOURCES = 'audit:sources'  -- the time until which each source counts as alive
 local SEALER = 'audit:sealer'    -- the lease
 local OWNER = 'audit:owner'      -- a fingerprint of the fleet's master key
 
 local function size()
   local bytes = tonumber(db('HGET', STATE, 'size') or 0)
-  if bytes > 0 and db('XLEN', EVENTS) == 0 then  -- the stream alone was evicted or deleted
+  if bytes > 0 and db('XLEN', EVENTS) == 0 then  -- Only the stream was evicted or deleted.
     db('DEL', STATE)
     return 0
   end
@@ -22,9 +23,9 @@ function op.beat(lease)
   db('ZADD', SOURCES, now + lease, replica)
 end
 
-function op.add(lease, most)
+function op.add(lease, max_bytes)
   op.beat(lease)
-  if size() >= most then
+  if size() >= max_bytes then
     return false
   end
   local id

@@ -1,4 +1,4 @@
-"""The audit stream in Redis, who is alive to add to it, and the lease of the one who seals it."""
+"""The audit stream in Redis, with the heartbeats of its sources and the lease of its sealer."""
 
 import hmac
 import secrets
@@ -16,15 +16,15 @@ from swarmgate.storage.redis.link import RedisLink
 from swarmgate.storage.redis.script import PREFIX, Script, micros
 
 KEY = f"{PREFIX}audit:events"
-READ = 256  # batches at a time
+READ_BATCHES = 256
 _SCRIPT = Script(__package__, "stream")
 
-Item = tuple[bytes, bytes]  # a batch, after its id in the stream
+Item = tuple[bytes, bytes]  # An item is an id in the stream and the packed batch.
 
 
 @dataclass(frozen=True)
 class SealerLease:
-    unbroken: bool  # whether the lease was this process's already
+    renewed: bool  # This is true if the process already held the lease.
     epoch: str
     alive: frozenset[str]
 
@@ -34,13 +34,16 @@ class AuditStream:
         self.link = link
         self.source = link.replica
         self.lease = limits.replica_lease
-        self.pulse = min(self.lease / 10, limits.redis_timeout / 2)  # seconds between signs of life
-        self._most = limits.audit_backlog
-        self._last: bytes | None = None
+        self.heartbeat_interval = min(self.lease / 10, limits.redis_timeout / 2)
+        self._max_bytes = limits.audit_backlog
+        self._last_id: bytes | None = None
 
     async def claim(self, key: bytes) -> None:
-        """Two fleets on one stream would each discard the other's batches as forged."""
-        with suppress(StoreUnavailable):  # a replica may start without Redis
+        """Tie the stream to this fleet's key.
+
+        Two fleets on one stream would each discard the other's batches as forged.
+        """
+        with suppress(StoreUnavailable):  # A replica may start without Redis.
             if not await self.link.run(_SCRIPT, "claim", hmac.digest(key, b"owner", "sha256").hex()):
                 raise SwarmgateError(
                     f"Redis at {self.link.address} serves a fleet with another master key. "
@@ -48,15 +51,18 @@ class AuditStream:
                 )
 
     async def add(self, batches: Sequence[bytes]) -> bool:
-        """In one round trip. False if the stream is full. After `StoreUnavailable` they may or may not be in it."""
-        last = await self.link.run(_SCRIPT, "add", micros(self.lease), self._most, values=batches)
-        self._last = last or self._last
+        """Append batches in one round trip, or return False if the stream is full.
+
+        After `StoreUnavailable`, they may or may not be in the stream.
+        """
+        last = await self.link.run(_SCRIPT, "add", micros(self.lease), self._max_bytes, values=batches)
+        self._last_id = last or self._last_id
         return last is not None
 
-    def beat(self) -> None:
+    def heartbeat(self) -> None:
         self.link.run(_SCRIPT, "beat", micros(self.lease), hurry=False)
 
-    async def turn(self, dedicated: bool, sealed: Sequence[Item] = (), hurry: bool = False) -> SealerLease | None:
+    async def take_lease(self, dedicated: bool, sealed: Sequence[Item] = (), hurry: bool = False) -> SealerLease | None:
         """Acknowledge what is sealed, and take or renew the lease. A dedicated sealer takes it from a replica."""
         done = [(id.decode(), len(packed)) for id, packed in sealed]
         arguments = (micros(self.lease), int(dedicated), secrets.token_hex(8), done)
@@ -65,19 +71,23 @@ class AuditStream:
         return None
 
     async def resign(self) -> None:
-        with suppress(StoreUnavailable):  # then the lease runs out
+        with suppress(StoreUnavailable):  # The lease then expires by itself.
             await self.link.run(_SCRIPT, "resign")
 
     async def read(self) -> list[Item]:
-        """The oldest batches. Waits a pulse for the first."""
-        found = await self._ask(self.link.client.xread({KEY: 0}, count=READ, block=max(1, round(self.pulse * 1000))))
+        """Return the oldest batches, waiting up to one heartbeat interval for the first."""
+        found = await self._call(
+            self.link.client.xread({KEY: 0}, count=READ_BATCHES, block=max(1, round(self.heartbeat_interval * 1000)))
+        )
         return [(id, fields.get(b"batch", b"")) for _, items in found for id, fields in items]
 
-    async def holds_own(self) -> bool:
-        """Whether something that this process added is still to be sealed."""
-        return self._last is not None and bool(await self._ask(self.link.client.xrange(KEY, "-", self._last, count=1)))
+    async def has_unsealed_batches(self) -> bool:
+        """Return whether a batch that this process added is still in the stream."""
+        return self._last_id is not None and bool(
+            await self._call(self.link.client.xrange(KEY, "-", self._last_id, count=1))
+        )
 
-    async def _ask(self, command: Any) -> Any:
+    async def _call(self, command: Any) -> Any:
         try:
             return await command
         except (RedisError, OSError) as error:

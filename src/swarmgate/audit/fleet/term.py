@@ -1,8 +1,8 @@
-"""One sealer's time in office: turning batches into records, each exactly once.
+"""One sealer's term, during which it turns each batch into records exactly once.
 
-A term's id is stored when it begins, and each of its transactions checks that under the write lock. So a sealer that
-was replaced stores nothing, and what a term remembers of the chains is always what is stored. A term ends at its first
-failure, as a commit that failed may still have landed.
+A term's id is stored when it begins, and each of its transactions checks that id under the write lock. So a sealer that
+was replaced stores nothing, and what a term remembers of the chains always matches the database. A term ends at its
+first failure, since a commit that failed may still have landed.
 """
 
 import secrets
@@ -24,7 +24,7 @@ _TERM, _EPOCH = "audit_term", "audit_epoch"
 
 
 class Replaced(Exception):
-    pass
+    """Another sealer has begun a term, so this one must stop."""
 
 
 class SealerTerm:
@@ -33,21 +33,21 @@ class SealerTerm:
         self._sealer = sealer
         self._id = secrets.token_hex(8)
         self._epoch: str | None = None
-        self._numbers: dict[str, int] = {}  # of the sources seen lately
-        self._unknown: set[str] = set()
+        self._numbers: dict[str, int] = {}  # This holds the last batch number of each source seen lately.
+        self._unknown_calls: set[str] = set()
 
     async def begin(self) -> None:
         def take_over(connection: Connection) -> tuple[dict[str, ChainHead], int]:
             connection.execute(delete(settings).where(settings.c.name == _TERM))
             connection.execute(insert(settings).values(name=_TERM, value=self._id))
             self._epoch = _setting(connection, _EPOCH)
-            self._unknown = set(connection.scalars(select(audit_unknown_calls)))
+            self._unknown_calls = set(connection.scalars(select(audit_unknown_calls)))
             return stored.heads(connection), stored.last_id(connection)
 
         self._sealer.resume(*await self._records.write(take_over))
 
     async def follow(self, epoch: str) -> None:
-        """Another epoch means that Redis lost its data, and with it whatever was not yet sealed."""
+        """Store Redis's epoch, and record a gap if it changed: Redis then lost its data, with any unsealed batches."""
         if epoch != self._epoch:
             gaps = [_gap("emptied")] if self._epoch else []
             await self._store(
@@ -56,9 +56,9 @@ class SealerTerm:
             self._epoch = epoch
 
     async def seal(self, batches: Sequence[StreamBatch | None]) -> None:
-        """In one transaction. None stands for a batch that is not genuine."""
+        """Seal batches in one transaction. None stands for a batch whose HMAC was wrong."""
         sources = list({batch.source for batch in batches if batch})
-        await self._recall(sources)
+        await self._load_numbers(sources)
         entries, late = [], []
         for batch in batches:
             if batch is None:
@@ -69,11 +69,11 @@ class SealerTerm:
                 self._numbers[batch.source], origin = batch.number, Origin(batch.source, batch.time)
                 for event in batch.events:
                     entry, fields = event.encoded(origin)
-                    if entry.closes_intent and event.call_id in self._unknown:
+                    if entry.closes_intent and event.call_id in self._unknown_calls:
                         entry = replace(entry, event=LATE)
                         late.append(entry.fields["call_id"])
                     entries.append((entry, fields))
-        self._unknown.difference_update(late)
+        self._unknown_calls.difference_update(late)
         statements = [
             *bulk.deletes(audit_sources.c.id, sources),
             *bulk.inserts(audit_sources, [(source, self._numbers[source]) for source in sources]),
@@ -81,30 +81,32 @@ class SealerTerm:
         ]
         await self._store(entries, statements)
 
-    async def _recall(self, sources: list[str]) -> None:
+    async def _load_numbers(self, sources: list[str]) -> None:
         if new := [source for source in sources if source not in self._numbers]:
             query = select(audit_sources).where(audit_sources.c.id.in_(new))
             rows = await self._records.read(lambda connection: connection.execute(query).all())
             self._numbers |= dict.fromkeys(new, 0) | {row.id: row.batch for row in rows}
 
     async def close_absent(self, roll_call: StreamBatch) -> None:
+        """Close as unknown the source's open intents that its roll call does not list."""
         running = set(roll_call.running or ())
-        if roll_call.number == self._numbers[roll_call.source]:  # a stray copy knows nothing of later intents
+        if roll_call.number == self._numbers[roll_call.source]:  # An old duplicate knows nothing of later intents.
             await self._close(lambda source, call_id: source == roll_call.source and call_id not in running)
 
     async def close_dead(self, alive: frozenset[str]) -> None:
+        """Close as unknown the open intents of every source that is no longer alive."""
         self._numbers = {source: number for source, number in self._numbers.items() if source in alive}
         await self._close(lambda source, _: source not in alive)
 
     async def _close(self, lost: Callable[[str | None, str], bool]) -> None:
         if entries := await self._records.read(lambda connection: stored.as_unknown(connection, lost)):
             calls = [entry.fields["call_id"] for entry in entries]
-            self._unknown.update(calls)
+            self._unknown_calls.update(calls)
             remember = bulk.inserts(audit_unknown_calls, [(call,) for call in calls])
             await self._store([encoded(entry) for entry in entries], list(remember))
 
     async def _store(self, entries: list[Encoded], statements: list[bulk.Statement]) -> None:
-        statements += self._sealer.seal(entries) if entries else ()  # signed before the write lock is taken
+        statements += self._sealer.seal(entries) if entries else ()  # Signing happens before the write lock is taken.
 
         def write(connection: Connection) -> None:
             if _setting(connection, _TERM) != self._id:

@@ -1,4 +1,4 @@
-"""One carrier for each kind of sink."""
+"""One transport for each kind of sink. To add a kind, subclass `SinkTransport` and list it in `_KINDS`."""
 
 from contextlib import closing
 from typing import Any
@@ -27,5 +27,5 @@ def build(sink: SinkConfig, config: Config, poster: Poster) -> SinkTransport[Any
 
 
 def check(sink: SinkConfig, config: Config, poster: Poster) -> None:
-    with closing(build(sink, config, poster)) as carrier:
-        carrier.check()
+    with closing(build(sink, config, poster)) as transport:
+        transport.check()

@@ -1,4 +1,4 @@
-"""What every carrier does."""
+"""The base class of the sink transports."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -18,18 +18,18 @@ T = TypeVar("T")
 class SinkTransport(ABC, Generic[S]):
     def __init__(self, sink: S, config: Config, poster: Poster) -> None:
         self.sink, self.config, self.poster = sink, config, poster
-        self._thread = ThreadPoolExecutor(1, "sink")  # its own, so that a sink that hangs takes no other's
+        self._thread = ThreadPoolExecutor(1, "sink")  # Each sink has its own thread, so one that hangs blocks no other.
 
     @abstractmethod
     async def send(self, batch: SinkBatch) -> None:
-        """Returns once the sink has all of it, or raises `SwarmgateError`."""
+        """Deliver a batch. Return once the sink has all of it, or raise `SwarmgateError`."""
 
     def check(self) -> None:
-        """Raises `SwarmgateError` for a secret or a variable that is not set. It does no I/O."""
+        """Raise `SwarmgateError` if a secret or a variable is not set. This does no I/O."""
         for template in templates_of(self.sink):
             self.poster.fill(template)
 
-    async def aside(self, work: Callable[[], T]) -> T:
+    async def run_in_thread(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     def close(self) -> None:

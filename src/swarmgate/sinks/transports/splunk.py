@@ -1,4 +1,4 @@
-"""Splunk's HTTP Event Collector: event objects one after another, and a reply with a `code` of its own."""
+"""Posts to Splunk's HTTP Event Collector, which takes a series of event objects and replies with its own `code`."""
 
 import socket
 
@@ -10,7 +10,8 @@ from swarmgate.sinks.transports.base import SinkTransport
 from swarmgate.telemetry.posting import Undelivered
 
 _EVENTS = "/services/collector/event"
-_TAKEN = (0, 24, 25)  # the last two add that it is nearly full, so sending the batch again would make that worse
+# Codes 24 and 25 also warn that the collector is nearly full, which sending the batch again would make worse.
+_ACCEPTED_CODES = (0, 24, 25)
 _ADVICE = {
     1: "the token is disabled",
     4: "it does not know the token",
@@ -19,13 +20,13 @@ _ADVICE = {
 }
 
 
-class _Receipt(msgspec.Struct):
+class _Reply(msgspec.Struct):
     code: int
 
 
 def _code_in(reply: bytes) -> int | None:
     try:
-        return msgspec.json.decode(reply, type=_Receipt).code
+        return msgspec.json.decode(reply, type=_Reply).code
     except msgspec.DecodeError:
         return None
 
@@ -36,16 +37,18 @@ class SplunkTransport(SinkTransport[SplunkSink]):
         url = url.with_path(_EVENTS, keep_query=True) if url.path == "/" else url
         headers = {"authorization": f"Splunk {self.poster.fill(self.sink.token)}", "content-type": "application/json"}
         try:
-            reply = await self.poster.post(url, {}, headers, await self.aside(lambda: self._events(batch)))
+            reply = await self.poster.post(url, {}, headers, await self.run_in_thread(lambda: self._events(batch)))
         except Undelivered as failure:
             if advice := _ADVICE.get(_code_in(failure.reply) or 0):
                 raise Undelivered(f"{failure}: {advice}") from None
             raise
-        if _code_in(reply) not in _TAKEN:
+        if _code_in(reply) not in _ACCEPTED_CODES:
             raise Undelivered(f"{url.raw_host} did not answer with the success code of an HTTP Event Collector")
 
     def _events(self, batch: SinkBatch) -> bytes:
-        about = {"host": socket.gethostname(), "source": "swarmgate", "sourcetype": self.sink.sourcetype}
-        about |= {"index": self.sink.index} if self.sink.index else {}
-        events = [{"time": round(each.time, 3), **about, "event": msgspec.Raw(each.text)} for each in batch.readable()]
+        metadata = {"host": socket.gethostname(), "source": "swarmgate", "sourcetype": self.sink.sourcetype}
+        metadata |= {"index": self.sink.index} if self.sink.index else {}
+        events = [
+            {"time": round(each.time, 3), **metadata, "event": msgspec.Raw(each.text)} for each in batch.readable()
+        ]
         return msgspec.json.Encoder().encode_lines(events)

@@ -1,7 +1,7 @@
-"""RFC 5424 messages, each after its length (RFC 6587 section 3.4.1 on TCP, RFC 5425 section 4.3 on TLS).
+"""Sends RFC 5424 messages, each prefixed by its length (RFC 6587 section 3.4.1 on TCP, RFC 5425 section 4.3 on TLS).
 
-Syslog has no acknowledgement. So each batch has its own connection, and counts as taken once the server, having read
-to the end, closes its side too. A server that dies with bytes unread resets the connection instead.
+Syslog has no acknowledgement. So each batch has its own connection, and counts as delivered once the server has read to
+the end and closed its side too. A server that dies with bytes unread resets the connection instead.
 """
 
 import json
@@ -19,8 +19,8 @@ from swarmgate.sinks.batch import SinkBatch
 from swarmgate.sinks.transports.base import SinkTransport
 from swarmgate.telemetry.posting import Undelivered
 
-_PRIORITY = 13 * 8 + 6  # the facility "log audit", and the severity "informational"
-_LONGEST_REPLY = 65536  # a server sends only what TLS needs
+_PRIORITY = 13 * 8 + 6  # The facility is "log audit", and the severity is "informational".
+_LONGEST_REPLY = 65536  # A server sends only what TLS needs.
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
@@ -28,7 +28,7 @@ def frames(batch: SinkBatch) -> bytes:
     host, framed = re.sub(r"[^!-~]", "", socket.gethostname())[:255] or "-", []
     for line in batch.readable():
         time = datetime.fromtimestamp(line.time, UTC).isoformat(timespec="microseconds")
-        # In ASCII, since UTF-8 would need a byte-order mark, which many readers of JSON refuse.
+        # The text is escaped to ASCII, since UTF-8 would need a byte-order mark, which many JSON readers refuse.
         text = _NOT_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], line.text.decode())
         message = f"<{_PRIORITY}>1 {time} {host} swarmgate {os.getpid()} {line.type} - {text}"
         framed.append(f"{len(message)} {message}")
@@ -41,8 +41,8 @@ class SyslogTransport(SinkTransport[SyslogSink]):
         host, port = url.hostname or "", url.port or SYSLOG_PORTS[url.scheme]
         try:
             addresses = await self.poster.egress.addresses(host, port)
-            tls = await self.aside(self._tls) if url.scheme == "tls" else None
-            await self.aside(lambda: self._write(self._dial(addresses, port), host, tls, frames(batch)))
+            tls = await self.run_in_thread(self._tls) if url.scheme == "tls" else None
+            await self.run_in_thread(lambda: self._write(self._dial(addresses, port), host, tls, frames(batch)))
         except (EgressDenied, Unanswered) as error:
             raise Undelivered(str(error)) from None
         except ssl.SSLCertVerificationError:
@@ -53,7 +53,7 @@ class SyslogTransport(SinkTransport[SyslogSink]):
             raise Undelivered(f"{host} did not take a batch on port {port}: {error.strerror or error}") from None
 
     def _tls(self) -> ssl.SSLContext:
-        """Made for each batch, so that a renewed certificate is used."""
+        """Build the TLS context. This is done for each batch, so that a renewed certificate is picked up."""
         sink, path = self.sink, self.config.path
         if not sink.ca and not sink.certificate:
             return self.poster.egress.trust()
@@ -75,20 +75,23 @@ class SyslogTransport(SinkTransport[SyslogSink]):
     def _write(self, connection: socket.socket, host: str, tls: ssl.SSLContext | None, data: bytes) -> None:
         with connection:
             connection.settimeout(self.config.limits.export_timeout)
-            session = _Session(connection, host, tls) if tls else None
-            connection.sendall(session.seal(data) if session else data)
+            session = _TlsSession(connection, host, tls) if tls else None
+            connection.sendall(session.encrypt(data) if session else data)
             connection.shutdown(socket.SHUT_WR)
             with connection.makefile("rb") as stream:
                 reply = stream.read(_LONGEST_REPLY)
-            if len(reply) == _LONGEST_REPLY or (session.open(reply) if session else reply):
+            if len(reply) == _LONGEST_REPLY or (session.decrypt(reply) if session else reply):
                 raise Undelivered(f"{host} answered, which a syslog server does not; check the scheme and the port")
             if code := connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
                 raise OSError(code, os.strerror(code))
 
 
-class _Session:
-    """TLS over buffers. A socket's own `unwrap` takes a fatal alert for a clean close, and in TLS 1.3 that alert is
-    the only sign that the server refused the gateway's certificate, and with it the batch."""
+class _TlsSession:
+    """A TLS session over memory buffers.
+
+    A socket's own `unwrap` mistakes a fatal alert for a clean close. In TLS 1.3 that alert is the only sign that the
+    server refused the gateway's certificate, and with it the batch.
+    """
 
     def __init__(self, connection: socket.socket, host: str, tls: ssl.SSLContext) -> None:
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
@@ -101,15 +104,15 @@ class _Session:
             if not self._incoming.write(connection.recv(_LONGEST_REPLY)):
                 self._incoming.write_eof()
 
-    def seal(self, data: bytes) -> bytes:
-        """It ends with close_notify (RFC 5425 section 4.4)."""
+    def encrypt(self, data: bytes) -> bytes:
+        """Return the encrypted data, followed by close_notify (RFC 5425 section 4.4)."""
         self._tls.write(data)
         with suppress(ssl.SSLWantReadError):
             self._tls.unwrap()
         return self._outgoing.read()
 
-    def open(self, reply: bytes) -> bytes:
-        """Raises on an alert. Some servers close without a close_notify of their own."""
+    def decrypt(self, reply: bytes) -> bytes:
+        """Return the decrypted reply, or raise on an alert. Some servers close without a close_notify of their own."""
         self._incoming.write(reply)
         with suppress(ssl.SSLWantReadError, ssl.SSLZeroReturnError):
             return self._tls.read()

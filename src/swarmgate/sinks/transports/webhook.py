@@ -1,4 +1,4 @@
-"""A POST of JSON Lines, with the headers and the `v1` signature of Standard Webhooks 1.0."""
+"""Posts JSON Lines, with the headers and the `v1` signature of Standard Webhooks 1.0."""
 
 import base64
 import hmac
@@ -8,7 +8,7 @@ from swarmgate.sinks.batch import SinkBatch
 from swarmgate.sinks.transports.base import SinkTransport
 from swarmgate.telemetry.posting import Undelivered
 
-_ENCODED = "whsec_"
+_BASE64_PREFIX = "whsec_"
 
 
 class WebhookTransport(SinkTransport[WebhookSink]):
@@ -29,9 +29,9 @@ class WebhookTransport(SinkTransport[WebhookSink]):
 
     def _key(self) -> bytes:
         secret = self.poster.fill(self.sink.secret).strip()
-        if not (text := secret.removeprefix(_ENCODED)):
+        if not (text := secret.removeprefix(_BASE64_PREFIX)):
             raise Undelivered("its secret is empty")
         try:
             return secret.encode() if text == secret else base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
         except ValueError:
-            raise Undelivered(f"its secret starts with {_ENCODED}, but the rest is not base64") from None
+            raise Undelivered(f"its secret starts with {_BASE64_PREFIX}, but the rest is not base64") from None

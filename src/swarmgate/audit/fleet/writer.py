@@ -1,6 +1,6 @@
-"""A replica's outlet: each batch goes to the stream, or else, without its intents, to the spool.
+"""A replica's audit writer. Each batch goes to the stream or, failing that, to the spool without its intents.
 
-An intent is refused rather than spooled, because nobody else could close it if this replica were lost.
+An intent is refused rather than spooled, because no other process could close it if this replica were lost.
 """
 
 import asyncio
@@ -31,15 +31,15 @@ class StreamAuditWriter:
         self._codec = codec
         self._clock = clock
         self._limits = limits
-        self._in_order = asyncio.Lock()
-        self._number = 0  # of the last batch that may exist anywhere
-        self._running: set[str] = set()  # calls with an intent, whose outcome is still to come
+        self._lock = asyncio.Lock()
+        self._last_number = 0  # No batch with a higher number can exist anywhere.
+        self._running: set[str] = set()  # These calls have an intent and no outcome yet.
         self._ended_since_roll_call = False
-        self._full = False  # until the next pulse, so that a full stream is not asked for every call
+        self._full = False  # The next heartbeat resets this, so that a full stream is not tried for every call.
 
     @property
     def obstacle(self) -> str | None:
-        """Why batches are spooled, while they are."""
+        """The reason why batches go to the spool, or None if they go to the stream."""
         link = self._stream.link
         if link.failure:
             return f"Redis at {link.address} is unavailable: {link.failure}"
@@ -47,7 +47,7 @@ class StreamAuditWriter:
 
     async def commit(self, entries: Sequence[Encoded]) -> str | None:
         events = [StreamEvent.of(*each) for each in entries]
-        async with self._in_order:
+        async with self._lock:
             for event in events:
                 if event.call_id and event.event == INTENT:
                     self._running.add(event.call_id)
@@ -58,14 +58,18 @@ class StreamAuditWriter:
 
     async def _send(self, events: list[StreamEvent], running: list[str] | None = None) -> str | None:
         await self._drain()
-        batch, in_doubt = StreamBatch(self._stream.source, self._number + 1, self._clock.now(), events, running), False
+        batch, in_doubt = (
+            StreamBatch(self._stream.source, self._last_number + 1, self._clock.now(), events, running),
+            False,
+        )
         if not self.spool.size and not self.obstacle:
             try:
                 if await self._add([self._codec.pack(batch)]):
-                    self._number = batch.number
+                    self._last_number = batch.number
                     return None
-            except StoreUnavailable:  # it may have arrived, so its number is used, and the spool must account for it
-                self._number, in_doubt = batch.number, True
+            # The batch may have arrived, so its number is used up and the spool must hold a batch with that number.
+            except StoreUnavailable:
+                self._last_number, in_doubt = batch.number, True
         obstacle = self.obstacle or "The audit stream was out of reach."
         kept = [event for event in events if event.event != INTENT]
         if kept or in_doubt:
@@ -73,7 +77,8 @@ class StreamAuditWriter:
                 raise SwarmgateError(f"This replica's spool is full (limits.audit_spool). {obstacle}")
             if not self.spool.size:
                 log.warning("Audit events go to the spool, and calls that are not queries are refused. %s", obstacle)
-            self._number = batch.number  # even if this fails, since it too may have landed
+            # The number is used up even if spooling fails, since that write may have landed too.
+            self._last_number = batch.number
             await self.spool.add(self._codec.pack(replace(batch, events=kept)))
         return obstacle
 
@@ -91,29 +96,29 @@ class StreamAuditWriter:
                         log.info("The audit spool has drained.")
 
     async def drain(self) -> None:
-        async with self._in_order:
+        async with self._lock:
             self._full = False
             await self._drain()
 
-    async def keep_up(self) -> None:
-        """Shows that this source is alive, drains its spool, and has intents closed whose outcomes were lost."""
+    async def maintain(self) -> None:
+        """Send heartbeats, drain the spool, and send roll calls, which close the intents whose outcomes were lost."""
         roll_call = self._clock.now() + self._stream.lease
         while True:
-            self._stream.beat()
+            self._stream.heartbeat()
             try:
                 await self.drain()
                 if self._ended_since_roll_call and not self.obstacle and self._clock.now() >= roll_call:
                     roll_call = self._clock.now() + self._stream.lease
-                    async with self._in_order:
+                    async with self._lock:
                         self._ended_since_roll_call = await self._send([], list(self._running)) is not None
             except Exception as error:
                 log.error("Audit events cannot be sent on. %s", error)
-            await asyncio.sleep(self._stream.pulse)
+            await asyncio.sleep(self._stream.heartbeat_interval)
 
-    async def stop(self, keeping_up: asyncio.Task[None]) -> None:
-        async with self._in_order:  # never between sending a batch and counting it
-            keeping_up.cancel()
-        await asyncio.wait([keeping_up])
+    async def stop(self, maintenance: asyncio.Task[None]) -> None:
+        async with self._lock:  # The lock keeps the cancellation from falling between sending a batch and counting it.
+            maintenance.cancel()
+        await asyncio.wait([maintenance])
         await self.drain()
         if self.spool.size:
             log.error("Audit events wait in the data folder's spool. They are sent when the folder is next used.")
