@@ -91,7 +91,7 @@ async def test_a_signed_in_callers_name_goes_and_does_not_come_back(start, shop,
 
 
 async def test_an_erasure_says_what_a_reader_kept_it_from_clearing(start, shop, monkeypatch):
-    monkeypatch.setattr("swarmgate.storage.records.sqlite._LOCK_WAIT", 0.2)
+    monkeypatch.setattr("swarmgate.storage.records.sqlite._LOCK_WAIT_SECONDS", 0.2)
     running = await start(shop)
     await (await running.wire(token=await running.token("owner-7"))).call("shop__look", {"item": "to-forget"})
     with closing(sqlite3.connect(running.folder / ".swarmgate/records.db")) as reader:

@@ -1,1 +1,6 @@
-"""Who may act and with which credentials: the master key, tokens and the vault."""
+"""Who may call the gateway, and the credentials that the gateway holds for its upstreams.
+
+A caller presents a gateway token (`tokens`) or an OpenID provider's JWT (`oidc`). Either becomes a `Token`, whose
+`Scopes` say what it may do. Upstream credentials are encrypted in the `Vault`, and `oauth` obtains and renews those
+that expire. The vault's and the audit's keys are derived from one `MasterKey`.
+"""

@@ -1,4 +1,4 @@
-"""The console's one-time links and sessions. They are stored, hashed, so that any replica honours them."""
+"""The console's one-time links and sessions. Their hashes are in the database, so every replica accepts them."""
 
 import hashlib
 import secrets
@@ -12,8 +12,8 @@ from swarmgate.storage.records import Records
 from swarmgate.storage.records.tables import console_passes
 
 Kind = Literal["link", "session"]
-LINK_LIFETIME, SESSION_LIFETIME = 600, 12 * 3600  # seconds
-_c = console_passes.c
+LINK_LIFETIME, SESSION_LIFETIME = 600, 12 * 3600  # These are in seconds.
+_column = console_passes.c
 
 
 def _digest(kind: Kind, secret: str) -> str:
@@ -30,7 +30,7 @@ class ConsoleTickets:
         expires = now + (LINK_LIFETIME if kind == "link" else SESSION_LIFETIME)
 
         def store(connection: Connection) -> None:
-            connection.execute(delete(console_passes).where(_c.expires <= now))
+            connection.execute(delete(console_passes).where(_column.expires <= now))
             connection.execute(
                 insert(console_passes), {"digest": _digest(kind, secret), "token": holder.id, "expires": expires}
             )
@@ -39,15 +39,18 @@ class ConsoleTickets:
         return secret
 
     async def holder(self, kind: Kind, secret: str) -> str | None:
-        """The id of the token that it stands for."""
-        query = select(_c.token).where(_c.digest == _digest(kind, secret), _c.expires > self._clock.now())
+        """Return the id of the token that a ticket stands for, or None if the ticket is unknown or expired."""
+        query = select(_column.token).where(
+            _column.digest == _digest(kind, secret), _column.expires > self._clock.now()
+        )
         token: str | None = await self._records.read(lambda connection: connection.scalar(query))
         return token
 
     async def take(self, kind: Kind, secret: str) -> str | None:
-        """The same, and it ends. Of two who bring the same secret, one gets None."""
-        if await self.holder(kind, secret) is None:  # a stranger's guess is not worth a turn of the writer
+        """Use up a ticket and return its token's id. If two callers bring the same secret, one gets None."""
+        # Reading first keeps wrong guesses from occupying the database's writer.
+        if await self.holder(kind, secret) is None:
             return None
-        end = delete(console_passes).where(_c.digest == _digest(kind, secret)).returning(_c.token)
+        end = delete(console_passes).where(_column.digest == _digest(kind, secret)).returning(_column.token)
         token: str | None = await self._records.write(lambda connection: connection.scalar(end))
         return token

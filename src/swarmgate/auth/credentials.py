@@ -1,4 +1,4 @@
-"""The credentials in a connector's settings, in the vault or not."""
+"""Finds the credentials in a connector's settings, whether or not they are in the vault."""
 
 import os
 import re
@@ -22,7 +22,8 @@ _CREDENTIAL = re.compile(
     r"|token|secret|passw(?:or)?d|passphrase|authorization|auth.header|cookie|webhook(?:.url)?)[\d_]*$"
 )
 _ORDINARY = re.compile(r"(?i)(?:^|[^a-z])(?:sort|primary|partition|cache|public|project|space|team|issue).?key$|^-*no-")
-_NAME_END = 100  # characters; an argument's name is the argument before it, which can be of any length
+# Only this many last characters are searched, since an argument's name is the argument before it, of any length.
+_NAME_END = 100
 _ASSIGNED = re.compile(r"(?i)(?<![\w-])([\w-]+)(?:=|: *)(?=(?:bearer |basic )?([^&\s]{1,4096}))")
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _REFERENCE = re.compile(r"\$\{[^}]*\}")
@@ -33,18 +34,21 @@ def _may_name_credential(name: str) -> bool:
 
 
 def is_credential(name: str, value: str) -> bool:
-    """Whether its name says so. SORT_KEY does not, and SSH_KEY does not if it holds a path."""
+    """Return whether a setting holds a credential, going by its name.
+
+    SORT_KEY does not, nor does SSH_KEY with a path.
+    """
     is_named = _may_name_credential(name) and not _ORDINARY.search(name)
     return is_named and value.lower() not in ("", "true", "false") and not is_path(value)
 
 
 def is_path(value: str) -> bool:
-    """A key in base64 can start with a slash too."""
+    """Return whether a value is a file path. A leading slash is not enough, since a key in base64 can have one."""
     return value.startswith(("~/", "./", "../")) or (value.startswith("/") and ("." in value or os.path.exists(value)))
 
 
 def templates(config: ConnectorConfig) -> Iterator[tuple[Place, str, str]]:
-    """Each outbound string as (place, name, text). An argument's name is the one before it, such as `--token`."""
+    """Yield each outbound string as (place, name, text). An argument's name is the one before it, such as `--token`."""
     return _strings(config.model_dump(include=set(OUTBOUND)), (), "")
 
 
@@ -60,24 +64,24 @@ def _strings(value: Any, place: Place, name: str) -> Iterator[tuple[Place, str, 
 
 
 def secrets_of(config: ConnectorConfig) -> set[str]:
-    """The names of the vault secrets that it uses."""
+    """Return the names of the vault secrets that a connector uses."""
     return {name for _, _, text in templates(config) for source, name in references(text) if source == "secret"}
 
 
 def outside_vault(config: ConnectorConfig) -> Iterator[str]:
-    """The values that may be credentials by their names, and that come from the environment or stand in a header."""
+    """Yield the values from the environment, or written in a header, whose names suggest a credential."""
     for place, name, text in templates(config):
         used = references(text)
         if place[0] == "headers" and not used and _may_name_credential(name):
             yield text
         for source, variable in used:
-            assigned = re.search(rf"([\w-]+)=\$\{{env:{re.escape(variable)}\}}", text)  # as in --key=… and ?key=…
+            assigned = re.search(rf"([\w-]+)=\$\{{env:{re.escape(variable)}\}}", text)  # This finds --key=… and ?key=….
             if source == "env" and any(map(_may_name_credential, (name, variable, assigned[1] if assigned else ""))):
                 yield os.environ.get(variable, "")
 
 
 def in_plain_text(config: ConnectorConfig) -> Iterator[tuple[Place, str]]:
-    """Text in the file that stands where a credential would."""
+    """Yield the literal text in the configuration file that stands where a credential would."""
     for place, name, written in templates(config):
         text = _REFERENCE.sub("${}", written)
         is_its_name = isinstance(place[-1], str) or (name.startswith("-") and "=" not in name)
@@ -90,7 +94,10 @@ def in_plain_text(config: ConnectorConfig) -> Iterator[tuple[Place, str]]:
 
 
 def as_echoed(values: Iterable[str]) -> frozenset[str]:
-    """An upstream quotes a credential as it got it or read it: trimmed, without the `Bearer`, URL-encoded or not."""
+    """Return the forms in which an upstream may quote credentials.
+
+    These are the value as sent, trimmed and without `Bearer`, each URL-encoded or not.
+    """
     forms = (form for value in values for form in (value, SCHEME.sub("", value.strip()), unquote(value)))
     plain = {form for form in forms if len(form) >= MIN_LENGTH}
     return frozenset(plain | {URL(f"?{quote(os.fsencode(form), safe='')}").raw_query_string for form in plain})

@@ -25,7 +25,10 @@ class MasterKey:
 
     @classmethod
     def load(cls) -> "MasterKey":
-        """From the environment, else the user's config folder: never the project, where a file tool could read it."""
+        """Load the key from the environment, or else from the user's config folder.
+
+        It is never in the project, where a file tool could read it.
+        """
         if text := os.environ.get(VARIABLE):
             return cls._parse(text.encode(), VARIABLE)
         path = key_file()
@@ -50,7 +53,7 @@ class MasterKey:
 
     @property
     def cli_token(self) -> str:
-        """What the command line shows to a running gateway."""
+        """The token that the command line presents to a running gateway."""
         return "sgc_" + self.derive("cli").hex()
 
     def claim(self, connection: Connection) -> None:
@@ -76,5 +79,5 @@ def _create(path: Path) -> None:
         draft.write(base64.b64encode(os.urandom(SIZE)) + b"\n")
         draft.flush()
         os.fsync(draft.fileno())
-        with suppress(FileExistsError):  # two first runs at once must end up with one key
+        with suppress(FileExistsError):  # Two first runs at once must end up with the same key.
             os.link(draft.name, path)

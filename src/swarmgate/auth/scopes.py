@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from swarmgate.catalogue.names import SEPARATOR
 from swarmgate.config.policy import Verb
 
-_STEP_UP = re.compile(r"[/\\:]\.\.(?:[/\\?#]|$)")
+_PARENT_SEGMENT = re.compile(r"[/\\:]\.\.(?:[/\\?#]|$)")
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]*")
 _FOR_URIS = re.compile(r"[:/]|__\*$|^[^*?\[]*\*?$")
 _IGNORED_IN_URLS = str.maketrans("", "", "\t\r\n")
@@ -17,9 +17,9 @@ _IGNORED_IN_URLS = str.maketrans("", "", "\t\r\n")
 
 @dataclass(frozen=True)
 class Scopes:
-    allow: tuple[str, ...] = ("*",)  # globs over listed names
+    allow: tuple[str, ...] = ("*",)  # These are globs over listed names.
     read_only: bool = False
-    reveal: tuple[str, ...] = ()  # kinds of personal data that are not masked for this token
+    reveal: tuple[str, ...] = ()  # These kinds of personal data are not masked for this token.
     admin: bool = False
 
     @cached_property
@@ -28,7 +28,7 @@ class Scopes:
 
     @cached_property
     def _allowed_uris(self) -> re.Pattern[str]:
-        """The caller writes a URI, and could make any one match a glob that is meant for tools, such as `*read*`."""
+        """The globs that apply to URIs. A caller could make any URI match a glob meant for tools, such as `*read*`."""
         globs = (glob for glob in self.allow if _FOR_URIS.search(glob))
         return re.compile("|".join(translate(glob) for glob in globs) or "(?!)")
 
@@ -36,7 +36,7 @@ class Scopes:
         if "*" in self.allow:
             return True
         # `docs/../private` matches `docs/*` and names something else, so it needs a scope over the whole connector.
-        if ("." in name or "%" in name) and _STEP_UP.search(unquote(name).translate(_IGNORED_IN_URLS).rstrip()):
+        if ("." in name or "%" in name) and _PARENT_SEGMENT.search(unquote(name).translate(_IGNORED_IN_URLS).rstrip()):
             name = name.partition(SEPARATOR)[0] + SEPARATOR
         return (self._allowed if _PLAIN_NAME.fullmatch(name) else self._allowed_uris).match(name) is not None
 

@@ -1,4 +1,4 @@
-"""Tokens: random, shown once and stored hashed."""
+"""The gateway's own tokens, which are random, shown once, and stored only as hashes."""
 
 import hashlib
 import secrets
@@ -14,8 +14,9 @@ from swarmgate.storage.records import Records
 from swarmgate.storage.records.tables import tokens
 
 PREFIX = "sg_"
-ERASED = "(erased)"  # stands for the owner of a token whose names were erased
-SIGNED_IN = "oidc:"  # begins a signed-in caller's name, which they may choose, and must not pass for another token's
+ERASED = "(erased)"  # This replaces the owner of a token whose names were erased.
+# This begins a signed-in caller's name. Callers may choose their names, which must not pass for another token's.
+SIGNED_IN = "oidc:"
 
 
 @dataclass(eq=False)
@@ -29,7 +30,7 @@ class Token:
     revoked: float | None = None
 
     def fault(self, now: float) -> str | None:
-        """Why the token is no longer good: "revoked" or "expired"."""
+        """Return why the token is no longer valid, "revoked" or "expired", or None if it is valid."""
         if self.revoked is not None:
             return "revoked"
         return "expired" if self.expired(now) else None
@@ -39,29 +40,33 @@ class Token:
 
 
 ANONYMOUS = Token("anonymous", "anonymous", "anonymous", Scopes())
-OPERATOR = Token("cli", "cli", "cli", Scopes(admin=True))  # whoever holds the master key
+OPERATOR = Token("cli", "cli", "cli", Scopes(admin=True))  # This stands for whoever holds the master key.
 BUILT_IN = (ANONYMOUS.id, OPERATOR.id)
 
 
 def _digest(secret: str) -> str:
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()  # 256 random bits need no slow hash
+    # A secret of 256 random bits needs no slow hash.
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 class Tokens:
-    """All tokens are held in memory, so that identifying a caller does no I/O."""
+    """The store of tokens. All of them are held in memory, so that identifying a caller does no I/O."""
 
     def __init__(self, records: Records, clock: Clock, cli_token: str) -> None:
         self._records = records
         self._clock = clock
         self._by_digest = {_digest(cli_token): OPERATOR}
         self._by_id: dict[str, Token] = {}
-        self._tally = (0, 0, 0)  # how many were stored, revoked and erased when all were last read
-        self.unsaved: dict[str, float] = {}  # revocations that are not known to be stored, by id
+        self._counts = (0, 0, 0)  # These count the tokens that were stored, revoked and erased at the last full load.
+        self.unsaved: dict[str, float] = {}  # These revocations, by token id, are not yet known to be stored.
         self.on_revoke: Callable[[str], None] = lambda id: None
         self.on_enrol: Callable[[str], None] = lambda id: None
 
     async def load(self, only: str | None = None) -> None:
-        """A known token is changed in place, since running calls and open streams hold it."""
+        """Read all tokens, or only one.
+
+        A known token is updated in place, since running calls and open streams hold it.
+        """
         query = select(tokens).where(tokens.c.id == only) if only else select(tokens)
         rows = await self._records.read(lambda connection: connection.execute(query).all())
         for id, digest, name, owner, stored, created, expires, revoked in rows:
@@ -70,23 +75,23 @@ class Tokens:
             if token := self._by_id.get(id):
                 token.name, token.owner, token.scopes = name, owner, scopes
             else:
-                token = self._keep(digest, Token(id, name, owner, scopes, created, expires, revoked))
+                token = self._add(digest, Token(id, name, owner, scopes, created, expires, revoked))
             if revoked is not None:
                 self.unsaved.pop(id, None)
-            self._end(token, revoked or self.unsaved.get(id))
+            self._mark_revoked(token, revoked or self.unsaved.get(id))
         if not only:
             erased = sum(row.owner == ERASED for row in rows)
-            self._tally = len(rows), sum(row.revoked is not None for row in rows), erased
+            self._counts = len(rows), sum(row.revoked is not None for row in rows), erased
 
     async def sync(self) -> None:
-        """Load them again if one was added, revoked or erased. None is ever deleted."""
+        """Load the tokens again if one was added, revoked or erased. Counting is enough, since none is ever deleted."""
         erased = func.count().filter(tokens.c.owner == ERASED)
         query = select(func.count(), func.count(tokens.c.revoked), erased).select_from(tokens)
-        if tuple(await self._records.read(lambda connection: connection.execute(query).one())) != self._tally:
+        if tuple(await self._records.read(lambda connection: connection.execute(query).one())) != self._counts:
             await self.load()
 
-    def _keep(self, digest: str, token: Token) -> Token:
-        """A `load` may have found it first."""
+    def _add(self, digest: str, token: Token) -> Token:
+        """Index a token and return it, or return the copy that a concurrent `load` added first."""
         self._by_digest[digest] = kept = self._by_id.setdefault(token.id, token)
         return kept
 
@@ -95,10 +100,10 @@ class Tokens:
 
     @property
     def count(self) -> int:
-        return len(self._by_digest) - 1  # the operator's is not stored
+        return len(self._by_digest) - 1  # The operator's token is not stored.
 
     def signed_in(self, id: str) -> Token | None:
-        return self._by_digest.get(SIGNED_IN + id)  # no secret has such a digest
+        return self._by_digest.get(SIGNED_IN + id)  # No secret has such a digest.
 
     async def enrol(self, caller: Token, scopes: Scopes) -> Token:
         """Store a signed-in caller, with the scopes of their latest JWT. Another replica may have met them first."""
@@ -119,7 +124,7 @@ class Tokens:
         return sorted(issued, key=lambda token: token.created)
 
     def find(self, name_or_id: str) -> Token:
-        """A name means the newest token of that name."""
+        """Return the token with this id, or else the newest one with this name."""
         named = [token for token in self.all() if token.name == name_or_id]
         if len(named) > 1 and name_or_id.startswith(SIGNED_IN):
             ids = ", ".join(token.id for token in named)
@@ -143,17 +148,17 @@ class Tokens:
             connection.execute(insert(tokens).values(**asdict(token), digest=digest))
 
         await self._records.write(store)
-        return self._keep(digest, token), secret
+        return self._add(digest, token), secret
 
     def revoke(self, id: str, time: float) -> None:
-        """It is in force at once, and stored by `save`."""
+        """Revoke a token at once in this process. `save` stores the revocation."""
         token = self._by_id.get(id)
         if token is None or token.revoked is None:
             self.unsaved[id] = time
         if token:
-            self._end(token, time)
+            self._mark_revoked(token, time)
 
-    def _end(self, token: Token, time: float | None) -> None:
+    def _mark_revoked(self, token: Token, time: float | None) -> None:
         if token.revoked is None and time is not None:
             token.revoked = time
             self.on_revoke(token.id)
@@ -170,7 +175,7 @@ class Tokens:
                 self.unsaved.pop(id, None)
 
     async def forget_names(self, erased: list[Token]) -> None:
-        """Each then goes by its id, and works as before."""
+        """Erase the tokens' names and owners. Each token is then named by its id, and works as before."""
         names = {token.id: SIGNED_IN * token.name.startswith(SIGNED_IN) + token.id for token in erased}
 
         def rename(connection: Connection) -> None:

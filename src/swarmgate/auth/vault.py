@@ -21,25 +21,25 @@ from swarmgate.storage.records.tables import secrets, vault_keys
 log = logging.getLogger(__name__)
 
 MAX_LENGTH = 64 * 1024
-_NONCE = 12
-_MASKED_LATELY = 16  # values for each entry that the gateway renews by itself
+_NONCE_BYTES = 12
+_RECENT_VALUES = 16  # This many values stay masked for each entry that the gateway renews by itself.
 
 
 @dataclass(frozen=True)
 class VaultEntry:
-    value: str | None = field(repr=False)  # None if it is damaged
+    value: str | None = field(repr=False)  # This is None if the entry is damaged.
     updated: float
 
 
 def seal(key: bytes, plain: bytes, name: str) -> bytes:
-    """The name is authenticated too, so that a value cannot be moved to another row."""
-    nonce = os.urandom(_NONCE)
+    """Encrypt a value. The name is authenticated too, so that the result cannot be moved to another row."""
+    nonce = os.urandom(_NONCE_BYTES)
     return nonce + AESGCM(key).encrypt(nonce, plain, name.encode())
 
 
-def unseal(key: bytes, sealed: bytes, name: str) -> bytes:
+def unseal(key: bytes, encrypted: bytes, name: str) -> bytes:
     try:
-        return AESGCM(key).decrypt(sealed[:_NONCE], sealed[_NONCE:], name.encode())
+        return AESGCM(key).decrypt(encrypted[:_NONCE_BYTES], encrypted[_NONCE_BYTES:], name.encode())
     except (InvalidTag, ValueError, TypeError):
         raise SwarmgateError(f"The vault entry {name!r} was altered or damaged. Restore the data folder.") from None
 
@@ -49,12 +49,13 @@ class Vault:
         self._records = records
         self._wrapping_key = master.derive("vault")
         self._clock = clock
-        self._keys: dict[str, bytes] = {}  # oldest first
+        self._keys: dict[str, bytes] = {}  # The oldest key comes first.
         self._secrets: dict[str, VaultEntry] = {}
-        self._unsaved: dict[str, str] = {}  # entries of the gateway's own whose write has not succeeded
-        self._reading = asyncio.Lock()  # or an older read could finish first, and a newer one be set aside for it
+        self._unsaved: dict[str, str] = {}  # These internal entries have not been written successfully yet.
+        # Without this lock, an older read could finish first and cause a newer one to be ignored.
+        self._reading = asyncio.Lock()
         self._seen: frozenset[str] = frozenset()
-        self._lately: dict[str, dict[str, None]] = {}  # by entry, oldest first
+        self._recent: dict[str, dict[str, None]] = {}  # Each entry's values are listed oldest first.
         self._masked: frozenset[str] = frozenset()
 
     async def load(self) -> None:
@@ -69,14 +70,15 @@ class Vault:
         for row in connection.execute(select(secrets)):
             try:
                 value = unseal(self._keys.get(row.key_id, b""), row.sealed, row.name).decode()
-            except SwarmgateError:  # it costs only the connectors that use it, and can be set again
+            # The damage affects only the connectors that use the secret, which can be set again.
+            except SwarmgateError:
                 log.warning("The secret %s was altered or damaged, and will not be used.", row.name)
                 self._secrets[row.name] = VaultEntry(None, row.updated)
             else:
                 self._remember(row.name, value, row.updated)
 
     def _load_keys(self, connection: Connection) -> None:
-        """Read in each transaction that uses them, since the key may have been rotated."""
+        """Read the keys. Each transaction that uses them does so, since they may have been rotated."""
         self._keys = self._read_keys(connection)
 
     def _read_keys(self, connection: Connection) -> dict[str, bytes]:
@@ -85,21 +87,21 @@ class Vault:
 
     def _remember(self, name: str, value: str, updated: float) -> None:
         self._secrets[name] = VaultEntry(value, updated)
-        if SECRET_NAME.fullmatch(name):  # of the gateway's own entries only parts are secret: see `mask_lately`
+        if SECRET_NAME.fullmatch(name):  # Only parts of an internal entry are secret: see `mask_recent`.
             self._seen |= {value}
             self._masked |= {value}
 
-    def mask_lately(self, entry: str, *values: str | None) -> None:
+    def mask_recent(self, entry: str, *values: str | None) -> None:
         """Mask values that are replaced every hour or so. Only an entry's latest few are kept."""
         new = dict.fromkeys(value for value in values if value and len(value) >= MIN_LENGTH)
-        older = [value for value in self._lately.get(entry, ()) if value not in new]
-        self._lately[entry] = dict.fromkeys([*older, *new][-_MASKED_LATELY:])
-        if (masked := self._seen.union(*self._lately.values())) != self._masked:
+        older = [value for value in self._recent.get(entry, ()) if value not in new]
+        self._recent[entry] = dict.fromkeys([*older, *new][-_RECENT_VALUES:])
+        if (masked := self._seen.union(*self._recent.values())) != self._masked:
             self._masked = masked
 
     @property
     def values(self) -> frozenset[str]:
-        """What must be masked. It includes values since replaced or deleted, which a running child may still hold."""
+        """The values that must be masked, including replaced and deleted ones, which a running child may still hold."""
         return self._masked
 
     def updated(self) -> dict[str, float]:
@@ -115,47 +117,51 @@ class Vault:
     def find(self, name: str) -> str | None:
         return secret.value if (secret := self._secrets.get(name)) else None
 
-    async def read_again(self, name: str) -> None:
-        """Take up a newer value that another process has stored."""
+    async def reload(self, name: str) -> None:
+        """Load an entry again, in case another process has stored a newer value."""
         async with self._reading:
-            await self._read_again(name)
+            await self._reload(name)
 
-    async def _read_again(self, name: str) -> None:
+    async def _reload(self, name: str) -> None:
         query = select(secrets).where(secrets.c.name == name)
         before = self._secrets.get(name)
         keys, row = await self._records.read(lambda each: (self._read_keys(each), each.execute(query).first()))
         is_settled = self._secrets.get(name) is before and name not in self._unsaved
         if row and is_settled and (before is None or row.updated != before.updated):
-            with suppress(SwarmgateError):  # a damaged one is as good as none
+            with suppress(SwarmgateError):  # A damaged entry is treated as absent.
                 self._remember(name, unseal(keys.get(row.key_id, b""), row.sealed, name).decode(), row.updated)
 
     async def sync(self) -> list[str]:
-        """Take on what other replicas have stored. Returns the entries that changed, other than by a renewal."""
+        """Load what other replicas have stored, and return the entries that changed other than by a renewal."""
         for name, value in list(self._unsaved.items()):
             await self._store(name, value)
         async with self._reading:
-            return await self._read_all_again()
+            return await self._reload_all()
 
-    async def _read_all_again(self) -> list[str]:
+    async def _reload_all(self) -> list[str]:
         before, changed = dict(self._secrets), []
         keys, rows = await self._records.read(lambda each: (self._read_keys(each), each.execute(select(secrets)).all()))
         stored = {row.name: row for row in rows}
         for name in before.keys() | stored.keys():
             held, row = before.get(name), stored.get(name)
-            if self._secrets.get(name) is not held or name in self._unsaved:  # it was changed here meanwhile
+            # This process changed the entry meanwhile.
+            if self._secrets.get(name) is not held or name in self._unsaved:
                 continue
             if row is None:
                 del self._secrets[name]
                 changed.append(name)
             elif held is None or held.updated != row.updated:
-                with suppress(SwarmgateError):  # a damaged one is as good as none
+                with suppress(SwarmgateError):  # A damaged entry is treated as absent.
                     self._remember(name, unseal(keys.get(row.key_id, b""), row.sealed, name).decode(), row.updated)
                     if held is None or SECRET_NAME.fullmatch(name):
                         changed.append(name)
         return changed
 
-    async def keep(self, name: str, value: str) -> None:
-        """Store an entry of the gateway's own. It is in force even if the write fails, as it cannot be had again."""
+    async def set_internal(self, name: str, value: str) -> None:
+        """Store an internal entry, such as OAuth tokens.
+
+        It takes effect even if the write fails, as it cannot be got again.
+        """
         self._remember(name, value, self._clock.now())
         self._unsaved[name] = value
         await self._store(name, value)
@@ -179,33 +185,36 @@ class Vault:
         def replace(connection: Connection) -> None:
             self._load_keys(connection)
             key_id, key = next(reversed(self._keys.items()))
-            sealed = seal(key, value.encode(), name)
+            encrypted = seal(key, value.encode(), name)
             connection.execute(delete(secrets).where(secrets.c.name == name))
-            connection.execute(insert(secrets).values(name=name, key_id=key_id, sealed=sealed, updated=now))
+            connection.execute(insert(secrets).values(name=name, key_id=key_id, sealed=encrypted, updated=now))
 
         await self._records.write(replace)
-        if self._unsaved.get(name, value) != value:  # a newer one is on its way
+        if self._unsaved.get(name, value) != value:  # A newer value is about to be stored.
             return
         self._unsaved.pop(name, None)
         self._remember(name, value, now)
 
     async def rotate(self) -> str:
-        """Encrypt every secret under a new key, and destroy the old ones, in one transaction. Returns its id."""
+        """Encrypt every secret under a new key and destroy the old keys, in one transaction.
+
+        Return the new key's id.
+        """
         key_id, key = os.urandom(8).hex(), os.urandom(32)
 
-        def reseal(connection: Connection) -> None:
+        def reencrypt(connection: Connection) -> None:
             self._load_keys(connection)
             for row in connection.execute(select(secrets)).all():
-                with suppress(SwarmgateError):  # one that is damaged stays so, until it is set again
-                    sealed = seal(key, unseal(self._keys.get(row.key_id, b""), row.sealed, row.name), row.name)
+                with suppress(SwarmgateError):  # A damaged secret stays damaged until it is set again.
+                    encrypted = seal(key, unseal(self._keys.get(row.key_id, b""), row.sealed, row.name), row.name)
                     connection.execute(
-                        update(secrets).where(secrets.c.name == row.name).values(key_id=key_id, sealed=sealed)
+                        update(secrets).where(secrets.c.name == row.name).values(key_id=key_id, sealed=encrypted)
                     )
             connection.execute(delete(vault_keys))
             wrapped = seal(self._wrapping_key, key, key_id)
             connection.execute(insert(vault_keys).values(id=key_id, wrapped=wrapped, created=self._clock.now()))
 
-        await self._records.write(reseal)
+        await self._records.write(reencrypt)
         return key_id
 
     async def delete(self, name: str) -> None:

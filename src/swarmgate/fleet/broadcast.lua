@@ -1,6 +1,7 @@
+-- The operations of `Broadcast`.
 local STREAM = 'broadcast:stream'    -- messages to all, with the ids 1-NUMBER
 local STATE = 'broadcast:state'      -- the last `number`, and an `epoch` that lasts as long as Redis keeps its data
-local PRESENT = 'broadcast:present'  -- until when each replica counts as present
+local PRESENT = 'broadcast:present'  -- the time until which each replica counts as present
 local INBOX = 'broadcast:inbox:'     -- a list of messages to one replica, with its bytes under `size:`
 local SIZE = 'broadcast:size:'
 
@@ -17,21 +18,21 @@ end
 local function head()
   local number = tonumber(db('HGET', STATE, 'number'))
   if not number then
-    db('DEL', STREAM)  -- its ids would be ahead of the new numbers
+    db('DEL', STREAM)  -- Its ids would be ahead of the new numbers.
   end
   return number or 0
 end
 
-function op.post(kept)
+function op.post(max_length)
   local number = head() + 1
   db('HSET', STATE, 'number', number)
-  db('XADD', STREAM, 'MAXLEN', kept, string.format('1-%d', number), 'from', replica, 'message', ARGV[2])
+  db('XADD', STREAM, 'MAXLEN', max_length, string.format('1-%d', number), 'from', replica, 'message', ARGV[2])
   ring('broadcast')
   return others()
 end
 
-function op.send(to, lease, most)
-  if tonumber(db('ZSCORE', PRESENT, to) or 0) < now or tonumber(db('GET', SIZE .. to) or 0) >= most then
+function op.send(to, lease, max_bytes)
+  if tonumber(db('ZSCORE', PRESENT, to) or 0) < now or tonumber(db('GET', SIZE .. to) or 0) >= max_bytes then
     return 0
   end
   db('RPUSH', INBOX .. to, ARGV[2])

@@ -7,32 +7,42 @@ from typing import Protocol
 
 
 @dataclass(frozen=True)
-class BroadcastMessage:
-    messages: Sequence[bytes]  # in the order in which each sender sent them
-    present: frozenset[str]  # the other replicas that have read within their lease
-    gap: bool  # messages to all were lost before these
+class BroadcastBatch:
+    """The result of one read."""
+
+    messages: Sequence[bytes]  # Each sender's messages are in the order in which it sent them.
+    present: frozenset[str]  # These other replicas have read within their lease.
+    gap: bool  # This is true if messages to all were lost before these.
 
 
 class Broadcast(Protocol):
-    """Each operation may raise `LiveUnavailable`. Sending begins at once, whether or not the reply is awaited."""
+    """A channel between replicas.
+
+    Each operation may raise `StoreUnavailable`. Sending begins at once, whether or not the reply is awaited.
+    """
 
     @property
     def replica(self) -> str:
-        """This one's name, which is empty if it is alone."""
+        """This replica's name, which is empty for a single gateway."""
 
     def post(self, message: bytes) -> asyncio.Future[list[bytes]]:
-        """To all others. The reply names those that are present."""
+        """Send a message to all other replicas. The reply names those that are present."""
 
     def send(self, replica: str, message: bytes) -> asyncio.Future[int]:
-        """To one. The reply is 0 if that one is not present, or has too much left to read."""
+        """Send a message to one replica. The reply is 0 if that replica is not present, or its inbox is full."""
 
-    async def read(self) -> BroadcastMessage:
-        """Waits a moment at most. Reading is what makes a replica present, and its first read begins at the end."""
+    async def read(self) -> BroadcastBatch:
+        """Return the new messages, waiting only briefly for any.
+
+        Reading is what makes a replica present. Its first read skips the messages to all that were sent before.
+        """
 
     async def leave(self) -> None: ...
 
 
 class NoBroadcast:
+    """The broadcast of a single gateway, which has no other replica to talk to."""
+
     replica = ""
 
     def post(self, message: bytes) -> asyncio.Future[list[bytes]]:
@@ -43,8 +53,8 @@ class NoBroadcast:
         (absent := asyncio.Future[int]()).set_result(0)
         return absent
 
-    async def read(self) -> BroadcastMessage:
-        return await asyncio.Future[BroadcastMessage]()
+    async def read(self) -> BroadcastBatch:
+        return await asyncio.Future[BroadcastBatch]()
 
     async def leave(self) -> None:
-        """Nobody would notice."""
+        """Do nothing, since there is no replica to tell."""

@@ -1,19 +1,19 @@
-"""Messages between replicas: a numbered stream for those to all, so that a gap shows, and a list for each replica."""
+"""The broadcast in Redis. Messages to all go in a numbered stream, so a gap shows, and each replica has an inbox."""
 
 import asyncio
 import secrets
 from contextlib import suppress
 
 from swarmgate.config.limits import Limits
-from swarmgate.fleet.broadcast import BroadcastMessage
+from swarmgate.fleet.broadcast import BroadcastBatch
 from swarmgate.storage.redis import StoreUnavailable
 from swarmgate.storage.redis.link import RedisLink
 from swarmgate.storage.redis.script import Script, micros
 
 _SCRIPT = Script(__package__, "broadcast")
-_KEPT = 1000  # messages to all; a replica that falls further behind finds a gap
-_INBOX = 64 * 2**20  # bytes
-_PULSE = 0.5  # seconds between reads when nothing rings, as a ring can be lost
+_STREAM_LENGTH = 1000  # A replica that falls more messages behind than this finds a gap.
+_INBOX_BYTES = 64 * 2**20
+_POLL_SECONDS = 0.5  # A replica reads this often even without a notification, since one can be lost.
 
 
 class RedisBroadcast:
@@ -21,34 +21,34 @@ class RedisBroadcast:
         self.replica = link.replica
         self._link = link
         self._lease = micros(limits.replica_lease)
-        self._pulse = min(_PULSE, limits.replica_lease / 5)
+        self._poll_interval = min(_POLL_SECONDS, limits.replica_lease / 5)
         self._epoch: str | None = None
         self._position = 0
-        self._bell = asyncio.Event()
-        self._bell.set()
-        link.on_ring.append(self._hear)
+        self._notified = asyncio.Event()
+        self._notified.set()
+        link.on_ring.append(self._on_notify)
 
-    def _hear(self, name: str) -> None:
+    def _on_notify(self, name: str) -> None:
         if name in ("broadcast", f"inbox:{self.replica}"):
-            self._bell.set()
+            self._notified.set()
 
     def post(self, message: bytes) -> asyncio.Future[list[bytes]]:
-        return self._link.run(_SCRIPT, "post", _KEPT, values=[message])
+        return self._link.run(_SCRIPT, "post", _STREAM_LENGTH, values=[message])
 
     def send(self, replica: str, message: bytes) -> asyncio.Future[int]:
-        return self._link.run(_SCRIPT, "send", replica, self._lease, _INBOX, values=[message])
+        return self._link.run(_SCRIPT, "send", replica, self._lease, _INBOX_BYTES, values=[message])
 
-    async def read(self) -> BroadcastMessage:
+    async def read(self) -> BroadcastBatch:
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._pulse):
-                await self._bell.wait()
-        hurry = self._bell.is_set()
-        self._bell.clear()
+            async with asyncio.timeout(self._poll_interval):
+                await self._notified.wait()
+        hurry = self._notified.is_set()
+        self._notified.clear()
         arguments = self._lease, self._epoch or False, self._position, secrets.token_hex(8)
         epoch, self._position, gap, messages, present = await self._link.run(_SCRIPT, "read", *arguments, hurry=hurry)
         self._epoch = epoch.decode()
-        return BroadcastMessage(messages, frozenset(each.decode() for each in present), bool(gap))
+        return BroadcastBatch(messages, frozenset(each.decode() for each in present), bool(gap))
 
     async def leave(self) -> None:
-        with suppress(StoreUnavailable):  # then the lease runs out
+        with suppress(StoreUnavailable):  # The lease then expires by itself.
             await self._link.run(_SCRIPT, "leave")

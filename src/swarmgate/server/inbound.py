@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from swarmgate.app import Gateway
 from swarmgate.auth.oauth.provider import ProviderError
-from swarmgate.auth.oidc.errors import BadToken, NotGranted
+from swarmgate.auth.oidc import BadToken, NotGranted
 from swarmgate.auth.tokens import ANONYMOUS, Token
 from swarmgate.config.units import show_size
 from swarmgate.errors import SwarmgateError

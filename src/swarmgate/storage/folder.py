@@ -12,7 +12,7 @@ from swarmgate.errors import SwarmgateError
 @dataclass(frozen=True)
 class Owner:
     pid: int | None
-    url: str | None  # where its admin API is; None for a command, or a gateway that is still starting
+    url: str | None  # This is the admin API's address, or None for a command or a gateway that is still starting.
 
 
 class FolderTaken(SwarmgateError):
@@ -25,7 +25,7 @@ class FolderTaken(SwarmgateError):
 
 
 class DataFolder:
-    """Owned from construction to `release`. The operating system frees the lock if the owner dies."""
+    """A lock on the data folder, held from construction until `release`. The system frees it if the owner dies."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -45,6 +45,7 @@ class DataFolder:
         self.announce(None)
 
     def announce(self, url: str | None) -> None:
+        """Write this process's id and address into the lock file, so that other commands can find it."""
         os.ftruncate(self._lock, 0)
         os.pwrite(self._lock, json.dumps({"pid": os.getpid(), "url": url}).encode(), 0)
 

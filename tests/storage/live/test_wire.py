@@ -91,7 +91,7 @@ async def test_an_unguarded_query_costs_live_state_one_round_trip_and_still_brin
 
 
 async def test_upkeep_asked_for_during_a_round_trip_waits_for_the_next(replica, monkeypatch):
-    monkeypatch.setattr("swarmgate.storage.redis.link._UNHURRIED", 3600)
+    monkeypatch.setattr("swarmgate.storage.redis.link._LINGER_SECONDS", 3600)
     live, link = await replica()
     await live.budgets.spend([account(9)])
     before, spending = link.round_trips, asyncio.ensure_future(live.budgets.spend([account(9)]))

@@ -1,4 +1,4 @@
-"""From an upstream's URL to its provider's endpoints (RFC 9728, then RFC 8414)."""
+"""Finds the endpoints of an upstream's provider from the upstream's URL (RFC 9728, then RFC 8414)."""
 
 import re
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _PARAMETER = re.compile(r'(?:^|[\s,])(\w{1,32})=(?:"([^"]*)"|([^\s,"]+))')
 _PING = b'{"jsonrpc":"2.0","id":0,"method":"ping"}'
 
 
-class _Resource(msgspec.Struct):
+class _ResourceMetadata(msgspec.Struct):
     resource: str
     authorization_servers: list[str] | None = None
     scopes_supported: list[str] | None = None
@@ -29,7 +29,7 @@ class DiscoveredProvider:
 
 
 async def _challenge(provider: Provider, url: URL, is_mcp: bool) -> dict[str, str]:
-    """The parameters of the upstream's answer to a harmless request without a token."""
+    """Send a harmless request without a token, and return the parameters of the reply's WWW-Authenticate header."""
     headers = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
     async with provider.open("POST", url, headers, _PING) if is_mcp else provider.open("GET", url, {}) as stream:
         text = ", ".join(value for name, value in stream.headers if name == "www-authenticate")
@@ -40,13 +40,15 @@ def _covers(resource: URL, url: URL) -> bool:
     return origin_of(resource) == origin_of(url) and f"{url.path}/".startswith(resource.path.rstrip("/") + "/")
 
 
-async def _described(provider: Provider, config: OAuth, url: URL, challenge: dict[str, str]) -> _Resource:
+async def _resource_metadata(
+    provider: Provider, config: OAuth, url: URL, challenge: dict[str, str]
+) -> _ResourceMetadata:
     usual = [well_known(each, "oauth-protected-resource") for each in (url, url.origin())]
     named = challenge.get("resource_metadata")
-    described = await provider.first([named] if named else usual, _Resource)
-    if described is None:  # in revision 2025-03-26 a server was its own provider
-        return _Resource(str(url.with_user(None).with_query(None)))
-    # Otherwise one upstream could have the gateway fetch, and hand over, a token for another.
+    described = await provider.first([named] if named else usual, _ResourceMetadata)
+    if described is None:  # In MCP revision 2025-03-26, a server was its own provider.
+        return _ResourceMetadata(str(url.with_user(None).with_query(None)))
+    # Without this check, one upstream could make the gateway fetch and hand over a token for another.
     if config.send_resource and not config.resource and not _covers(web_url(described.resource), url):
         raise ProviderError(
             f"its metadata describes another resource, {quoted(described.resource)}; "
@@ -57,7 +59,7 @@ async def _described(provider: Provider, config: OAuth, url: URL, challenge: dic
 
 async def discover(provider: Provider, config: OAuth, url: URL, is_mcp: bool) -> DiscoveredProvider:
     if config.token_url:
-        challenge, described = {}, _Resource(str(url.with_user(None).with_query(None)))
+        challenge, described = {}, _ResourceMetadata(str(url.with_user(None).with_query(None)))
         metadata = Metadata(
             config.issuer or "",
             authorization_endpoint=config.authorization_url,
@@ -66,7 +68,7 @@ async def discover(provider: Provider, config: OAuth, url: URL, is_mcp: bool) ->
         )
     else:
         challenge = await _challenge(provider, url.with_user(None), is_mcp)
-        described = await _described(provider, config, url, challenge)
+        described = await _resource_metadata(provider, config, url, challenge)
         metadata = await provider.metadata(config.issuer or (described.authorization_servers or [str(url.origin())])[0])
     if not metadata.token_endpoint:
         raise ProviderError(f"the provider {quoted(metadata.issuer)} names no token endpoint")

@@ -1,4 +1,4 @@
-"""A client, its tokens, and the request that gets them (RFC 6749, section 3.2)."""
+"""An OAuth client, its tokens, and the request that gets them (RFC 6749, section 3.2)."""
 
 import re
 from base64 import b64encode
@@ -12,15 +12,16 @@ from swarmgate.egress import Reply
 
 BASIC, POST = "client_secret_basic", "client_secret_post"
 _FITS_A_HEADER = re.compile(r"[\x21-\x7e]{1,16384}")
-_EARLY = 60.0  # seconds before its end at which a token is renewed, or half of its life if that is less
+_RENEW_EARLY_SECONDS = 60.0  # A token is renewed this long before it expires, or at half its lifetime if that is later.
 
 
 class OAuthClient(msgspec.Struct, frozen=True):
     id: str
     token_url: str
     resource: str | None
-    method: str  # how a secret is sent, if there is one
-    secret: str | None = None  # only one that came from registering; a configured one is read when it is sent
+    method: str  # This says how the secret is sent, if there is one.
+    # Only a secret from dynamic registration is stored here. A configured one is read each time it is sent.
+    secret: str | None = None
 
     @classmethod
     def configured(cls, client_id: str, found: DiscoveredProvider) -> "OAuthClient":
@@ -29,9 +30,9 @@ class OAuthClient(msgspec.Struct, frozen=True):
 
 
 class OAuthTokens(msgspec.Struct, frozen=True):
-    """It is stored as JSON, so a new field needs a default."""
+    """A client with its current tokens. It is stored as JSON, so a new field needs a default."""
 
-    bound_to: str  # a digest of the settings that it was got for
+    bound_to: str  # This is a digest of the settings for which the tokens were issued.
     client: OAuthClient
     access_token: str
     refresh_token: str | None
@@ -39,14 +40,14 @@ class OAuthTokens(msgspec.Struct, frozen=True):
     expires: float | None
 
 
-class _Issued(msgspec.Struct):
+class _TokenResponse(msgspec.Struct):
     access_token: str
     token_type: str = "bearer"
     expires_in: float | None = None
     refresh_token: str | None = None
 
 
-class _Error(msgspec.Struct):
+class _ErrorResponse(msgspec.Struct):
     error: str | None = None
     error_description: str | None = None
 
@@ -58,18 +59,18 @@ class GrantEnded(ProviderError):
 def check_reply(reply: Reply, what: str) -> None:
     """Raise the provider's error, which some send with HTTP 200."""
     try:
-        said = parsed(reply, _Error)
+        body_error = parsed(reply, _ErrorResponse)
     except ProviderError:
-        said = _Error()
-    if said.error:
-        why = f" ({quoted(said.error_description)})" if said.error_description else ""
-        kind = GrantEnded if said.error in ("invalid_grant", "invalid_client") else ProviderError
-        raise kind(f"{reply.url.origin()} refused {what} with {quoted(said.error)}{why}")
+        body_error = _ErrorResponse()
+    if body_error.error:
+        why = f" ({quoted(body_error.error_description)})" if body_error.error_description else ""
+        kind = GrantEnded if body_error.error in ("invalid_grant", "invalid_client") else ProviderError
+        raise kind(f"{reply.url.origin()} refused {what} with {quoted(body_error.error)}{why}")
     if reply.status not in (200, 201):
         raise ProviderError(f"{reply.url.origin()} answered {what} with HTTP {reply.status}")
 
 
-async def request_pass(
+async def request_tokens(
     provider: Provider, bound_to: str, client: OAuthClient, secret: str | None, grant_type: str, **fields: str | None
 ) -> OAuthTokens:
     from oauthlib.oauth2.rfc6749.parameters import prepare_token_request
@@ -81,18 +82,18 @@ async def request_pass(
     else:
         fields |= {"client_id": client.id, "client_secret": secret}
     body = prepare_token_request(grant_type, "", True, resource=client.resource, **fields)
-    asked = provider.clock.now()
+    requested_at = provider.clock.now()
     reply = await provider.post(client.token_url, headers, body.encode())
     check_reply(reply, "the request for a token")
-    issued = parsed(reply, _Issued)
+    issued = parsed(reply, _TokenResponse)
     if issued.token_type.lower() != "bearer" or not _FITS_A_HEADER.fullmatch(issued.access_token):
         raise ProviderError(f"{reply.url.origin()} issued something other than a bearer token")
-    life = issued.expires_in if issued.expires_in and issued.expires_in > 0 else None
+    lifetime = issued.expires_in if issued.expires_in and issued.expires_in > 0 else None
     return OAuthTokens(
         bound_to,
         client,
         issued.access_token,
-        issued.refresh_token or fields.get("refresh_token"),  # one that is not rotated stays good
-        renew_at=life and asked + life - min(_EARLY, life / 2),
-        expires=life and asked + life,
+        issued.refresh_token or fields.get("refresh_token"),  # A refresh token that is not rotated stays valid.
+        renew_at=lifetime and requested_at + lifetime - min(_RENEW_EARLY_SECONDS, lifetime / 2),
+        expires=lifetime and requested_at + lifetime,
     )

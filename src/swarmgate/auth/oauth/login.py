@@ -1,4 +1,4 @@
-"""The two halves of a login: the authorization code grant with PKCE (RFC 7636)."""
+"""The two steps of a login, by the authorization code grant with PKCE (RFC 7636)."""
 
 import secrets
 from collections.abc import Mapping
@@ -10,11 +10,11 @@ from swarmgate.auth.oauth.grants import BASIC, OAuthClient, OAuthTokens, check_r
 from swarmgate.auth.oauth.provider import ProviderError, parsed, quoted
 from swarmgate.auth.oauth.source import TokenSource
 
-_OFFLINE = "offline_access"  # OpenID providers give a refresh token only for this scope
+_OFFLINE = "offline_access"  # OpenID providers give a refresh token only for this scope.
 
 
 class PendingLogin(msgspec.Struct):
-    """What the second half needs to know of the first."""
+    """What `finish` needs to know from `begin`."""
 
     bound_to: str
     client: OAuthClient
@@ -33,7 +33,7 @@ class _Registered(msgspec.Struct):
 
 
 async def _register(source: TokenSource, found: DiscoveredProvider, redirect_uri: str) -> OAuthClient:
-    """RFC 7591."""
+    """Register a client dynamically (RFC 7591)."""
     if not (url := found.metadata.registration_endpoint):
         raise ProviderError(
             f"its provider registers no clients by itself; register one there with the redirect URI {redirect_uri}, "
@@ -56,7 +56,7 @@ async def _register(source: TokenSource, found: DiscoveredProvider, redirect_uri
 
 
 async def begin(source: TokenSource, redirect_uri: str) -> tuple[str, PendingLogin]:
-    """The address for the person's browser, and what `finish` will need."""
+    """Return the address for the person's browser, and the state that `finish` will need."""
     from oauthlib.oauth2 import WebApplicationClient
 
     provider, client_id, found = source.provider, source.config.client_id, await source.discover()
@@ -80,23 +80,23 @@ async def begin(source: TokenSource, redirect_uri: str) -> tuple[str, PendingLog
     }
     promises = bool(metadata.authorization_response_iss_parameter_supported)
     ends = provider.clock.now() + provider.limits.login_wait
-    begun = PendingLogin(source.bound_to, client, redirect_uri, state, verifier, metadata.issuer, promises, ends)
-    return str(page.update_query({name: value for name, value in asked.items() if value})), begun
+    pending = PendingLogin(source.bound_to, client, redirect_uri, state, verifier, metadata.issuer, promises, ends)
+    return str(page.update_query({name: value for name, value in asked.items() if value})), pending
 
 
-async def finish(source: TokenSource, begun: PendingLogin, answer: Mapping[str, str]) -> OAuthTokens:
-    """`answer` is the query with which the browser came back."""
-    if begun.bound_to != source.bound_to or answer.get("state") != begun.state:
+async def finish(source: TokenSource, pending: PendingLogin, answer: Mapping[str, str]) -> OAuthTokens:
+    """Exchange the code for tokens, and store them. `answer` is the query with which the browser came back."""
+    if pending.bound_to != source.bound_to or answer.get("state") != pending.state:
         raise ProviderError("the answer belongs to another login")
-    if source.provider.clock.now() > begun.ends:
+    if source.provider.clock.now() > pending.ends:
         raise ProviderError("it took too long (limits.login_wait)")
     # RFC 9207: a code from one provider must not be handed to another.
-    if begun.issuer and answer.get("iss", None if begun.promises_issuer else begun.issuer) != begun.issuer:
-        raise ProviderError(f"the answer does not name the issuer that was asked, {quoted(begun.issuer)}")
+    if pending.issuer and answer.get("iss", None if pending.promises_issuer else pending.issuer) != pending.issuer:
+        raise ProviderError(f"the answer does not name the issuer that was asked, {quoted(pending.issuer)}")
     if "error" in answer or not answer.get("code"):
         said = [quoted(answer[name]) for name in ("error", "error_description") if name in answer]
         raise ProviderError(f"the provider answered {': '.join(said) or 'without a code'}")
-    fields = {"code": answer["code"], "redirect_uri": begun.redirect_uri, "code_verifier": begun.verifier}
-    new = await source.request(begun.client, "authorization_code", **fields)
-    await source.keep(new)
+    fields = {"code": answer["code"], "redirect_uri": pending.redirect_uri, "code_verifier": pending.verifier}
+    new = await source.request(pending.client, "authorization_code", **fields)
+    await source.save(new)
     return new

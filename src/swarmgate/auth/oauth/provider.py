@@ -1,4 +1,4 @@
-"""Asking a provider or an upstream for a JSON document, through the egress guard."""
+"""Fetches JSON documents from a provider or an upstream, through the egress guard."""
 
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
@@ -20,11 +20,11 @@ _LONGEST_QUOTE = 300
 
 
 class ProviderError(SwarmgateError):
-    """The message is a clause, such as "https://login.example answered HTTP 503"."""
+    """A provider could not be used. The message is a clause, such as "https://login.example answered HTTP 503"."""
 
 
 class Metadata(msgspec.Struct):
-    """RFC 8414, section 2."""
+    """An authorization server's metadata (RFC 8414, section 2)."""
 
     issuer: str
     jwks_uri: str | None = None
@@ -38,7 +38,10 @@ class Metadata(msgspec.Struct):
 
 
 def quoted(text: str) -> str:
-    """Another party's words. Long ones are left out, as a secret that was cut in two would escape masking."""
+    """Quote another party's text for a message.
+
+    Long text is left out, since a secret cut in two would escape masking.
+    """
     return ascii(text) if len(text) <= _LONGEST_QUOTE else "a very long text"
 
 
@@ -53,7 +56,7 @@ def web_url(text: str) -> URL:
 
 
 def well_known(url: URL, name: str) -> URL:
-    """The name goes between the host and the path (RFC 8414, section 3.1)."""
+    """Return a well-known URL, in which the name goes between the host and the path (RFC 8414, section 3.1)."""
     return url.origin().with_path(f"/.well-known/{name}{url.raw_path.rstrip('/')}", encoded=True)
 
 
@@ -70,16 +73,16 @@ class Provider:
     clock: Clock
     limits: Limits
     rules: EgressRules
-    setting: str  # where the rules are written
-    typed: tuple[URL, ...]  # what the operator wrote, whose origins are trusted
+    setting: str  # This names the setting that holds the rules, for messages.
+    configured_urls: tuple[URL, ...]  # The operator wrote these, so their origins are trusted.
 
-    def _is_typed(self, url: URL) -> bool:
-        return any(origin_of(url) == origin_of(each) for each in self.typed)
+    def _is_configured(self, url: URL) -> bool:
+        return any(origin_of(url) == origin_of(each) for each in self.configured_urls)
 
     def secure(self, text: str) -> URL:
-        """Keys, codes and tokens travel without TLS only where the operator said so, or within this machine."""
+        """Parse a URL, and require TLS unless the operator listed the host or it is on this machine."""
         url = web_url(text)
-        is_listed = self._is_typed(url) or f"{url.host_subcomponent}:{url.port}" in self.rules.private
+        is_listed = self._is_configured(url) or f"{url.host_subcomponent}:{url.port}" in self.rules.private
         if url.scheme != "https" and not is_listed and not is_loopback(url.host or ""):
             raise ProviderError(f"the metadata names {url.origin()}, which is not https://")
         return url
@@ -98,8 +101,8 @@ class Provider:
                     {"accept": "application/json", **headers},
                     body,
                     rules=self.rules,
-                    trusted=url if self._is_typed(url) else None,
-                    redirect="follow" if method == "GET" else "manual",  # a body may hold a credential
+                    trusted=url if self._is_configured(url) else None,
+                    redirect="follow" if method == "GET" else "manual",  # A body may hold a credential.
                     max_size=self.limits.provider_reply,
                 ) as stream,
             ):
@@ -120,7 +123,10 @@ class Provider:
             return await stream.whole()
 
     async def first(self, urls: Iterable[str | URL], kind: type[T]) -> T | None:
-        """The document at the first of these that has one. Many sites answer any path with a page."""
+        """Return the document at the first URL that has one.
+
+        HTML is skipped, since many sites answer any path with a page.
+        """
         for url in dict.fromkeys(urls):
             async with self.open("GET", url, {}) as stream:
                 if stream.status >= 500 or stream.status == 429:
@@ -130,12 +136,12 @@ class Provider:
         return None
 
     async def metadata(self, issuer: str) -> Metadata:
-        """From the places that the MCP specification lists, in its order."""
+        """Fetch an issuer's metadata from the places that the MCP specification lists, in its order."""
         url = web_url(issuer)
         appended = URL(f"{issuer.rstrip('/')}/.well-known/openid-configuration")
         places = (well_known(url, "oauth-authorization-server"), well_known(url, "openid-configuration"), appended)
         if (found := await self.first(places, Metadata)) is None:
             raise ProviderError(f"{url} publishes no OAuth or OpenID metadata; check {self.setting}.issuer")
-        if found.issuer.removesuffix("/") != issuer.removesuffix("/"):  # RFC 8414, section 3.3
+        if found.issuer.removesuffix("/") != issuer.removesuffix("/"):  # RFC 8414, section 3.3, requires this check.
             raise ProviderError(f"the metadata at {url} is for another issuer, {quoted(found.issuer)}")
         return found

@@ -1,4 +1,4 @@
-"""A connector's access token: kept in the vault, and renewed once however many calls need it."""
+"""Supplies a connector's access token, which is kept in the vault and renewed once however many calls need it."""
 
 import asyncio
 import hashlib
@@ -11,7 +11,7 @@ import msgspec
 from yarl import URL
 
 from swarmgate.auth.oauth.discovery import DiscoveredProvider, discover
-from swarmgate.auth.oauth.grants import GrantEnded, OAuthClient, OAuthTokens, request_pass
+from swarmgate.auth.oauth.grants import GrantEnded, OAuthClient, OAuthTokens, request_tokens
 from swarmgate.auth.oauth.provider import Provider, ProviderError
 from swarmgate.auth.vault import Vault
 from swarmgate.clock import Clock
@@ -23,21 +23,22 @@ from swarmgate.errors import SwarmgateError
 log = logging.getLogger(__name__)
 
 
-class _Answer(Protocol):
+class _Response(Protocol):
     @property
     def status(self) -> int: ...
 
 
-A = TypeVar("A", bound=_Answer)
-Exclusive = Callable[[str], AbstractAsyncContextManager[object]]  # keeps other replicas from the same work
+A = TypeVar("A", bound=_Response)
+# This lock keeps other replicas from doing the same work.
+Exclusive = Callable[[str], AbstractAsyncContextManager[object]]
 
 
 class NoToken(Exception):
-    """The message is a clause that says why."""
+    """No access token could be obtained. The message is a clause that says why."""
 
 
 def entry_name(connector: str) -> str:
-    """The colon keeps it out of reach of `${secret:NAME}` and `secret set`."""
+    """Return the name of a connector's vault entry. The colon hides it from `${secret:NAME}` and `secret set`."""
     return f"oauth:{connector}"
 
 
@@ -54,11 +55,11 @@ class TokenSource:
         self._is_mcp = is_mcp
         self._vault = vault
         self._entry = entry_name(name)
-        # A pass is void once these change, or a new url would be sent the old one's token.
+        # Stored tokens are void once these settings change. Otherwise a new URL would be sent the old one's token.
         who = (config.grant, config.issuer, config.token_url, config.client_id, config.scopes, config.resource)
         self.bound_to = hashlib.sha256(msgspec.json.encode([str(url.origin()), url.path, *who])).hexdigest()
-        self._read: tuple[str | None, OAuthTokens | None] = (None, None)
-        self._rests_until = 0.0
+        self._parsed: tuple[str | None, OAuthTokens | None] = (None, None)
+        self._retry_after = 0.0
         self.renewal: asyncio.Task[OAuthTokens] | None = None
 
     async def send(
@@ -73,44 +74,47 @@ class TokenSource:
         answer = await attempt({"authorization": f"Bearer {token}"})
         if answer.status != 401:
             return answer
-        held = self._held()
+        held = self._stored_tokens()
         is_replaced = held is None or held.access_token != token
-        if not is_replaced and not self.renewal and self.provider.clock.now() < self._rests_until:
-            return answer  # a new token did not help a moment ago
+        if not is_replaced and not self.renewal and self.provider.clock.now() < self._retry_after:
+            return answer  # A new token did not help a moment ago.
         discard(answer)
         if not is_replaced:
-            self._rest()
+            self._delay_renewal()
         token = await self._token() if is_replaced else (await self._renewed(held)).access_token
         return await attempt({"authorization": f"Bearer {token}"})
 
     async def _token(self) -> str:
-        held, now = self._held(), self.provider.clock.now()
+        held, now = self._stored_tokens(), self.provider.clock.now()
         if held is None or not _before(held.expires, now):
             return (await self._renewed(held)).access_token
-        if _before(held.renew_at, now) or now < self._rests_until:
+        if _before(held.renew_at, now) or now < self._retry_after:
             return held.access_token
         try:
             return (await self._renewed(held)).access_token
-        except NoToken:  # the old one has a little time left
-            self._rest()
+        except NoToken:  # The old token has a little time left.
+            self._delay_renewal()
             return held.access_token
 
-    def _rest(self) -> None:
-        self._rests_until = self.provider.clock.now() + self.provider.limits.provider_retry
+    def _delay_renewal(self) -> None:
+        self._retry_after = self.provider.clock.now() + self.provider.limits.provider_retry
 
-    def _held(self) -> OAuthTokens | None:
-        if (text := self._vault.find(self._entry)) is not self._read[0]:
+    def _stored_tokens(self) -> OAuthTokens | None:
+        if (text := self._vault.find(self._entry)) is not self._parsed[0]:
             held = msgspec.json.decode(text, type=OAuthTokens) if text else None
             if held:
-                self._hide(held)
-            self._read = (text, held if held and held.bound_to == self.bound_to else None)
-        return self._read[1]
+                self._mask(held)
+            self._parsed = (text, held if held and held.bound_to == self.bound_to else None)
+        return self._parsed[1]
 
-    def _hide(self, held: OAuthTokens) -> None:
-        self._vault.mask_lately(self._entry, held.client.secret, held.refresh_token, held.access_token)
+    def _mask(self, held: OAuthTokens) -> None:
+        self._vault.mask_recent(self._entry, held.client.secret, held.refresh_token, held.access_token)
 
     async def _renewed(self, stale: OAuthTokens | None) -> OAuthTokens:
-        """It goes on if its callers give up, since a rotated refresh token that is not stored is lost."""
+        """Start a renewal, or join the one that is running.
+
+        It continues if its callers give up, since a rotated refresh token is lost unless it is stored.
+        """
         if self.renewal is None:
             self.renewal = asyncio.create_task(self._renew(stale))
             self.renewal.add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -127,21 +131,21 @@ class TokenSource:
             self.renewal = None
 
     async def _replace(self, stale: OAuthTokens | None) -> OAuthTokens:
-        """The only place that spends a refresh token. Another process may have done so, hence the fresh read."""
-        await self._vault.read_again(self._entry)
-        held = self._held()
+        """Get and store new tokens. Only this spends a refresh token, and it first checks that no other process has."""
+        await self._vault.reload(self._entry)
+        held = self._stored_tokens()
         if held and held != stale and _before(held.renew_at, self.provider.clock.now()):
             return held
-        new = await (self._refresh(held) if self.config.grant == "login" else self._for_the_gateway())
-        if (latest := self._held()) != held:  # a person logged in or out meanwhile
+        new = await (self._refresh(held) if self.config.grant == "login" else self._client_credentials_grant())
+        if (latest := self._stored_tokens()) != held:  # A person logged in or out meanwhile.
             return latest or await self._refresh(None)
         try:
-            await self.keep(new)
+            await self.save(new)
         except SwarmgateError as error:
             log.warning("The new token for %s is held only in memory: %s", self.name, error)
         return new
 
-    async def _for_the_gateway(self) -> OAuthTokens:
+    async def _client_credentials_grant(self) -> OAuthTokens:
         found = await self.discover()
         client = OAuthClient.configured(self.config.client_id or "", found)
         return await self.request(client, "client_credentials", scope=" ".join(found.scopes))
@@ -160,12 +164,12 @@ class TokenSource:
 
     async def request(self, client: OAuthClient, grant_type: str, **fields: str | None) -> OAuthTokens:
         secret = self._vault.fill(self.config.client_secret).strip() if self.config.client_secret else client.secret
-        self._vault.mask_lately(self._entry, secret)
-        return await request_pass(self.provider, self.bound_to, client, secret, grant_type, **fields)
+        self._vault.mask_recent(self._entry, secret)
+        return await request_tokens(self.provider, self.bound_to, client, secret, grant_type, **fields)
 
-    async def keep(self, new: OAuthTokens) -> None:
-        self._hide(new)
-        await self._vault.keep(self._entry, msgspec.json.encode(new).decode())
+    async def save(self, new: OAuthTokens) -> None:
+        self._mask(new)
+        await self._vault.set_internal(self._entry, msgspec.json.encode(new).decode())
 
 
 class TokenSources:
@@ -179,12 +183,15 @@ class TokenSources:
         self._sources: dict[str, TokenSource] = {}
 
     def get(self, name: str, config: OAuth, url: URL, is_mcp: bool = False) -> TokenSource:
-        """`url` is the upstream's, as the operator wrote it."""
+        """Return a connector's source. `url` is the upstream's URL as the operator wrote it."""
         source = self._sources.get(name)
         if source is None or (source.config, source.url) != (config, url):
-            typed = (url, *(URL(each) for each in (config.issuer, config.token_url, config.authorization_url) if each))
+            configured_urls = (
+                url,
+                *(URL(each) for each in (config.issuer, config.token_url, config.authorization_url) if each),
+            )
             setting = f"connectors.{name}.oauth"
-            provider = Provider(self._egress, self._clock, self._limits, config.egress, setting, typed)
+            provider = Provider(self._egress, self._clock, self._limits, config.egress, setting, configured_urls)
             source = TokenSource(name, config, url, is_mcp, provider, self._vault, self._exclusive)
             self._sources[name] = source
         return source

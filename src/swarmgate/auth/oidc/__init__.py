@@ -1,5 +1,17 @@
 """Callers who sign in with an OpenID provider's JWT.
 
-`keys` keeps the provider's public keys, `claims` checks a JWT and finds its grant, and `callers` makes a token of it.
-Those three are imported only if `auth.oidc` is set.
+`keys` caches the provider's public keys, `claims` verifies a JWT and finds its grant, and `callers` turns it into a
+`Token`. Those three are imported only if `auth.oidc` is set, so the errors that they raise are defined here.
 """
+
+
+class BadToken(Exception):
+    """A JWT was rejected. The message continues the words "The token", and quotes nothing from it."""
+
+
+class UnknownKey(BadToken):
+    """No known key signed the JWT, but the provider may have a newer one."""
+
+
+class NotGranted(Exception):
+    """The JWT is valid, but no grant matches it."""

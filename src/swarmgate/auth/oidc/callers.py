@@ -1,4 +1,4 @@
-"""From a JWT to a `Token`, whose id stays the same for one issuer and subject."""
+"""Turns a JWT into a `Token`, whose id stays the same for one issuer and subject."""
 
 import asyncio
 import hashlib
@@ -12,8 +12,8 @@ from joserfc.jwk import KeySet
 from yarl import URL
 
 from swarmgate.auth.oauth.provider import Provider
+from swarmgate.auth.oidc import BadToken, NotGranted, UnknownKey
 from swarmgate.auth.oidc.claims import Claims, scopes_for, values_of, verified
-from swarmgate.auth.oidc.errors import BadToken, NotGranted, UnknownKey
 from swarmgate.auth.oidc.keys import ProviderKeys
 from swarmgate.auth.scopes import Scopes
 from swarmgate.auth.tokens import SIGNED_IN, Token, Tokens
@@ -28,12 +28,12 @@ _LONGEST_NAME = 120
 
 @dataclass(eq=False)
 class _SignedIn(Token):
-    """One JWT. Its name is its id, so that a person's name reaches no log and no other agent."""
+    """The token for one JWT. Its name is its id, so that a person's name reaches no log and no other agent."""
 
-    caller: Token = field(kw_only=True)  # the stored one, which can be revoked
+    caller: Token = field(kw_only=True)  # This is the stored token, which can be revoked.
 
     def fault(self, now: float) -> str | None:
-        """A JWT may live for only minutes, so a call that arrived in time may finish after it has expired."""
+        """Ignore the JWT's expiry. It may last only minutes, and a call that arrived in time may finish after that."""
         return self.caller.fault(now)
 
 
@@ -53,13 +53,16 @@ class Callers:
         provider = Provider(egress, clock, limits, config.egress, "auth.oidc", (URL(config.issuer),))
         self._keys = ProviderKeys(provider, config.issuer)
         self._enrolling = asyncio.Lock()
-        self.checked: OrderedDict[bytes, tuple[KeySet, Token]] = OrderedDict()  # the longest unused first
+        self.checked: OrderedDict[bytes, tuple[KeySet, Token]] = OrderedDict()  # The least recently used comes first.
 
     async def identify(self, text: str) -> Token:
-        """Raises `BadToken`, `NotGranted`, or `SwarmgateError` if the gateway cannot tell or cannot record."""
+        """Return the token for a JWT.
+
+        Raises `BadToken` or `NotGranted` to reject it, and `SwarmgateError` if the gateway cannot check or record it.
+        """
         keys, digest = await self._keys.current(), hashlib.sha256(text.encode()).digest()
         signed_by, token = self.checked.pop(digest, (None, None))
-        if token is None or signed_by is not keys:  # a key may have been withdrawn
+        if token is None or signed_by is not keys:  # A key may have been withdrawn.
             try:
                 claims = self._verified(text, keys)
             except UnknownKey:
@@ -79,7 +82,7 @@ class Callers:
     async def _token(self, claims: Claims) -> Token:
         if (scopes := scopes_for(claims, self._config)) is None:
             raise NotGranted
-        # Keyed, since a subject is often an address, which a plain hash would let a reader of the record guess.
+        # The hash is keyed, since a subject is often an address, which a reader of the record could otherwise guess.
         who = json.dumps([claims["iss"], claims["sub"]]).encode()
         caller = await self._enrolled("u_" + hmac.digest(self._id_key, who, "sha256").hex()[:24], claims, scopes)
         expires = claims["exp"] + self._limits.clock_skew
@@ -98,4 +101,5 @@ class Callers:
                 raise SwarmgateError("the gateway knows as many callers as it may (limits.signed_in_callers)")
             caller = known or Token(id, self._name(claims), self._config.issuer, scopes, self._clock.now())
             await self._record("token.sign_in", caller, subject=id, scopes=asdict(scopes))
-            return await asyncio.shield(self._tokens.enrol(caller, scopes))  # or the row could exist without its token
+            # A cancellation here could leave the row stored without its token in memory.
+            return await asyncio.shield(self._tokens.enrol(caller, scopes))

@@ -1,4 +1,4 @@
-"""Whether a JWT is good, and what its claims grant. No I/O."""
+"""Verifies a JWT, and works out what its claims grant. This module does no I/O."""
 
 from typing import Any
 
@@ -6,14 +6,14 @@ from joserfc import errors, jwt
 from joserfc.jwk import KeySet
 from joserfc.jws import JWSRegistry
 
-from swarmgate.auth.oidc.errors import BadToken, UnknownKey
+from swarmgate.auth.oidc import BadToken, UnknownKey
 from swarmgate.auth.scopes import Scopes
 from swarmgate.config.signin import Grant, Oidc, as_text
 
 Claims = dict[str, Any]
 
-_SPACED = ("scope", "scp")  # these hold several values in one string
-_WRONG = {
+_SPACE_SEPARATED = ("scope", "scp")  # These claims hold several values in one string.
+_CLAIM_ERRORS = {
     "aud": "is for another audience (auth.oidc.audience)",
     "iss": "is from another issuer (auth.oidc.issuer)",
     "exp": "has no valid expiry",
@@ -24,7 +24,7 @@ _WRONG = {
 
 
 class _Registry(JWSRegistry):
-    max_header_length = 8192  # some providers put a certificate there
+    max_header_length = 8192  # Some providers put a certificate in the header.
 
 
 def verified(text: str, keys: KeySet, config: Oidc, now: float, leeway: float) -> Claims:
@@ -48,17 +48,17 @@ def verified(text: str, keys: KeySet, config: Oidc, now: float, leeway: float) -
     except errors.ExpiredTokenError:
         raise BadToken("is expired") from None
     except errors.ClaimError as error:
-        raise BadToken(_WRONG.get(error.claim.partition(",")[0], "has a claim that is not valid")) from None
+        raise BadToken(_CLAIM_ERRORS.get(error.claim.partition(",")[0], "has a claim that is not valid")) from None
     except (errors.JoseError, ValueError, TypeError, AttributeError, OverflowError, RecursionError):
         raise BadToken("is not a valid JWT") from None
 
 
 def values_of(claims: Claims, name: str) -> list[Any]:
-    """A name with dots is a claim of that name, or else a path into one, such as `realm_access.roles`."""
+    """Return a claim's values. A dotted name is a claim of that name, or else a path, such as `realm_access.roles`."""
     found: Any = claims
     for step in [name] if name in claims else name.split("."):
         found = found.get(step) if isinstance(found, dict) else None
-    if isinstance(found, str) and name in _SPACED:
+    if isinstance(found, str) and name in _SPACE_SEPARATED:
         return found.split(" ")
     return [as_text(each) for each in (found if isinstance(found, list) else [found])]
 
@@ -68,6 +68,9 @@ def _matches(grant: Grant, claims: Claims) -> bool:
 
 
 def scopes_for(claims: Claims, config: Oidc) -> Scopes | None:
-    """Grants are not added up: reading everywhere and writing in one place would make writing everywhere."""
+    """Return the scopes of the first grant that matches.
+
+    Grants are not combined, since reading everywhere plus writing in one place would become writing everywhere.
+    """
     grant = next((each for each in config.grants if _matches(each, claims)), None)
     return Scopes(grant.allow, grant.read_only, tuple(sorted(grant.reveal)), grant.admin) if grant else None

@@ -1,4 +1,4 @@
-"""The provider's signing keys, fetched again as they age or rotate, but never at a caller's pace."""
+"""Caches the provider's signing keys. They are fetched again as they age or rotate, at a rate no caller controls."""
 
 import asyncio
 import logging
@@ -32,7 +32,10 @@ class ProviderKeys:
         return self._provider.clock.now() - self._fetched
 
     async def current(self) -> KeySet:
-        """Raises `ProviderError`. While the keys are merely due, only one caller waits for the provider."""
+        """Return the keys, or raise `ProviderError`.
+
+        While they are old but still usable, only one caller waits for new ones.
+        """
         limits, age = self._provider.limits, self._age()
         if age >= limits.provider_keys_lifetime or (age >= limits.provider_keys_age and not self._fetching.locked()):
             await self._fetch_if_allowed()
@@ -41,7 +44,7 @@ class ProviderKeys:
         return self._keys
 
     async def latest(self) -> KeySet:
-        """For a JWT that none of the current keys signed. Raises `ProviderError`."""
+        """Fetch the keys again, for a JWT that none of the current ones signed. This may raise `ProviderError`."""
         await self._fetch_if_allowed()
         if self._failure:
             raise ProviderError(self._failure)
@@ -66,7 +69,8 @@ class ProviderKeys:
         published = await self._provider.first([metadata.jwks_uri] if metadata.jwks_uri else [], _Published)
         keys: list[Key] = []
         for each in published.keys if published else ():
-            with suppress(JoseError, ValueError, KeyError, TypeError):  # one of a new kind must not spoil the rest
+            # A key of an unknown kind must not spoil the rest.
+            with suppress(JoseError, ValueError, KeyError, TypeError):
                 keys.append(import_key(each))
         if not keys:
             raise ProviderError("the provider publishes no key that can be used")

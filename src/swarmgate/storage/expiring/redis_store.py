@@ -1,4 +1,4 @@
-"""Pages and references for a whole fleet. What comes while Redis is away stays on its replica."""
+"""The expiring store in Redis, for a fleet. A value stored while Redis is down stays on the replica that stored it."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -8,30 +8,30 @@ from swarmgate.storage.redis import StoreUnavailable
 from swarmgate.storage.redis.link import RedisLink
 from swarmgate.storage.redis.script import Script, micros
 
-_SCRIPT = Script(__package__, "stash", uses=("shares",))
+_SCRIPT = Script(__package__, "expiring", uses=("shares",))
 
 
 class RedisExpiringStore:
     def __init__(self, link: RedisLink, name: str) -> None:
         self._link = link
         self._name = name
-        self._alone = MemoryExpiringStore(link.clock)
+        self._fallback = MemoryExpiringStore(link.clock)
 
-    async def keep(self, token: str, values: Mapping[str, bytes], lifetime: float, room: int) -> None:
-        arguments = self._name, token, list(values), micros(lifetime), room, OVERHEAD
+    async def keep(self, token: str, values: Mapping[str, bytes], lifetime: float, max_bytes: int) -> None:
+        arguments = self._name, token, list(values), micros(lifetime), max_bytes, OVERHEAD
         try:
             await self._link.run(_SCRIPT, "keep", *arguments, values=list(values.values()))
         except StoreUnavailable:
-            await self._alone.keep(token, values, lifetime, room)
+            await self._fallback.keep(token, values, lifetime, max_bytes)
 
     async def get(self, token: str, keys: Sequence[str]) -> dict[str, bytes]:
-        found = await self._alone.get(token, keys)
+        found = await self._fallback.get(token, keys)
         if rest := [key for key in keys if key not in found]:
             values = await self._link.run(_SCRIPT, "get", self._name, token, rest)
             found |= {key: value for key, value in zip(rest, values, strict=True) if value is not None}
         return found
 
     async def sweep(self) -> None:
-        await self._alone.sweep()
+        await self._fallback.sweep()
         with suppress(StoreUnavailable):
             await self._link.run(_SCRIPT, "sweep", self._name, OVERHEAD)

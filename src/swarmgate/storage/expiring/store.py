@@ -1,4 +1,4 @@
-"""Values kept for a caller to come back for: the pages of a cut result, and what masked references stand for."""
+"""Values that a caller comes back for: the pages of a long result, and the values behind masked references."""
 
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
@@ -7,25 +7,27 @@ from typing import Protocol
 
 from swarmgate.clock import Clock
 
-OVERHEAD = 250  # bytes that an entry takes beside its value
+OVERHEAD = 250  # An entry takes this many bytes besides its value.
 
 
 class ExpiringStore(Protocol):
-    async def keep(self, token: str, values: Mapping[str, bytes], lifetime: float, room: int) -> None:
-        """Store the values, or renew them. A key that is given another value than it has becomes empty.
+    async def keep(self, token: str, values: Mapping[str, bytes], lifetime: float, max_bytes: int) -> None:
+        """Store the values, or renew them. A key that already has a different value becomes empty.
 
-        Past `room` bytes in all, the token that has most loses its oldest.
+        While the store holds more than `max_bytes`, it drops the oldest entry of the token that uses the most.
         """
 
     async def get(self, token: str, keys: Sequence[str]) -> dict[str, bytes]:
-        """Keys that the token does not have, or no longer has, are left out."""
+        """Return the token's values. Keys that are missing or expired are left out."""
 
-    async def sweep(self) -> None: ...
+    async def sweep(self) -> None:
+        """Delete the expired entries."""
 
 
 @dataclass(slots=True)
-class _Shelf:
-    values: OrderedDict[str, tuple[bytes, float]] = field(default_factory=OrderedDict)  # with expiry, oldest first
+class _TokenEntries:
+    # Each value is paired with its expiry time, and the oldest comes first.
+    values: OrderedDict[str, tuple[bytes, float]] = field(default_factory=OrderedDict)
     size: int = 0
 
     def drop(self, key: str) -> None:
@@ -35,31 +37,31 @@ class _Shelf:
 class MemoryExpiringStore:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._shelves: dict[str, _Shelf] = {}
+        self._by_token: dict[str, _TokenEntries] = {}
 
-    async def keep(self, token: str, values: Mapping[str, bytes], lifetime: float, room: int) -> None:
-        shelf, expires = self._shelves.setdefault(token, _Shelf()), self._clock.now() + lifetime
+    async def keep(self, token: str, values: Mapping[str, bytes], lifetime: float, max_bytes: int) -> None:
+        entries, expires = self._by_token.setdefault(token, _TokenEntries()), self._clock.now() + lifetime
         for key, value in values.items():
             kept = value
-            if old := shelf.values.get(key):
+            if old := entries.values.get(key):
                 kept = value if old[0] == value else b""
-                shelf.drop(key)
-            shelf.values[key] = kept, expires
-            shelf.size += len(kept) + OVERHEAD
-        while (excess := sum(each.size for each in self._shelves.values()) - room) > 0:
-            fullest = max(self._shelves.values(), key=lambda each: each.size)
+                entries.drop(key)
+            entries.values[key] = kept, expires
+            entries.size += len(kept) + OVERHEAD
+        while (excess := sum(each.size for each in self._by_token.values()) - max_bytes) > 0:
+            fullest = max(self._by_token.values(), key=lambda each: each.size)
             goal = max(fullest.size - excess, fullest.size // 2)
             while fullest.size > goal:
                 fullest.drop(next(iter(fullest.values)))
 
     async def get(self, token: str, keys: Sequence[str]) -> dict[str, bytes]:
-        values, now = self._shelves.get(token, _Shelf()).values, self._clock.now()
+        values, now = self._by_token.get(token, _TokenEntries()).values, self._clock.now()
         return {key: found[0] for key in keys if (found := values.get(key)) and found[1] > now}
 
     async def sweep(self) -> None:
         now = self._clock.now()
-        for token, shelf in list(self._shelves.items()):
-            while (oldest := next(iter(shelf.values.items()), None)) and oldest[1][1] <= now:
-                shelf.drop(oldest[0])
-            if not shelf.values:
-                del self._shelves[token]
+        for token, entries in list(self._by_token.items()):
+            while (oldest := next(iter(entries.values.items()), None)) and oldest[1][1] <= now:
+                entries.drop(oldest[0])
+            if not entries.values:
+                del self._by_token[token]

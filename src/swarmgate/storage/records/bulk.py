@@ -1,7 +1,7 @@
-"""Many rows in one statement, in SQL that SQLite and PostgreSQL share.
+"""Statements that write many rows at once, in SQL that both SQLite and PostgreSQL accept.
 
-This is the one path that every call takes, so it goes past SQLAlchemy, whose work per statement is more than the
-database's. `executemany` would do too, but it gives up the interpreter lock for every row.
+Every call's audit record is written this way, so it bypasses SQLAlchemy, which costs more per statement than the
+database does. `executemany` would also work, but it releases the interpreter lock for every row.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,12 +10,12 @@ from itertools import chain
 
 from sqlalchemy import Column, Connection, Table
 
-Statement = tuple[str, Sequence[object]]  # its parameters are written `?`
-ROWS = 64  # per statement, which bounds its parameters and its size once prepared
+Statement = tuple[str, Sequence[object]]  # The SQL has a `?` for each parameter.
+ROWS = 64  # This many rows per statement bounds its parameters and its prepared size.
 
 
 def inserts(table: Table, rows: Sequence[tuple[object, ...]]) -> Iterator[Statement]:
-    """Each row holds all the table's columns, in order."""
+    """Yield the statements that insert rows. Each row holds all of the table's columns, in order."""
     for start in range(0, len(rows), ROWS):
         part = rows[start : start + ROWS]
         yield _insert(table, len(part)), tuple(chain.from_iterable(part))
@@ -28,7 +28,7 @@ def deletes(column: Column[str], values: Sequence[str]) -> Iterator[Statement]:
 
 
 def execute(connection: Connection, statements: Sequence[Statement]) -> None:
-    """On PostgreSQL, in one round trip."""
+    """Run statements on PostgreSQL, in one round trip."""
     if statements:
         sql = ";".join(sql for sql, _ in statements).replace("?", "%s")
         connection.exec_driver_sql(sql, tuple(chain.from_iterable(parameters for _, parameters in statements)))

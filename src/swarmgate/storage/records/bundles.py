@@ -1,4 +1,4 @@
-"""Deployed bundles: their bytes under their hash, each connector's versions, and which one serves."""
+"""Stores deployed bundles: their bytes by hash, each connector's versions, and the version that is being served."""
 
 import hashlib
 import zlib
@@ -41,7 +41,7 @@ class StoredBundles:
         return await self._records.read(lambda connection: [Deployment(*row) for row in connection.execute(query)])
 
     async def versions(self, connector: str) -> list[Version]:
-        """Oldest first."""
+        """Return a connector's versions, oldest first."""
         own = bundle_versions.c
         query = (
             select(own.number, own.hash, bundles.c.size, own.tools, own.created)
@@ -52,7 +52,7 @@ class StoredBundles:
         return await self._records.read(lambda connection: [Version(*row) for row in connection.execute(query)])
 
     async def source(self, hash: str) -> bytes:
-        """Raises `DamagedBundle` unless the stored bytes still have that hash."""
+        """Return a bundle's bytes, or raise `DamagedBundle` if they no longer have that hash."""
 
         def unpack(connection: Connection) -> bytes:
             if row := connection.execute(select(bundles).where(bundles.c.hash == hash)).first():
@@ -65,11 +65,14 @@ class StoredBundles:
         return await self._records.read(unpack)
 
     async def serve(self, deployment: Deployment, source: bytes, tools: list[str], now: float) -> None:
-        """Bytes that the connector has had before keep their version number."""
+        """Store a bundle and make it the served version.
+
+        Bytes that the connector had before keep their version number.
+        """
         connector, hash = deployment.connector, deployment.hash
 
         def write(connection: Connection) -> None:
-            connection.execute(delete(bundles).where(bundles.c.hash == hash))  # which mends a damaged copy
+            connection.execute(delete(bundles).where(bundles.c.hash == hash))  # This repairs a damaged copy.
             connection.execute(insert(bundles).values(hash=hash, size=len(source), packed=zlib.compress(source)))
             last = select(func.max(bundle_versions.c.number)).where(bundle_versions.c.connector == connector)
             if connection.scalar(last.where(bundle_versions.c.hash == hash)) is None:
@@ -85,6 +88,6 @@ class StoredBundles:
         await self._records.write(lambda connection: connection.execute(change))
 
     async def stop_serving(self, connector: str) -> None:
-        """Its versions stay."""
+        """Remove a connector's deployment, but keep its versions."""
         change = delete(deployments).where(deployments.c.connector == connector)
         await self._records.write(lambda connection: connection.execute(change))

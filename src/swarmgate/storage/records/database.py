@@ -1,12 +1,14 @@
-"""The connection to the records, used from threads so that a slow disk never stalls the event loop."""
+"""The connection to the database. All work runs on threads, so that a slow disk never stalls the event loop."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Engine, PoolProxiedConnection, inspect
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
@@ -18,7 +20,6 @@ from swarmgate.storage.records import sqlite
 from swarmgate.storage.records.bulk import Statement
 from swarmgate.storage.records.options import LONG, WRITES
 from swarmgate.storage.records.tables import REVISION
-from swarmgate.storage.records.writer import Writer
 
 T = TypeVar("T")
 _READERS = 4
@@ -32,10 +33,11 @@ class Records:
     def __init__(self, engine: Engine, name: str) -> None:
         self._engine = engine
         self.name = name
-        self._writer = Writer()
-        self._readers = ThreadPoolExecutor(_READERS, "records")  # their own, as a frozen database keeps them all
-        self._kept: PoolProxiedConnection | None = None  # for `apply`, and used by the writer alone
-        self._outage: RecordsError | None = None  # the latest
+        self._writer = _WriterThread()
+        # Readers have their own pool, since a frozen database would occupy every thread of a shared one.
+        self._readers = ThreadPoolExecutor(_READERS, "records")
+        self._raw_connection: PoolProxiedConnection | None = None  # Only the writer thread uses this, for `apply`.
+        self._last_outage: RecordsError | None = None
 
     @classmethod
     def in_folder(cls, folder: Path, file_name: str = sqlite.FILE_NAME) -> "Records":
@@ -48,7 +50,7 @@ class Records:
 
     @classmethod
     def of(cls, config: Config) -> "Records":
-        """A fleet's PostgreSQL, or else the data folder's SQLite."""
+        """Open the configured database: a fleet's PostgreSQL, or else SQLite in the data folder."""
         if config.database is None:
             return cls.in_folder(config.path(config.data_dir))
         require_drivers()
@@ -59,7 +61,7 @@ class Records:
 
     @contextmanager
     def transaction(self, writes: bool = False, long: bool = False) -> Iterator[Connection]:
-        """Blocks. All that is read inside one transaction is from the same moment."""
+        """Open a transaction, blocking the thread. All reads inside it see the same moment."""
         try:
             with (
                 self._engine.connect() as connection,
@@ -67,51 +69,54 @@ class Records:
             ):
                 yield connection
         except SQLAlchemyError as error:
-            failure = self._failed(getattr(error, "orig", None) or error)
+            failure = self._error_for(getattr(error, "orig", None) or error)
             if isinstance(error, OperationalError) and self._engine.name == "postgresql":
-                self._outage = failure
+                self._last_outage = failure
             raise failure from error
 
-    def _failed(self, cause: BaseException) -> RecordsError:
+    def _error_for(self, cause: BaseException) -> RecordsError:
         if sqlite.is_damage(cause):
             return RecordsError(
                 f"The records database {self.name} is damaged ({cause}). Restore the data folder from a backup, "
                 "or move it aside to start without its tokens, secrets and audit records."
             )
-        reason = str(cause).partition("\n")[0]  # further lines may quote a row
+        reason = str(cause).partition("\n")[0]  # Further lines may quote a row.
         return RecordsError(f"The records database {self.name} failed: {reason}")
 
     def _run(self, work: Callable[[Connection], T], writes: bool, known_outage: RecordsError | None) -> T:
-        if self._outage is not known_outage:  # it stood in line behind that, and the waits must not add up
-            raise RecordsError(str(self._outage))
+        # This work was queued behind an outage, so it fails at once. Otherwise the timeouts would add up.
+        if self._last_outage is not known_outage:
+            raise RecordsError(str(self._last_outage))
         with self.transaction(writes) as connection:
             return work(connection)
 
     async def read(self, work: Callable[[Connection], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._readers, self._run, work, False, self._outage)
+        return await asyncio.get_running_loop().run_in_executor(
+            self._readers, self._run, work, False, self._last_outage
+        )
 
     async def write(self, work: Callable[[Connection], T]) -> T:
         """Run one transaction, which is durable on return. Writes run one at a time, across a fleet too."""
-        return await self._writer.submit(partial(self._run, work, True, self._outage))
+        return await self._writer.submit(partial(self._run, work, True, self._last_outage))
 
     def apply(self, statements: Sequence[Statement]) -> asyncio.Future[None]:
-        """A `write` of statements from `bulk`, on SQLite."""
+        """Run statements from `bulk` as one write transaction. This works only on SQLite."""
         return self._writer.submit(partial(self._apply, statements))
 
     def _apply(self, statements: Sequence[Statement]) -> None:
         try:
-            self._kept = self._kept or self._engine.raw_connection()
-            cursor = self._kept.cursor()
+            self._raw_connection = self._raw_connection or self._engine.raw_connection()
+            cursor = self._raw_connection.cursor()
             cursor.execute(sqlite.BEGIN_WRITE)
             for sql, parameters in statements:
                 cursor.execute(sql, parameters)
             cursor.execute("COMMIT")
         except Exception as error:
-            self._let_go()
-            raise self._failed(error) from error
+            self._close_raw_connection()
+            raise self._error_for(error) from error
 
     async def rewrite(self) -> None:
-        """Leave nothing that was deleted in SQLite's file or its log. Writes wait meanwhile."""
+        """Rewrite SQLite's file and log so that no deleted data is left in them. Other writes wait meanwhile."""
         await self._writer.submit(self._rewrite)
 
     def _rewrite(self) -> None:
@@ -120,24 +125,24 @@ class Records:
                 cursor = connection.cursor()
                 cursor.execute("VACUUM")
                 cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-                is_read = cursor.fetchall()[0][0]
+                has_readers = cursor.fetchall()[0][0]
         except Exception as error:
-            raise self._failed(error) from error
-        if is_read:
+            raise self._error_for(error) from error
+        if has_readers:
             raise RecordsError("Another command, such as an export or a backup, is still reading it")
 
-    def _let_go(self) -> None:
-        kept, self._kept = self._kept, None
-        if kept:
-            kept.close()  # the pool rolls it back, or else discards it
+    def _close_raw_connection(self) -> None:
+        connection, self._raw_connection = self._raw_connection, None
+        if connection:
+            connection.close()  # The pool rolls the connection back, or else discards it.
 
     def revision(self) -> str | None:
-        """Blocks. None for a database that has never been used."""
+        """Return the schema's revision, or None for a database that has never been used. This blocks the thread."""
         with self.transaction() as connection:
             return _revision(connection)
 
     def migrate(self) -> None:
-        """Of replicas that start together one migrates, and the others then find nothing left to do."""
+        """Bring the schema up to date. If replicas start together, one migrates and the others find nothing to do."""
         if self.revision() != REVISION:
             upgrade = upgrader()
             with self.transaction(writes=True, long=True) as connection:
@@ -146,13 +151,13 @@ class Records:
     def close(self) -> None:
         self._writer.close()
         self._readers.shutdown(cancel_futures=True)
-        self._let_go()
+        self._close_raw_connection()
         self._engine.dispose()
 
 
 @contextmanager
 def snapshot(folder: Path) -> Iterator[Connection]:
-    """The records at one moment, read-only. It neither takes the folder nor holds up a gateway that has it."""
+    """Open the records read-only at one moment, without locking the folder or holding up a gateway that owns it."""
     file = folder / sqlite.FILE_NAME
     missing = RecordsError(f"There are no records in {folder}. They begin when a gateway first runs on that data_dir.")
     try:
@@ -166,7 +171,7 @@ def snapshot(folder: Path) -> Iterator[Connection]:
 
 
 def snapshot_of(config: Config) -> AbstractContextManager[Connection]:
-    """A `snapshot` of a fleet's records or of the data folder's, whichever the configuration uses."""
+    """Open a `snapshot` of whichever database the configuration uses."""
     if config.database is None:
         return snapshot(config.path(config.data_dir))
     missing = f"There are no records in {shown(config.database)}. They begin when a replica first runs on it."
@@ -196,7 +201,10 @@ def _revision(connection: Connection) -> str | None:
 
 
 def upgrader() -> Callable[[Connection], None]:
-    """Alembic is slow to import and seldom needed, so that happens here, before the write lock is taken."""
+    """Return the function that migrates a database.
+
+    Alembic is slow to import and seldom needed, so it is imported here, before the caller takes the write lock.
+    """
     from alembic import command, config
 
     def upgrade(connection: Connection) -> None:
@@ -206,3 +214,47 @@ def upgrader() -> Callable[[Connection], None]:
             command.upgrade(settings, REVISION)
 
     return upgrade
+
+
+class _WriterThread:
+    """The one thread that writes. It does an executor's job at a fraction of the cost, which every commit pays."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None] = SimpleQueue()
+        self._thread: Thread | None = None
+
+    def submit(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        """Queue a job. Jobs run one at a time and in order, and cancelling the future does not withdraw one."""
+        if self._thread is None:
+            self._thread = Thread(target=self._run, name="records", daemon=True)
+            self._thread.start()
+        done = asyncio.get_running_loop().create_future()
+        self._jobs.put((work, done))
+        return done
+
+    def _run(self) -> None:
+        while job := self._jobs.get():
+            work, done = job
+            result = error = None
+            try:
+                result = work()
+            except Exception as failure:
+                error = failure
+            with suppress(RuntimeError):  # The event loop has closed.
+                done.get_loop().call_soon_threadsafe(_settle, done, result, error)
+
+    def close(self) -> None:
+        """Block until the jobs already submitted have run."""
+        if self._thread:
+            self._jobs.put(None)
+            self._thread.join()
+            self._thread = None
+
+
+def _settle(done: asyncio.Future[Any], result: Any, error: Exception | None) -> None:
+    if done.cancelled():
+        return
+    if error is None:
+        done.set_result(result)
+    else:
+        done.set_exception(error)

@@ -1,4 +1,4 @@
-"""Work that one replica at a time may do, and that needs the records anyway."""
+"""Leases in the database, for work that only one replica at a time may do and that needs the database anyway."""
 
 import asyncio
 import secrets
@@ -10,11 +10,14 @@ from sqlalchemy import Connection, delete, insert, select
 from swarmgate.storage.records.database import Records, RecordsError
 from swarmgate.storage.records.tables import settings
 
-_BETWEEN_LOOKS = 0.1  # seconds
+_POLL_SECONDS = 0.1
 
 
 class Leases:
-    """A holder keeps changing its row. One that stays the same for a whole lease is free, so no clocks are compared."""
+    """Named locks across a fleet.
+
+    A holder keeps changing its row. A row that stays the same for a whole lease is free, so no clocks are compared.
+    """
 
     def __init__(self, records: Records, length: float) -> None:
         self._records = records
@@ -27,14 +30,14 @@ class Leases:
         while found := await self._take(name, holder, seen if time() - since > self._length else None):
             if found != seen:
                 seen, since = found, time()
-            await asyncio.sleep(_BETWEEN_LOOKS)
+            await asyncio.sleep(_POLL_SECONDS)
         renewing = asyncio.create_task(self._renew(name, holder))
         try:
             yield
         finally:
             renewing.cancel()
             own = delete(settings).where(settings.c.name == name, settings.c.value.startswith(holder))
-            with suppress(RecordsError):  # then it runs out
+            with suppress(RecordsError):  # The lease then expires by itself.
                 await self._records.write(lambda connection: connection.execute(own))
 
     async def _renew(self, name: str, holder: str) -> None:
@@ -43,12 +46,12 @@ class Leases:
             with suppress(RecordsError):
                 await self._take(name, holder, None)
 
-    async def _take(self, name: str, holder: str, lapsed: str | None) -> str | None:
-        """Returns another holder's mark, if that is in the way."""
+    async def _take(self, name: str, holder: str, expired: str | None) -> str | None:
+        """Take or renew the lease and return None, or return the value of the other holder's row."""
 
         def take(connection: Connection) -> str | None:
             found: str | None = connection.scalar(select(settings.c.value).where(settings.c.name == name))
-            if found and found != lapsed and not found.startswith(holder):
+            if found and found != expired and not found.startswith(holder):
                 return found
             connection.execute(delete(settings).where(settings.c.name == name))
             connection.execute(insert(settings).values(name=name, value=holder + secrets.token_hex(8)))

@@ -1,4 +1,4 @@
-"""Copying an embedded installation's records into a fleet's database."""
+"""Copies a single gateway's records into a fleet's database."""
 
 from pathlib import Path
 
@@ -8,11 +8,11 @@ from swarmgate.storage.records import sqlite
 from swarmgate.storage.records.database import Records, RecordsError, upgrader
 from swarmgate.storage.records.tables import metadata
 
-_ROWS = 64  # at a time, as a body or a bundle can be megabytes
+_ROWS = 64  # Few rows are copied at a time, since a body or a bundle can be megabytes.
 
 
 def copy(source: Records, target: Records) -> dict[str, int]:
-    """Blocks, and copies all or nothing. Returns the number of rows by table."""
+    """Copy all tables or none, blocking the thread, and return the number of rows in each."""
     upgrade = upgrader()
     with source.transaction() as old, target.transaction(writes=True, long=True) as new:
         if inspect(new).get_table_names():
@@ -22,14 +22,14 @@ def copy(source: Records, target: Records) -> dict[str, int]:
             )
         upgrade(new)
         for table in reversed(metadata.sorted_tables):
-            new.execute(delete(table))  # a migration may give a table its first row
+            new.execute(delete(table))  # A migration may have given the table its first row.
         return {table.name: _copy(table, old, new) for table in metadata.sorted_tables}
 
 
 def retire(folder: Path) -> Path:
-    """Rename the embedded records, so that no gateway goes on with their chains or honours their tokens."""
+    """Rename the SQLite database, so that no gateway continues its chains or accepts its tokens."""
     old, new = folder / sqlite.FILE_NAME, folder / "records.moved.db"
-    for log in folder.glob(f"{old.name}-*"):  # there only while some command still reads
+    for log in folder.glob(f"{old.name}-*"):  # These files exist only while some command is still reading.
         log.rename(f"{new}{log.name.removeprefix(old.name)}")
     return old.rename(new)
 

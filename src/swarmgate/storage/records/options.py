@@ -1,4 +1,5 @@
-"""The execution options by which a transaction tells either database how to begin."""
+"""SQLAlchemy execution options that tell either database how to begin a transaction."""
 
 WRITES = "swarmgate_writes"
-LONG = "swarmgate_long"  # a migration, a copy or a snapshot, which `limits.database_timeout` does not cut short
+# This marks a migration, a copy or a snapshot, to which `limits.database_timeout` does not apply.
+LONG = "swarmgate_long"

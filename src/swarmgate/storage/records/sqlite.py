@@ -1,4 +1,4 @@
-"""All that is particular to SQLite: its files, its settings and its errors."""
+"""Everything specific to SQLite: its files, its settings and its errors."""
 
 import sqlite3
 from contextlib import suppress
@@ -10,17 +10,18 @@ from sqlalchemy import Connection, Engine, QueuePool, create_engine, event
 from swarmgate.storage.records.options import WRITES
 
 FILE_NAME = "records.db"
-BEGIN_WRITE = "BEGIN IMMEDIATE"  # a plain BEGIN that reads first fails at once if another process has written since
+# After a plain BEGIN and a read, a write fails at once if another process has written in between.
+BEGIN_WRITE = "BEGIN IMMEDIATE"
 
 _DURABLE = ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON")
-_TIDY = ("secure_delete=FAST", f"journal_size_limit={64 * 2**20}")  # the log grows while a long export reads
-_LOCK_WAIT = 5.0  # seconds
-_PREPARED = 64  # statements kept per connection; one of many rows takes up to 200KB
+_TIDY = ("secure_delete=FAST", f"journal_size_limit={64 * 2**20}")  # The log grows while a long export reads.
+_LOCK_WAIT_SECONDS = 5.0
+_CACHED_STATEMENTS = 64  # This is per connection. A statement with many rows takes up to 200KB.
 
 
 def make_private(file: Path) -> None:
-    """Create the file if need be. SQLite gives a new log the database's own permissions."""
-    with suppress(FileExistsError):  # closing a file that is open elsewhere in this process would drop its locks
+    """Create the file if needed, and make it private to its owner. SQLite gives a new log the same permissions."""
+    with suppress(FileExistsError):  # Closing a file that is open elsewhere in this process would drop its locks.
         file.touch(0o600, exist_ok=False)
     for each in (file, Path(f"{file}-wal"), Path(f"{file}-shm")):
         with suppress(FileNotFoundError):
@@ -33,10 +34,10 @@ def engine_for(file: Path, writable: bool) -> Engine:
         connection = sqlite3.connect(
             f"{file.absolute().as_uri()}?mode={'rw' if writable else 'ro'}",
             uri=True,
-            timeout=_LOCK_WAIT,
-            isolation_level=None,  # the driver would leave reads and schema changes outside the transaction
+            timeout=_LOCK_WAIT_SECONDS,
+            isolation_level=None,  # Otherwise the driver would leave reads and schema changes outside the transaction.
             check_same_thread=False,
-            cached_statements=_PREPARED,
+            cached_statements=_CACHED_STATEMENTS,
         )
         try:
             for pragma in (*_DURABLE, *_TIDY) if writable else ():

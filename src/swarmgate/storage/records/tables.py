@@ -1,25 +1,42 @@
-"""The tables as they are today. A change here needs a migration, and `REVISION` names the latest."""
+"""The current schema. A change here needs a migration, and `REVISION` names the latest one."""
 
 from sqlalchemy import (
     JSON,
     BigInteger,
     Boolean,
     Column,
+    Dialect,
     Double,
     Index,
     Integer,
     LargeBinary,
     MetaData,
     Table,
+    Text,
+    TypeDecorator,
     UniqueConstraint,
 )
 
-from swarmgate.storage.records.text import AnyText
+
+class AnyText(TypeDecorator[str]):
+    """A text column that takes any string.
+
+    PostgreSQL cannot store NUL, and neither database can store a lone surrogate, so these are escaped as in JSON.
+    """
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        if not isinstance(value, str):
+            return value
+        return value.encode(errors="backslashreplace").decode().replace("\0", r"\u0000")
+
 
 REVISION = "0007"
 
 metadata = MetaData()
-_Serial = BigInteger().with_variant(Integer, "sqlite")  # only INTEGER is SQLite's row id
+_Serial = BigInteger().with_variant(Integer, "sqlite")  # Only an INTEGER column can be SQLite's row id.
 
 settings = Table(
     "settings",
@@ -49,6 +66,7 @@ vault_keys = Table(
     Column("created", Double, nullable=False),
 )
 
+# `sealed` is the encrypted value.
 secrets = Table(
     "secrets",
     metadata,
@@ -91,7 +109,7 @@ approvals = Table(
     Column("expires", Double, nullable=False),
 )
 
-# Immutable keys that have been written, by the SHA-256 of the key.
+# Each row is an immutable key that has been written. `digest` is the SHA-256 of the key.
 seals = Table(
     "seals",
     metadata,
@@ -119,7 +137,7 @@ bundle_versions = Table(
     Column("created", Double, nullable=False),
 )
 
-# The version that serves. `in_file` is false for a connector that the configuration has never named.
+# Each row is the version being served. `in_file` is false for a connector that the configuration has never named.
 deployments = Table(
     "deployments",
     metadata,
@@ -151,7 +169,7 @@ audit_records = Table(
     UniqueConstraint("chain", "seq", name="audit_records_chain_seq"),
 )
 
-# What can be erased while the chain still verifies.
+# These parts of a record can be erased, and the chain still verifies.
 audit_bodies = Table(
     "audit_bodies",
     metadata,
@@ -161,16 +179,16 @@ audit_bodies = Table(
     Column("result", AnyText),
 )
 
-# Intents that have no outcome yet, so that a restart need not read the chains to find them.
+# These intents have no outcome yet. They are listed so that a restart need not read the chains to find them.
 audit_open_intents = Table(
     "audit_open_intents",
     metadata,
     Column("call_id", AnyText, primary_key=True),
     Column("record_id", BigInteger, nullable=False),
-    Column("source", AnyText),  # in a fleet
+    Column("source", AnyText),  # Only a fleet sets this.
 )
 
-# The last batch that a fleet has sealed from each process, by which a duplicate or a gap shows.
+# Each row is the last batch that a fleet has sealed from one process, which reveals duplicates and gaps.
 audit_sources = Table(
     "audit_sources",
     metadata,
@@ -178,11 +196,11 @@ audit_sources = Table(
     Column("batch", BigInteger, nullable=False),
 )
 
-# Calls that a fleet has closed as unknown, whose real outcome may yet arrive.
+# A fleet has closed these calls as unknown, but their real outcome may still arrive.
 audit_unknown_calls = Table("audit_unknown_calls", metadata, Column("call_id", AnyText, primary_key=True))
 
 # `position` is the last of `audit_records.id` that a sink has taken, and `heads` is where the chains end there.
-# `holder` alone delivers to it before `until`.
+# Only `holder` may deliver to the sink before `until`.
 sink_cursors = Table(
     "sink_cursors",
     metadata,
@@ -196,7 +214,7 @@ sink_cursors = Table(
     Column("delivered", Double),
 )
 
-# Settings that were changed above the file. `path` is the JSON list of keys that leads to one.
+# These settings override the configuration file. `path` is the JSON list of keys that leads to one.
 overrides = Table(
     "overrides",
     metadata,
@@ -206,7 +224,7 @@ overrides = Table(
     Column("time", Double, nullable=False),
 )
 
-# The console's one-time links and its sessions, by the SHA-256 of their secrets.
+# Each row is a one-time link or a session of the console. `digest` is the SHA-256 of its secret.
 console_passes = Table(
     "console_passes",
     metadata,
@@ -218,7 +236,7 @@ console_passes = Table(
 # The report tables derive from `audit_records` alone. The one row here is the last record that they hold.
 report_cursor = Table("report_cursor", metadata, Column("position", BigInteger, nullable=False))
 
-# A row for each call, and for each other `event` of the gateway. `shelf` is the id's high part: it keeps the inserts
+# Each row is a call or another `event` of the gateway. `shelf` is the high part of the id, which keeps the inserts
 # into the index of random trace ids on a few pages.
 report_index = Table(
     "report_index",
@@ -237,7 +255,7 @@ report_index = Table(
     Index("report_index_handoff", "handoff"),
 )
 
-# Sums over the `step` seconds from `start`. A facet groups by some of the text columns, and leaves the rest empty.
+# Each row sums the `step` seconds from `start`. A facet groups by some of the text columns, and leaves the rest empty.
 report_rollups = Table(
     "report_rollups",
     metadata,

@@ -1,4 +1,4 @@
--- What every script stands in. ARGV[1] is the request in MessagePack; any further ARGV are raw values.
+-- This frame surrounds every script. ARGV[1] is the request in MessagePack, and any further ARGV are raw values.
 local request = cmsgpack.unpack(ARGV[1])
 local prefix, channel, replica, injected_time, operation, arguments = unpack(request)
 
@@ -12,7 +12,7 @@ local function real_time()
   return time[1] * 1000000 + time[2]
 end
 
--- Microseconds by Redis's own clock, so replicas need not agree on the time.
+-- The time is in microseconds by Redis's own clock, so replicas need not agree on it.
 local now = injected_time or real_time()
 
 local function first(key)
@@ -23,10 +23,10 @@ local function last(key)
   return db('ZRANGE', key, -1, -1)[1]
 end
 
--- Has every replica told that something by this name has changed.
-local rung = {}
+-- Notifies every replica, when the operation ends, that something with this name has changed.
+local notifications = {}
 local function ring(name)
-  rung[#rung + 1] = name
+  notifications[#notifications + 1] = name
 end
 
 local op = {}
@@ -34,7 +34,7 @@ local op = {}
 --[[BODY]]
 
 local result = op[operation](unpack(arguments))
-if #rung > 0 then
-  redis.call('PUBLISH', channel, cmsgpack.pack({replica, rung}))
+if #notifications > 0 then
+  redis.call('PUBLISH', channel, cmsgpack.pack({replica, notifications}))
 end
-return {rung, result or false}
+return {notifications, result or false}

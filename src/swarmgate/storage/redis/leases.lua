@@ -1,5 +1,5 @@
 -- Renews a replica's leases in a sorted set of expiry times, and returns those of any replica that have run out.
--- If nobody was heard for a while, it was Redis that was away: all then get a whole lease's time to speak up.
+-- If no replica was heard for a while, Redis itself was down, so every replica gets one full lease to renew.
 local function renew(leases, ids, length)
   local pulse = leases .. ':pulse'
   local heard = tonumber(db('HGET', pulse, 'heard'))

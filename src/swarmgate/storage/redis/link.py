@@ -1,7 +1,7 @@
-"""One replica's line to Redis.
+"""One replica's connection to Redis.
 
-Scripts run in the order in which they were asked for. All that is asked for while a round trip is under way shares
-the next one, and so shares Redis's write to disk. After a failure everything fails at once until Redis answers again.
+Operations run in the order in which they were requested. All those requested during one round trip share the next, and
+so share Redis's write to disk. After a failure, every request fails at once until Redis answers again.
 """
 
 import asyncio
@@ -30,10 +30,10 @@ from swarmgate.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
-_RETRY = 0.2  # seconds between attempts to reach Redis again
-_UNHURRIED = 0.05  # seconds for which a request that nobody waits on looks for a round trip to share
-_MOST_OWED = 10_000
-_CANNOT_STORE = ("MISCONF", "BUSY", "NOREPLICAS")  # the driver has no classes for these
+_RETRY_SECONDS = 0.2  # This is the pause between attempts to reach Redis again.
+_LINGER_SECONDS = 0.05  # A request that is not urgent waits this long for a round trip to share.
+_MAX_DEFERRED = 10_000
+_CANNOT_STORE = ("MISCONF", "BUSY", "NOREPLICAS")  # The driver has no exception classes for these.
 _DEMOTED = (ReadOnlyError, MasterDownError)
 
 
@@ -44,34 +44,34 @@ class _Request:
     arguments: Sequence[object]
     values: Sequence[bytes]
     reply: asyncio.Future[Any]
-    owed: bool = False
+    deferrable: bool = False
 
 
 class RedisLink:
     def __init__(self, url: SecretStr, clock: Clock, limits: Limits) -> None:
-        self.client = Redis.from_url(  # for what is no script: blocking reads and subscriptions
+        self.client = Redis.from_url(  # The client is used directly only for blocking reads and subscriptions.
             url.get_secret_value(),
             socket_timeout=limits.redis_timeout,
             socket_connect_timeout=limits.redis_timeout,
             socket_keepalive=True,
-            retry=Retry(NoBackoff(), 0),  # a script whose answer was lost must not run twice
+            retry=Retry(NoBackoff(), 0),  # A script whose answer was lost must not run twice.
             protocol=2,
         )
         self.clock = clock
         self.address = shown(url)
         self.replica = secrets.token_hex(8)
-        self.failure: str | None = None  # why Redis is out of reach, while it is
+        self.failure: str | None = None  # While Redis is unreachable, this says why.
         self.round_trips = 0
         self.tasks = Tasks()
-        self.hearing = False  # whether other replicas' rings arrive
+        self.hearing = False  # This is true while other replicas' notifications arrive.
         self.on_ring: list[Callable[[str], None]] = []
-        self.on_missed: list[Callable[[], None]] = []  # rings may have been lost
-        # Channels are not kept apart by database, as keys are.
+        self.on_missed: list[Callable[[], None]] = []  # These are called when notifications may have been lost.
+        # Unlike keys, channels are shared by all databases, so the name includes the database's number.
         self._channel = f"{PREFIX}rings:{self.client.connection_pool.connection_kwargs.get('db', 0)}"
         self._limits = limits
         self._queue: list[_Request] = []
-        self._owed: deque[_Request] = deque(maxlen=_MOST_OWED)
-        self._is_due = False  # whether the queue holds anything that must not wait
+        self._deferred: deque[_Request] = deque(maxlen=_MAX_DEFERRED)
+        self._is_due = False  # This is true if the queue holds a request that must not wait.
         self._sender: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self.tasks.spawn(self._listen())
@@ -79,19 +79,23 @@ class RedisLink:
     def run(
         self, script: Script, operation: str, *arguments: object, values: Sequence[bytes] = (), hurry: bool = True
     ) -> asyncio.Future[Any]:
-        """Call `op[operation]`. It runs whether or not the reply is awaited, which may raise `StoreUnavailable`.
+        """Call `op[operation]` in a script. It runs whether or not the reply is awaited.
 
-        Redis's MessagePack has no bytes, so those go in `values`. An absent argument is False, as None ends a list.
+        Awaiting the reply may raise `StoreUnavailable`. Redis's MessagePack has no bytes type, so bytes go in `values`.
+        Pass False for an absent argument, since None ends a Lua list.
         """
-        return self._ask(_Request(script, operation, arguments, values, _reply()), hurry)
+        return self._enqueue(_Request(script, operation, arguments, values, _new_reply()), hurry)
 
     def owe(
         self, script: Script, operation: str, *arguments: object, values: Sequence[bytes] = ()
     ) -> asyncio.Future[Any]:
-        """For what is safe to repeat: on a failure the reply is None, and it runs first when Redis is back."""
-        return self._ask(_Request(script, operation, arguments, values, _reply(), owed=True), True)
+        """Run an operation that is safe to repeat.
 
-    def _ask(self, request: _Request, hurry: bool) -> asyncio.Future[Any]:
+        On a failure the reply is None, and it runs first when Redis is back.
+        """
+        return self._enqueue(_Request(script, operation, arguments, values, _new_reply(), deferrable=True), True)
+
+    def _enqueue(self, request: _Request, hurry: bool) -> asyncio.Future[Any]:
         if self.failure:
             self._refuse(request)
             return request.reply
@@ -99,7 +103,7 @@ class RedisLink:
         if hurry:
             self._send_soon()
         elif self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_UNHURRIED, self._stop_waiting)
+            self._timer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._stop_waiting)
         return request.reply
 
     def _stop_waiting(self) -> None:
@@ -121,11 +125,14 @@ class RedisLink:
                 unknown = await self._exchange(batch, by_hash=True)
                 await self._exchange(unknown, by_hash=False)
             except Exception as error:
-                self._fail(error, [each for each in batch if each.owed or not each.reply.done()])
+                self._fail(error, [each for each in batch if each.deferrable or not each.reply.done()])
         self._sender = None
 
     async def _exchange(self, batch: list[_Request], by_hash: bool) -> list[_Request]:
-        """Settles requests and takes them off the batch. Returns the rest, whose scripts Redis does not have."""
+        """Send a batch, and remove the requests that were settled.
+
+        Return the rest, whose scripts Redis has not cached.
+        """
         if not batch:
             return batch
         time = self.clock.store_time()
@@ -150,17 +157,17 @@ class RedisLink:
             if not request.reply.done():
                 request.reply.set_exception(reply)
             return True
-        self._ring([name.decode() for name in reply[0]])
+        self._notify([name.decode() for name in reply[0]])
         if not request.reply.done():
             request.reply.set_result(reply[1])
         return True
 
     def _refuse(self, request: _Request) -> None:
-        if request.owed:
-            self._owed.append(request)
+        if request.deferrable:
+            self._deferred.append(request)
         if request.reply.done():
             return
-        if request.owed:
+        if request.deferrable:
             request.reply.set_result(None)
         else:
             request.reply.set_exception(StoreUnavailable(f"Redis at {self.address} is unavailable: {self.failure}"))
@@ -176,15 +183,15 @@ class RedisLink:
         unsettled, self._queue = unsettled + self._queue, []
         for request in unsettled:
             self._refuse(request)
-        self._missed()
+        self._notify_missed()
         self.tasks.spawn(self._recover())
 
     async def _recover(self) -> None:
         while self.failure:
-            await asyncio.sleep(_RETRY)
+            await asyncio.sleep(_RETRY_SECONDS)
             try:
-                await self.client.set(f"{PREFIX}probe", self.replica)  # a full or read-only Redis still answers PING
-            except _DEMOTED:  # the driver would stay with that server, although the address may now name another
+                await self.client.set(f"{PREFIX}probe", self.replica)  # A full or read-only Redis still answers PING.
+            except _DEMOTED:  # The driver would stay with that server, although the address may now name another.
                 with suppress(RedisError, OSError):
                     await self.client.connection_pool.disconnect(inuse_connections=False)
             except (RedisError, OSError):
@@ -192,8 +199,8 @@ class RedisLink:
             else:
                 self.failure = None
         log.warning("Redis at %s is back.", self.address)
-        self._queue += self._owed
-        self._owed.clear()
+        self._queue += self._deferred
+        self._deferred.clear()
         self._send_soon()
 
     async def _listen(self) -> None:
@@ -202,40 +209,43 @@ class RedisLink:
                 async with self.client.pubsub() as subscription:
                     await subscription.subscribe(self._channel)
                     while True:
-                        self._hear(await self._next_message(subscription))
+                        self._on_message(await self._next_message(subscription))
             except (RedisError, OSError):
                 self.hearing = False
-                self._missed()
-                await asyncio.sleep(_RETRY)
+                self._notify_missed()
+                await asyncio.sleep(_RETRY_SECONDS)
 
     async def _next_message(self, subscription: PubSub) -> dict[str, Any]:
-        """A subscription only reads, so it would never learn that a failover or a firewall has cut it."""
+        """Wait for a message, and ping if none comes.
+
+        A subscription only reads, so it would not notice being cut off.
+        """
         if (message := await subscription.get_message(timeout=self._limits.replica_lease)) is None:
             await subscription.ping()
             if (message := await subscription.get_message(timeout=self._limits.redis_timeout)) is None:
                 raise TimeoutError
         return dict(message)
 
-    def _hear(self, message: dict[str, Any]) -> None:
+    def _on_message(self, message: dict[str, Any]) -> None:
         if message["type"] == "subscribe":
             self.hearing = True
-            self._missed()
+            self._notify_missed()
         elif message["type"] == "message":
             replica, names = msgspec.msgpack.decode(message["data"])
-            if replica != self.replica:  # its own came with the reply
-                self._ring(names)
+            if replica != self.replica:  # This replica's own notifications came with the reply.
+                self._notify(names)
 
-    def _ring(self, names: list[str]) -> None:
+    def _notify(self, names: list[str]) -> None:
         for name in names:
-            for hear in self.on_ring:
-                hear(name)
+            for callback in self.on_ring:
+                callback(name)
 
-    def _missed(self) -> None:
-        for hear in self.on_missed:
-            hear()
+    def _notify_missed(self) -> None:
+        for callback in self.on_missed:
+            callback()
 
     async def flush(self) -> bool:
-        """Wait until all that was asked for is settled. Returns whether there was anything."""
+        """Wait until every request is settled, and return whether there were any."""
         self._send_soon()
         if sender := self._sender:
             await asyncio.wait([sender])
@@ -250,9 +260,9 @@ class RedisLink:
         await self.client.aclose()
 
 
-def _reply() -> asyncio.Future[Any]:
+def _new_reply() -> asyncio.Future[Any]:
     reply = asyncio.get_running_loop().create_future()
-    reply.add_done_callback(lambda done: done.cancelled() or done.exception())  # failures are logged by the link
+    reply.add_done_callback(lambda done: done.cancelled() or done.exception())  # The link logs failures itself.
     return reply
 
 

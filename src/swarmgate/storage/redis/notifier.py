@@ -1,4 +1,4 @@
-"""Waiting for something that any replica may bring about."""
+"""Lets a task wait for a change that any replica may make."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -13,45 +13,49 @@ class Notifier:
     def __init__(self, link: RedisLink) -> None:
         self._clock = link.clock
         self._waiting: dict[str, dict[asyncio.Event, None]] = {}
-        link.on_ring.append(self._ring)
+        link.on_ring.append(self._notify)
         link.on_missed.append(self.ring_all)
 
-    def _ring(self, name: str) -> None:
-        for bell in self._waiting.get(name, ()):
-            bell.set()
+    def _notify(self, name: str) -> None:
+        for woken in self._waiting.get(name, ()):
+            woken.set()
 
     def ring_all(self) -> None:
         for name in self._waiting:
-            self._ring(name)
+            self._notify(name)
 
     async def wait(
         self,
         name: str,
-        patience: float | None,
+        timeout: float | None,
         begin: Callable[[], Awaitable[Any]],
-        again: Callable[[bool], Awaitable[Any]],
+        retry: Callable[[bool], Awaitable[Any]],
     ) -> Any:
-        """The first reply that is not `WAITING`. It asks `again` whenever `name` rings, saying if time has run out."""
-        bell, is_last, timer = asyncio.Event(), False, None
+        """Call `begin`, then `retry` at each notification of `name`, and return the first reply that is not `WAITING`.
 
-        def run_out() -> None:
+        `retry` is told whether the timeout has passed.
+        """
+        woken, is_last, timer = asyncio.Event(), False, None
+
+        def expire() -> None:
             nonlocal is_last
             is_last = True
-            bell.set()
+            woken.set()
 
-        self._waiting.setdefault(name, {})[bell] = None  # before the first reply, which a ring can overtake
+        # The waiter registers first, since a notification can overtake the first reply.
+        self._waiting.setdefault(name, {})[woken] = None
         try:
             reply = await begin()
             while reply == WAITING:
-                if timer is None and patience is not None:
-                    timer = self._clock.call_later(patience, run_out)
-                await bell.wait()
-                bell.clear()
-                reply = await again(is_last)
+                if timer is None and timeout is not None:
+                    timer = self._clock.call_later(timeout, expire)
+                await woken.wait()
+                woken.clear()
+                reply = await retry(is_last)
             return reply
         finally:
             if timer:
                 timer.cancel()
-            del self._waiting[name][bell]
+            del self._waiting[name][woken]
             if not self._waiting[name]:
                 del self._waiting[name]

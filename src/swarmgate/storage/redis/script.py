@@ -1,4 +1,4 @@
-"""Lua scripts, put together from files."""
+"""Assembles Lua scripts from files."""
 
 from hashlib import blake2b, sha1
 from importlib.resources import files
@@ -8,20 +8,20 @@ _FRAME = (files(__package__) / "frame.lua").read_text()
 
 
 def micros(seconds: float) -> int:
-    """Scripts count time in whole microseconds, which pass through Lua and Redis unrounded."""
+    """Convert seconds to the scripts' whole microseconds, which pass through Lua and Redis without rounding."""
     return round(seconds * 1_000_000)
 
 
 def word(*texts: str) -> str:
-    """Stands for text of a caller's choosing in the name of a key, where it could pass for a separator."""
+    """Hash text that a caller chose, for use in a key's name, where the text itself could contain a separator."""
     return blake2b(repr(texts).encode(), digest_size=16).hexdigest()
 
 
 class Script:
-    """Files of a package that add functions to the table `op`. What else they may use is listed in frame.lua."""
+    """A package's Lua files, which add operations to the table `op`. frame.lua defines what else they may use."""
 
     def __init__(self, package: str, *names: str, uses: tuple[str, ...] = ()) -> None:
-        """`uses` names the files of helpers, beside this module, that go before them."""
+        """`uses` names the helper files beside this module that are included before the package's own."""
         sources = [
             *(files(__package__) / f"{name}.lua" for name in uses),
             *(files(package) / f"{name}.lua" for name in names),

@@ -1,4 +1,4 @@
--- How much of a bounded table each token takes up, so that the one with most can be made to give way.
+-- Counts how much of a bounded table each token uses, so that a full table can evict from the one that uses most.
 local function add_share(shares, token, amount)
   if tonumber(db('ZINCRBY', shares, amount, token)) <= 0 then
     db('ZREM', shares, token)
