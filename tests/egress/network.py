@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 
-from aiohttp.abc import AbstractResolver
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -19,24 +18,17 @@ from tests.support.ports import free_port
 PUBLIC, PUBLIC_6 = "8.0.0.1", "2600::1"  # only ever recorded
 
 
-class Network(AbstractResolver):
+class Network:
     def __init__(self, names=None):
         self.names = dict(names or {})
         self.ports = set()  # of the test's own listeners
         self.looked_up, self.dialled = [], []
 
-    async def resolve(self, host, port=0, family=socket.AF_INET):
+    async def resolve(self, host, port):
         self.looked_up.append(host)
         if host not in self.names:
             raise OSError("no such name")
-        common = {"hostname": host, "port": port, "proto": 0, "flags": 0}
-        return [
-            common | {"host": address, "family": socket.AF_INET6 if ":" in address else socket.AF_INET}
-            for address in self.names[host]
-        ]
-
-    async def close(self):
-        pass
+        return list(self.names[host])
 
     def dial(self, target):
         address, port = target[4][:2]

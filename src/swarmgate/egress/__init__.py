@@ -1,17 +1,30 @@
-"""All outbound HTTP.
+"""All outbound HTTP, and the guard that decides where it may go.
 
-A *trusted* origin is one that the operator typed. Any other is *guarded*: it needs a *permit* from the rules, and its
-connections are *pinned* to the addresses that were checked.
+A *trusted* origin is one that the operator typed into the configuration. It may resolve to any address that is not
+link-local, and it is reached through the proxy that the environment names. Any other origin is *guarded*. It needs a
+`Permit` from the connector's rules, it is never reached through a proxy, and its connections are *pinned*: they go
+only to the addresses that were checked.
+
+A request passes through these modules in order:
+
+- `client` holds `Egress`, which callers use. It follows redirects, and has each one judged as a new request.
+- `outgoing` checks the URL and the headers, and writes the request as bytes.
+- `guard` and `addresses` decide whether a host and its addresses may be called.
+- `pools` keeps each origin's connections, and `dialing` opens new ones.
+- `connection` sends the request and parses the response, which `replies` presents to the caller.
+
+The client is built on asyncio and httptools, because the guard must choose every address that is dialled and must know
+whether a failed request was sent. General HTTP clients either hide those or cost several times the CPU.
 """
 
-from swarmgate.egress.client import Egress
-from swarmgate.egress.errors import EgressDenied, TooLarge, Unanswered, Unsendable
-from swarmgate.egress.exchange import HttpResponse, read_capped
+from swarmgate.egress.client import Egress, Redirect
+from swarmgate.egress.connection import HttpResponse
+from swarmgate.egress.errors import ConnectFailed, EgressDenied, TooLarge, Unanswered, Unsendable
 from swarmgate.egress.outgoing import origin_of
-from swarmgate.egress.redirects import Redirect
 from swarmgate.egress.replies import Reply, ReplyStream
 
 __all__ = [
+    "ConnectFailed",
     "Egress",
     "EgressDenied",
     "HttpResponse",
@@ -22,5 +35,4 @@ __all__ = [
     "Unanswered",
     "Unsendable",
     "origin_of",
-    "read_capped",
 ]

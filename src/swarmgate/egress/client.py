@@ -1,118 +1,79 @@
-"""The one client.
+"""The HTTP client that every part of the gateway uses, and its rules for redirects."""
 
-An origin that the operator configured is trusted wherever it resolves, except link-local addresses, where clouds serve
-credentials, and it honours the proxy variables. Any other goes through the guard, on connections of its own and never
-through a proxy, which would resolve the name again.
-"""
-
-import asyncio
-import socket
 import ssl
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from functools import lru_cache
-from os import environ
-from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing, contextmanager
+from functools import lru_cache, partial
+from typing import Literal
+from weakref import WeakValueDictionary
 
-import aiohttp
-from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
-from swarmgate import __version__
 from swarmgate.clock import Clock
 from swarmgate.config.egress import EgressRules
 from swarmgate.config.limits import Limits
-from swarmgate.config.models import is_loopback
-from swarmgate.egress.addresses import is_link_local
-from swarmgate.egress.errors import EgressDenied, Unanswered
-from swarmgate.egress.exchange import ConnectionPool, Dialer, HttpResponse, Route
-from swarmgate.egress.guard import Permit
-from swarmgate.egress.outgoing import Headers, Outgoing, origin_of, read_url
-from swarmgate.egress.pools import PinnedPools
-from swarmgate.egress.redirects import Redirect, follow
+from swarmgate.egress.connection import HttpResponse
+from swarmgate.egress.dialing import Dialer, NameResolver, SocketFactory, SystemResolver, TrustedNames, proxy_for
+from swarmgate.egress.errors import ConnectFailed, EgressDenied, Unanswered
+from swarmgate.egress.guard import permit_for, refuse_link_local
+from swarmgate.egress.outgoing import Headers, Outgoing, RequestTemplate, origin_of, read_url
+from swarmgate.egress.pools import ConnectionPool, PinnedPools
 from swarmgate.egress.replies import Reply, ReplyStream
 
-_MAX_REDIRECTS = 5
-_ROUTES = 4096
+Redirect = Literal["follow", "manual", "error"]
 
-
-def _refuse_link_local(host: str, address: str) -> None:
-    if is_link_local(address):
-        raise EgressDenied(f"{host} is a link-local address, which the gateway never calls")
-
-
-def _redirected(method: str, url: URL, response: HttpResponse) -> URL:
-    try:
-        target = url.join(URL(response.headers["Location"]))
-        origin = target.origin()
-    except ValueError:
-        raise EgressDenied("it redirects to something that is not a URL") from None
-    if origin_of(target) != origin_of(url):
-        raise EgressDenied(f"it redirects to another origin, {origin}; if you trust that one, make it the url")
-    if response.status in (301, 302) and method != "GET":  # these do not promise that nothing ran
-        raise EgressDenied(f"it redirects to {target.path} with HTTP {response.status}; put that path in the url")
-    return target
-
-
-class _CheckedResolver(AbstractResolver):
-    def __init__(self, resolver: AbstractResolver) -> None:
-        self._resolver = resolver
-
-    async def resolve(
-        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
-    ) -> list[ResolveResult]:
-        answers = await self._resolver.resolve(host, port, family)
-        for answer in answers:
-            _refuse_link_local(host, answer["host"])
-        return answers
-
-    async def close(self) -> None:
-        await self._resolver.close()
-
-
-def _proxy_for(url: URL) -> URL | None:
-    host, proxies = url.host or "", getproxies_environment()
-    if is_loopback(host) or proxy_bypass_environment(f"{host}:{url.port}", proxies):
-        return None
-    if not (named := proxies.get(url.scheme) or proxies.get("all")):
-        return None
-    proxy = URL(named if "://" in named else f"http://{named}")
-    if proxy.scheme not in ("http", "https"):
-        raise EgressDenied(f"the proxy variables name no HTTP proxy; name one, or add {host} to NO_PROXY")
-    return proxy
+_FETCH_REDIRECTS = (301, 302, 303, 307, 308)
+_MAX_FETCH_REDIRECTS = 20  # The Fetch standard sets this number.
+_SAME_ORIGIN_REDIRECTS = frozenset({301, 302, 307, 308})
+_MAX_SAME_ORIGIN_REDIRECTS = 5
+_CACHED_ROUTES = 4096
 
 
 class Egress:
+    """Sends requests to trusted and to guarded origins, which never share a connection.
+
+    `fetch` and `stream` take any URL and check all that they are given. `request` is the shorter path for the URL of a
+    configured MCP server. Tests pass in a resolver and a socket factory, to see every address that is dialled.
+    """
+
     def __init__(
         self,
         limits: Limits,
-        resolver: AbstractResolver | None = None,
-        dialer: Dialer | None = None,
+        resolver: NameResolver | None = None,
+        socket_factory: SocketFactory | None = None,
         clock: Clock | None = None,
     ) -> None:
-        resolver = resolver or aiohttp.ThreadedResolver()
-        self.pinned = PinnedPools(limits, resolver, dialer, clock or Clock())
+        resolver = resolver or SystemResolver()
         self._limits = limits
-        self._tls: ssl.SSLContext | None = None
-        self._route = lru_cache(_ROUTES)(self._new_route)
-        self._timeout = aiohttp.ClientTimeout(total=None, connect=limits.connect_timeout)
-        self._resolver = _CheckedResolver(resolver)
-        self._pool = ConnectionPool(self._resolver, dialer, limits.keep_alive_outbound, cache_dns=True)
+        self._clock = clock or Clock()
+        self._dialer = Dialer(limits.connect_timeout, socket_factory)
+        self._names = TrustedNames(resolver, self._clock)
+        # A pool lasts for as long as a cached route or an open connection refers to it.
+        self._trusted: WeakValueDictionary[tuple[URL, URL | None], ConnectionPool] = WeakValueDictionary()
+        self._cached_route = lru_cache(_CACHED_ROUTES)(self._trusted_route)
+        self.pinned = PinnedPools(limits, resolver, self._dialer, self._clock)
 
     async def request(
-        self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None = None
+        self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None = None, redirects: int = 0
     ) -> HttpResponse:
-        """A streamed reply from a configured origin, following only redirects within it.
+        """Send a request to a trusted origin, and follow only redirects within that origin.
 
-        Header names are in lower case. The caller releases the response.
+        Header names are in lower case. The caller reads and closes the response. `redirects` counts those that have
+        been followed so far. Raises `EgressDenied`, `Unsendable` or `Unanswered`.
         """
-        for _ in range(_MAX_REDIRECTS):
-            response = await self._route(method, url).send(self._pool, self._timeout, headers, body)
-            if response.status not in (301, 302, 307, 308) or "Location" not in response.headers:
-                return response
-            response.release()
-            url = _redirected(method, url, response)
-        raise EgressDenied(f"it redirects more than {_MAX_REDIRECTS} times")
+        template, pool = self._cached_route(method, url)
+        response = await pool.send(template.encode(headers, body), method == "HEAD")
+        if response.status not in _SAME_ORIGIN_REDIRECTS or (location := response.header("location")) is None:
+            return response
+        response.close()
+        try:
+            if redirects == _MAX_SAME_ORIGIN_REDIRECTS:
+                raise EgressDenied(f"it redirects more than {_MAX_SAME_ORIGIN_REDIRECTS} times")
+            target = _same_origin_target(method, url, response.status, location)
+            return await self.request(method, target, headers, body, redirects + 1)
+        except (EgressDenied, ConnectFailed) as error:
+            error.sent = True
+            raise
 
     async def fetch(
         self,
@@ -126,7 +87,7 @@ class Egress:
         redirect: Redirect = "follow",
         max_size: float | None = None,
     ) -> Reply:
-        """A whole reply, whatever its status, from the origin of `trusted` or from any URL that `rules` permit.
+        """Get a whole reply, whatever its status, from the origin of `trusted` or from any URL that `rules` permit.
 
         `trusted` must be something that the operator typed. `max_size` counts decompressed bytes, and is
         `limits.response_size` unless given. The caller sets the deadline, and may cancel at any time.
@@ -149,60 +110,103 @@ class Egress:
         redirect: Redirect = "follow",
         max_size: float | None = None,
     ) -> AbstractAsyncContextManager[ReplyStream]:
-        """As `fetch`, with the body left to be read inside `async with`. `max_size=math.inf` suits an event stream."""
+        """Like `fetch`, but the body is read inside `async with`. `max_size=math.inf` suits an event stream."""
         request = Outgoing.read(method, str(url), headers, body)
         origin = read_url(str(trusted)) if trusted else None
         most = self._limits.response_size if max_size is None else max_size
-        return follow(self._send, request, rules, origin, redirect, most)
+        return self._follow(request, rules, origin, redirect, most)
 
     @asynccontextmanager
-    async def _send(self, request: Outgoing, permit: Permit | None) -> AsyncIterator[HttpResponse]:
-        route = self._new_route(request.method, request.url, direct=permit is not None)
-        async with (
-            self.pinned.send(permit, route, request.headers, request.body)
-            if permit
-            else await route.send(self._pool, self._timeout, request.headers, request.body)
-        ) as response:
-            yield response
+    async def _follow(
+        self, request: Outgoing, rules: EgressRules, trusted: URL | None, redirect: Redirect, max_size: float
+    ) -> AsyncIterator[ReplyStream]:
+        """Send a request and each redirect that it leads to, judging every one anew."""
+        for hop in range(_MAX_FETCH_REDIRECTS + 1):
+            url, redirected = request.url, hop > 0
+            if trusted and origin_of(url) != origin_of(trusted):
+                trusted = None  # Trust never comes back, or a stranger could redirect to any path of that origin.
+            async with AsyncExitStack() as stack:
+                with _after_redirect(redirected):
+                    response = await self._send(request, None if trusted else rules, stack)
+                if (location := _next_location(response, url, redirect)) is None:
+                    yield ReplyStream.of(response, url, redirected, max_size)
+                    return
+            with _after_redirect(True):
+                request = request.redirected(response.status, location)
+        raise Unanswered(f"it was redirected more than {_MAX_FETCH_REDIRECTS} times")
 
-    def _new_route(self, method: str, url: URL, direct: bool = False) -> Route:
-        _refuse_link_local(url.host or "", url.host or "")
-        request = aiohttp.ClientRequest(
-            method,
-            url,
-            headers={"user-agent": f"swarmgate/{__version__}"},
-            skip_auto_headers=("content-type",),
-            loop=asyncio.get_running_loop(),
-            proxy=None if direct else _proxy_for(url),
-            ssl=self.trust() if url.scheme == "https" else True,
-        )
-        return Route(request)
+    async def _send(self, request: Outgoing, rules: EgressRules | None, stack: AsyncExitStack) -> HttpResponse:
+        """Send one request, whose response closes with `stack`. `rules` is None for a trusted origin."""
+        method, url, bodiless = request.method, request.url, request.method == "HEAD"
+        if rules is None:
+            template, pool = self._trusted_route(method, url)
+            response = await pool.send(template.encode(request.headers, request.body), bodiless)
+            return stack.enter_context(closing(response))
+        permit = permit_for(url, rules)
+        data = RequestTemplate(method, url).encode(request.headers, request.body)
+        return await stack.enter_async_context(self.pinned.send(permit, url, data, bodiless))
+
+    def _trusted_route(self, method: str, url: URL) -> tuple[RequestTemplate, ConnectionPool]:
+        refuse_link_local(url.host or "", url.host or "")
+        origin, proxy = url.origin(), proxy_for(url)
+        if (pool := self._trusted.get((origin, proxy))) is None:
+            connect = partial(self._dialer.connect, origin, self._names.look_up, proxy)
+            pool = self._trusted[origin, proxy] = ConnectionPool(connect, self._clock, self._limits.keep_alive_outbound)
+        return RequestTemplate(method, url, proxy), pool
 
     async def addresses(self, host: str, port: int) -> list[str]:
-        """Where a configured host may be dialled, for a protocol other than HTTP."""
-        _refuse_link_local(host, host)
-        try:
-            return [answer["host"] for answer in await self._resolver.resolve(host, port, socket.AF_UNSPEC)]
-        except (OSError, UnicodeError):
-            raise Unanswered(f"the name {host} was not found", sent=False) from None
+        """The addresses at which a configured host may be dialled, for a protocol other than HTTP."""
+        refuse_link_local(host, host)
+        return await self._names.look_up(host, port)
 
     def trust(self) -> ssl.SSLContext:
-        """The system's authorities, plus any that other tools on this machine were told to trust."""
-        if self._tls is None:
-            tls = ssl.create_default_context()
-            for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"):
-                if path := environ.get(name):
-                    try:
-                        tls.load_verify_locations(path)
-                    except OSError as error:
-                        raise EgressDenied(f"the certificates that {name} names cannot be read: {error}") from None
-            self._tls = tls
-        return self._tls
+        """The TLS context with which servers are verified, for a protocol other than HTTP."""
+        return self._dialer.tls_context()
 
     async def sweep(self) -> None:
         """Close idle connections to guarded origins, and forget the addresses that were checked for them."""
-        await self.pinned.sweep()
+        self.pinned.sweep()
 
     async def close(self) -> None:
-        await self.pinned.close()
-        await self._pool.close()
+        self.pinned.close()
+        for pool in list(self._trusted.values()):
+            pool.close()
+
+
+def _same_origin_target(method: str, url: URL, status: int, location: str) -> URL:
+    """Where a redirect of `Egress.request` leads. Raises `EgressDenied` if it must not be followed."""
+    try:
+        target = url.join(URL(location))
+        origin = target.origin()
+    except ValueError:
+        raise EgressDenied("it redirects to something that is not a URL") from None
+    if origin_of(target) != origin_of(url):
+        raise EgressDenied(f"it redirects to another origin, {origin}; if you trust that one, make it the url")
+    if status in (301, 302) and method != "GET":  # These two do not promise that nothing ran.
+        raise EgressDenied(f"it redirects to {target.path} with HTTP {status}; put that path in the url")
+    return target
+
+
+def _next_location(response: HttpResponse, url: URL, redirect: Redirect) -> str | None:
+    """Where a fetch goes next, or None if this response is its last."""
+    if response.status > 599:
+        raise Unanswered(f"{url.raw_host} answered with {response.status}, which is no HTTP status")
+    if response.status not in _FETCH_REDIRECTS or redirect == "manual":
+        return None
+    if redirect != "follow":
+        raise Unanswered(f"{url.raw_host} redirects, and the request's redirect mode is error")
+    return response.header("location")
+
+
+@contextmanager
+def _after_redirect(redirected: bool) -> Iterator[None]:
+    """Mark a failure that follows a redirect as sent, since the first request may have been acted on."""
+    try:
+        yield
+    except EgressDenied as denied:
+        if redirected:
+            raise EgressDenied(f"it was redirected, and {denied}", denied.setting, denied.entry, sent=True) from None
+        raise
+    except ConnectFailed as failed:
+        failed.sent |= redirected
+        raise

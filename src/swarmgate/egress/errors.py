@@ -1,10 +1,13 @@
-"""Why a request gave no reply. A message names hosts, but never a path, a header's value or a resolved address."""
+"""The reasons why a request gives no reply.
+
+Agents and bundles read these messages, so they name hosts, but never a header's value or a resolved address.
+"""
 
 
 class EgressDenied(Exception):
-    """Adding `entry` to `setting` would permit the request. Where nothing would, both are empty.
+    """The guard refused a request. Adding `entry` to `setting` would permit it; where nothing would, both are empty.
 
-    `sent` is true if a redirect was refused, since the request before it may have been acted on.
+    `sent` is true if what was refused is a redirect, since the request before it may have been acted on.
     """
 
     def __init__(self, reason: str, setting: str = "", entry: str = "", sent: bool = False) -> None:
@@ -15,7 +18,7 @@ class EgressDenied(Exception):
 
 
 class Unsendable(ValueError):
-    """HTTP cannot carry the request."""
+    """HTTP cannot carry the request, so nothing was sent."""
 
 
 class Unanswered(Exception):
@@ -26,5 +29,17 @@ class Unanswered(Exception):
         self.sent = sent
 
 
+class ConnectFailed(Unanswered):
+    """No connection could be opened.
+
+    `detail` is a clause that gives the cause in the system's words. It may name an address, so it is shown only for an
+    origin that the operator configured.
+    """
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(reason, sent=False)
+        self.detail = detail
+
+
 class TooLarge(Exception):
-    """The reply passed its limit, and was not read further."""
+    """The reply passed its size limit, and was not read further."""

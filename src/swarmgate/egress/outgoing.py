@@ -1,27 +1,30 @@
-"""A request that HTTP can carry safely, and what a redirect makes of it. No I/O."""
+"""Checking a request, changing it for a redirect, and writing it as bytes. This module does no I/O."""
 
 import re
+from base64 import b64encode
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from urllib.parse import quote, urljoin, urlsplit
+from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit
 
 from yarl import URL
 
+from swarmgate import __version__
 from swarmgate.config.egress import host_of
 from swarmgate.egress.errors import EgressDenied, Unsendable
 
 Headers = Mapping[str, str] | Iterable[tuple[str, str]]
 
-_HEAD_SIZE = 64 * 1024  # more than servers accept
+_HEAD_SIZE = 64 * 1024  # This is more than servers accept.
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udc7f\udd00-\udfff]")  # \udc80 to \udcff stand for raw bytes
-_AS_WRITTEN = "!$%&'()*+,/:;=?@[\\]^`{|}"  # escapes are left alone too, as a signed URL must arrive unchanged
-_OURS = {  # these frame the message or steer the connection
+# The surrogates from \udc80 to \udcff are allowed, since they stand for raw bytes.
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udc7f\udd00-\udfff]")
+_AS_WRITTEN = "!$%&'()*+,/:;=?@[\\]^`{|}"  # Escapes are left alone too, as a signed URL must arrive unchanged.
+_RESERVED = {  # A caller cannot set these, as they frame the message or steer the connection.
     *("host", "content-length", "transfer-encoding", "accept-encoding", "expect"),
     *("connection", "keep-alive", "te", "trailer", "upgrade", "http2-settings"),
 }
 _OF_THE_BODY = {"content-type", "content-encoding", "content-language", "content-location"}
-# Any other header may be a credential, such as X-Api-Key.
+# Only these follow a redirect to another origin. Any other header may be a credential, such as X-Api-Key.
 _CROSS_ORIGINS = _OF_THE_BODY | {"accept", "accept-language", "cache-control", "range", "user-agent", "traceparent"}
 
 
@@ -30,7 +33,7 @@ def origin_of(url: URL) -> tuple[str, str | None, int | None]:
 
 
 def read_url(text: str) -> URL:
-    """With its host in the one spelling that is both judged and dialled, and without its fragment."""
+    """Parse a URL, drop its fragment, and give its host the one spelling that is both judged and dialled."""
     if len(text) > _HEAD_SIZE:
         raise Unsendable("the URL is longer than 64KB")
     try:
@@ -60,12 +63,14 @@ def _read_headers(headers: Headers) -> dict[str, str]:
             raise Unsendable(f"the header {name} holds a line break or another control character")
         name, value = name.lower(), value.strip(" \t")
         read[name] = f"{read[name]}{'; ' if name == 'cookie' else ', '}{value}" if name in read else value
-    dropped = _OURS | {each.strip() for each in read.get("connection", "").lower().split(",")}
+    dropped = _RESERVED | {each.strip() for each in read.get("connection", "").lower().split(",")}
     return {name: value for name, value in read.items() if name not in dropped and not name.startswith("proxy-")}
 
 
 @dataclass(frozen=True)
 class Outgoing:
+    """A request that has been checked, so that HTTP can carry it safely."""
+
     method: str
     url: URL
     headers: dict[str, str]
@@ -78,7 +83,7 @@ class Outgoing:
         return cls(method.upper(), read_url(url), _read_headers(headers), body or None)
 
     def redirected(self, status: int, location: str) -> "Outgoing":
-        """The method changes as the Fetch standard says."""
+        """The request that follows a redirect. Its method changes as the Fetch standard says."""
         try:
             url = read_url(urljoin(str(self.url), location))
         except ValueError:
@@ -90,3 +95,48 @@ class Outgoing:
         if origin_of(url) != origin_of(self.url):
             headers = {name: value for name, value in headers.items() if name in _CROSS_ORIGINS}
         return Outgoing(method, url, headers, body)
+
+
+class RequestTemplate:
+    """Writes requests for one method and URL. What they all have in common is worked out once."""
+
+    def __init__(self, method: str, url: URL, proxy: URL | None = None) -> None:
+        self._defaults = {
+            "host": url.host_port_subcomponent or "",
+            "accept": "*/*",
+            "accept-encoding": "gzip",
+            "user-agent": f"swarmgate/{__version__}",
+            **_basic_credentials("authorization", url),
+        }
+        if method not in ("GET", "HEAD", "OPTIONS"):
+            self._defaults["content-length"] = "0"
+        target = url.raw_path_qs
+        if proxy and url.scheme == "http":  # The proxy forwards such a request itself, without a tunnel.
+            target = f"http://{url.host_port_subcomponent}{target}"
+            self._defaults |= _basic_credentials("proxy-authorization", proxy)
+        self._line = f"{method} {target} HTTP/1.1"
+
+    def encode(self, headers: Mapping[str, str], body: bytes | None) -> bytes:
+        """The request as it goes on the wire. Header names are in lower case. Raises `Unsendable`."""
+        fields = {**self._defaults, **headers}
+        if body:
+            fields["content-length"] = f"{len(body)}"
+        head = "\r\n".join([self._line, *map(": ".join, fields.items()), "\r\n"])
+        if not head.count("\n") == head.count("\r") == len(fields) + 2 or "\0" in head:
+            raise Unsendable("a header holds a line break")
+        return head.encode(errors="surrogateescape") + (body or b"")
+
+
+def tunnel_request(origin: URL, proxy: URL) -> bytes:
+    """The CONNECT request that asks a proxy for a tunnel to an origin."""
+    authority = f"{origin.host_subcomponent}:{origin.port}"
+    fields = {"host": authority, **_basic_credentials("proxy-authorization", proxy)}
+    return "\r\n".join([f"CONNECT {authority} HTTP/1.1", *map(": ".join, fields.items()), "\r\n"]).encode()
+
+
+def _basic_credentials(header: str, url: URL) -> dict[str, str]:
+    """The header that carries a URL's user and password, if it has them."""
+    if not (url.raw_user or url.raw_password):
+        return {}
+    credentials = unquote_to_bytes(f"{url.raw_user or ''}:{url.raw_password or ''}")
+    return {header: f"Basic {b64encode(credentials).decode()}"}

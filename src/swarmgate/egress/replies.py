@@ -1,56 +1,62 @@
-"""What a fetch gives: a reply that is still arriving, or a whole one."""
+"""What a fetch returns: a reply that is still arriving, or a whole one."""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 from yarl import URL
 
+from swarmgate.egress.connection import HttpResponse
 from swarmgate.egress.errors import TooLarge
-from swarmgate.egress.exchange import HttpResponse
-from swarmgate.egress.failures import explained
 
 
 @dataclass(frozen=True)
 class ReplyHead:
     status: int
-    url: URL  # after redirects
-    headers: list[tuple[str, str]]  # in the order received, with names in lower case
+    url: URL  # This is the URL that answered, after any redirects.
+    headers: list[tuple[str, str]]  # They are in the order received, with names in lower case.
     redirected: bool
 
     def header(self, name: str) -> str | None:
-        """The first value under a name, which is given in lower case."""
+        """The first value of a header, whose name is given in lower case."""
         return next((value for each, value in self.headers if each == name), None)
 
 
 @dataclass(frozen=True)
 class Reply(ReplyHead):
-    body: bytes = field(repr=False)  # decompressed
+    """A reply with its whole body, decompressed."""
+
+    body: bytes = field(repr=False)
 
 
 @dataclass(frozen=True)
 class ReplyStream(ReplyHead):
+    """A reply whose body has not been read yet. Reading it raises `TooLarge` or `Unanswered`."""
+
     _response: HttpResponse
     _max_size: float
 
     @classmethod
     def of(cls, response: HttpResponse, url: URL, redirected: bool, max_size: float) -> "ReplyStream":
-        untrue = ("content-encoding", "content-length") if response.compressed else ()  # once it is decompressed
-        headers = [(name.lower(), value) for name, value in response.headers.items() if name.lower() not in untrue]
+        headers = response.all_headers()
+        if response.is_compressed:  # These two would not be true of the body that the caller gets.
+            headers = [each for each in headers if each[0] not in ("content-encoding", "content-length")]
         return cls(response.status, url.with_user(None), headers, redirected, response, max_size)
 
     async def chunks(self) -> AsyncIterator[bytes]:
-        """The body, decompressed, as it arrives. Raises `TooLarge` or `Unanswered`."""
-        content, length = self._response.content, self.header("content-length") or ""
-        if length.isdecimal() and float(length) > self._max_size and not content.at_eof():  # HEAD has a length too
-            raise TooLarge
-        with explained(self.url, sent=True):
-            while chunk := await content.readany():
-                if content.total_bytes > self._max_size:
-                    raise TooLarge
-                yield chunk
+        """The body, decompressed, as it arrives."""
+        self._refuse_declared_excess()
+        size = 0
+        while chunk := await self._response.read_some():
+            if (size := size + len(chunk)) > self._max_size:
+                raise TooLarge
+            yield chunk
 
     async def whole(self) -> Reply:
-        body = bytearray()  # a list of chunks would be far larger than a body that arrives a byte at a time
-        async for chunk in self.chunks():
-            body += chunk
-        return Reply(self.status, self.url, self.headers, self.redirected, bytes(body))
+        self._refuse_declared_excess()
+        return Reply(self.status, self.url, self.headers, self.redirected, await self._response.read(self._max_size))
+
+    def _refuse_declared_excess(self) -> None:
+        """Refuse a body that is still to come by its declared length. A reply to HEAD may declare any length."""
+        length = self.header("content-length") or ""
+        if not self._response.is_complete and length.isdecimal() and float(length) > self._max_size:
+            raise TooLarge

@@ -3,7 +3,6 @@ from email import message_from_bytes
 from urllib.parse import unquote
 
 from aiohttp import web
-from aiohttp.abc import AbstractResolver
 
 from swarmgate.config.limits import Limits
 from swarmgate.egress import Egress
@@ -146,12 +145,9 @@ async def test_each_operation_gets_only_the_credentials_that_it_asks_for(start, 
     assert [problem[:25] for problem in surface.problems] == ["requires the secret unset"]
 
 
-class NoNames(AbstractResolver):
-    async def resolve(self, host, port=0, family=0):
+class NoNames:
+    async def resolve(self, host, port):
         raise OSError
-
-    async def close(self):
-        pass
 
 
 async def test_a_server_that_a_spec_names_is_not_trusted(project, stack, spec, api):

@@ -5,19 +5,17 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from http import HTTPStatus
 from urllib.parse import quote
 
-import aiohttp
 from yarl import URL
 
 from swarmgate.auth.oauth.source import NoToken, TokenSource
 from swarmgate.auth.vault import Vault
 from swarmgate.config.connectors import UrlConfig
-from swarmgate.config.units import show_duration
 from swarmgate.connectors.base import ConnectionLost, ConnectorContext, ConnectorError, NotSent
 from swarmgate.connectors.delegation import delegation_token
 from swarmgate.connectors.mcp.messages import read_message, too_large
 from swarmgate.connectors.mcp.transport import Rejected
 from swarmgate.connectors.output import cut
-from swarmgate.egress import EgressDenied, HttpResponse, TooLarge, read_capped
+from swarmgate.egress import ConnectFailed, EgressDenied, HttpResponse, TooLarge, Unanswered
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol import delegation, sse
 from swarmgate.protocol.jsonrpc import Json
@@ -89,38 +87,30 @@ class Endpoint:
                 f"The gateway will not call {self._name}: {denied}.",
                 f"Do not retry. Ask a person to correct connectors.{self._name}.url.",
             ) from None
-        except aiohttp.ConnectionTimeoutError:
-            limit = show_duration(self._limits.connect_timeout)
-            raise NotSent(f"accepted no connection within {limit} (limits.connect_timeout)") from None
-        except aiohttp.ClientConnectorCertificateError as error:
-            problem = error.certificate_error
-            raise NotSent(f"has a certificate that is not trusted ({problem}); set SSL_CERT_FILE") from None
-        except aiohttp.ClientConnectorError as error:
-            raise NotSent(f"cannot be reached at {error.host}:{error.port} ({error.os_error})") from None
-        except aiohttp.ClientHttpProxyError as error:
-            raise NotSent(f"cannot be reached, as the proxy answered HTTP {error.status}") from None
+        except ConnectFailed as error:
+            raise (ConnectionLost if error.sent else NotSent)(error.detail) from None
         except ValueError:
             raise NotSent("has a url or a header that HTTP cannot carry, such as one with a line break") from None
-        except (aiohttp.ClientError, OSError):
+        except Unanswered:
             raise Dropped("ended the connection without a valid HTTP reply") from None
 
     async def body(self, response: HttpResponse) -> bytes:
         try:
-            return await read_capped(response, self._limits.response_size)
+            return await response.read(self._limits.response_size)
         except TooLarge:
             raise too_large(self._limits) from None
-        except (aiohttp.ClientError, OSError):
+        except Unanswered:
             raise Dropped("ended the connection in the middle of its reply") from None
 
     async def events(self, response: HttpResponse, parser: sse.Parser) -> AsyncIterator[sse.SseEvent]:
         """Ends quietly when the stream does, cleanly or not."""
         try:
-            while chunk := await response.content.readany():
+            while chunk := await response.read_some():
                 for event in parser.feed(chunk):
                     yield event
         except sse.EventTooLarge:
             raise too_large(self._limits) from None
-        except (aiohttp.ClientError, OSError):
+        except Unanswered:
             return
 
     def parser(self) -> sse.Parser:

@@ -2,16 +2,14 @@
 
 import asyncio
 from collections.abc import Mapping
-from contextlib import suppress
-
-import aiohttp
+from contextlib import closing, suppress
 
 from swarmgate.clock import Clock
 from swarmgate.connectors.base import ConnectionLost, ConnectorError, ReplyTooLarge
 from swarmgate.connectors.mcp.endpoint import EVENT_STREAM, Dropped, Endpoint
 from swarmgate.connectors.mcp.messages import Unreadable
 from swarmgate.connectors.mcp.transport import HANDSHAKES, Gone, Receiver, Transport
-from swarmgate.egress import HttpResponse
+from swarmgate.egress import HttpResponse, TooLarge, Unanswered
 from swarmgate.protocol import jsonrpc, sse
 from swarmgate.protocol.jsonrpc import Json, RequestId, RpcError, encode
 from swarmgate.protocol.refusal import Refusal
@@ -21,6 +19,7 @@ _POST = {"content-type": "application/json", "accept": f"application/json, {EVEN
 _RETRY = 1.0  # seconds before reconnecting, unless the server names its own delay
 _MIN_RETRY, _MAX_RETRY = 0.05, 30.0
 _FRUITLESS_RESUMPTIONS = 3
+_STREAM_TAIL = 64 * 1024  # At most this much is read after a stream's response, to reach the stream's end.
 # What a server of one era says, with HTTP 400, to a request of the other. It says so before it runs anything.
 _TO_MODERN = (jsonrpc.UNSUPPORTED_VERSION, jsonrpc.INVALID_REQUEST)
 _TO_LEGACY = (*_TO_MODERN, jsonrpc.HEADER_MISMATCH, jsonrpc.INVALID_PARAMS)
@@ -48,9 +47,9 @@ class HttpTransport(Transport):
         return headers
 
     async def exchange(self, request: Json, headers: Mapping[str, str], related: Receiver) -> Json:
-        async with await self._endpoint.open("POST", self._headers(_POST, headers), encode(request)) as response:
+        with closing(await self._endpoint.open("POST", self._headers(_POST, headers), encode(request))) as response:
             if request["method"] == "initialize":
-                self._session = response.headers.get("mcp-session-id")
+                self._session = response.header("mcp-session-id")
             if response.status != 200 or not _is_stream(response):
                 return await self._answer(response.status, await self._endpoint.body(response), request)
             parser = self._endpoint.parser()
@@ -106,7 +105,7 @@ class HttpTransport(Transport):
             await self._clock.sleep(min(max(_RETRY if delay is None else delay, _MIN_RETRY), _MAX_RETRY))
             parser = self._endpoint.parser()
             try:
-                async with await self._open_stream(last_id) as response:
+                with closing(await self._open_stream(last_id)) as response:
                     if response.status != 200:
                         break
                     if answer := await self._follow(response, parser, request_id, related):
@@ -124,7 +123,7 @@ class HttpTransport(Transport):
         return await self._endpoint.open("GET", self._headers({"accept": EVENT_STREAM}, resume))
 
     async def send(self, message: Json) -> None:
-        async with await self._endpoint.open("POST", self._headers(_POST), encode(message)) as response:
+        with closing(await self._endpoint.open("POST", self._headers(_POST), encode(message))) as response:
             await self._endpoint.body(response)
 
     async def listen(self) -> None:
@@ -137,18 +136,17 @@ class HttpTransport(Transport):
     async def _listen(self, opened: asyncio.Event) -> None:
         delay, worked = _RETRY, False
         while True:
-            with suppress(ConnectorError, Refusal):
-                async with await self._open_stream(None) as response:
-                    opened.set()
-                    if response.status == 200 and _is_stream(response):
-                        delay, worked = _RETRY, True
-                        await self._follow(response, self._endpoint.parser(), None, self.on_message)
-                    elif worked and self._session and response.status in (400, 404):
-                        self._session = None
-                        self.on_end()
-                        return
-                    elif response.status < 500 and response.status not in (409, 429):
-                        return  # it offers no such stream
+            with suppress(ConnectorError, Refusal), closing(await self._open_stream(None)) as response:
+                opened.set()
+                if response.status == 200 and _is_stream(response):
+                    delay, worked = _RETRY, True
+                    await self._follow(response, self._endpoint.parser(), None, self.on_message)
+                elif worked and self._session and response.status in (400, 404):
+                    self._session = None
+                    self.on_end()
+                    return
+                elif response.status < 500 and response.status not in (409, 429):
+                    return  # it offers no such stream
             opened.set()
             await self._clock.sleep(delay)
             delay = min(delay * 2, _MAX_RETRY)
@@ -159,16 +157,16 @@ class HttpTransport(Transport):
             headers, self._session = self._headers(), None
             with suppress(ConnectorError, Refusal, TimeoutError):
                 async with asyncio.timeout(1):
-                    (await self._endpoint.open("DELETE", headers)).release()
+                    (await self._endpoint.open("DELETE", headers)).close()
 
 
 def _is_stream(response: HttpResponse) -> bool:
-    return response.headers.get("content-type", "").lower().startswith(EVENT_STREAM)
+    return response.headers.get(b"content-type", b"").lower().startswith(b"text/event-stream")
 
 
 async def _let_finish(response: HttpResponse) -> None:
     """The end of a stream follows its response closely. Reading it keeps the connection for the next call."""
-    if not response.content.is_eof():
-        with suppress(TimeoutError, aiohttp.ClientError):
+    if not response.is_complete:
+        with suppress(TimeoutError, TooLarge, Unanswered):
             async with asyncio.timeout(0.02):
-                await response.content.wait_eof()
+                await response.read(_STREAM_TAIL)

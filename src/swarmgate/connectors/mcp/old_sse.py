@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import closing
 
 from yarl import URL
 
@@ -23,9 +24,11 @@ class OldSseTransport(Channel):
 
     async def start(self) -> None:
         response = await self._endpoint.open("GET", {"accept": EVENT_STREAM})
-        if response.status != 200 or response.content_type != EVENT_STREAM:
+        if response.status != 200 or not (response.header("content-type") or "").lower().startswith(EVENT_STREAM):
             response.close()
-            raise Rejected("offers no event stream") if response.ok else self._endpoint.failure(response.status)
+            raise (
+                Rejected("offers no event stream") if response.status < 400 else self._endpoint.failure(response.status)
+            )
         announced: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         self._tasks.spawn(self._read(response, announced))
         if (address := await announced) is None:
@@ -61,12 +64,12 @@ class OldSseTransport(Channel):
 
     async def _write(self, message: Json, headers: Mapping[str, str]) -> None:
         headers = {**headers, "content-type": "application/json"}
-        async with await self._endpoint.open("POST", headers, encode(message), self._post_to) as response:
+        with closing(await self._endpoint.open("POST", headers, encode(message), self._post_to)) as response:
             await self._endpoint.body(response)
         if response.status == 404:
             self.on_end()
             raise Gone("no longer knows the gateway's session")
-        if not response.ok:
+        if response.status >= 400:
             raise self._endpoint.failure(response.status)
 
     async def close(self) -> None:

@@ -1,0 +1,186 @@
+"""Opening a connection: the name lookup, the socket, a proxy's tunnel and TLS."""
+
+import asyncio
+import socket
+import ssl
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from os import environ
+from typing import Protocol, cast
+from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+
+from aiohappyeyeballs import AddrInfoType, start_connection
+from yarl import URL
+
+from swarmgate.clock import Clock
+from swarmgate.config.models import is_loopback
+from swarmgate.config.units import show_duration
+from swarmgate.egress.addresses import address_of
+from swarmgate.egress.connection import ClientConnection
+from swarmgate.egress.errors import ConnectFailed, EgressDenied, Unanswered
+from swarmgate.egress.guard import refuse_link_local
+from swarmgate.egress.outgoing import tunnel_request
+
+SocketFactory = Callable[[AddrInfoType], socket.socket]
+Lookup = Callable[[str, int], Awaitable[Sequence[str]]]
+
+_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+_DNS_LIFETIME = 10.0
+_NEXT_ADDRESS_DELAY = 0.25  # RFC 8305 recommends this wait before a host's next address is tried too.
+
+
+class NameResolver(Protocol):
+    async def resolve(self, host: str, port: int) -> list[str]:
+        """The addresses of a name. Raises `OSError` if it has none."""
+
+
+class SystemResolver:
+    async def resolve(self, host: str, port: int) -> list[str]:
+        loop = asyncio.get_running_loop()
+        answers = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_ADDRCONFIG)
+        return [str(answer[4][0]) for answer in answers]
+
+
+async def look_up(resolver: NameResolver, host: str, port: int) -> list[str]:
+    """The addresses of a name, of which there is at least one. Raises `ConnectFailed`."""
+    try:
+        if not (addresses := await resolver.resolve(host, port)):
+            raise OSError("the name has no address")
+    except (OSError, UnicodeError) as error:
+        raise ConnectFailed(f"the name {host} was not found", f"cannot be reached at {host}:{port} ({error})") from None
+    return addresses
+
+
+class TrustedNames:
+    """Looks up configured hosts, and remembers their addresses briefly. A burst of connections shares one lookup."""
+
+    def __init__(self, resolver: NameResolver, clock: Clock) -> None:
+        self._resolver = resolver
+        self._clock = clock
+        self._lookups: dict[str, tuple[float, asyncio.Task[deque[str]]]] = {}
+
+    async def look_up(self, host: str, port: int) -> list[str]:
+        """Each call starts at another of the host's addresses, which spreads connections over them."""
+        now = self._clock.now()
+        self._lookups = {name: entry for name, entry in self._lookups.items() if entry[0] > now}
+        if host not in self._lookups:
+            lookup = asyncio.create_task(self._checked(host, port))
+            lookup.add_done_callback(lambda done: self._forget_if_failed(host, done))
+            self._lookups[host] = now + _DNS_LIFETIME, lookup
+        addresses = await asyncio.shield(self._lookups[host][1])
+        in_order = list(addresses)
+        addresses.rotate(-1)
+        return in_order
+
+    async def _checked(self, host: str, port: int) -> deque[str]:
+        addresses = await look_up(self._resolver, host, port)
+        for address in addresses:
+            refuse_link_local(host, address)
+        return deque(addresses)
+
+    def _forget_if_failed(self, host: str, lookup: asyncio.Task[deque[str]]) -> None:
+        if lookup.cancelled() or lookup.exception():
+            self._lookups.pop(host, None)
+
+
+def proxy_for(url: URL) -> URL | None:
+    """The proxy that the environment names for a URL, if any."""
+    host, proxies = url.host or "", getproxies_environment()
+    if is_loopback(host) or proxy_bypass_environment(f"{host}:{url.port}", proxies):
+        return None
+    if not (named := proxies.get(url.scheme) or proxies.get("all")):
+        return None
+    proxy = URL(named if "://" in named else f"http://{named}")
+    if proxy.scheme not in ("http", "https"):
+        raise EgressDenied(f"the proxy variables name no HTTP proxy; name one, or add {host} to NO_PROXY")
+    return proxy
+
+
+class Dialer:
+    """Opens connections. It dials only an address that the URL spells out, or one that `lookup` returns."""
+
+    def __init__(self, timeout: float, socket_factory: SocketFactory | None) -> None:
+        self._timeout = timeout
+        self._socket_factory = socket_factory
+        self._tls: ssl.SSLContext | None = None
+
+    def tls_context(self) -> ssl.SSLContext:
+        """A context that trusts the system's authorities, and any that other tools here were told to trust."""
+        if self._tls is None:
+            tls = ssl.create_default_context()
+            for name in _CA_VARIABLES:
+                if path := environ.get(name):
+                    try:
+                        tls.load_verify_locations(path)
+                    except OSError as error:
+                        raise EgressDenied(f"the certificates that {name} names cannot be read: {error}") from None
+            self._tls = tls
+        return self._tls
+
+    async def connect(self, origin: URL, lookup: Lookup, proxy: URL | None = None) -> ClientConnection:
+        """A connection on which requests for `origin` can be sent. Raises `ConnectFailed` or `EgressDenied`."""
+        host, peer = origin.raw_host or "", proxy or origin
+        try:
+            async with asyncio.timeout(self._timeout):
+                connection = await self._open(peer, lookup, host)
+                if proxy and origin.scheme == "https":
+                    await self._tunnel(connection, origin, proxy)
+                if connection.transport.is_closing():
+                    raise ConnectionError("the server closed the connection")
+                connection.is_opening = False
+                return connection
+        except TimeoutError:
+            reason = f"{host} accepted no connection in time (limits.connect_timeout)"
+            detail = f"accepted no connection within {show_duration(self._timeout)} (limits.connect_timeout)"
+        except ssl.SSLCertVerificationError as error:
+            reason = f"{host} has a certificate that is not trusted for it (see SSL_CERT_FILE)"
+            detail = f"has a certificate that is not trusted ({error}); set SSL_CERT_FILE"
+        except OSError as error:
+            problem = "did not complete a TLS handshake" if isinstance(error, ssl.SSLError) else "cannot be reached"
+            reason = f"{host} {problem} on port {origin.port}"
+            detail = f"cannot be reached at {peer.host}:{peer.port} ({error})"
+        raise ConnectFailed(reason, detail)
+
+    async def _open(self, peer: URL, lookup: Lookup, origin_host: str) -> ClientConnection:
+        host, port = peer.raw_host or "", peer.port or 0
+        tls = self.tls_context() if peer.scheme == "https" else None
+        literal = address_of(host)
+        addresses = [str(literal)] if literal else await lookup(host, port)
+        sock = await start_connection(
+            [_address_info(address, port) for address in addresses],
+            happy_eyeballs_delay=_NEXT_ADDRESS_DELAY,
+            socket_factory=self._socket_factory,
+        )
+        _, connection = await asyncio.get_running_loop().create_connection(
+            lambda: ClientConnection(origin_host), sock=sock, ssl=tls, server_hostname=_tls_name(peer) if tls else None
+        )
+        return connection
+
+    async def _tunnel(self, connection: ClientConnection, origin: URL, proxy: URL) -> None:
+        """Ask the proxy for a tunnel, and start TLS with the origin inside it."""
+        try:
+            try:
+                response = await connection.send(tunnel_request(origin, proxy), bodiless=True)
+            except Unanswered:
+                raise ConnectionError("the proxy did not send a valid HTTP reply") from None
+            if response.status >= 300:
+                detail = f"cannot be reached, as the proxy answered HTTP {response.status}"
+                raise ConnectFailed(f"{origin.raw_host} {detail}", detail)
+            if connection.transport.is_closing():
+                raise ConnectionError("the proxy closed the tunnel")
+            secured = await connection.loop.start_tls(
+                connection.transport, connection, self.tls_context(), server_hostname=_tls_name(origin)
+            )
+            connection.transport = cast(asyncio.Transport, secured)
+        except BaseException:
+            connection.close()
+            raise
+
+
+def _address_info(address: str, port: int) -> AddrInfoType:
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    return family, socket.SOCK_STREAM, socket.IPPROTO_TCP, "", (address, port)
+
+
+def _tls_name(url: URL) -> str:
+    return (url.raw_host or "").rstrip(".")
