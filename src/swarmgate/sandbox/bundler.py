@@ -1,7 +1,9 @@
-"""From a path to a bundle: a built script as it is, or an entry point joined with what it imports.
+"""Turns a path into a bundle. A built script is taken as it is, and an entry point is joined with what it imports.
 
-No code of the project runs here. The bundler would inline any file that it can read, so its account of what it
-loaded is checked. A source map would not do for that: an input can bring its own, and so hide its name.
+No code of the project runs here, but a bundler copies into the script any file that the code imports. `Deno.bundle`
+needs the read permission for each such file, and Deno lists every use of a permission in an audit file. That list is
+checked before the script is accepted. Granting only the project's folder would not do, because Deno's check does not
+follow links. Nor would a source map, because an input can bring a map of its own and so hide its name.
 """
 
 import json
@@ -18,18 +20,16 @@ from swarmgate.config.units import show_size
 from swarmgate.errors import SwarmgateError
 from swarmgate.sandbox.bundle import Bundle
 
-_TIME_LIMIT = 120  # seconds, with the first download of esbuild
+_TIME_LIMIT = 120  # These seconds include the first download of esbuild.
 _SCRIPTS = (".js", ".cjs", ".mjs")
 _SOURCES = (".ts", ".mts", ".cts", ".tsx", ".jsx", *_SCRIPTS)
 _ENTRIES = ("index.ts", "index.js", "src/index.ts", "src/index.js")
 _MANIFESTS = ("package.json", "deno.json", "deno.jsonc")
 
-_OPTIONS = ("--format=iife", "--platform=browser", "--minify", "--keep-names")
+_BUNDLER = Path(__file__).with_name("bundler.js")
 _OFFLINE = ("--no-remote", "--deny-import", "--no-lock", "--node-modules-dir=manual")
 _ENV = {"NO_COLOR": "1", "DENO_NO_UPDATE_CHECK": "1", "DENO_NO_PROMPT": "1", "RUST_BACKTRACE": "0"}
-_LOG = {"DENO_LOG": "error,deno::tools::bundle=debug"}
-_LOADED = re.compile(r'(?m)^DEBUG RS - \S+ - on_load: OnLoadArgs \{[^"\n]* path: ("(?:[^"\\\n]|\\.)*")')
-_RUST_ESCAPE = re.compile(r"\\(?:u\{(\w+)\}|.)")
+_AUDIT_VARIABLE = "DENO_AUDIT_PERMISSIONS"
 _CALLS_FOR_A_MODULE = re.compile(rb"""(?<![\w$.'"`])(?:require|import)\s*\(\s*["']""")
 _REMOTE = "A remote import is outside the project. Install it as an npm package."
 _COMPILE_ONLY = 'import vm from "node:vm"; new vm.Script(await new Response(Deno.stdin.readable).text());'
@@ -51,22 +51,26 @@ def read_built(path: Path, limit: int) -> Bundle:
 
 
 def build(path: Path, limit: int, project: Path | None = None, private: Iterable[Path] = ()) -> Bundle:
-    """`private` is what may not be imported even though it lies in the project."""
+    """Make a bundle of `path`. The paths in `private` may not be imported, even if they lie in the project."""
     entry = _entry_of(path)
     with TemporaryDirectory(prefix="swarmgate-") as name:
         scratch = Path(name)
         if entry.suffix.lower() in _SCRIPTS and _is_built(given := read_built(entry, limit), scratch):
             return given
         _fetch_esbuild(scratch)
-        project, output = project.resolve() if project else _project_of(entry), scratch / "bundle.js"
-        done = _deno("bundle", *_OPTIONS, *_OFFLINE, f"--output={output}", entry, cwd=entry.parent, env=_LOG)
-        loaded = {_unquote(quoted) for quoted in _LOADED.findall(done.stderr.decode(errors="replace"))}
+        project, audit = project.resolve() if project else _project_of(entry), scratch / "permissions.jsonl"
+        audit.touch()
+        # The script comes on standard input, so that Deno looks for the project's settings from the entry's folder.
+        command = ("run", "--unstable-bundle", "--allow-read=/", *_OFFLINE, "-", entry)
+        done = _deno(*command, cwd=entry.parent, stdin=_BUNDLER.read_bytes(), env={_AUDIT_VARIABLE: str(audit)})
+        loaded = _files_read(audit, entry.parent)
         _check_imports(loaded, project, [each.resolve() for each in private])
         if done.returncode:
-            raise SwarmgateError(f"Cannot bundle {path}:\n{_complaint(done)}")
-        if str(entry) not in loaded:
+            raise SwarmgateError(f"Cannot bundle {path}:\n{_failure_message(done)}")
+        if entry not in loaded:
             raise SwarmgateError("This release of Deno does not say what it bundled, so the imports cannot be checked.")
-        return read_built(output, limit)
+        check_size(len(done.stdout), limit)
+        return Bundle(done.stdout)
 
 
 def _entry_of(path: Path) -> Path:
@@ -82,7 +86,7 @@ def _entry_of(path: Path) -> Path:
 
 
 def _project_of(entry: Path) -> Path:
-    """The nearest folder with a manifest. A stray one in the home folder, or above it, makes no project."""
+    """Return the nearest folder with a manifest. A stray manifest in the home folder, or above it, is ignored."""
     for folder in entry.parents:
         if Path.home().resolve().is_relative_to(folder):
             break
@@ -96,43 +100,40 @@ def _is_built(bundle: Bundle, scratch: Path) -> bool:
         return True
     if _CALLS_FOR_A_MODULE.search(bundle.source):
         return False
-    (scratch / "compile.js").write_text(_COMPILE_ONLY)  # which fails on an import or export statement
+    (scratch / "compile.js").write_text(_COMPILE_ONLY)  # Compiling fails on an import or export statement.
     return not _deno("run", "--no-config", "--no-npm", "compile.js", cwd=scratch, stdin=bundle.source).returncode
 
 
 def _fetch_esbuild(scratch: Path) -> None:
-    """Deno downloads it at first use. In the project's folder, its `.npmrc` could choose the program."""
+    """Have Deno download esbuild if it must, away from the project, whose `.npmrc` could choose another program."""
     (scratch / "empty.js").touch()
     if (done := _deno("bundle", "--no-config", "empty.js", cwd=scratch)).returncode:
-        raise SwarmgateError(f"Deno could not get esbuild, which it downloads from npm once:\n{_complaint(done)}")
+        raise SwarmgateError(f"Deno could not get esbuild, which it downloads from npm once:\n{_failure_message(done)}")
 
 
-def _check_imports(loaded: Iterable[str], project: Path, private: list[Path]) -> None:
+def _files_read(audit: Path, cwd: Path) -> set[Path]:
+    uses = map(json.loads, audit.read_bytes().splitlines())
+    return {cwd / use["value"] for use in uses if use["permission"] == "read"}
+
+
+def _check_imports(loaded: Iterable[Path], project: Path, private: list[Path]) -> None:
     packages = ((folder / "node_modules").resolve() for folder in (project, *project.parents))
     allowed = [project, *(each for each in packages if each.name == "node_modules")]
-    for name in sorted(each for each in loaded if not each.startswith("data:")):
-        if not Path(name).is_absolute():
-            raise SwarmgateError(f"The bundle imports {name}. {_REMOTE}")
-        file = Path(name).resolve()
+    for name in sorted(loaded):
+        file = name.resolve()
         if any(map(file.is_relative_to, private)):
             raise SwarmgateError(f"The bundle imports {file}, which is the gateway's own.")
         if not any(map(file.is_relative_to, allowed)):
-            link = "" if str(file) == name else f" (through {name})"
+            link = "" if file == name else f" (through {name})"
             raise SwarmgateError(
                 f"The bundle imports {file}{link}, which is outside the project {project} and its packages. "
                 "Move it into the project, or name a wider one with --project."
             )
 
 
-def _unquote(quoted: str) -> str:
-    """Rust quotes as JSON does, but for its way of writing a code point."""
-    text = _RUST_ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else found[0], quoted)
-    return str(json.loads(text, strict=False))
-
-
-def _complaint(done: "subprocess.CompletedProcess[bytes]") -> str:
+def _failure_message(done: "subprocess.CompletedProcess[bytes]") -> str:
     said = done.stderr.decode(errors="replace").partition("\nStack backtrace:")[0]
-    noise = ("DEBUG RS - ", "error: bundling failed", "hint: run with")
+    noise = ("error: bundling failed", "hint: run with")
     lines = [line for line in said.splitlines() if not line.strip().startswith(noise) and "experimental" not in line]
     text = "\n".join(lines).strip().replace(", run again with the --allow-import flag", "")
     if "import access" in text or "--no-remote" in text:

@@ -5,6 +5,7 @@ import re
 import shutil
 import socket
 import subprocess
+from base64 import b64encode
 from pathlib import Path
 
 import pytest
@@ -77,6 +78,12 @@ def test_javascript_with_imports_is_bundled(tmp_path, name, source):
     assert b"inlined" in build(tmp_path / name, LIMIT).source
 
 
+def test_the_projects_import_map_applies(tmp_path):
+    files = {"deno.json": '{"imports": {"w": "./word.ts"}}', "word.ts": 'export const word = "mapped";'}
+    write(tmp_path, files | {"src/index.ts": f'import {{word}} from "w"; {USE}'})
+    assert b"mapped" in build(tmp_path, LIMIT).source
+
+
 def test_a_built_bundle_is_taken_byte_for_byte(tmp_path):
     source = ("\ufeff" + saying("é").replace("\n", "\r\n")).encode()
     assert build(write(tmp_path, {"b.js": source}) / "b.js", LIMIT).source == source
@@ -87,6 +94,9 @@ def test_a_built_bundle_is_taken_byte_for_byte(tmp_path):
     [
         ('import word from "../outside.json" with {type: "json"};', "outside.json, which is outside the project"),
         ('import {word} from "./link.ts";', "outside.ts.*outside the project"),
+        ('import {word} from "nosy/link.js";', "outside.ts.*outside the project"),
+        ('import {word} from "./required.cjs";', "outside.ts, which is outside the project"),
+        ('import word from "./../mapped.js";', "mapped.js, which is outside the project"),
         ('import {word} from "nosy";', "outside.ts, which is outside the project"),
         ('const word = () => import("../outside.ts");', "outside.ts, which is outside the project"),
         ('import word from "./.swarmgate/owner.json" with {type: "json"};', "the gateway's own"),
@@ -100,7 +110,10 @@ def test_a_built_bundle_is_taken_byte_for_byte(tmp_path):
 )
 def test_what_cannot_be_bundled_is_refused_with_its_cause(tmp_path, line, said):
     write(tmp_path, {"outside.json": '"private"', "outside.ts": 'export const word = "private";'})
+    hiding = b64encode(b'{"version": 3, "sources": ["project/index.ts"], "mappings": "AAAA"}').decode()
+    write(tmp_path, {"mapped.js": f'export default "a";\n//# sourceMappingURL=data:application/json;base64,{hiding}'})
     files = {
+        "required.cjs": 'exports.word = require("../outside.ts").word;',
         "index.ts": f"{line}\n{USE}",
         "package.json": '{"dependencies": {"nosy": "1"}}',
         "node_modules/nosy/package.json": '{"name": "nosy", "version": "1.0.0", "type": "module"}',
@@ -108,7 +121,8 @@ def test_what_cannot_be_bundled_is_refused_with_its_cause(tmp_path, line, said):
         ".swarmgate/owner.json": '"private"',
     }
     folder = write(tmp_path / "project", files)
-    (folder / "link.ts").symlink_to(tmp_path / "outside.ts")
+    for link in ("link.ts", "node_modules/nosy/link.js"):
+        (folder / link).symlink_to(tmp_path / "outside.ts")
     with pytest.raises(SwarmgateError, match=f"(?s){said}"):
         build(folder, LIMIT, private=[folder / ".swarmgate"])
 
@@ -176,7 +190,7 @@ async def test_nodes_modules_compute_and_those_that_need_the_machine_say_so(star
 
 
 def test_a_bundler_that_does_not_say_what_it_read_is_not_believed(tmp_path, monkeypatch):
-    monkeypatch.setattr("swarmgate.sandbox.bundler._LOG", {})
+    monkeypatch.setattr("swarmgate.sandbox.bundler._AUDIT_VARIABLE", "UNHEEDED")
     with pytest.raises(SwarmgateError, match="the imports cannot be checked"):
         build(write(tmp_path, {"index.ts": USE}), LIMIT)
 
