@@ -68,9 +68,11 @@ _TABLE = {
     Name("phone", Form.PHONE): "phone, phone number, phone no, telephone, telephone number, mobile number, cellphone, "
     "cell number, contact number, fax number, msisdn, teléfono, celular, celulares, telefon, telefonnummer, "
     "telefonnummern, handynummer, mobilnummer, rufnummer, téléphone, numéro de portable, telefone, telemóvel",
-    Name("phone", Form.FULL_PHONE): "mobile, cell, tel, fax, whatsapp, móvil, móviles, handy, portable",
+    Name("phone", Form.FULL_PHONE): "mobile, cell, tel, tél, fax, whatsapp, móvil, móviles, handy, portable",
     Name("date_of_birth", Form.DATE): "date of birth, dob, d o b, birth date, birthday, bday, born, born on, "
-    "nacimiento, cumpleaños, geburtsdatum, geburtsdaten, geburtstag, geburtstage, geboren, naissance, nascimento",
+    ""
+    "nacimiento, fecha nac, data nasc, né le, née le, geb datum, "
+    "cumpleaños, geburtsdatum, geburtsdaten, geburtstag, geburtstage, geboren, naissance, nascimento",
     Name("credit_card", Form.CARD): "credit card, credit card number, debit card, card number, card no, cc number, "
     "cc num, pan, tarjeta, tarjeta de crédito, kreditkarte, kreditkarten, kartennummer, kartennummern, "
     "carte bancaire, carte de crédit, numéro de carte, cartão, cartão de crédito",
@@ -95,7 +97,7 @@ PERSONAL_KINDS = frozenset(name.kind for name in _TABLE) - CREDENTIAL_KINDS
 CONNECTIVES = frozenset({"of", "de", "da", "do", "d"})  # These may be left out, as in `fecha_nacimiento`.
 # A name may end in some of these words and mean the same, as `phone_home` and Salesforce's `Phone__c` do.
 _QUALIFIER = re.compile(
-    r"\d+|[cev]|number|num|no|nr|nummer|value|string|str|text|raw|plain|plaintext|clear|base|b|hex|encoded|enc|encrypted"
+    r"\d+|[cev]|number|num|no|n|nr|db|nummer|value|string|str|text|raw|plain|plaintext|clear|base|b|hex|encoded|enc|encrypted"
     r"|hash|hashed|digest|confirm|confirmation|again|repeat|new|old|current|previou|primary|secondary|main|alt|other"
     r"|home|work|office|busines|personal|private|mobile|cell|formatted|national|international|list|input"
     r"|prod|production|staging|stage|dev|development|test|qa|live|sandbox|local|admin|root|ro|rw|backup"
@@ -112,11 +114,22 @@ _NO_CREDENTIAL = re.compile(
 _NOT_A_LABEL = re.compile(
     r"is|ha|use|require|show|hide|num|max|min|total|no|allow|enable|disable|ask|prompt|forgot|forgotten|change|reset"
     r"|list|describe|get|fetch|fetching|read|reading|load|loading|parse|validate|verify|check|delete|deleted|invalid|wrong|bad|weak"
-    r"|missing|incorrect|unknown|expired|failed|cannot|unable|not|err|error|label|msg"
+    r"|existing|tl|missing|incorrect|unknown|expired|failed|cannot|unable|not|err|error|label|msg"
 )
 _ENDING = re.compile(
     r"(?:password|passwd|passwort|kennwort|secret|apikey|(?:auth|access)token|telefon|geburtsdatum|email|dateofbirth"
     r"|(?:(?<=mobile)|(?<=home)|(?<=work)|(?<=office)|(?<=business)|(?<=contact)|(?<=main))phone)$"
+)
+# These may also start a name. An English one then says little, as in `password_policy`, so its value must look random.
+_LEADING = dict.fromkeys(
+    ("contrasena", "senha", "motdepasse", "motpasse", "mdp", "telefono", "telefone", "celular", "correo", "courriel"),
+    False,
+) | dict.fromkeys(("password", "apikey", "secretkey", "accesstoken"), True)
+# With one of these words after it, such a name is about the thing, and does not hold it.
+_ABOUT_IT = re.compile(
+    r"id|uid|arn|ref|name|url|uri|file|path|type|prefix|hint|salt|fingerprint|version|header|tipo|min\w*|max\w*"
+    r"|oublie|olvidada|esquecida|in(?:corre|valid)\w*|expir\w*|requ\w*|obliga\w*|obriga\w*|politi\w*|long\w*|tamanho"
+    r"|cambi\w*|alterad\w*|modifi\w*|est?|e|ne|no|nao|doit|debe|deve|ha|foi"
 )
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _WORD = re.compile(r"[^\W\d_]+|\d+")
@@ -161,8 +174,12 @@ def name_of(written: str) -> Name | None:
     """What a name says of its value, or None if it says nothing private."""
     if _PACKAGE.search(written):
         return None
-    label = _ASIDE.sub("", written[-LONGEST_NAME:])
+    label = _ASIDE.sub("", written[-LONGEST_NAME:]).replace("#", " number")
     words = singular_words(label)
+    return _by_last_words(words, label) or _by_first_words(words)
+
+
+def _by_last_words(words: list[str], label: str) -> Name | None:
     for end in range(len(words), max(len(words) - 4, 0), -1):
         for start in range(max(end - 5, 0), end):
             if name := _NAMES.get("".join(words[start:end])):
@@ -172,6 +189,16 @@ def name_of(written: str) -> Name | None:
             return _in_context(_NAMES[ending[0]], words[:end], [ending[0]], label)
         if not _QUALIFIER.fullmatch(words[end - 1]):
             break
+    return None
+
+
+def _by_first_words(words: list[str]) -> Name | None:
+    """Spanish, French and Portuguese put the noun first, as in `senha_do_banco`, and some settings do so in English."""
+    for end in range(min(len(words) - 1, 3), 0, -1):
+        if (noun := "".join(words[:end])) in _LEADING and len(words) - end <= 3:
+            if any(map(_ABOUT_IT.fullmatch, words[end:])):
+                return None
+            return _NAMES[noun]._replace(form=Form.RANDOM) if _LEADING[noun] else _NAMES[noun]
     return None
 
 

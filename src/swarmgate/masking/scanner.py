@@ -21,7 +21,8 @@ MAX_NESTING = 12  # Each level of texts within texts is read again, so a deeper 
 _LIST_OF_RECORDS = 768  # A text of this many characters may be one.
 _VAULT_HINT, _NAME_HINT, _ESCAPE_HINT, _FIRST_SHAPE_HINT = range(4)
 _NEVER = r"[^\x00-\xff]"
-_HIDING_ESCAPE = r"\\u00|\\x[0-9a-f]|\\/|@[\w.-]*\\u|\\\r?\n|&#|&commat;|\x00"  # These can hide a name or a shape.
+# These escapes can hide a name or a shape from the search.
+_HIDING_ESCAPE = r"\\u00|\\x[0-9a-f]|\\/|@[\w.-]*\\u|\\\r?\n|&#|&commat;|(?:acute|tilde|uml|cedil);|\x00"
 _BLANK = "\0"  # No shape crosses this character.
 
 

@@ -6,7 +6,7 @@ from swarmgate.masking.judge import values
 from swarmgate.masking.names import Form, Name, name_of, singular_words
 from swarmgate.masking.readers.text import NamedValue, Place, Span
 
-FIRST_WORD = re.compile(r"\S*[^\s.,;:)]|\S+")
+FIRST_WORD = re.compile(r"[^\s(]++\([^\s()]*+\)(?=[.,;:]?(?:\s|\Z))|\S*[^\s.,;:)]|\S+")
 _IDENTIFIER = re.compile(r"[A-Za-z_$][^-]*+")
 _WORDS = re.compile(r"(?:V\d)?[A-Za-z][A-Za-z _.:/-]{0,127}+")
 _INTERPOLATED = re.compile(r"(?:\$[A-Za-z_]++[:@/ ]?)++")
@@ -30,7 +30,7 @@ def span_to_hide(found: NamedValue, name: Name, is_inherited: bool) -> Span | No
     if found.is_delimited and place is not Place.NEARBY:
         return whole if _hides_field(found, name, is_held, start) else None
     word = FIRST_WORD.match(value, start)
-    if not word or values.is_call(value) or (not word[0][0].isalpha() and values.is_reference(word[0])):
+    if not word or values.is_call(value) or (not word[0].isalpha() and values.is_reference(word[0])):
         return None
     if place is Place.DATA and not _reads_as_prose(found):
         return whole if _hides_field(found, name, is_held, start) else None
@@ -41,7 +41,7 @@ def span_to_hide(found: NamedValue, name: Name, is_inherited: bool) -> Span | No
 
 
 def _is_no_value(value: str, may_be_count: bool = False) -> bool:
-    is_count_or_flag = value.isdigit() and len(value) <= (6 if may_be_count else 2)
+    is_count_or_flag = value.isdigit() and len(value) <= (6 if may_be_count else 1)
     return is_count_or_flag or values.is_nothing(value) or values.is_reference(value)
 
 

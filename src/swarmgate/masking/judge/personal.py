@@ -26,13 +26,13 @@ _EXTENSION = r"(?:,? ?(?i:x|ext\.?|#) ?\d{1,6})?"
 PATTERNS = {
     Form.EMAIL: re.compile(r"""[^\s@"\\<>(),;:]{1,128}+@[\w.-]++"""),
     Form.PHONE: re.compile(rf"(?:\+ ?|%2B)?\(?\d(?:[ \xa0.()/\u2013+-]{{0,3}}+\d){{4,17}}+{_EXTENSION}"),
-    Form.FULL_PHONE: re.compile(rf"(?:\+ ?|%2B)?\(?\d(?:[ \xa0.()\u2013-]{{0,3}}+\d){{7,14}}+{_EXTENSION}"),
+    Form.FULL_PHONE: re.compile(rf"(?:\+ ?|%2B)?\(?\d(?:[ \xa0.()/\u2013-]{{0,3}}+\d){{7,14}}+{_EXTENSION}"),
     Form.DATE: re.compile(_DATE, re.VERBOSE),
     Form.CARD: re.compile(r"\d(?:[ .-]?\d){11,18}+"),
     Form.CARD_CODE: re.compile(r"\d{3,4}+"),
     Form.PIN: re.compile(r"\d{4,8}+"),  # A PIN is a credential, but it is known in the same way.
     Form.NUMBER: re.compile(
-        r"(?=(?:[A-Za-z ./-]{0,9}+\d){4})(?:[A-Z]{1,9}[ -]?)?[A-Za-z]{0,9}\d[A-Za-z0-9]*+"
+        r"(?=(?:[A-Za-z ./-]{0,9}+\d){4}|[A-Z]{5,9}\d{3})(?:[A-Z]{1,9}[ -]?)?[A-Za-z]{0,9}\d[A-Za-z0-9]*+"
         r"(?:[ ./-](?:[A-Z]*+\d[A-Z0-9]*+|[A-Z]\b)){0,8}+"
     ),
     Form.IBAN: re.compile(r"[A-Za-z]{2}\d\d(?:[ -]?[A-Z0-9]{1,4}+|[a-z]{4}\d){2,9}+"),

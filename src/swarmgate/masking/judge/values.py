@@ -45,7 +45,7 @@ _PLACEHOLDER = re.compile(
 )
 _OPTION = re.compile(
     r"(?i)yes|no|on|off|required|optional|enabled|disabled|inherit|include|omit|same-origin|read|write|read-only|unset"
-    r"|bearer|basic|(?:required|nullable|sometimes)\|[\w|:,]++"
+    r"|bearer|basic|hashed|encrypted|(?:required|nullable|sometimes)\|[\w|:,]++"
 )
 _VERSION_RANGE = re.compile(
     r"(?:(?:[\^~]|[<>]=?|[=~!]=) ?v?\d++(?:\.[\dx*]++){0,2}+(?:-[a-z]++[.\d]*+)?[ ,|]*+)++"
@@ -53,6 +53,7 @@ _VERSION_RANGE = re.compile(
 )
 # A function's name has few digits, which tells a call from a generated password with brackets in it.
 _CALL = re.compile(
+    r"(?![A-Za-z][a-z]*+\(\d++\)[^,;]?\Z)"  # `Summer(2024)` is a password.
     r"(?:await |new |yield |&)?[A-Za-z_][A-Za-z_.]*+(?:(?<=[a-z_])\d\d?[a-z_.]*+)?"
     r"""(?:\(.*[),;({\[]|\(|\[['":].*\].*+)"""
 )

@@ -21,11 +21,11 @@ _NAME_BACKWARDS = re.compile(r"([\w.-]++(?:\[[\w.-]++)?)((?:[ ][\w'\u2019.-]{1,2
 _OPERATOR = re.compile(
     r"""
     (?P<word>[\w.-]{0,64}+)                                                       # The rest of the name's last word.
-    (?P<words>(?:[ ][\w.'/@-]{1,24}+){0,4}?(?:[ ]?\([^()\n]{1,24}\))??)           # As in "Phone number (home)".
-    (?:\*\*|[\]`*?]|[ ]\*|%5D|\)(?==\()|[ ]\{[ ]get;[ \w;]{0,16}\}){0,2} (?P<before>[ \t\xa0]{0,64}+)
+    (?P<words>(?:[ ][\w.'/@°-]{1,24}+){0,4}?(?:[ ]?\([^()\n]{1,24}\))??)           # As in "Phone number (home)".
+    (?:\*\*|\[\d{0,3}\]|[\]`*?#°º]|[ ][*#]|%5D|\)(?==\()|[ ]\{[ ]get;[ \w;]{0,16}\}){0,2} (?P<before>[ \t\xa0]{0,64}+)
     (?P<separator> :=|=>|===?|!==?|[?+]?= | :-(?=[\w\[]) | :(?!:|//)|\uff1a
       | (?:\|\||\?\?|\()(?=[ ]?["'])                                   # A default, or a setter's argument.
-      | (?<=[ ])(?:is|was|ist|es|est|é)(?:[ ]now|[ ]set[ ]to)?:?(?=[ ])(?![ ]generated) )
+      | (?<=[ ])(?:is|was|to|ist|es|est|é)(?:[ ]now|[ ]set[ ]to)?:?(?=[ ])(?![ ]generated) )
     (?:\*\*(?=[ ]))? (?P<after>[ \t\xa0]*+)
     """,
     re.VERBOSE,
@@ -41,7 +41,9 @@ _LINE_START = re.compile(
 # These find where a value ends.
 _WRAPPER = r"(?:(?:\[\]byte|Some|SecretStr|String::from|new String|Buffer\.from)\()?"
 _QUOTED = re.compile(rf"{_WRAPPER}[bfruN]{{0,2}}(?:(?P<long>\"\"\"|''')|(?P<string>{STRING})|`(?P<template>[^`\n]*+)`)")
-_TAG = r"</?[a-zA-Z]\w*+(?:>|[ ]\w++=|[ ]?/>)"
+# A password may hold angle brackets too, so an opening tag without attributes counts only if HTML has it.
+_HTML = r"br|hr|p|div|span|li|t[dhr]|[abiu]|em|strong|button|code|label|h\d|[ou]l|table"
+_TAG = rf"(?:</[a-zA-Z][\w:]*+>|<[a-zA-Z]\w*+(?:[ ][\w-]++=|[ ]?/>)|<(?i:{_HTML})>)"
 _NEXT_PAIR = r"[,;|]?[ ]++[\w-]{1,30}+(?:[ ]\w{1,30}+){0,2}:[ ]|[ ,]++[\w.-]{1,30}+=[^=\s]|[ \t]++(?:#|//|\|)[ ]"
 _CLAUSE = re.compile(rf"(?:{MARKER.pattern}|\w++|(?!{_NEXT_PAIR}|(?<![:=] )(?<!=){_TAG})[^\r\n])*+")
 _NEXT_TIGHT_PAIR = r"[&;,][\w.\[\]%-]{1,30}+=|,[\w.]{1,30}+[:(]"
@@ -50,6 +52,7 @@ _WORD = re.compile(
     rf"(?:{MARKER.pattern}|\$\{{[^}}\n]{{0,128}}\}}++|\w++|(?!{_NEXT_TIGHT_PAIR}|(?<!=){_TAG})\S)*+"
 )
 _LINE = re.compile(r"[^\r\n]*+")
+_IN_AN_ENV_FILE = re.compile(r"(?:\w++|(?![ \t]++(?:#[ \t]|[A-Z_][A-Z\d_]{0,63}+=)|</[a-z]++>|<br)[^\r\n])*+")
 _BLANKS = re.compile(r"\s{0,8}+")
 _IN_BRACKETS = re.compile(r"(?:[^()\n]|\([^()\n]*+\)){0,256}+")
 _DEFAULT = re.compile(r"[^}\s]*+")
@@ -71,6 +74,7 @@ _SETTING_BEFORE = re.compile(
     r"^[ \t]*+(?:(?:ENV|setenv) \w++|requirepass|masterauth|(?:login|machine|user) (?:\S++\s++){1,3}?password)\s++\Z",
     re.MULTILINE,
 )
+_IN_A_TAG = re.compile(r"<(?:\w++:)?\Z")
 _SETTER = re.compile(r"(?:^|\.)(?:set|with)_?\w++\Z|\.(?:password|apiKey|secret|token)\Z", re.IGNORECASE)
 _SELECTOR = re.compile(r":[a-z-]++(?:\([^()]{0,64}\))?[ ]?[{,]")  # As in the style sheet's `.password:hover {`.
 _TARGETS = re.compile(r"\s*+(?:\w++, )++")  # As in `name, password = row`.
@@ -109,7 +113,7 @@ def _assignment(text: Text, at: int, operator: re.Match[str], limit: int) -> "_A
     ):
         label_start = word_start
     name = line[max(label_start, min(margin, word_start)) :] + operator["word"] + operator["words"]
-    if not text.is_name(name):
+    if not text.is_name(name := name + "#" * ("#" in operator[0])):
         return None
     identifier = line[word_start:] + operator["word"]
     return _Assignment(
@@ -173,6 +177,8 @@ class _Assignment:
             return self.before.endswith("? ")  # This is a conditional expression.
         if separator == "=" and self.operator["after"] and not self.operator["before"]:
             return not self.starts_line  # The value is empty, and the next word is something else.
+        if not separator:
+            return _IN_A_TAG.search(self.before[-32:]) is not None
         return self.before.endswith("type ") and self.text.is_code(self.start)
 
     def _end(self, pattern: re.Pattern[str]) -> int:
@@ -244,7 +250,7 @@ class _Assignment:
         has_the_line = is_environment or (self.starts_line and not source.startswith(("&", ";", ","), end))
         if has_the_line or not is_tight:
             command = _BEFORE_A_COMMAND.match(source, self.start, self.start + _REACH) if is_tight else None
-            end = command.end() if command else self._clause_end()
+            end = command.end() if command else self._end(_IN_AN_ENV_FILE) if is_environment else self._clause_end()
         if is_environment and not source.endswith(",", self.start, end):
             return self._bare(end, Place.DATA)._replace(is_delimited=not self.text.is_code(self.start))
         inner_end = self._without_closers(end)
@@ -308,7 +314,9 @@ class _Assignment:
         source, start = self.text.source, self.start
         is_flag = self.identifier.startswith("-") and not self.before[-1:].isalnum()
         is_far = len(self.operator["after"]) > 1
-        if is_flag or _SETTING_BEFORE.search(source, max(start - _REACH, 0), start):
+        if self.before.endswith("#define "):
+            yield from filter(None, [self._quoted(Place.CODE)])
+        elif is_flag or _SETTING_BEFORE.search(source, max(start - _REACH, 0), start):
             self.name, end = self.identifier, self._without_closers(self._end(_WORD))
             is_help = is_far or source[start] == "[" or source[start:end].isupper() or self.text.is_code(start)
             place = Place.DATA if not is_flag else Place.NEARBY if is_help else Place.PROSE

@@ -17,6 +17,7 @@ _TOKEN = re.compile(
 )
 _ATTRIBUTE = re.compile(r"""(?<![\w:.-])([\w:.-]++)\s*+=\s*+(?:"([^"]*+)"?|'([^']*+)'?|([^\s"'{]++))""")
 _BESIDE_A_TAG = re.compile(r"[\w:.-]{1,64}+(?:/?>|\s++[\w:.-]++=|=[\"'])|[^<>\n]{1,32}+<")
+_STARTS_A_LINE = re.compile(r"^[ ]*+<", re.MULTILINE)
 _VOID = frozenset({"input", "br", "hr", "img", "meta", "link", "col", "source", "wbr", "area", "base", "embed"})
 _CELLS = ("td", "th")
 _ENDS_THE_LAST = {"td": _CELLS, "th": _CELLS, "tr": (*_CELLS, "tr"), "li": ("li",), "p": ("p",), "option": ("option",)}
@@ -70,9 +71,13 @@ class _Parser:
                 self._close(token["tag"].lower(), token.start())
             else:
                 self._start(token)
-        is_cut_short = self._has_closed or self._text.source.lstrip().startswith("<")
+        is_cut_short = self._has_closed or _STARTS_A_LINE.search(self._text.source) is not None
         while len(self._open) > 1:
             node = self._open[-1][1]
+            for last in node.children[-1:]:  # What follows the line that was cut is a note or a fence.
+                if last.name == _TEXT and (end := self._text.source.find("\n", last.start, last.end)) >= 0:
+                    last.value = self._text.source[last.start : end].rstrip()
+                    last.end = last.start + len(last.value)
             self._pop(len(self._text.source), is_cut_short and (node.children or [node])[-1].start == node.start)
         return self._open[0][1]
 
@@ -88,6 +93,14 @@ class _Parser:
         self._is_in_phone_link = any(each.name == "href" and each.value.startswith("tel:") for each in attributes)
         if self._is_in_phone_link:
             self._label = "phone", Place.NEARBY
+        for each in attributes:  # As in `<span class="phone">`.
+            if (
+                each.name in ("class", "itemprop")
+                and tag not in _VOID
+                and not self._label
+                and self._text.is_name(each.value)
+            ):
+                self._label = each.value, Place.NEARBY
         self._start_table_part(tag)
         if tag not in _VOID and not token[0].endswith("/>"):
             self._open.append((tag, node))
@@ -116,7 +129,7 @@ class _Parser:
             _TEXT, start, start + len(raw), raw if group == "cdata" else ENTITIES.decode(raw), is_delimited=True
         )
         tag, parent = self._open[-1]
-        if tag not in _CAPTION_TAGS and not any(each.name == "id" for each in parent.children[:8]):
+        if tag and tag not in _CAPTION_TAGS and not any(each.name == "id" for each in parent.children[:8]):
             parent.children.append(node)
         if self._cell is not None:
             self._cell.append(node)

@@ -32,6 +32,7 @@ _COPY_CELL = re.compile(r"(?:^|(?<=\t))[^\t\r\n]*+", re.MULTILINE)
 _CLAUSE = re.compile(
     r"(?:(?<=PASSWORD)[ ]?\(|(?i:(?<=password)\s++|(?<=identified by)\s++(?:password\s++)?"
     r"""|(?<=identified with)\s++\S++\s++(?:by|as)\s++))[EN]?(?:'(?![' ])((?:[^'\n]++|'')*+)|"(?![" ])([^"\n]*+))"""
+    r"|(?<=IDENTIFIED BY)[ ]++(?!PASSWORD|RANDOM|VALUES)(\w[\w$#]*+)"  # Oracle needs no quotes.
 )
 _ACCOUNT = re.compile(r"(?i:\b(?:user|role|login|grant)\b)[^;]{0,200}\Z|(?:IDENTIFIED (?:BY|WITH)|(?i:password))\Z")
 

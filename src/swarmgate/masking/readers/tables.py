@@ -31,6 +31,8 @@ _CHUNK = re.compile(r"\S++(?:[ ]\S++)*+")  # Aligned columns are at least two sp
 _WORD = re.compile(r"\S++")
 _DASHES = re.compile(r"[-=─━]++")
 _CAPTION = re.compile(r"[A-Z][\w ]{2,32}: (?=\w++[,;\t]\w)")  # As in "Result: id,password".
+_OPENS_A_BLOCK = re.compile(r"(?::|```\w*+)\r?\n(?:\r?\n)?\Z")
+_SENTENCE = re.compile(r"[A-Z][a-z]++(?:,? \w++)++[.!]\r?")
 _GAP = re.compile(r"(?:[ \r]*+\n|[ (\[]*+(?:\.\.\.|…)[^\n]*+\n){1,3}+")  # Rows may go on after these lines.
 _CUT_CELL = re.compile(r"[ ]*+(?=\S*\d)[\w$#]\S*+[ ]*+")
 _TABLE_IN_CODE = re.compile(r"[^\n]*?(?:[|│\t]|,\S)|[^\n]*+\n[ ]*+[-=]{2}")
@@ -283,6 +285,8 @@ class _Separated(_Layout):
     def _fits(self, row: Row, head: Row, is_first: bool, end: int) -> bool:
         """Rows may be ragged, but the first or the second has the header's width unless the text is cut short."""
         is_last = end >= len(self.source) - 1
+        if is_last and not is_first and _SENTENCE.fullmatch(self.source, row[0][0], end):
+            return False
         if len(row) == 1:
             return is_last and _CUT_CELL.fullmatch(self.source, *row[0]) is not None
         if not is_first or is_last or len(row) == len(head) or 3 <= len(row) < len(head):
@@ -381,19 +385,22 @@ class _Aligned(_Layout):
 
 
 def _single_column(text: Text, start: int, end: int) -> Table | None:
-    """A name that is alone on its line heads a column if a rule follows it, or if it starts the text."""
+    """A name that is alone on its line heads a column if a rule follows it, or if it starts a block of lines."""
     source = text.source
     heading = _trimmed(source, start, end)
     name = source[slice(*heading)]
     if len(name) > 64 or not text.is_name(name) or not name.strip('"').replace("_", "").replace(" ", "").isalnum():
         return None
     rows, is_ruled = [[heading]], False
+    starts_a_block = start == 0 or (_OPENS_A_BLOCK.search(source, max(start - 24, 0), start) and " " not in name)
     while end < len(source):
         start, end = end + 1, text.line_end(end + 1)
         if _RULE.fullmatch(source, start, end):
             is_ruled = True
-        elif not source[start:end].strip() or _FOOTER.match(source, start) or not (is_ruled or rows[0][0][0] == 0):
+        elif not source[start:end].strip() or _FOOTER.match(source, start) or not (is_ruled or starts_a_block):
             break
         else:
             rows.append([_trimmed(source, start, end)])
+    if not is_ruled and any(heads_a_column(source[slice(*row[0])], text.is_name) for row in rows[1:3]):
+        return None  # This is a list of fields.
     return Table(rows, start, True, Place.PROSE) if len(rows) > 1 else None

@@ -54,7 +54,7 @@ _LINES_OF_CODE = (
     r"(?:async )?def \w+\(|class \w+.*[:{]$|from [\w.]+ import |import [\w{*\"(]|raise \w+\(|func [\w(]|fn \w",
     r"(?:export )?(?:declare )?(?:const|let|var|function|interface|type|enum) [\w{\[$].*[=({;]",
     r"(?:public|private|protected) \w.*[;{]$|(?:if|elif|for|while) .*(?:[\w)\]]:|\{)$|return [\w\"'({\[]",
-    r"[\w.]+ = (?:[\w.]+\(|\w+ \+ )|\)[,;:]?$|['\"]\w+['\"]: \(.*\),$",
+    r"[\w.]+ = (?:[\w.]+\((?:\D|\d+,|$)|\w+ \+ )|\)[,;:]?$|['\"]\w+['\"]: \(.*\),$",
     r"\w+: typing\.|(?:[A-Z_]+: [A-Z][a-z]\w+$\n *){3}|(?:[a-z_]+: \"[A-Z][a-z]+[A-Z]\w+\"$\n *){3}",
     r"/\*\*|\*/|\* @\w|:(?:param|type|ivar) |(?:Args|Returns|Raises|Attributes):$|\"\"\"|>>> ",
 )

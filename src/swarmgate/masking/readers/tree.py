@@ -79,7 +79,8 @@ def _name_next_item(text: Text, container: Node, index: int) -> None:
         if not value.value.startswith("-"):
             value.rename(label.value)
     elif index == 0 and len(container.children) == 2 and label.is_delimited:
-        is_a_pair = label.value.isupper() or (container.name is None and not text.is_code(label.start))
+        is_set = text.source.endswith((".put(", ".set(", ".setProperty("), 0, label.start - 1)
+        is_a_pair = is_set or label.value.isupper() or (container.name is None and not text.is_code(label.start))
         is_another_name = heads_a_column(value.value, text.is_name) or (value.value.isupper() and "_" in value.value)
         value.rename(label.value, None if is_a_pair and not is_another_name else Place.NEARBY)
 
