@@ -97,5 +97,5 @@ def test_masking_leaves_handles_whole():
     masker, handles, seeded = Masker(Mask()), Handles(b"key", "r", "token"), random.Random(1)
     for _ in range(3000):
         id = str(UUID(int=seeded.getrandbits(128), version=4))
-        shown = json.dumps({field: handles.give(field, id) for field in ("task_id", "context_id")})
+        shown = json.dumps({field: handles.sign(field, id) for field in ("task_id", "context_id")})
         assert masker.text(shown, {}) == shown

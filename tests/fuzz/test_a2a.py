@@ -69,7 +69,7 @@ def test_whatever_an_agent_says_is_refused_or_makes_a_result_that_can_be_sent_on
                 assert "not valid A2A" in error.message
         result = progress.result(handles)
         assert jsonrpc.decode(result["content"][0]["text"].encode(), 20) == result["structuredContent"]
-        assert handles.take("task_id", result["structuredContent"].get("task_id")) == (progress.task_id or None)
+        assert handles.verify("task_id", result["structuredContent"].get("task_id")) == (progress.task_id or None)
         for part in parts_of(damaged_value(chance, result)):
             assert len(part.keys() & {"text", "raw", "url", "data"}) == 1
 

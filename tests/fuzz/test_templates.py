@@ -63,7 +63,7 @@ def test_an_argument_stays_one_value_in_a_path_a_query_a_header_and_a_body():
         pieces = ["{{id}}", "${SECRETS.KEY}", "%2F", "%2e%2e", "@other.example", "&k=2"]
         given = {name: damaged(chance, chance.choice(["", "v", "a.b"]), pieces) for name in ("id", "text", "note")}
         try:
-            message = route.message(Values(given, lambda name: "hunter2"), False)
+            message = route.build(Values(given, lambda name: "hunter2"), False)
         except Refusal as refusal:
             assert refusal.code is Code.VALIDATION_ERROR
             continue

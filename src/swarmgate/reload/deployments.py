@@ -171,7 +171,7 @@ class Deployments:
             await trial.close()
 
     async def serve(self, name: str, bundle: Bundle, contract: "BundleContract") -> None:
-        tools = [tool["name"] for tool in contract.surface.tools]
+        tools = [tool["name"] for tool in contract.listing.tools]
         deployment = Deployment(name, bundle.hash, self.in_file(name))
         await self.stored.serve(deployment, bundle.source, tools, self._host.clock.now())
         await self._switch(name, bundle, contract, deployed=True)

@@ -54,8 +54,8 @@ async def test_every_style(start, spec, api):
     for n, (place, _, _, value, target) in enumerate(STYLES):
         await wire.call(f"s__o{n}", {"v": value})
         assert api.last.target == f"/v1/{n}{target}"
-        for unfit in ("", "..", "a/b", [], [".."], {"a/b": 1}, None) if place == "path" else ():
-            assert code_of(await wire.call(f"s__o{n}", {"v": unfit})) == "VALIDATION_ERROR"
+        for invalid_argument in ("", "..", "a/b", [], [".."], {"a/b": 1}, None) if place == "path" else ():
+            assert code_of(await wire.call(f"s__o{n}", {"v": invalid_argument})) == "VALIDATION_ERROR"
     assert len(api.seen) == len(STYLES)
 
 
@@ -73,12 +73,12 @@ async def test_an_argument_changes_no_other_header_or_parameter(start, spec, api
     wire = await (await start({"s": connector})).wire()
     listed = (await wire.tools())["s__get"]["inputSchema"]["properties"]
     assert list(listed) == ["id", "X-Id", "id_query", "theme", "filter", "where"]
-    for unfit in (
+    for invalid_argument in (
         {"X-Id": "1\r\nX-Tenant: theirs"},
         {"X-Tenant": "theirs"},
         *({"filter": {k: 1}} for k in ("api_key", "org")),
     ):
-        assert code_of(await wire.call("s__get", {"id": 1} | unfit)) == "VALIDATION_ERROR"
+        assert code_of(await wire.call("s__get", {"id": 1} | invalid_argument)) == "VALIDATION_ERROR"
     await wire.call("s__get", {"id": "@a?b", "id_query": 2, "X-Id": [1, 2], "theme": "a; admin=1", "where": {"a": [1]}})
     (seen,) = api.seen
     assert unquote(seen.target) == '/@a?b?org=1&api_key=k-123456&id=2&where={"a":[1]}'

@@ -39,8 +39,8 @@ async def test_references_cycles_and_all_of(start, spec, api):
     cat = {"name": "Tom", "lives": 9, "mother": {"name": "Ada", "lives": 1, "mother": None}}
     await wire.call("s__addPet", cat)
     assert api.last.json == cat
-    for unfit in ({"name": "Tom"}, cat | {"id": 1}, cat | {"mother": {"name": "Ada", "lives": 10}}):
-        assert code_of(await wire.call("s__addPet", unfit)) == "VALIDATION_ERROR"
+    for invalid_argument in ({"name": "Tom"}, cat | {"id": 1}, cat | {"mother": {"name": "Ada", "lives": 10}}):
+        assert code_of(await wire.call("s__addPet", invalid_argument)) == "VALIDATION_ERROR"
 
 
 async def test_schemas_that_would_never_end_if_inlined(start, spec, api):

@@ -1,4 +1,4 @@
-"""What the gateway reads from an agent's card, and the tools that it makes of it. No I/O."""
+"""Reads an agent's card, and makes tools from it. It does no I/O."""
 
 from collections.abc import Callable
 
@@ -10,8 +10,9 @@ from swarmgate.protocol.a2a import Shape
 from swarmgate.protocol.jsonrpc import Json
 
 SEND, GET, CANCEL = "send_message", "get_task", "cancel_task"
-_DESCRIPTION = 8000  # characters of skills; a description goes whole into a model's context
-_LINE = 500
+# The list of skills stops after this many characters, since a model reads the whole description.
+_MAX_SKILLS_TEXT = 8000
+_MAX_LINE = 500
 
 
 class Interface(Shape):
@@ -45,16 +46,17 @@ class Card(Shape):
     security_requirements: list[Requirement] | None = None
 
     def interface(self) -> Interface:
+        """Return the first interface that the gateway can speak. Raise `NotSent` if there is none."""
         for each in self.supported_interfaces:
             if each.protocol_binding.upper() == a2a.BINDING and a2a.is_spoken(each.protocol_version):
                 return each
         offered = ", ".join(f"{each.protocol_binding} {each.protocol_version}" for each in self.supported_interfaces)
-        offered = offered if len(offered) <= _LINE else "only other interfaces"
+        offered = offered if len(offered) <= _MAX_LINE else "only other interfaces"
         found = f"offers {offered}" if offered else "lists no supportedInterfaces, like those of A2A 0.3"
         raise NotSent(f"has a card that {found}, and the gateway speaks {a2a.BINDING} {a2a.VERSION}")
 
     def hide_secrets(self, scrub: Callable[[str], str]) -> None:
-        """This comes before `tools_of`, which shortens the texts and joins their lines."""
+        """Hide secrets in the card's texts. Call it before `tools_of`, which shortens them and joins their lines."""
         self.name, self.description = scrub(self.name), scrub(self.description)
         for skill in self.skills or ():
             skill.id, skill.name, skill.description = map(scrub, (skill.id, skill.name, skill.description))
@@ -66,9 +68,9 @@ class Card(Shape):
 def _skills(skills: list[Skill]) -> str:
     text = ""
     for shown, skill in enumerate(skills):
-        if len(text) > _DESCRIPTION:
+        if len(text) > _MAX_SKILLS_TEXT:
             return f"{text}\n- and {len(skills) - shown} more"
-        text += "\n- " + " ".join(f"{skill.name or skill.id}: {skill.description}".split())[:_LINE]
+        text += "\n- " + " ".join(f"{skill.name or skill.id}: {skill.description}".split())[:_MAX_LINE]
     return text
 
 
@@ -76,24 +78,24 @@ def _schema(required: list[str], **properties: Json) -> Json:
     return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 
 
-def _text(description: str) -> Json:
+def _string_property(description: str) -> Json:
     return {"type": "string", "description": description}
 
 
 def tools_of(card: Card) -> list[Json]:
-    name, skills = card.name[:_LINE], _skills(card.skills or [])
-    one_task = _schema(["task_id"], task_id=_text(f"As {SEND} gave it."))
-    about = f"Send a message to the agent {name}. {card.description[: 4 * _LINE]}".strip()
+    name, skills = card.name[:_MAX_LINE], _skills(card.skills or [])
+    one_task = _schema(["task_id"], task_id=_string_property(f"As {SEND} gave it."))
+    about = f"Send a message to the agent {name}. {card.description[: 4 * _MAX_LINE]}".strip()
     return [
         {
             "name": SEND,
             "description": f"{about}\nIts skills:{skills}" if skills else about,
             "inputSchema": _schema(
                 [],
-                text=_text("What to ask or tell it. Give text, data or both."),
+                text=_string_property("What to ask or tell it. Give text, data or both."),
                 data={"type": "object", "description": "Structured input."},
-                context_id=_text("From an earlier result, to go on with that conversation."),
-                task_id=_text("From a result whose state is input_required, to answer it."),
+                context_id=_string_property("From an earlier result, to go on with that conversation."),
+                task_id=_string_property("From a result whose state is input_required, to answer it."),
                 wait={"type": "boolean", "description": f"false returns at once. Then use {GET}."},
             ),
         },

@@ -1,4 +1,4 @@
-"""The `a2a` connector."""
+"""The connector that turns calls of the three tools into A2A requests."""
 
 import asyncio
 import logging
@@ -9,7 +9,7 @@ from swarmgate.config.connectors import A2aConfig
 from swarmgate.connectors.a2a.card import CANCEL, SEND, Card, tools_of
 from swarmgate.connectors.a2a.handles import Handles
 from swarmgate.connectors.a2a.progress import Progress
-from swarmgate.connectors.a2a.remote import A2aRequest, Remote
+from swarmgate.connectors.a2a.remote import A2aRequest, RemoteAgent
 from swarmgate.connectors.a2a.turn import A2aTurn
 from swarmgate.connectors.base import (
     PING,
@@ -37,12 +37,13 @@ class A2aConnector(Connector):
 
     def __init__(self, name: str, config: A2aConfig, host: ConnectorContext) -> None:
         super().__init__(name, config, host)
-        self._card: Card | None = None  # only `surface` sets it, so calls go where the lockfile has looked
+        # The card is set only when the tools are listed, so calls go only to an address that the lockfile has checked.
+        self._card: Card | None = None
         self._key = host.derive("a2a-handles")
         self._cancelling = Tasks()
 
-    def _remote(self) -> Remote:
-        return Remote(self.name, self.config, self.host)
+    def _remote(self) -> RemoteAgent:
+        return RemoteAgent(self.name, self.config, self.host)
 
     async def surface(self) -> ConnectorListing:
         remote, limit = self._remote(), self.host.config.limits.list_wait
@@ -51,7 +52,7 @@ class A2aConnector(Connector):
                 card = await remote.card()
                 interface = card.interface()
                 if card.capabilities.extended_agent_card:
-                    with suppress(RpcError):  # it has none for this credential
+                    with suppress(RpcError):  # The agent may have no extended card for this credential.
                         card.skills = (
                             await remote.call(interface, "GetExtendedAgentCard", {}, Card, A2aRequest())
                         ).skills
@@ -82,17 +83,19 @@ class A2aConnector(Connector):
             return {}
         tool, arguments = request.params["name"], request.params.get("arguments") or {}
         handles = Handles(self._key, self.name, request.agent.token_id)
-        known = Progress(*(handles.take(field, arguments.get(field)) for field in ("task_id", "context_id")))
-        errand = A2aRequest(request.trace.fields(), request.claims, request.caller.sending)
+        progress = Progress(*(handles.verify(field, arguments.get(field)) for field in ("task_id", "context_id")))
+        a2a_request = A2aRequest(request.trace.fields(), request.claims, request.caller.sending)
         try:
             if tool == SEND:
-                turn = A2aTurn(remote, card, errand, request.caller, self.host.clock, known)
+                turn = A2aTurn(remote, card, a2a_request, request.caller, self.host.clock, progress)
                 await self._send(turn, card, request, handles)
-                return known.result(handles)
+                return progress.result(handles)
             method = "CancelTask" if tool == CANCEL else "GetTask"
-            known.add(Event(task=await remote.call(card.interface(), method, {"id": known.task_id}, Task, errand)))
-            return known.result(handles, State.CANCELED if tool == CANCEL else State.COMPLETED)
-        except RpcError as error:  # A2A's codes mean other things in MCP
+            progress.add(
+                Event(task=await remote.call(card.interface(), method, {"id": progress.task_id}, Task, a2a_request))
+            )
+            return progress.result(handles, State.CANCELED if tool == CANCEL else State.COMPLETED)
+        except RpcError as error:  # A2A's error codes mean other things in MCP, so they are not passed on as such.
             text = envelope("AGENT_ERROR", error.message, details={"a2a_code": str(error.code)})
             return {"content": [text_block(text)], "isError": True}
 
@@ -107,17 +110,17 @@ class A2aConnector(Connector):
                 self._cancelling.spawn(self._cancel(card, task_id, A2aRequest(request.trace.fields(), request.claims)))
             raise
         except (ConnectorError, Refusal, RpcError) as error:
-            if not (turn.is_taken and turn.progress.task_id):
+            if not (turn.is_accepted and turn.progress.task_id):
                 raise
-            handle = handles.give("task_id", turn.progress.task_id)
+            handle = handles.sign("task_id", turn.progress.task_id)
             raise ConnectionLost(
                 f"began the task {handle} and could not be followed: {str(error).rstrip('.')}"
             ) from None
 
-    async def _cancel(self, card: Card, task_id: str, errand: A2aRequest) -> None:
+    async def _cancel(self, card: Card, task_id: str, a2a_request: A2aRequest) -> None:
         try:
             async with self.host.clock.timeout(self.host.config.limits.connect_timeout):
-                await self._remote().call(card.interface(), "CancelTask", {"id": task_id}, Task, errand)
+                await self._remote().call(card.interface(), "CancelTask", {"id": task_id}, Task, a2a_request)
         except (ConnectorError, Refusal, RpcError, TimeoutError):
             log.info("The agent %s did not confirm that it cancelled a task", self.name)
 

@@ -1,11 +1,15 @@
-"""All callers reach an agent with one credential, so it cannot keep their tasks apart. A signature on each id does."""
+"""Signs task ids and context ids for the token that received them.
+
+All callers reach an agent with one credential, so the agent cannot keep their tasks apart. The signature does.
+"""
 
 import hmac
 
 from swarmgate.protocol.jsonrpc import encode
 from swarmgate.protocol.refusal import Code, Refusal
 
-_LETTERS = str.maketrans("0123456789", "ghijklmnop")  # a run of digits could be masked as somebody's number
+# A signature is written in letters, because a run of digits could be masked as somebody's number.
+_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 
 
 class Handles:
@@ -13,15 +17,16 @@ class Handles:
         self._key = key
         self._owner = connector, token_id
 
-    def give(self, field: str, id: str) -> str:
+    def sign(self, field: str, id: str) -> str:
         signature = hmac.digest(self._key, encode([*self._owner, field, id]), "sha256")[:12]
         return f"{id}~{signature.hex().translate(_LETTERS)}"
 
-    def take(self, field: str, handle: str | None) -> str | None:
+    def verify(self, field: str, handle: str | None) -> str | None:
+        """Return the id in a handle. Refuse the call if the handle was not signed for this token and field."""
         if not handle:
             return None
         id = handle.rpartition("~")[0]
-        if not hmac.compare_digest(self.give(field, id).encode(), handle.encode()):
+        if not hmac.compare_digest(self.sign(field, id).encode(), handle.encode()):
             raise Refusal(
                 Code.VALIDATION_ERROR,
                 f"The {field} is not one that this connector gave to your token.",

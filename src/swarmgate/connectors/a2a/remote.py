@@ -1,4 +1,7 @@
-"""HTTP to one agent. Only the origin that the operator typed is trusted: any other in its card meets the guard."""
+"""Sends HTTP requests to one A2A agent.
+
+Only the origin that the operator configured is trusted. Any other origin in the card must pass the egress guard.
+"""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
@@ -30,15 +33,19 @@ class A2aRequest:
     sending: Callable[[], None] = lambda: None
 
 
-class Remote:
-    """Raises `ConnectorError`, `Refusal` for the guard, and `RpcError` for the agent's own errors."""
+class RemoteAgent:
+    """The client of one agent.
+
+    Its methods raise `ConnectorError`, `Refusal` if the egress guard refuses, and `RpcError` for the agent's own
+    errors.
+    """
 
     def __init__(self, name: str, config: A2aConfig, host: ConnectorContext) -> None:
         self._name = name
         self._config = config
         self._host = host
         self._limits = host.config.limits
-        with self._explained():
+        with self._translate_errors():
             try:
                 self.url = filled_url(config.a2a, host.vault)
             except ValueError:
@@ -55,8 +62,8 @@ class Remote:
                 raise self._failure(stream.status, "is the agent's address, or that of its card")
             return self._read(self._decoded((await stream.whole()).body), Card)
 
-    async def call(self, interface: Interface, method: str, params: Json, shape: type[T], errand: A2aRequest) -> T:
-        async with aclosing(self.stream(interface, method, params, shape, errand, _JSON)) as answers:
+    async def call(self, interface: Interface, method: str, params: Json, shape: type[T], a2a_request: A2aRequest) -> T:
+        async with aclosing(self.stream(interface, method, params, shape, a2a_request, _JSON)) as answers:
             async for answer in answers:
                 return answer
         raise ConnectionLost("ended its stream before answering")
@@ -67,12 +74,14 @@ class Remote:
         method: str,
         params: Json,
         shape: type[T],
-        errand: A2aRequest,
+        a2a_request: A2aRequest,
         accept: str = EVENT_STREAM,
     ) -> AsyncGenerator[T]:
         params = params | ({"tenant": interface.tenant} if interface.tenant else {})
         body = jsonrpc.encode(jsonrpc.request(1, method, params))
-        async with self._open("POST", interface.url, {"content-type": _JSON, "accept": accept}, body, errand) as stream:
+        async with self._open(
+            "POST", interface.url, {"content-type": _JSON, "accept": accept}, body, a2a_request
+        ) as stream:
             if stream.status == 200 and (stream.header("content-type") or "").lower().startswith(EVENT_STREAM):
                 parser = sse.Parser(self._limits.response_size)
                 async for chunk in stream.chunks():
@@ -86,17 +95,17 @@ class Remote:
 
     @asynccontextmanager
     async def _open(
-        self, method: str, url: str, own: dict[str, str], body: bytes | None, errand: A2aRequest
+        self, method: str, url: str, own: dict[str, str], body: bytes | None, a2a_request: A2aRequest
     ) -> AsyncIterator[ReplyStream]:
         config = self._config
-        headers = {**self._headers, **errand.headers, **own, a2a.VERSION_HEADER: a2a.VERSION}
-        # Credentials go only where the operator has said.
+        headers = {**self._headers, **a2a_request.headers, **own, a2a.VERSION_HEADER: a2a.VERSION}
+        # A connector that has credentials reaches only the hosts that the operator listed.
         rules = config.egress.only_listed() if config.headers or config.oauth or config.delegation else config.egress
 
         async def attempt(authorization: dict[str, str]) -> ReplyStream:
-            if token := delegation_token(self._host, self._name, errand.claims):
+            if token := delegation_token(self._host, self._name, a2a_request.claims):
                 headers[delegation.HEADER] = token
-            errand.sending()
+            a2a_request.sending()
             opening = self._host.egress.stream(
                 method,
                 url,
@@ -108,12 +117,13 @@ class Remote:
             )
             return await stack.enter_async_context(opening)
 
-        with self._explained():
-            async with AsyncExitStack() as stack:  # it also closes a reply that is discarded
+        with self._translate_errors():
+            # The stack also closes a reply that OAuth discards before it tries again.
+            async with AsyncExitStack() as stack:
                 yield await (self.oauth.send(attempt, lambda _: None) if self.oauth else attempt({}))
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except EgressDenied as denied:
@@ -126,8 +136,8 @@ class Remote:
         except Unanswered as error:
             raise (ConnectionLost if error.sent else NotSent)(f"gave no answer, as {error}") from None
         except (TooLarge, sse.EventTooLarge):
-            most = show_size(self._limits.response_size)
-            raise ReplyTooLarge(f"sent a reply larger than {most} (limits.response_size)") from None
+            limit = show_size(self._limits.response_size)
+            raise ReplyTooLarge(f"sent a reply larger than {limit} (limits.response_size)") from None
 
     def _failure(self, status: int, advice: str) -> ConnectorError:
         answered, settings = f"answered HTTP {status}", f"connectors.{self._name}"

@@ -1,27 +1,40 @@
-"""A bundle as a connector."""
+"""The connector that loads a bundle and runs each call in the isolate of the caller's share."""
 
 import asyncio
 from dataclasses import replace
 
 from swarmgate.config.connectors import BundleConfig
 from swarmgate.config.units import show_size
-from swarmgate.connectors.base import PING, Connector, ConnectorContext, ConnectorListing, NotSent, Request
-from swarmgate.connectors.bundle.contract import BundleContract, failure, prompt_result
+from swarmgate.connectors.base import (
+    PING,
+    ConnectionLost,
+    Connector,
+    ConnectorContext,
+    ConnectorListing,
+    NotSent,
+    ReplyTooLarge,
+    Request,
+)
+from swarmgate.connectors.bundle.contract import BundleContract, error_result, prompt_result
 from swarmgate.connectors.bundle.fusion import read_fusion
-from swarmgate.connectors.bundle.isolate_handle import IsolateHandle
-from swarmgate.connectors.bundle.native import read_own
-from swarmgate.connectors.bundle.refusals import explain
-from swarmgate.connectors.bundle.shares import Share, Shares
+from swarmgate.connectors.bundle.isolates import IsolateHandle, Share, ShareStore
+from swarmgate.connectors.bundle.native import read_native
 from swarmgate.connectors.output import cut
 from swarmgate.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, Json, RpcError
 from swarmgate.protocol.refusal import Code, Refusal
 from swarmgate.sandbox.bundle import Bundle
-from swarmgate.sandbox.faults import SandboxFault, Thrown
+from swarmgate.sandbox.faults import Cause, SandboxFault, Thrown
 from swarmgate.sandbox.isolate import Isolate
 from swarmgate.tasks import Tasks
 
-_ERROR_TEXT = 16 * 1024  # The characters that are shown of what a handler throws.
-_DIAGNOSIS = 15  # seconds; more than an isolate takes to find out why a call is late
+_MAX_ERROR_TEXT = 16 * 1024  # At limit this many characters of what a handler throws are shown.
+_DIAGNOSIS_TIME = 15  # This many seconds is more than an isolate needs to find out why a call is late.
+_ADVICE = {
+    Cause.WAITING: (Code.SANDBOX_TIMEOUT, "A service that it calls is slow. Try once more in a moment."),
+    Cause.UNSETTLED: (Code.SANDBOX_TIMEOUT, "That is a fault in the connector. Do not retry; tell a person."),
+    Cause.COMPUTING: (Code.SANDBOX_TIMEOUT, "The same input will do the same again. Ask for less work at once."),
+    Cause.MEMORY: (Code.SANDBOX_MEMORY, "The same input will do the same again. Ask for less data at once."),
+}
 
 
 class BundleConnector(Connector):
@@ -29,10 +42,10 @@ class BundleConnector(Connector):
 
     def __init__(self, name: str, config: BundleConfig, host: ConnectorContext) -> None:
         super().__init__(name, config, host)
-        self.grace = host.config.limits.isolate_boot + _DIAGNOSIS
-        self.deployed: Bundle | None = None  # if set before the first call, used instead of the file
+        self.grace = host.config.limits.isolate_boot + _DIAGNOSIS_TIME
+        self.deployed: Bundle | None = None  # If this is set before the first call, it is used instead of the file.
         self._current: tuple[Bundle, BundleContract] | None = None
-        self._shares = Shares(name, host.config.limits.bundle_states)
+        self._shares = ShareStore(name, host.config.limits.bundle_states)
         self._alive: set[IsolateHandle] = set()
         self._loading = asyncio.Lock()
         self._tasks = Tasks()
@@ -44,7 +57,7 @@ class BundleConnector(Connector):
 
     async def surface(self) -> ConnectorListing:
         bundle, contract = await self._loaded()
-        return replace(contract.surface, credentials=tuple(contract.credentials), bundle=bundle.hash)
+        return replace(contract.listing, credentials=tuple(contract.credentials), bundle=bundle.hash)
 
     async def _loaded(self) -> tuple[Bundle, BundleContract]:
         if self._current is None:
@@ -56,39 +69,39 @@ class BundleConnector(Connector):
         return self._current
 
     def _read_file(self) -> Bundle:
-        path, most = self.host.config.path(self.config.bundle), self.host.config.limits.bundle_size
+        path, limit = self.host.config.path(self.config.bundle), self.host.config.limits.bundle_size
         try:
             with path.open("rb") as file:
-                source = file.read(most + 1)
+                source = file.read(limit + 1)
         except OSError as error:
             absent = isinstance(error, FileNotFoundError)
             advice = f"; to build one from source, run: swarmgate deploy {self.name} PATH" if absent else ""
             raise NotSent(f"cannot read its bundle {path}: {error.strerror}{advice}") from None
-        if len(source) > most:
-            raise NotSent(f"has a bundle larger than {show_size(most)} (limits.bundle_size)")
+        if len(source) > limit:
+            raise NotSent(f"has a bundle larger than {show_size(limit)} (limits.bundle_size)")
         return Bundle(source)
 
     async def inspect(self, bundle: Bundle) -> BundleContract:
-        """Boot a bundle apart from the one that serves, to read what it offers. Raises `NotSent`."""
+        """Boot a bundle in an isolate of its own, and read what it offers. Raise `NotSent` if that fails."""
         try:
             bundle.source.decode()
         except UnicodeDecodeError as error:
             raise NotSent(f"has a script that is not UTF-8 (at byte {error.start}); save it as UTF-8") from None
-        dweller = self._new_dweller(bundle, Share())
+        handle = self._new_handle(bundle, Share())
         try:
-            async with dweller as isolate:
+            async with handle as isolate:
                 definition = isolate.definition
         except SandboxFault as fault:
             raise NotSent(str(fault)) from None
         finally:
-            await dweller.close()
+            await handle.close()
         try:
-            contract = await asyncio.to_thread(read_fusion if bundle.is_fusion else read_own, definition)
+            contract = await asyncio.to_thread(read_fusion if bundle.is_fusion else read_native, definition)
         except ValueError as error:
             raise NotSent(f"has a definition that is not valid: {error}") from None
         except RecursionError:
             raise NotSent("has a definition that is nested too deeply") from None
-        contract.surface.problems.extend(
+        contract.listing.problems.extend(
             f"it requires the secret {key} ({label or 'no label'}); add it to connectors.{self.name}.secrets"
             for key, label in contract.credentials.items()
             if key not in self.config.secrets
@@ -96,41 +109,42 @@ class BundleConnector(Connector):
         return contract
 
     def switch(self, bundle: Bundle, contract: BundleContract) -> None:
-        """New calls go to this bundle, with the state of the last. Running ones finish where they are."""
+        """Send new calls to this bundle, which inherits the state. Running calls finish on the old one."""
         self._current = bundle, contract
         self._shares.retire()
 
-    def _new_dweller(self, bundle: Bundle, share: Share) -> IsolateHandle:
+    def _new_handle(self, bundle: Bundle, share: Share) -> IsolateHandle:
         self._alive = {each for each in self._alive if not each.closing}
-        self._alive.add(dweller := IsolateHandle(self, self.config, bundle, share, self._tasks))
-        return dweller
+        self._alive.add(handle := IsolateHandle(self, self.config, bundle, share, self._tasks))
+        return handle
 
     async def request(self, request: Request) -> Json:
         bundle, contract = self._current or await self._loaded()
         name = request.agent.share(self.config.sharing or "shared")
         share, booted = self._shares.get(name) or Share(), False
-        if share.serving and share.serving not in self._alive:  # it is of the other side of a reload
+        # An isolate that another connector started, before or after a reload, is not reused.
+        if share.serving and share.serving not in self._alive:
             share.retire()
-        dweller = share.serving or self._new_dweller(bundle, share)
-        self._shares.used(name, share)
+        handle = share.serving or self._new_handle(bundle, share)
+        self._shares.touch(name, share)
         try:
-            async with dweller as isolate:
+            async with handle as isolate:
                 booted = True
                 return await self._answer(request, contract, isolate)
         except SandboxFault as fault:
-            raise explain(self.name, fault, request.is_query) if booted else NotSent(str(fault)) from None
+            raise _error_for(self.name, fault, request.is_query) if booted else NotSent(str(fault)) from None
         except Thrown as thrown:
-            said = str(thrown)
-            if len(said) > _ERROR_TEXT:
-                said = cut(await request.caller.mask_error(said), _ERROR_TEXT)
+            message = str(thrown)
+            if len(message) > _MAX_ERROR_TEXT:
+                message = cut(await request.caller.mask_error(message), _MAX_ERROR_TEXT)
             if thrown.code == Code.EGRESS_DENIED:
-                raise Refusal(Code.EGRESS_DENIED, said, "Do not retry. Tell a person.") from None
+                raise Refusal(Code.EGRESS_DENIED, message, "Do not retry. Tell a person.") from None
             if request.method != "tools/call":
-                raise RpcError(INTERNAL_ERROR, said) from None
-            return failure(said)
+                raise RpcError(INTERNAL_ERROR, message) from None
+            return error_result(message)
         finally:
-            if self._shares.get(name) is share:  # unless it was released meanwhile
-                self._shares.used(name, share)
+            if self._shares.get(name) is share:  # The share may have been released during the call.
+                self._shares.touch(name, share)
 
     async def _answer(self, request: Request, contract: BundleContract, isolate: Isolate) -> Json:
         name, arguments = request.params.get("name", ""), request.params.get("arguments") or {}
@@ -161,5 +175,16 @@ class BundleConnector(Connector):
         self._shares.retire()
 
     async def close(self) -> None:
-        await asyncio.gather(*(dweller.close() for dweller in self._alive))
+        await asyncio.gather(*(handle.close() for handle in self._alive))
         await self._tasks.wait()
+
+
+def _error_for(connector: str, fault: SandboxFault, is_query: bool) -> Exception:
+    """Return the error for a call that the sandbox stopped. A refusal names the cause and what to do about it."""
+    if fault.cause is Cause.TOO_LARGE:
+        return ReplyTooLarge(str(fault))
+    if fault.cause not in _ADVICE:
+        return ConnectionLost(str(fault))
+    code, advice = _ADVICE[fault.cause]
+    caution = "" if is_query else " It may have done part of its work, so read the current state before repeating it."
+    return Refusal(code, f"The connector {connector} {fault}.", advice + caution, details={"cause": fault.cause})

@@ -1,4 +1,4 @@
-"""What both bundle contracts come to: a surface, where its names lead, and how answers become results."""
+"""What the gateway knows about a bundle, whichever format defined it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,35 +14,40 @@ _RESERVED = (eras.OWN_KEYS, eras.MCP_KEYS)
 
 @dataclass(frozen=True)
 class Target:
-    """Where a listed tool leads inside the bundle."""
+    """The handler inside the bundle that a listed tool calls."""
 
     name: str
-    added: Json = field(default_factory=dict)  # arguments that the listed name stands for
-    structured: bool = False  # it lists an output schema
+    # These arguments are added to each call, since the listed name implies them.
+    added: Json = field(default_factory=dict)
+    structured: bool = False  # The tool lists an output schema.
 
 
 @dataclass(frozen=True)
 class BundleContract:
-    surface: ConnectorListing
+    """What a bundle lists, which handler each tool calls, and how a handler's value becomes a result."""
+
+    listing: ConnectorListing
     tools: dict[str, Target]
     to_result: Callable[[Any], Json]
-    credentials: dict[str, str] = field(default_factory=dict)  # the labels of the secrets that it requires, by name
+    # This maps each secret that the bundle requires to its label.
+    credentials: dict[str, str] = field(default_factory=dict)
 
     def tool_result(self, target: Target, value: Any) -> Json:
         match value:
             case {"_MCPFUSION_handoff": True, "payload": {"target": str()} as asked}:
                 return {"content": [], "_meta": {eras.HANDOFF: asked}}
             case {"_MCPFUSION_handoff": True}:
-                return failure("The tool asked for a handoff without naming its target.")
-        if target.structured and not isinstance(value, dict):  # a client would reject the whole result
-            return failure("The tool ran, but returned no object, which its outputSchema promises.")
+                return error_result("The tool asked for a handoff without naming its target.")
+        # A client would reject the whole result if it did not match the output schema.
+        if target.structured and not isinstance(value, dict):
+            return error_result("The tool ran, but returned no object, which its outputSchema promises.")
         return self.to_result(value)
 
     def prompt(self, name: str) -> Json | None:
-        return next((each for each in self.surface.prompts if each["name"] == name), None)
+        return next((each for each in self.listing.prompts if each["name"] == name), None)
 
 
-def surface_of(
+def listing_of(
     tools: list[Json], prompts: list[Json], instructions: str | None, problems: list[str]
 ) -> ConnectorListing:
     capabilities: Json = {"tools": {}} | ({"prompts": {}} if prompts else {})
@@ -66,7 +71,7 @@ def _is_message(message: Any) -> bool:
 
 
 def is_block(block: Any) -> bool:
-    """Clients reject a whole result for one block that lacks what its type needs."""
+    """Return whether a content block has what its type needs. Clients reject a whole result for one that does not."""
     match block:
         case {"type": "text", "text": str()} | {"type": "image" | "audio", "data": str(), "mimeType": str()}:
             return True
@@ -77,10 +82,10 @@ def is_block(block: Any) -> bool:
     return False
 
 
-def failure(text: str) -> Json:
+def error_result(text: str) -> Json:
     return {"content": [text_block(text)], "isError": True}
 
 
 def harmless_meta(holder: Json) -> Json:
-    """A bundle's own `_meta`, without the keys through which the gateway and the protocol speak."""
+    """Return a bundle's `_meta` without the keys that are reserved for the gateway and for MCP."""
     return {key: value for key, value in meta_of(holder).items() if not key.startswith(_RESERVED)}

@@ -1,4 +1,4 @@
-"""A bundle's `fetch`, through the egress guard."""
+"""Performs a bundle's `fetch` requests through the egress guard."""
 
 from typing import cast
 
@@ -11,23 +11,24 @@ from swarmgate.sandbox.effects import Fetch, Fetched, FetchFailed
 
 FETCH_FAILED = "FETCH_FAILED"
 
-_THE_GATEWAYS = ("swarmgate-", "traceparent", "tracestate")  # headers in which a server expects the gateway to speak
+# A server expects these headers to come from the gateway, so a bundle cannot set them.
+_RESERVED_HEADERS = ("swarmgate-", "traceparent", "tracestate")
 
 
 def _headers(request: Fetch) -> list[tuple[str, str]]:
-    """In JavaScript each character of a header is one byte."""
+    """Return the headers to send. In JavaScript, each character of a header stands for one byte."""
     try:
         headers = [
             (name, value.encode("latin-1").decode(errors="surrogateescape"))
             for name, value in request.headers
-            if not name.lower().startswith(_THE_GATEWAYS)
+            if not name.lower().startswith(_RESERVED_HEADERS)
         ]
     except UnicodeEncodeError:
         raise Unsendable("a header holds a character that is not a byte") from None
     return [*headers, *(request.trace.fields().items() if request.trace else ())]
 
 
-def _refusal(name: str, config: BundleConfig, denied: EgressDenied) -> str:
+def _denial_message(name: str, config: BundleConfig, denied: EgressDenied) -> str:
     text = f"The gateway refused a request by {name}: {denied}."
     if denied.setting == "egress.allow" and config.egress.allow is None:
         text += " A bundle that is given secrets reaches only listed hosts."
@@ -40,17 +41,18 @@ async def guarded_fetch(name: str, config: BundleConfig, host: ConnectorContext,
     rules = config.egress.only_listed() if config.secrets else config.egress
     redirect = cast(Redirect, request.redirect)
     try:
-        async with host.clock.timeout(host.config.limits.call_ceiling):  # for a request that outlives its call
+        # This timeout ends a request that outlives its call.
+        async with host.clock.timeout(host.config.limits.call_ceiling):
             reply = await host.egress.fetch(
                 request.method, request.url, _headers(request), request.body, rules=rules, redirect=redirect
             )
     except TimeoutError:
         raise FetchFailed(FETCH_FAILED, "fetch failed: the reply took too long (limits.call_ceiling)") from None
     except EgressDenied as denied:
-        raise FetchFailed(Code.EGRESS_DENIED, _refusal(name, config, denied)) from None
+        raise FetchFailed(Code.EGRESS_DENIED, _denial_message(name, config, denied)) from None
     except TooLarge:
-        most = show_size(host.config.limits.response_size)
-        raise FetchFailed(FETCH_FAILED, f"fetch failed: the reply is over {most} (limits.response_size)") from None
+        limit = show_size(host.config.limits.response_size)
+        raise FetchFailed(FETCH_FAILED, f"fetch failed: the reply is over {limit} (limits.response_size)") from None
     except (Unanswered, Unsendable) as error:
         raise FetchFailed(FETCH_FAILED, f"fetch failed: {error}") from None
     headers = [(key, value.encode(errors="surrogateescape").decode("latin-1")) for key, value in reply.headers]

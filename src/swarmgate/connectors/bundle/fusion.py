@@ -1,34 +1,42 @@
-"""MCP Fusion's contract: the definition that its bundles announce, and the results that they return."""
+"""Reads the definition that an MCP Fusion bundle announces, and the results that it returns."""
 
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from swarmgate.connectors.bundle.contract import BundleContract, Target, failure, harmless_meta, is_block, surface_of
+from swarmgate.connectors.bundle.contract import (
+    BundleContract,
+    Target,
+    error_result,
+    harmless_meta,
+    is_block,
+    listing_of,
+)
 from swarmgate.connectors.bundle.fusion_groups import Group, flatten
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json, encode
 from swarmgate.protocol.workflow import GateSpec, WorkflowSpec, first_problem
 
-_MOST_LISTED = 32 * 2**20  # bytes; every action repeats parts of its group and of the workflow
+# The listing's bytes are bounded, because every action repeats parts of its group and of the workflow.
+_MAX_LISTING_SIZE = 32 * 2**20
 
 
-class _Tool(BaseModel):
+class _FusionTool(BaseModel):
     name: str
     definition: Group
 
 
-class _Argument(BaseModel):
+class _FusionArgument(BaseModel):
     name: str
     description: str | None = None
     required: bool = False
 
 
-class _Prompt(BaseModel):
+class _FusionPrompt(BaseModel):
     name: str
     title: str | None = None
     description: str | None = None
-    arguments: list[_Argument] = Field(default_factory=list)
+    arguments: list[_FusionArgument] = Field(default_factory=list)
 
 
 class _Binding(BaseModel):
@@ -37,7 +45,7 @@ class _Binding(BaseModel):
     event: str | None = None
 
 
-class _Machine(BaseModel):
+class _StateMachine(BaseModel):
     config: WorkflowSpec
     bindings: list[_Binding]
 
@@ -47,17 +55,17 @@ class _Credential(BaseModel):
     required: bool = True
 
 
-class _Definition(BaseModel):
-    tools: list[_Tool]
-    prompts: list[_Prompt] = Field(default_factory=list)
-    fsm: _Machine | None = None
+class _FusionDefinition(BaseModel):
+    tools: list[_FusionTool]
+    prompts: list[_FusionPrompt] = Field(default_factory=list)
+    fsm: _StateMachine | None = None
     credentials: dict[str, _Credential] = Field(default_factory=dict)
 
 
 def read_fusion(given: Any) -> BundleContract:
-    """Raises ValueError, saying what is wrong with the definition."""
+    """Read a definition in MCP Fusion's format. Raise ValueError, saying what is wrong, if it is not valid."""
     try:
-        definition = _Definition.model_validate(given)
+        definition = _FusionDefinition.model_validate(given)
         gates = _gates(definition.fsm) if definition.fsm else {}
     except ValidationError as invalid:
         raise ValueError(first_problem(invalid)) from None
@@ -70,24 +78,24 @@ def read_fusion(given: Any) -> BundleContract:
             unused.difference_update(names)
             if gate := next((gates[name] for name in names if name in gates), None):
                 tool["_meta"] = {eras.GATE: gate.model_dump(exclude_none=True)}
-            if (size := size + len(encode(tool))) > _MOST_LISTED:
-                raise ValueError(f"listed flat, its tools take more than {_MOST_LISTED // 2**20} MB")
+            if (size := size + len(encode(tool))) > _MAX_LISTING_SIZE:
+                raise ValueError(f"listed flat, its tools take more than {_MAX_LISTING_SIZE // 2**20} MB")
             tools.append(tool)
     prompts = [prompt.model_dump(exclude_none=True) for prompt in definition.prompts]
     problems = [f"its workflow binds {name}, which is none of its tools" for name in sorted(unused)]
-    problems += _unbound(definition.fsm) if definition.fsm else []
+    problems += _binding_problems(definition.fsm) if definition.fsm else []
     required = {name: each.label for name, each in definition.credentials.items() if each.required}
-    return BundleContract(surface_of(tools, prompts, None, problems), targets, _result, required)
+    return BundleContract(listing_of(tools, prompts, None, problems), targets, _result, required)
 
 
-def _gates(machine: _Machine) -> dict[str, GateSpec]:
+def _gates(machine: _StateMachine) -> dict[str, GateSpec]:
     return {
         each.tool: GateSpec(workflow=machine.config, states=each.states, event=each.event) for each in machine.bindings
     }
 
 
-def _unbound(machine: _Machine) -> list[str]:
-    """A tool's own `.bindState()` is missing from the definition. Its traces are all that can be reported."""
+def _binding_problems(machine: _StateMachine) -> list[str]:
+    """Report signs that a tool uses `.bindState()`. The definition omits such a binding, so it cannot be enforced."""
     events = {event for step in machine.config.states.values() for event in step.on}
     unfired = sorted(events - {each.event for each in machine.bindings})
     if machine.bindings and not unfired:
@@ -98,9 +106,9 @@ def _unbound(machine: _Machine) -> list[str]:
 
 def _result(value: Any) -> Json:
     if not isinstance(value, dict) or not isinstance(content := value.get("content"), list):
-        return failure("The tool ran, but what it returned is not a tool result.")
+        return error_result("The tool ran, but what it returned is not a tool result.")
     if not all(map(is_block, content)):
-        return failure("The tool ran, but its content is not a list of blocks.")
+        return error_result("The tool ran, but its content is not a list of blocks.")
     result: Json = {"content": content}
     if value.get("isError"):
         result["isError"] = True

@@ -1,4 +1,4 @@
-"""Our own contract: what a bundle gives to `swarmgate.connector()`, and what its handlers return."""
+"""Reads Swarmgate's own format: the definition given to `swarmgate.connector()`, and what its handlers return."""
 
 from typing import Any, Self
 
@@ -8,14 +8,14 @@ from swarmgate.catalogue.verbs import annotations_for
 from swarmgate.config.policy import Verb
 from swarmgate.config.state import Declared
 from swarmgate.config.units import Section
-from swarmgate.connectors.bundle.contract import BundleContract, Target, surface_of
+from swarmgate.connectors.bundle.contract import BundleContract, Target, listing_of
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json, encode
 from swarmgate.protocol.refusal import text_block
 from swarmgate.protocol.workflow import GateSpec, WorkflowSpec, first_problem
 
 
-class _Tool(Declared):
+class _NativeTool(Declared):
     title: str | None = None
     description: str | None = None
     verb: Verb = "mutation"
@@ -23,7 +23,7 @@ class _Tool(Declared):
     output_schema: Json | None = Field(None, alias="outputSchema")
     states: list[str] | None = None
     event: str | None = None
-    handler: Any = None  # a function does not reach the host
+    handler: Any = None  # The key is allowed, but a function never reaches the gateway.
 
     @field_validator("input_schema", "output_schema")
     @classmethod
@@ -40,22 +40,22 @@ class _Tool(Declared):
         return schema
 
 
-class _Argument(Section):
+class _NativeArgument(Section):
     name: str
     description: str | None = None
     required: bool = False
 
 
-class _Prompt(Section):
+class _NativePrompt(Section):
     title: str | None = None
     description: str | None = None
-    arguments: list[_Argument] = Field(default_factory=list)
+    arguments: list[_NativeArgument] = Field(default_factory=list)
     handler: Any = None
 
 
-class _Definition(Section):
-    tools: dict[str, _Tool] = Field(default_factory=dict)
-    prompts: dict[str, _Prompt] = Field(default_factory=dict)
+class _NativeDefinition(Section):
+    tools: dict[str, _NativeTool] = Field(default_factory=dict)
+    prompts: dict[str, _NativePrompt] = Field(default_factory=dict)
     workflow: WorkflowSpec | None = None
     instructions: str | None = None
 
@@ -66,10 +66,10 @@ class _Definition(Section):
         return self
 
 
-def read_own(given: Any) -> BundleContract:
-    """Raises ValueError, saying what is wrong with the definition."""
+def read_native(given: Any) -> BundleContract:
+    """Read a definition in Swarmgate's format. Raise ValueError, saying what is wrong, if it is not valid."""
     try:
-        definition = _Definition.model_validate({} if given is None else given)
+        definition = _NativeDefinition.model_validate({} if given is None else given)
     except ValidationError as invalid:
         raise ValueError(first_problem(invalid)) from None
     tools = [_listed(name, tool, given["tools"][name], definition.workflow) for name, tool in definition.tools.items()]
@@ -77,12 +77,12 @@ def read_own(given: Any) -> BundleContract:
         {"name": name, **prompt.model_dump(exclude={"handler"}, exclude_none=True)}
         for name, prompt in definition.prompts.items()
     ]
-    surface = surface_of(tools, prompts, definition.instructions, [])
+    listing = listing_of(tools, prompts, definition.instructions, [])
     targets = {name: Target(name, structured=bool(tool.output_schema)) for name, tool in definition.tools.items()}
-    return BundleContract(surface, targets, _result)
+    return BundleContract(listing, targets, _result)
 
 
-def _listed(name: str, tool: _Tool, given: Json, workflow: WorkflowSpec | None) -> Json:
+def _listed(name: str, tool: _NativeTool, given: Json, workflow: WorkflowSpec | None) -> Json:
     shown = tool.model_dump(
         include={"title", "description", "input_schema", "output_schema"}, by_alias=True, exclude_none=True
     )

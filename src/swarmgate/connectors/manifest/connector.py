@@ -1,24 +1,44 @@
-"""A manifest as a connector."""
+"""The connector that answers calls from a manifest, with its retries, its circuit breaker and its resource cache."""
 
 import asyncio
 from dataclasses import replace
 
+from swarmgate.clock import Clock
 from swarmgate.config.connectors import ManifestConfig
-from swarmgate.config.manifest import ManifestResource, ManifestTool, Prompt
+from swarmgate.config.manifest import CircuitBreaker, ManifestResource, ManifestTool, Prompt
 from swarmgate.connectors.base import ConnectionLost, ConnectorContext, ConnectorListing, NotSent, Request
-from swarmgate.connectors.manifest.breaker import ManifestBreaker
 from swarmgate.connectors.manifest.listing import defaults_of
+from swarmgate.connectors.manifest.loading import LoadedManifest
 from swarmgate.connectors.manifest.placeholders import PLACEHOLDER, Values, built_ins
-from swarmgate.connectors.manifest.reading import LoadedManifest
 from swarmgate.connectors.manifest.routes import ManifestRoute
 from swarmgate.connectors.rest.connector import RestConnector
-from swarmgate.connectors.rest.message import RequestBuilder
+from swarmgate.connectors.rest.request import RequestBuilder
 from swarmgate.connectors.rest.results import RestAnswer
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError
-from swarmgate.protocol.refusal import escape_text, text_block
+from swarmgate.protocol.refusal import Code, Refusal, escape_text, text_block
 
-_WORTH_A_RETRY = (408, 429, 500, 502, 503, 504)
-_CACHED, _CACHED_SIZE = 128, 256 * 1024  # replies kept for resources, and the bytes of each
+_RETRY_STATUSES = (408, 429, 500, 502, 503, 504)
+# The resource cache holds this many replies, of up to this many bytes each.
+_MAX_CACHED, _MAX_CACHED_SIZE = 128, 256 * 1024
+
+
+class ManifestBreaker:
+    """A manifest's own circuit breaker. It applies in addition to the gateway's pauses after failures."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._failures = 0
+        self._last_attempt = 0.0
+
+    def refuse_if_open(self, settings: CircuitBreaker | None) -> None:
+        if not settings or not settings.enabled or self._failures < settings.threshold:
+            return
+        if (left := self._last_attempt + settings.reset_seconds - self._clock.now()) > 0:
+            message = f"The API failed {self._failures} times in a row, so its manifest's circuit_breaker is open."
+            raise Refusal(Code.UPSTREAM_UNAVAILABLE, message, "Nothing was sent. Try again later.", retry_after=left)
+
+    def count(self, failed: bool) -> None:
+        self._failures, self._last_attempt = self._failures + 1 if failed else 0, self._clock.now()
 
 
 class ManifestConnector(RestConnector[LoadedManifest]):
@@ -34,16 +54,16 @@ class ManifestConnector(RestConnector[LoadedManifest]):
         return await asyncio.to_thread(LoadedManifest, config.path(self.config.manifest), config.limits.json_depth)
 
     async def surface(self) -> ConnectorListing:
-        reading = await self.description()
-        surface = reading.surface()
-        surface.problems.extend(
-            self._lacks(key, secret.label)
-            for key, secret in reading.manifest.secrets.items()
+        loaded = await self.description()
+        listing = loaded.listing()
+        listing.problems.extend(
+            self._missing_secret(key, secret.label)
+            for key, secret in loaded.manifest.secrets.items()
             if secret.required and key not in self.config.secrets
         )
-        return surface
+        return listing
 
-    def _lacks(self, key: str, label: str) -> str:
+    def _missing_secret(self, key: str, label: str) -> str:
         return f"requires the secret {key} ({label}); add it to connectors.{self.name}.secrets"
 
     async def answer(self, description: LoadedManifest, request: Request) -> Json | None:
@@ -57,12 +77,12 @@ class ManifestConnector(RestConnector[LoadedManifest]):
         return None
 
     async def _call(
-        self, reading: LoadedManifest, request: Request, tool: ManifestTool, route: ManifestRoute, arguments: Json
+        self, loaded: LoadedManifest, request: Request, tool: ManifestTool, route: ManifestRoute, arguments: Json
     ) -> Json:
-        answer = await self._fetch(reading, request, route, defaults_of(tool) | arguments)
+        answer = await self._fetch(loaded, request, route, defaults_of(tool) | arguments)
         if not answer.succeeded:
-            return await replace(answer, text=reading.shaper.masked(answer.text or "")).failure(request)
-        text, notices = reading.shaper.shape(answer, tool.response)
+            return await replace(answer, text=loaded.shaper.masked(answer.text or "")).failure(request)
+        text, notices = loaded.shaper.shape(answer, tool.response)
         content = answer.result()["content"] if text is None else [text_block(t) for t in (text, *notices) if t]
         if tool.rules:
             rules = "".join(f"- {escape_text(rule.strip())}\n" for rule in tool.rules)
@@ -71,7 +91,7 @@ class ManifestConnector(RestConnector[LoadedManifest]):
 
     async def _read_resource(
         self,
-        reading: LoadedManifest,
+        loaded: LoadedManifest,
         request: Request,
         resource: ManifestResource,
         route: ManifestRoute | None,
@@ -81,68 +101,67 @@ class ManifestConnector(RestConnector[LoadedManifest]):
         if route is None:
             text = _filled(resource.execute.content, variables | built_ins(now))
             return {"contents": [{"uri": uri, "mimeType": resource.mime_type or "text/plain", "text": text}]}
-        key = uri, request.agent.id if self.config.delegation else ""  # the API may then answer each agent differently
-        if (kept := self._cache.get(key)) and kept[0] > now:
-            return kept[1]
-        answer = await self._fetch(reading, request, route, variables)
+        # With delegation the API may answer each agent differently, so each agent has its own cache entry.
+        key = uri, request.agent.id if self.config.delegation else ""
+        if (cached := self._cache.get(key)) and cached[0] > now:
+            return cached[1]
+        answer = await self._fetch(loaded, request, route, variables)
         if not answer.succeeded:
             raise answer.error()
-        shaped, notices = reading.shaper.shape(answer, resource.response)
+        shaped, notices = loaded.shaper.shape(answer, resource.response)
         if shaped is not None:
             answer = replace(answer, text=shaped)
         contents = answer.contents(uri) | {"mimeType": resource.mime_type or answer.media_type}
         result = {"contents": [contents, *({"uri": uri, "mimeType": "text/plain", "text": each} for each in notices)]}
-        if resource.cache and len(answer.reply.body) <= _CACHED_SIZE:
+        if resource.cache and len(answer.reply.body) <= _MAX_CACHED_SIZE:
             self._cache[key] = now + resource.cache.ttl_seconds, result
-            if len(self._cache) > _CACHED:
+            if len(self._cache) > _MAX_CACHED:
                 del self._cache[next(iter(self._cache))]
         return result
 
     async def _fetch(
-        self, reading: LoadedManifest, request: Request, route: ManifestRoute, arguments: Json
+        self, loaded: LoadedManifest, request: Request, route: ManifestRoute, arguments: Json
     ) -> RestAnswer:
         hidden: list[str] = []
 
         def secret(key: str) -> str | None:
-            declared = reading.manifest.secrets[key]
+            declared = loaded.manifest.secrets[key]
             if (value := self.secret(key)) is None and declared.required:
-                raise NotSent(self._lacks(key, declared.label))
+                raise NotSent(self._missing_secret(key, declared.label))
             hidden.extend([value] if value and declared.sensitive else [])
             return value
 
-        message = route.message(
-            Values(arguments | built_ins(self.host.clock.now()), secret), self.config.encoded_slashes
-        )
-        message.credentials += hidden
-        self._breaker.refuse_if_open(reading.manifest.settings.circuit_breaker)
+        builder = route.build(Values(arguments | built_ins(self.host.clock.now()), secret), self.config.encoded_slashes)
+        builder.credentials += hidden
+        self._breaker.refuse_if_open(loaded.manifest.settings.circuit_breaker)
         try:
-            answer = await self._retried(request, route, message)
+            answer = await self._send_with_retries(request, route, builder)
         except (NotSent, ConnectionLost):
             self._breaker.count(failed=True)
             raise
         self._breaker.count(failed=answer.reply.status >= 500)
         return answer
 
-    async def _retried(self, request: Request, route: ManifestRoute, message: RequestBuilder) -> RestAnswer:
+    async def _send_with_retries(self, request: Request, route: ManifestRoute, builder: RequestBuilder) -> RestAnswer:
         if request.is_query and (retry := route.connection.retry):
             for attempt in range(retry.max_attempts - 1):
                 pause = retry.backoff_ms / 1000 * 2**attempt
                 try:
-                    answer = await self._attempt(request, route, message)
+                    answer = await self._attempt(request, route, builder)
                 except (NotSent, ConnectionLost):
                     pass
                 else:
-                    if answer.reply.status not in _WORTH_A_RETRY or (answer.retry_after or 0) > pause:
+                    if answer.reply.status not in _RETRY_STATUSES or (answer.retry_after or 0) > pause:
                         return answer
                 await self.host.clock.sleep(pause)
-        return await self._attempt(request, route, message)
+        return await self._attempt(request, route, builder)
 
-    async def _attempt(self, request: Request, route: ManifestRoute, message: RequestBuilder) -> RestAnswer:
+    async def _attempt(self, request: Request, route: ManifestRoute, builder: RequestBuilder) -> RestAnswer:
         if (timeout := route.connection.timeout_ms) is None:
-            return await self.send(request, message)
+            return await self.send(request, builder)
         try:
             async with self.host.clock.timeout(timeout / 1000):
-                return await self.send(request, message)
+                return await self.send(request, builder)
         except TimeoutError:
             raise ConnectionLost(f"got no answer within {timeout} ms (its manifest's timeout_ms)") from None
 
@@ -151,7 +170,7 @@ class ManifestConnector(RestConnector[LoadedManifest]):
 
 
 def _filled(text: str, values: Json) -> str:
-    """For text that goes to an agent, so never with a secret. Braces that name nothing are the author's own."""
+    """Fill in text that goes to an agent. Secrets are never filled in, and unknown placeholders stay as written."""
     return PLACEHOLDER.sub(lambda match: str(values.get(match["name"], match[0])), text)
 
 
@@ -160,7 +179,7 @@ def _prompt(prompt: Prompt, arguments: Json) -> Json:
         raise RpcError(INVALID_PARAMS, f"The prompt {prompt.name} needs a value for {', '.join(missing)}.")
     values = dict.fromkeys(prompt.arguments, "") | arguments
     return {
-        "messages": [  # MCP has no system role
+        "messages": [  # MCP has no system role.
             {"role": each.role.replace("system", "user"), "content": text_block(_filled(each.content, values))}
             for each in prompt.messages
         ]

@@ -1,15 +1,15 @@
-"""A manifest's tools, prompts and resources, in MCP's shapes. No I/O."""
+"""Describes a manifest's tools, prompts and resources as MCP lists them. It does no I/O."""
 
 import re
 
 from swarmgate.config.manifest import ManifestParameter, ManifestResource, ManifestTool, Prompt
-from swarmgate.connectors.rest.verbs import hints_for
+from swarmgate.connectors.rest.request import hints_for
 from swarmgate.protocol.jsonrpc import Json
 
 URI_VARIABLE = re.compile(r"(?<![{$])\{([\w.-]+)\}")
 
 
-def _given(**fields: object) -> Json:
+def _without_none(**fields: object) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
@@ -18,7 +18,7 @@ def defaults_of(tool: ManifestTool) -> Json:
 
 
 def _property(parameter: ManifestParameter) -> Json:
-    return _given(
+    return _without_none(
         type=parameter.type,
         description=parameter.description,
         enum=[parameter.typed(each) for each in parameter.enum] if parameter.enum else None,
@@ -27,8 +27,10 @@ def _property(parameter: ManifestParameter) -> Json:
 
 
 def listed_tool(tool: ManifestTool) -> Json:
-    said = tool.annotations.model_dump(exclude_none=True)
-    hints = hints_for(tool.execute.method) | ({"readOnlyHint": False} if said.get("destructiveHint") else {}) | said
+    declared = tool.annotations.model_dump(exclude_none=True)
+    hints = (
+        hints_for(tool.execute.method) | ({"readOnlyHint": False} if declared.get("destructiveHint") else {}) | declared
+    )
     return {
         "name": tool.name,
         "description": "\n\n".join(text.strip() for text in (tool.description, tool.instruction) if text),
@@ -44,14 +46,14 @@ def listed_tool(tool: ManifestTool) -> Json:
 
 def listed_prompt(prompt: Prompt) -> Json:
     arguments = [
-        _given(name=name, description=each.description, required=each.required)
+        _without_none(name=name, description=each.description, required=each.required)
         for name, each in prompt.arguments.items()
     ]
-    return _given(name=prompt.name, description=prompt.description, arguments=arguments)
+    return _without_none(name=prompt.name, description=prompt.description, arguments=arguments)
 
 
 def listed_resource(resource: ManifestResource) -> Json:
     key = "uriTemplate" if URI_VARIABLE.search(resource.uri) else "uri"
-    return {key: resource.uri} | _given(
+    return {key: resource.uri} | _without_none(
         name=resource.name, description=resource.description, mimeType=resource.mime_type
     )

@@ -1,4 +1,4 @@
-"""`{{name}}` and `${SECRETS.KEY}`. A text is filled in one pass, so a value is never read as a placeholder."""
+"""Fills in `{{name}}` and `${SECRETS.KEY}`. A text is filled in one pass, so no value is read as a placeholder."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 from uuid import uuid4
 
-from swarmgate.connectors.rest.parts import as_text, in_path, literal_path
+from swarmgate.connectors.rest.request import as_text, in_path, literal_path
 from swarmgate.protocol.jsonrpc import Json
 
 PLACEHOLDER = re.compile(r"\{\{\s*(?P<name>[\w.-]+)\s*\}\}|\$\{\s*SECRETS\.(?P<secret>[\w.-]+)\s*\}")
@@ -30,34 +30,40 @@ def texts_in(value: Any) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Values:
+    """The arguments and secrets of one call, with methods that fill them into templates."""
+
     arguments: Json
     secret: Callable[[str], str | None]
 
-    def _of(self, match: re.Match[str]) -> Any:
+    def _value_of(self, match: re.Match[str]) -> Any:
         value = self.secret(match["secret"]) if match["secret"] else self.arguments.get(match["name"])
         return ABSENT if value is None else value
 
     def text(self, template: str) -> str:
-        return PLACEHOLDER.sub(lambda match: "" if (value := self._of(match)) is ABSENT else as_text(value), template)
+        return PLACEHOLDER.sub(
+            lambda match: "" if (value := self._value_of(match)) is ABSENT else as_text(value), template
+        )
 
     def is_absent(self, template: str) -> bool:
-        """Whether it has placeholders, and none of them a value."""
-        return {self._of(match) is ABSENT for match in PLACEHOLDER.finditer(template)} == {True}
+        """Return whether the template has placeholders, and none of them has a value."""
+        return {self._value_of(match) is ABSENT for match in PLACEHOLDER.finditer(template)} == {True}
 
     def tree(self, template: Any) -> Any:
-        """A placeholder that stands alone keeps its value's type, and is left out if it has no value."""
+        """Fill in a JSON template. A placeholder that stands alone keeps its value's type, or is left out if it has
+        none.
+        """
         if isinstance(template, dict):
             return {key: value for key, item in template.items() if (value := self.tree(item)) is not ABSENT}
         if isinstance(template, list):
             return [value for item in template if (value := self.tree(item)) is not ABSENT]
         if not isinstance(template, str):
             return template
-        return self._of(alone) if (alone := PLACEHOLDER.fullmatch(template)) else self.text(template)
+        return self._value_of(alone) if (alone := PLACEHOLDER.fullmatch(template)) else self.text(template)
 
     def path(self, template: str, encoded_slashes: bool) -> str:
         path, end = "", 0
         for match in PLACEHOLDER.finditer(template):
-            value = None if (found := self._of(match)) is ABSENT else found
+            value = None if (found := self._value_of(match)) is ABSENT else found
             name, slashes = match["name"] or match["secret"], encoded_slashes or bool(match["secret"])
             path += literal_path(template[end : match.start()]) + in_path(name, value, slashes)
             end = match.end()

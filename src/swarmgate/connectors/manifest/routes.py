@@ -1,4 +1,4 @@
-"""The HTTP request behind a tool or a resource. No I/O."""
+"""Builds the HTTP request behind a tool or a resource. It does no I/O."""
 
 import re
 from dataclasses import dataclass
@@ -7,13 +7,12 @@ from urllib.parse import parse_qsl
 
 from swarmgate.config.manifest import Execute, ManifestConnection
 from swarmgate.connectors.manifest.placeholders import ABSENT, PLACEHOLDER, Values
-from swarmgate.connectors.rest.message import FORM, JSON, RequestBuilder
-from swarmgate.connectors.rest.parts import in_header, pairs
+from swarmgate.connectors.rest.request import FORM, JSON, RequestBuilder, in_header, pairs
 from swarmgate.protocol.jsonrpc import encode
 
 
 def split_url(url: str) -> tuple[str, str]:
-    """What decides the host, and the rest."""
+    """Split a URL into the part that decides the host, and the rest."""
     host = re.match(r"(?:\w+://)?[^/?#]*", url := url.strip())
     assert host
     return host[0], url[host.end() :]
@@ -21,6 +20,8 @@ def split_url(url: str) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class ManifestRoute:
+    """The template of one HTTP request."""
+
     connection: ManifestConnection
     method: str
     path: str
@@ -29,38 +30,38 @@ class ManifestRoute:
 
     @classmethod
     def of(cls, connection: ManifestConnection, execute: Execute) -> "ManifestRoute":
-        """A query that is written into the path is treated as any other."""
+        """Make a route from an `execute` section. A query written into the path joins the other query fields."""
         path, _, query = execute.path.strip().partition("?")
         fields = [*parse_qsl(query, keep_blank_values=True), *execute.query.items()]
         return cls(connection, execute.method, path, fields, _read_body(execute.body))
 
-    def message(self, values: Values, encoded_slashes: bool) -> RequestBuilder:
+    def build(self, values: Values, encoded_slashes: bool) -> RequestBuilder:
         base = Values({}, values.secret).text(self.connection.base_url)
-        message = RequestBuilder(self.method, base, True, values.path(self.path, encoded_slashes))
-        message.query = pairs((name, value) for name, item in self.query if (value := values.tree(item)) is not ABSENT)
+        builder = RequestBuilder(self.method, base, True, values.path(self.path, encoded_slashes))
+        builder.query = pairs((name, value) for name, item in self.query if (value := values.tree(item)) is not ABSENT)
         for name, template in self.connection.headers.items():
             for match in PLACEHOLDER.finditer(template):
                 if match["name"] in values.arguments:
                     in_header(match["name"], values.arguments[match["name"]])
             if not values.is_absent(template):
-                message.headers[name.lower()] = values.text(template)
-        self._authorize(message, values)
+                builder.headers[name.lower()] = values.text(template)
+        self._authorize(builder, values)
         if self.body is not None and (body := values.tree(self.body)) is not ABSENT:
-            is_form = message.headers.setdefault("content-type", JSON).lower().startswith(FORM)
-            message.body = "&".join(pairs(body.items())).encode() if is_form and type(body) is dict else encode(body)
-        return message
+            is_form = builder.headers.setdefault("content-type", JSON).lower().startswith(FORM)
+            builder.body = "&".join(pairs(body.items())).encode() if is_form and type(body) is dict else encode(body)
+        return builder
 
-    def _authorize(self, message: RequestBuilder, values: Values) -> None:
+    def _authorize(self, builder: RequestBuilder, values: Values) -> None:
         auth = self.connection.auth
         if auth is None or values.is_absent(auth.token + auth.username + auth.password + auth.header_value):
             return
         if auth.type == "bearer":
-            message.authorize("Bearer", values.text(auth.token))
+            builder.authorize("Bearer", values.text(auth.token))
         elif auth.type == "basic":
-            message.authorize("Basic", f"{values.text(auth.username)}:{values.text(auth.password)}")
+            builder.authorize("Basic", f"{values.text(auth.username)}:{values.text(auth.password)}")
         elif auth.type == "custom_header":
-            message.headers[auth.header_name.lower()] = value = values.text(auth.header_value).strip()
-            message.credentials.append(value)
+            builder.headers[auth.header_name.lower()] = value = values.text(auth.header_value).strip()
+            builder.credentials.append(value)
 
 
 def _read_body(body: Any) -> Any:

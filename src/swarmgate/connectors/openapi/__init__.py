@@ -1,5 +1,6 @@
-"""Connectors made from an OpenAPI 3.0 or 3.1 spec.
+"""Serves an OpenAPI 3.0 or 3.1 spec as a connector, with one tool for each operation.
 
-`document` reads the text, `operations` makes a tool of each operation with the help of `schemas` and `bodies`, and
-`styles` and `security` put a call's arguments and credentials into a request.
+`document` parses the text and resolves references. `spec` chooses the operations, and makes a tool of each with the
+help of `arguments`, `bodies` and `schemas`. For a call, `operation` puts the arguments into a request in the `styles`
+that the spec declares, and `security` adds the credentials.
 """

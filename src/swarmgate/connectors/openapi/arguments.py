@@ -1,10 +1,10 @@
-"""A tool's arguments, from an operation's parameters and body. No I/O."""
+"""Makes a tool's input schema from an operation's parameters and body. It does no I/O."""
 
 import re
 from collections.abc import Collection
 from typing import Any
 
-from swarmgate.connectors.openapi.document import Document, Unservable, part
+from swarmgate.connectors.openapi.document import Document, UnsupportedOperation, field_of
 from swarmgate.connectors.openapi.operation import VARIABLE, WHOLE_BODY, Operation
 from swarmgate.connectors.openapi.schemas import Schemas
 from swarmgate.connectors.openapi.security import slot_of
@@ -12,24 +12,27 @@ from swarmgate.connectors.openapi.styles import STYLES, parameter_of
 from swarmgate.protocol import delegation
 from swarmgate.protocol.jsonrpc import Json
 
-_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_.-]+")  # the main model APIs refuse a tool for such an argument
-_LONGEST_NAME = 56
-# These say who is calling, or steer the request somewhere else.
-_NO_ARGUMENT = re.compile(
+# The main model APIs refuse a tool if the name of an argument has such characters.
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_.-]+")
+_MAX_NAME = 56
+# These headers never become arguments, because they say who is calling or can steer the request elsewhere.
+_RESERVED_HEADERS = re.compile(
     r"accept|accept-encoding|content-(type|length|encoding)|authorization|cookie|host|connection|keep-alive|te|trailer"
     r"|transfer-encoding|upgrade|expect|forwarded|traceparent|tracestate|(proxy|swarmgate|x-forwarded)-.*"
     rf"|x-(http-)?method(-override)?|x-(original|rewrite)-url|{delegation.HEADER}"
 )
 
 
-def _declared(document: Document, parameters: list[Any], path: str) -> dict[tuple[str, str], Json]:
-    """By place and name. A later one replaces an earlier one."""
+def _declared_parameters(document: Document, parameters: list[Any], path: str) -> dict[tuple[str, str], Json]:
+    """Return the parameters by place and name. A later declaration replaces an earlier one."""
     found: dict[tuple[str, str], Json] = {}
     for each in parameters:
         declared = document.resolved(each, "a parameter")
-        name, place = part(declared, "name", str), part(declared, "in", str).strip().lower()
+        name, place = field_of(declared, "name", str), field_of(declared, "in", str).strip().lower()
         if not name or place not in STYLES:
-            raise Unservable(f"the parameter {name or 'without a name'} needs a name, and in: {' or '.join(STYLES)}")
+            raise UnsupportedOperation(
+                f"the parameter {name or 'without a name'} needs a name, and in: {' or '.join(STYLES)}"
+            )
         found[slot_of(place, name)] = declared
     variables = VARIABLE.findall(path.partition("#")[0].partition("?")[0])
     in_the_path = {("path", name): found.get(("path", name), {"name": name}) for name in variables}
@@ -37,34 +40,37 @@ def _declared(document: Document, parameters: list[Any], path: str) -> dict[tupl
 
 
 def _has_plain_fields(body: Json) -> bool:
-    """Whether the body's fields can be arguments of their own."""
+    """Return whether the body's fields can be arguments of their own."""
     fields = body.get("properties", {})
     is_closed = not body.get("additionalProperties") and "anyOf" not in body
-    plain = all(0 < len(name) <= _LONGEST_NAME and not _NOT_IN_A_NAME.search(name) for name in fields)
+    plain = all(0 < len(name) <= _MAX_NAME and not _NOT_IN_A_NAME.search(name) for name in fields)
     return bool(fields) and is_closed and plain and fields.keys() >= {*body.get("required", ())}
 
 
 def input_schema(
     document: Document, schemas: Schemas, operation: Operation, parameters: list[Any], headers: Collection[str]
 ) -> Json:
-    """Also tells the operation where each argument goes. `headers` are those that the operator sets."""
+    """Return the tool's input schema, and note on `operation` where each argument goes.
+
+    `headers` names the headers that the operator sets. They do not become arguments.
+    """
     fixed = {each.slot for each in operation.schemes} | {slot_of("header", name) for name in headers}
     properties: Json = {}
     required: list[str] = []
-    for slot, declared in _declared(document, parameters, operation.path).items():
+    for slot, declared in _declared_parameters(document, parameters, operation.path).items():
         place, name = slot[0], declared["name"]
-        if slot in fixed or (place == "header" and _NO_ARGUMENT.fullmatch(slot[1])):
+        if slot in fixed or (place == "header" and _RESERVED_HEADERS.fullmatch(slot[1])):
             continue
-        argument = _NOT_IN_A_NAME.sub("_", name).strip("_")[:_LONGEST_NAME] or place
+        argument = _NOT_IN_A_NAME.sub("_", name).strip("_")[:_MAX_NAME] or place
         argument = name if name.strip("_") == argument else argument
         while argument in properties or (argument == WHOLE_BODY and operation.body):
             argument += f"_{place}"
-        media_type, media = next(iter(part(declared, "content", dict).items()), ("", declared))
+        media_type, media = next(iter(field_of(declared, "content", dict).items()), ("", declared))
         operation.parameters[argument] = parameter_of(name, place, declared, as_json="json" in media_type)
-        properties[argument] = schemas.top(document.resolved(media, "content").get("schema"))
+        properties[argument] = schemas.convert(document.resolved(media, "content").get("schema"))
         if declared.get("description"):
             properties[argument] = properties[argument] | {"description": document.shortened(declared["description"])}
-        required += [argument] if place == "path" or part(declared, "required", bool) else []
+        required += [argument] if place == "path" or field_of(declared, "required", bool) else []
     if body := operation.body:
         if _has_plain_fields(body.schema) and properties.keys().isdisjoint(body.schema["properties"]):
             operation.body_fields = list(body.schema["properties"])
@@ -73,6 +79,6 @@ def input_schema(
         else:
             properties[WHOLE_BODY] = body.schema
             required += [WHOLE_BODY] if body.required else []
-    return schemas.completed(
+    return schemas.with_definitions(
         {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
     )

@@ -1,18 +1,17 @@
-"""An operation's request body. No I/O."""
+"""Reads the declaration of an operation's request body, and encodes the body. It does no I/O."""
 
 from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
-from swarmgate.connectors.openapi.document import Document, Unservable, part
+from swarmgate.connectors.openapi.document import Document, UnsupportedOperation, field_of
 from swarmgate.connectors.openapi.schemas import Schemas
 from swarmgate.connectors.openapi.styles import Parameter, parameter_of
-from swarmgate.connectors.rest.message import FORM, JSON
-from swarmgate.connectors.rest.parts import as_text, escaped, pairs, unfit
+from swarmgate.connectors.rest.request import FORM, JSON, as_text, escaped, invalid_argument, pairs
 from swarmgate.protocol.jsonrpc import Json, encode
 
 _MULTIPART, _TEXT = "multipart/form-data", "text/plain"
-_PREFERRED = (JSON, "+json", FORM, _MULTIPART, _TEXT, "/*")  # how a media type ends
+_PREFERRED = (JSON, "+json", FORM, _MULTIPART, _TEXT, "/*")  # A media type is chosen by its ending, in this order.
 _IN_A_PART_NAME = {ord('"'): "%22", ord("\r"): "%0D", ord("\n"): "%0A", ord("\\"): "%5C"}
 
 
@@ -21,16 +20,16 @@ class RequestBody:
     media_type: str
     schema: Json
     required: bool
-    styles: dict[str, Parameter]  # for the fields of a form that name one
+    styles: dict[str, Parameter]  # These are the styles of the form fields that declare one.
 
     def encoded(self, value: Any) -> tuple[str, bytes]:
-        """The content type and the content."""
+        """Return the content type and the bytes of the body."""
         if self.media_type == _TEXT:
             return f"{_TEXT}; charset=utf-8", as_text(value).encode()
         if self.media_type not in (FORM, _MULTIPART):
             return self.media_type, encode(value)
         if not isinstance(value, dict):
-            raise unfit("body", "is sent as a form, so it must be an object")
+            raise invalid_argument("body", "is sent as a form, so it must be an object")
         if self.media_type == _MULTIPART:
             return _multipart(value)
         fields = pairs((name, item) for name, item in value.items() if name not in self.styles)
@@ -59,19 +58,21 @@ def _is_file(schema: Json) -> bool:
 
 def read_body(document: Document, schemas: Schemas, declared: Any) -> RequestBody | None:
     body = document.resolved({} if declared is None else declared, "requestBody")
-    content = {name.partition(";")[0].strip().lower(): each for name, each in part(body, "content", dict).items()}
+    content = {name.partition(";")[0].strip().lower(): each for name, each in field_of(body, "content", dict).items()}
     if not content:
         return None
     if (media_type := next((name for end in _PREFERRED for name in content if name.endswith(end)), None)) is None:
-        raise Unservable(f"its body is {' or '.join(content)}, and only JSON, forms and plain text can be sent")
+        raise UnsupportedOperation(
+            f"its body is {' or '.join(content)}, and only JSON, forms and plain text can be sent"
+        )
     media = document.resolved(content[media_type] or {}, media_type)
-    schema = schemas.top(media.get("schema"))
+    schema = schemas.convert(media.get("schema"))
     fields = schema.get("properties", {}).values() if media_type == _MULTIPART else ()
     if any(map(_is_file, [schema, *fields])):
-        raise Unservable("it uploads a file")
+        raise UnsupportedOperation("it uploads a file")
     styles = {
         name: parameter_of(name, "query", each)
-        for name, each in part(media, "encoding", dict).items()
+        for name, each in field_of(media, "encoding", dict).items()
         if isinstance(each, dict) and each.keys() & {"style", "explode"}
     }
-    return RequestBody(JSON if "*" in media_type else media_type, schema, part(body, "required", bool), styles)
+    return RequestBody(JSON if "*" in media_type else media_type, schema, field_of(body, "required", bool), styles)

@@ -1,4 +1,4 @@
-"""An OpenAPI spec as a connector."""
+"""The connector that loads a spec from a file or a URL, and sends the requests of its operations."""
 
 import asyncio
 from pathlib import Path
@@ -13,7 +13,7 @@ from swarmgate.connectors.openapi.document import Document
 from swarmgate.connectors.openapi.operation import Operation
 from swarmgate.connectors.openapi.spec import Spec
 from swarmgate.connectors.rest.connector import RestConnector
-from swarmgate.connectors.rest.message import RequestBuilder, origin_in
+from swarmgate.connectors.rest.request import RequestBuilder, origin_in
 from swarmgate.egress import EgressDenied, TooLarge, Unanswered, Unsendable, origin_of
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol.jsonrpc import Json
@@ -55,9 +55,9 @@ class OpenApiConnector(RestConnector[Spec]):
         )
 
     async def _download(self, address: str, source: str) -> bytes:
-        """The operator's headers are for the API, so they go along only if that is where the spec is."""
+        """Fetch the spec. The operator's headers are meant for the API, so they are sent only if it hosts the spec."""
         limits, base = self.host.config.limits, self.config.base_url
-        headers = self._headers() if base is None or self._is_typed(self.fill(base)) else {}
+        headers = self._headers() if base is None or self._has_spec_origin(self.fill(base)) else {}
         async with self.host.clock.timeout(limits.stdio_start):
             reply = await self.host.egress.fetch(
                 "GET", address, headers, rules=self.config.egress, trusted=address, max_size=limits.spec_size
@@ -66,8 +66,8 @@ class OpenApiConnector(RestConnector[Spec]):
             raise SwarmgateError(f"{source}: answered HTTP {reply.status}.")
         return reply.body
 
-    def _is_typed(self, url: str) -> bool:
-        """Whether it has the origin of the spec's own address."""
+    def _has_spec_origin(self, url: str) -> bool:
+        """Return whether a URL has the same origin as the spec's own address."""
         return bool(self._address and origin_in(url) and origin_of(URL(url.strip())) == origin_of(URL(self._address)))
 
     def _headers(self) -> dict[str, str]:
@@ -81,23 +81,23 @@ class OpenApiConnector(RestConnector[Spec]):
         return self.host.oauth.get(self.name, self.config.oauth, URL(base))
 
     async def surface(self) -> ConnectorListing:
-        return (await self.description()).surface(self.name)
+        return (await self.description()).listing(self.name)
 
     async def answer(self, description: Spec, request: Request) -> Json | None:
         operation = description.operations.get(request.params.get("name", ""))
         if request.method != "tools/call" or operation is None:
             return None
-        answer = await self.send(request, self._message(operation, request.params.get("arguments") or {}))
+        answer = await self.send(request, self._build_request(operation, request.params.get("arguments") or {}))
         return answer.result() if answer.succeeded else await answer.failure(request)
 
-    def _message(self, operation: Operation, arguments: Json) -> RequestBuilder:
+    def _build_request(self, operation: Operation, arguments: Json) -> RequestBuilder:
         if self.config.base_url:
-            message = RequestBuilder(operation.method, self.fill(self.config.base_url), trusted=True)
+            builder = RequestBuilder(operation.method, self.fill(self.config.base_url), trusted=True)
         else:
-            message = RequestBuilder(operation.method, operation.server, self._is_typed(operation.server))
-        message.headers = self._headers()
+            builder = RequestBuilder(operation.method, operation.server, self._has_spec_origin(operation.server))
+        builder.headers = self._headers()
         for scheme in operation.schemes:
             if credential := self.secret(scheme.key):
-                scheme.apply(message, credential)
-        operation.fill(message, arguments, self.config.encoded_slashes)
-        return message
+                scheme.apply(builder, credential)
+        operation.fill(builder, arguments, self.config.encoded_slashes)
+        return builder

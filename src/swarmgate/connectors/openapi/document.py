@@ -1,4 +1,4 @@
-"""A spec's text as values, with its references and the places of its mistakes."""
+"""Parses a spec, resolves its references, and finds the places of its mistakes."""
 
 import json
 import re
@@ -13,26 +13,26 @@ from swarmgate.protocol.jsonrpc import Json, RpcError, decode
 
 T = TypeVar("T")
 
-_SHAPES = {dict: "a mapping", list: "a list", str: "text", bool: "true or false"}
-_LONGEST_TEXT = 1000
-_LONGEST_CHAIN = 50  # references that lead only to references
+_TYPE_NAMES = {dict: "a mapping", list: "a list", str: "text", bool: "true or false"}
+_MAX_DESCRIPTION = 1000
+_MAX_REFERENCE_CHAIN = 50  # At most this many references in a row may lead to another reference.
 
 
-class Unservable(Exception):
-    """Why one operation cannot be a tool, as a clause."""
+class UnsupportedOperation(Exception):
+    """An operation cannot become a tool. The message is a clause that says why."""
 
 
-def part(node: Json, key: str, shape: type[T]) -> T:
-    """A field that the spec may leave out, which is then empty."""
+def field_of(node: Json, key: str, shape: type[T]) -> T:
+    """Return an optional field after checking its type. A missing field gives an empty value of that type."""
     if (value := node.get(key)) is None:
         return shape()
     if not isinstance(value, shape):
-        raise Unservable(f"{key} must be {_SHAPES[shape]}")
+        raise UnsupportedOperation(f"{key} must be {_TYPE_NAMES[shape]}")
     return value
 
 
 class Document:
-    """Raises `SwarmgateError` if it is not an OpenAPI 3 spec."""
+    """A parsed spec. Making one raises `SwarmgateError` if the content is not an OpenAPI 3 spec."""
 
     def __init__(self, source: str, content: bytes, max_depth: int, scrub: Callable[[str], str]) -> None:
         self.source = source
@@ -73,32 +73,32 @@ class Document:
         raise SwarmgateError(f"{self.source}: holds {word}, which JSON does not have.")
 
     def shortened(self, description: Any) -> str:
-        """A long description loses its secrets before it is cut, since half a secret would not be recognised."""
+        """Cut a long description. Its secrets are hidden first, since half a secret would not be recognised."""
         text = str(description).strip()
-        return text if len(text) <= _LONGEST_TEXT else cut(self._scrub(text), _LONGEST_TEXT)
+        return text if len(text) <= _MAX_DESCRIPTION else cut(self._scrub(text), _MAX_DESCRIPTION)
 
     def place(self, *keys: str) -> str:
-        """The file, and for YAML the line."""
+        """Return where a key stands: the file, and for YAML also the line."""
         return f"{self.source}:{line}" if (line := self._lines.get(keys)) else self.source
 
     def target(self, reference: Any) -> Any:
         if not isinstance(reference, str) or not reference.startswith("#/"):
-            raise Unservable(f"the reference {reference} leads out of the file; bundle the spec into one")
+            raise UnsupportedOperation(f"the reference {reference} leads out of the file; bundle the spec into one")
         node: Any = self.root
         for step in unquote(reference).split("/")[1:]:
             try:
                 node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
             except (LookupError, TypeError, ValueError):
-                raise Unservable(f"the reference {reference} leads nowhere") from None
+                raise UnsupportedOperation(f"the reference {reference} leads nowhere") from None
         return node
 
     def resolved(self, node: Any, what: str) -> Json:
-        """A mapping, or the one that it refers to."""
-        for _ in range(_LONGEST_CHAIN):
+        """Return the mapping itself, or the mapping that its `$ref` leads to."""
+        for _ in range(_MAX_REFERENCE_CHAIN):
             if not isinstance(node, dict):
-                raise Unservable(f"{what} must be a mapping")
+                raise UnsupportedOperation(f"{what} must be a mapping")
             if "$ref" not in node:
                 return node
             target, beside = self.target(node["$ref"]), {key: item for key, item in node.items() if key != "$ref"}
             node = target | beside if beside and isinstance(target, dict) else target
-        raise Unservable(f"{what} refers to itself")
+        raise UnsupportedOperation(f"{what} refers to itself")

@@ -1,25 +1,71 @@
-"""A spec's schemas as a tool's own. No I/O.
+"""Converts a spec's schemas into the JSON Schema of a tool. It does no I/O.
 
-Each named schema is converted once and stays a reference, so cycles cost nothing and nothing is copied into itself.
-A tool then takes the nearest definitions that fit its allowance. What is left out is left to the API to check, and so
-only keywords are kept under which a looser part makes a looser whole: `oneOf` becomes `anyOf`, and `not` goes.
+Each named schema is converted once and stays a reference, so cycles cost nothing and nothing is copied into itself. A
+tool then takes the nearest definitions that fit `limits.spec_schema`, and the API is left to check the rest. For that
+to be safe, loosening a part must only loosen the whole, so `oneOf` becomes `anyOf` and `not` is dropped.
 """
 
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
-from swarmgate.connectors.openapi.document import Document, Unservable, part
-from swarmgate.connectors.openapi.keywords import or_null, plain_keywords
+from swarmgate.connectors.openapi.document import Document, UnsupportedOperation, field_of
 from swarmgate.protocol.jsonrpc import Json, encode
 
+_TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
+_NUMBER = (int, float)
+_PLAIN_KEYWORDS: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("description", "format", "pattern"), (str,)),
+    **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"), _NUMBER),
+    **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"), (int,)),
+    **dict.fromkeys(("uniqueItems", "deprecated"), (bool,)),
+    **dict.fromkeys(("const", "default"), (str, bool, list, dict, *_NUMBER)),
+    "enum": (list,),
+    "contentMediaType": (str,),
+}
 _DEFS = "#/$defs/"
 _NESTING = frozenset({"$ref", "allOf", "anyOf", "oneOf", "properties", "items", "prefixItems", "additionalProperties"})
-_SMALL = 400  # bytes; a plain schema up to this size is written in place, where a model reads it best
-_UNSHOWN = {"description": "Not shown, to save space. The API checks it."}
+_MAX_INLINE_SIZE = 400  # A plain schema of up to this many bytes is written in place, where a model reads it best.
+_STUB = {"description": "Not shown, to save space. The API checks it."}
+
+
+def _coerce_number(key: str, value: Any) -> Any:
+    """Repair a bound that is written in quotes, or a count that has a decimal point."""
+    if _PLAIN_KEYWORDS[key] not in (_NUMBER, (int,)):
+        return value
+    if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,15}(\.[0-9]+)?", value.strip()):
+        value = float(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def plain_keywords(raw: Json, shortened: Callable[[str], str]) -> Json:
+    """Return the keywords that hold no other schema, in JSON Schema 2020-12. A malformed one is dropped."""
+    kept = ((key, _coerce_number(key, value)) for key, value in raw.items() if key in _PLAIN_KEYWORDS)
+    schema = {key: value for key, value in kept if type(value) in _PLAIN_KEYWORDS[key]}
+    if "description" in schema:
+        schema["description"] = shortened(schema["description"])
+    given = raw["type"] if isinstance(raw.get("type"), list) else [raw.get("type")]
+    if types := [each for each in _TYPES if each in given]:
+        if types == ["string"] and "enum" in schema:  # YAML reads an unquoted 1 as a number.
+            schema["enum"] = [str(each) if type(each) in _NUMBER else each for each in schema["enum"]]
+        schema["type"] = types[0] if len(types) == 1 else types
+    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if raw.get(exclusive) is True and bound in schema:  # OpenAPI 3.0 writes this as a flag beside the bound.
+            schema[exclusive] = schema.pop(bound)
+    if isinstance(raw.get("required"), list):
+        schema["required"] = list(dict.fromkeys(map(str, raw["required"])))
+    return schema
+
+
+def or_null(schema: Json) -> Json:
+    """Return a schema that also allows null, which OpenAPI 3.0 writes as `nullable`."""
+    if isinstance(schema.get("type"), str) and schema["type"] != "null" and "anyOf" not in schema:
+        enum = {"enum": [*schema["enum"], None]} if None not in schema.get("enum", [None]) else {}
+        return schema | {"type": [schema["type"], "null"]} | enum
+    return {"anyOf": [schema, {"type": "null"}]}
 
 
 @dataclass(frozen=True)
@@ -29,17 +75,17 @@ class _Definition:
     uses: list[str]
 
 
-def _uses(schema: Any) -> Iterator[str]:
+def _references_in(schema: Any) -> Iterator[str]:
     if isinstance(schema, dict):
         if "$ref" in schema:
             yield schema["$ref"].removeprefix(_DEFS)
         inner = [*schema.get("properties", {}).values(), *schema.get("anyOf", ()), *schema.get("prefixItems", ())]
         for each in (*inner, schema.get("items"), schema.get("additionalProperties")):
-            yield from _uses(each)
+            yield from _references_in(each)
 
 
-def _joined(first: Json, second: Json) -> Json:
-    """`allOf` as one schema. Where both speak, the later wins."""
+def _merge_all_of(first: Json, second: Json) -> Json:
+    """Merge two members of an `allOf` into one schema. Where both have a keyword, the second wins."""
     joined = first | second
     if "properties" in first and "properties" in second:
         earlier = first["properties"]
@@ -52,18 +98,21 @@ def _joined(first: Json, second: Json) -> Json:
 
 
 class Schemas:
-    def __init__(self, document: Document, allowance: int) -> None:
+    """Converts the schemas of one spec, and remembers the named ones."""
+
+    def __init__(self, document: Document, size_limit: int) -> None:
         self._document = document
-        self._allowance = allowance
-        self._names: dict[int, str] = {}  # by the identity of the spec's own node
+        self._size_limit = size_limit
+        self._names: dict[int, str] = {}  # The key is the `id()` of the spec's own node.
         self._named: dict[str, Json] = {}
-        self._taken: dict[str, int] = {}
-        self._flat: dict[int, tuple[Json, Json]] = {}  # the node is kept, so that its identity is not used again
+        self._name_counts: dict[str, int] = {}
+        # The node is kept beside its flattened schema, so that its `id()` is not reused.
+        self._flat: dict[int, tuple[Json, Json]] = {}
         self._flattening: set[int] = set()
         self._definitions: dict[str, _Definition] = {}
 
-    def top(self, raw: Any) -> Json:
-        """With its own `$ref` and `allOf` resolved, and without the properties that only replies have."""
+    def convert(self, raw: Any) -> Json:
+        """Convert a schema, resolving its own `$ref` and `allOf` and dropping its read-only properties."""
         schema = self._flattened(raw)
         if not (unsent := {key for key, each in schema.get("properties", {}).items() if each.get("readOnly")}):
             return schema
@@ -74,42 +123,46 @@ class Schemas:
         }
 
     def _flattened(self, raw: Any) -> Json:
-        if not isinstance(raw, dict) or id(raw) in self._flattening:  # to inherit from itself adds nothing
+        # A schema that inherits from itself gains nothing by it.
+        if not isinstance(raw, dict) or id(raw) in self._flattening:
             return {}
         if id(raw) not in self._flat:
             self._flattening.add(id(raw))
             try:
                 schema = self._flattened(self._document.target(raw["$ref"])) if "$ref" in raw else {}
-                for parent in part(raw, "allOf", list):
-                    schema = _joined(schema, self._inherited(parent))
-                self._flat[id(raw)] = raw, _joined(schema, self._own(raw))
+                for parent in field_of(raw, "allOf", list):
+                    schema = _merge_all_of(schema, self._inherited(parent))
+                self._flat[id(raw)] = raw, _merge_all_of(schema, self._own_keywords(raw))
             finally:
                 self._flattening.discard(id(raw))
         return self._flat[id(raw)][1]
 
     def _inherited(self, raw: Any) -> Json:
-        """A discriminator's choices are the schema's heirs, so an heir does not take them."""
+        """Return what a schema inherits from a parent.
+
+        The choices of a parent with a discriminator are its own subtypes, so they are not inherited.
+        """
         schema = self._flattened(raw)
         parent = self._document.target(raw["$ref"]) if isinstance(raw, dict) and "$ref" in raw else None
         if isinstance(parent, dict) and "discriminator" in parent and "properties" in parent:
             return {key: value for key, value in schema.items() if key != "anyOf"}
         return schema
 
-    def _own(self, raw: Json) -> Json:
+    def _own_keywords(self, raw: Json) -> Json:
         schema = plain_keywords(raw, self._document.shortened)
-        if properties := part(raw, "properties", dict):
+        if properties := field_of(raw, "properties", dict):
             schema["properties"] = {
-                key: {"readOnly": True} if self._is_read_only(each) else self._inner(each)
+                key: {"readOnly": True} if self._is_read_only(each) else self._nested(each)
                 for key, each in properties.items()
             }
-        if choices := part(raw, "oneOf", list) or part(raw, "anyOf", list):
-            schema["anyOf"] = [self._inner(each) for each in choices]
-        if first := part(raw, "prefixItems", list):
-            schema["prefixItems"] = [self._inner(each) for each in first]
+        if choices := field_of(raw, "oneOf", list) or field_of(raw, "anyOf", list):
+            schema["anyOf"] = [self._nested(each) for each in choices]
+        if first := field_of(raw, "prefixItems", list):
+            schema["prefixItems"] = [self._nested(each) for each in first]
         if isinstance(raw.get("items"), dict):
-            schema["items"] = self._inner(raw["items"])
+            schema["items"] = self._nested(raw["items"])
         if (others := raw.get("additionalProperties")) is not None and "patternProperties" not in raw:
-            schema["additionalProperties"] = others if isinstance(others, bool) else self._inner(others)
+            schema["additionalProperties"] = others if isinstance(others, bool) else self._nested(others)
         return schema
 
     def _is_read_only(self, raw: Any) -> bool:
@@ -117,31 +170,35 @@ class Schemas:
             raw = self._document.target(raw["$ref"])
         return isinstance(raw, dict) and raw.get("readOnly") is True
 
-    def _inner(self, raw: Any) -> Json:
-        """A schema inside another. It follows no reference, but to a small and plain schema."""
+    def _nested(self, raw: Any) -> Json:
+        """Convert a schema inside another. A reference is followed only if it leads to a small, plain schema."""
         if not isinstance(raw, dict):
             return {}
-        parents = part(raw, "allOf", list)
-        if len(parents) == 1 and _NESTING & raw.keys() == {"allOf"}:  # how 3.0 puts a description beside a reference
-            schema = self._inner(parents[0]) | plain_keywords(raw, self._document.shortened)
+        parents = field_of(raw, "allOf", list)
+        # This is how OpenAPI 3.0 puts a description beside a reference.
+        if len(parents) == 1 and _NESTING & raw.keys() == {"allOf"}:
+            schema = self._nested(parents[0]) | plain_keywords(raw, self._document.shortened)
         elif parents or ("$ref" in raw and _NESTING & raw.keys() != {"$ref"}):
             schema = self._combined(raw)
         elif "$ref" in raw:
             schema = self._referred(raw["$ref"]) | plain_keywords(raw, self._document.shortened)
         else:
-            schema = self.top(raw)
+            schema = self.convert(raw)
         return or_null(schema) if raw.get("nullable") is True else schema
 
     def _referred(self, reference: Any) -> Json:
         if not isinstance(target := self._document.target(reference), dict):
             return {}
-        if _NESTING.isdisjoint(target) and len(encode(schema := self._inner(target))) <= _SMALL:
+        if _NESTING.isdisjoint(target) and len(encode(schema := self._nested(target))) <= _MAX_INLINE_SIZE:
             return schema
         schema = self._reference(target, reference.rpartition("/")[2])
         return or_null(schema) if target.get("nullable") is True else schema
 
     def _combined(self, raw: Json) -> Json:
-        """Named by its content, so that a change elsewhere in the spec leaves this tool's contract as it was."""
+        """Return a reference to a schema that combines others.
+
+        It is named after its content, so that a change elsewhere in the spec leaves this tool's contract as it was.
+        """
         name = "Combined_" + sha256(encode(raw)).hexdigest()[:12]
         self._named.setdefault(name, raw)
         return {"$ref": _DEFS + name}
@@ -149,35 +206,37 @@ class Schemas:
     def _reference(self, raw: Json, name: str) -> Json:
         if id(raw) not in self._names:
             name = re.sub(r"[^A-Za-z0-9_.]", "_", name)
-            self._taken[name] = count = self._taken.get(name, 0) + 1
+            self._name_counts[name] = count = self._name_counts.get(name, 0) + 1
             self._names[id(raw)] = name = name if count == 1 else f"{name}-{count}"
             self._named[name] = raw
         return {"$ref": _DEFS + self._names[id(raw)]}
 
     def _definition(self, name: str) -> _Definition:
         if name not in self._definitions:
-            schema = self.top(self._named[name])
-            self._definitions[name] = _Definition(schema, len(encode(schema)), list(dict.fromkeys(_uses(schema))))
+            schema = self.convert(self._named[name])
+            self._definitions[name] = _Definition(
+                schema, len(encode(schema)), list(dict.fromkeys(_references_in(schema)))
+            )
         return self._definitions[name]
 
-    def completed(self, schema: Json) -> Json:
-        """With the definitions that it uses, the nearest first, for as long as they fit."""
-        room = self._allowance - len(encode(schema))
-        if room < -self._allowance * 7:
-            raise Unservable("the schema of its own arguments is over eight times limits.spec_schema")
+    def with_definitions(self, schema: Json) -> Json:
+        """Add the definitions that a schema uses, nearest first, while they fit. The rest become stubs."""
+        room = self._size_limit - len(encode(schema))
+        if room < -self._size_limit * 7:
+            raise UnsupportedOperation("the schema of its own arguments is over eight times limits.spec_schema")
         definitions: Json = {}
-        waiting = deque(_uses(schema))
-        room -= _stubs(waiting)
+        waiting = deque(_references_in(schema))
+        room -= _size_of_stubs(waiting)
         while waiting:
             if (name := waiting.popleft()) in definitions:
                 continue
-            definitions[name] = _UNSHOWN
-            if room > 0 and (cost := (found := self._definition(name)).size + _stubs(found.uses)) <= room:
+            definitions[name] = _STUB
+            if room > 0 and (cost := (found := self._definition(name)).size + _size_of_stubs(found.uses)) <= room:
                 definitions[name], room = found.schema, room - cost
                 waiting += found.uses
         return schema | {"$defs": definitions} if definitions else schema
 
 
-def _stubs(names: "deque[str] | list[str]") -> int:
-    """The most that these take if they are not shown."""
-    return sum(len(name) + len(_UNSHOWN["description"]) + 22 for name in names)
+def _size_of_stubs(names: "deque[str] | list[str]") -> int:
+    """Return the most bytes that these definitions take as stubs."""
+    return sum(len(name) + len(_STUB["description"]) + 22 for name in names)

@@ -1,4 +1,7 @@
-"""The operations that are chosen from a spec. One that cannot be served is named, with its place. No I/O."""
+"""Chooses the operations of a spec, and makes a tool of each. It does no I/O.
+
+An operation that cannot be served is left out, and is named with its place among the problems.
+"""
 
 import re
 from collections.abc import Iterator
@@ -9,12 +12,11 @@ from swarmgate.config.connectors import OpenApiConfig
 from swarmgate.connectors.base import ConnectorListing
 from swarmgate.connectors.openapi.arguments import input_schema
 from swarmgate.connectors.openapi.bodies import read_body
-from swarmgate.connectors.openapi.document import Document, Unservable, part
+from swarmgate.connectors.openapi.document import Document, UnsupportedOperation, field_of
 from swarmgate.connectors.openapi.operation import VARIABLE, Operation
 from swarmgate.connectors.openapi.schemas import Schemas
 from swarmgate.connectors.openapi.security import declared_schemes, schemes_for
-from swarmgate.connectors.rest.message import origin_in
-from swarmgate.connectors.rest.verbs import hints_for
+from swarmgate.connectors.rest.request import hints_for, origin_in
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol.jsonrpc import Json
 
@@ -22,7 +24,11 @@ _METHODS = ("get", "head", "options", "post", "put", "patch", "delete", "trace")
 
 
 def _name_of(method: str, path: str, declared: Json) -> str:
-    """FastAPI ends an id with the path and the method, which would crowd the name out of 64 characters."""
+    """Return an operation's tool name, from its id or else from its method and path.
+
+    FastAPI ends an id with the path and the method. That ending is removed, since it would crowd the name out of 64
+    characters.
+    """
     made = re.sub(r"\W", "_", path) + f"_{method}"
     given = str(declared.get("operationId") or "").strip()
     return given.removesuffix(made) or re.sub(r"\W+", "_", f"{method} {path}".replace("{", "by ")).strip("_")
@@ -34,19 +40,19 @@ def _tags_of(declared: Json) -> list[str]:
 
 
 class Spec:
-    """`address` is where the spec was fetched, if it was."""
+    """The operations that a connector serves. `address` is the URL of the spec, or None if it is a file."""
 
-    def __init__(self, document: Document, config: OpenApiConfig, address: str | None, allowance: int) -> None:
+    def __init__(self, document: Document, config: OpenApiConfig, address: str | None, size_limit: int) -> None:
         self._document = document
         self._config = config
         self._address = address
-        self._schemas = Schemas(document, allowance)
+        self._schemas = Schemas(document, size_limit)
         self._matched: set[str] = set()
         self.operations: dict[str, Operation] = {}
         self.problems: list[str] = []
         try:
             found, known = list(self._declared()), declared_schemes(document)
-        except Unservable as fault:
+        except UnsupportedOperation as fault:
             raise SwarmgateError(f"{document.source}: {fault}") from None
         uses: dict[str, int] = {}
         for name, *_ in found:
@@ -68,12 +74,12 @@ class Spec:
             self.problems.append(f"{document.source} has no operations under paths")
 
     def _declared(self) -> Iterator[tuple[str, str, str, Json]]:
-        for path, listed in part(self._document.root, "paths", dict).items():
+        for path, listed in field_of(self._document.root, "paths", dict).items():
             if path.startswith("x-"):
                 continue
             try:
                 item = {key.lower(): value for key, value in self._document.resolved(listed or {}, "it").items()}
-            except Unservable as fault:
+            except UnsupportedOperation as fault:
                 self.problems.append(f"{self._document.place('paths', path)}: {path} is left out: {fault}")
                 continue
             for method in (each for each in item if each in _METHODS):
@@ -96,9 +102,9 @@ class Spec:
     def _add(self, name: str, method: str, path: str, item: Json) -> None:
         try:
             if name in self.operations:
-                raise Unservable("an earlier operation has the same name")
+                raise UnsupportedOperation("an earlier operation has the same name")
             self.operations[name] = self._operation(name, method, path, item)
-        except (Unservable, ValueError) as fault:
+        except (UnsupportedOperation, ValueError) as fault:
             self._leave_out(method, path, name, fault)
         except RecursionError:
             self._leave_out(method, path, name, "its schemas nest or inherit too deeply")
@@ -106,13 +112,13 @@ class Spec:
     def _operation(self, name: str, method: str, path: str, item: Json) -> Operation:
         document, config, declared = self._document, self._config, item[method]
         if method == "trace":
-            raise Unservable("TRACE would echo the credentials")
+            raise UnsupportedOperation("TRACE would echo the credentials")
         if not path.startswith("/") or re.search(r"/(\.|%2e){1,2}(/|$)|\\|\?.*\{", path, re.IGNORECASE):
-            raise Unservable("a path must start with /, and hold no .. and no variable after a ?")
+            raise UnsupportedOperation("a path must start with /, and hold no .. and no variable after a ?")
         schemes = schemes_for(document, declared, config.secrets, config.headers)
         operation = Operation(method.upper(), path, "" if config.base_url else self._server(declared, item), schemes)
         operation.body = read_body(document, self._schemas, declared.get("requestBody"))
-        parameters = part(item, "parameters", list) + part(declared, "parameters", list)
+        parameters = field_of(item, "parameters", list) + field_of(declared, "parameters", list)
         texts = dict.fromkeys(
             document.shortened(declared[key]) for key in ("summary", "description") if declared.get(key)
         )
@@ -127,21 +133,21 @@ class Spec:
         return operation
 
     def _server(self, *nearest: Json) -> str:
-        servers = [server for node in (*nearest, self._document.root) for server in part(node, "servers", list)]
+        servers = [server for node in (*nearest, self._document.root) for server in field_of(node, "servers", list)]
         server = self._document.resolved(servers[0], "a server") if servers else {"url": "/"}
-        variables = part(server, "variables", dict)
+        variables = field_of(server, "variables", dict)
 
         def default(match: re.Match[str]) -> str:
-            if (value := part(variables, match[1], dict).get("default")) is None:
-                raise Unservable(f"the server's variable {match[1]} has no default; set base_url")
+            if (value := field_of(variables, match[1], dict).get("default")) is None:
+                raise UnsupportedOperation(f"the server's variable {match[1]} has no default; set base_url")
             return str(value)
 
-        url = urljoin(self._address or "", VARIABLE.sub(default, part(server, "url", str).strip()))
+        url = urljoin(self._address or "", VARIABLE.sub(default, field_of(server, "url", str).strip()))
         if origin_in(url) is None:
-            raise Unservable("the spec names no http:// or https:// server for it; set base_url")
+            raise UnsupportedOperation("the spec names no http:// or https:// server for it; set base_url")
         return url
 
-    def surface(self, connector: str) -> ConnectorListing:
+    def listing(self, connector: str) -> ConnectorListing:
         operations = self.operations.values()
         needed = sorted({scheme.key for each in operations for scheme in each.schemes})
         lacking = [

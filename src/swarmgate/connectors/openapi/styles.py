@@ -1,13 +1,13 @@
-"""A parameter, and its value in each of OpenAPI's styles. No I/O."""
+"""Encodes a parameter's value in each of OpenAPI's styles. It does no I/O."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from swarmgate.connectors.rest.parts import as_text, escaped
+from swarmgate.connectors.rest.request import as_text, escaped
 from swarmgate.protocol.jsonrpc import encode
 
-STYLES = {  # the first is the default
+STYLES = {  # The first style of each place is its default.
     "path": ("simple", "label", "matrix"),
     "query": ("form", "spaceDelimited", "pipeDelimited", "deepObject"),
     "header": ("simple",),
@@ -33,7 +33,7 @@ class Parameter:
         return [text(item) for item in value] if isinstance(value, list) else [text(value)]
 
     def joined(self, value: Any, text: Callable[[Any], str]) -> str:
-        """For a path or a header. `text` checks and encodes each piece."""
+        """Encode a value for a path or a header. `text` checks and encodes each piece."""
         pieces = self._pieces(value, text) or [text("")]
         if self.style == "label":
             return "." + ("." if self.explode else ",").join(pieces)
@@ -43,7 +43,7 @@ class Parameter:
         return ",".join(pieces)
 
     def fields(self, value: Any) -> list[tuple[str, str]]:
-        """For a query, a form or a cookie: each name as it is, with its encoded value."""
+        """Encode a value for a query, a form or a cookie, as pairs of an unencoded name and an encoded value."""
         if self.style == "deepObject":
             return list(_deep(self.name, value))
         if self.explode and isinstance(value, dict) and not self.as_json:
@@ -67,7 +67,7 @@ def _deep(name: str, value: Any) -> Iterator[tuple[str, str]]:
 
 
 def parameter_of(name: str, place: str, declared: dict[str, Any], as_json: bool = False) -> Parameter:
-    """Raises ValueError if the style is not one for the place."""
+    """Read a parameter's declaration. Raise ValueError if its style is not allowed in its place."""
     if (style := declared.get("style") or STYLES[place][0]) not in STYLES[place]:
         raise ValueError(f"the style {style} of {name} is not one for a {place}")
     return Parameter(name, place, style, declared.get("explode", style == "form") is True, as_json)

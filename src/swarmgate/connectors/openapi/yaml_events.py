@@ -1,4 +1,8 @@
-"""YAML as JSON's values, built from libyaml's events: a spec can be megabytes, and no nesting can exhaust the stack."""
+"""Loads YAML as JSON values.
+
+The values are built from libyaml's events, because a spec can be megabytes long, and so that no nesting can exhaust the
+stack.
+"""
 
 import json
 import re
@@ -9,9 +13,10 @@ import yaml
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
-_MAX_ALIASED = 2_000_000  # values; aliases can make a small file stand for a huge tree
+# Aliases may stand for this many values in all, since they can make a small file stand for a huge tree.
+_MAX_ALIASED = 2_000_000
 _ADVICE = {"\t": "use spaces, not tabs", "```": "remove Markdown's ``` lines"}
-_LINED = 3  # lines are kept for keys down to paths./pets.get
+_LINE_DEPTH = 3  # Line numbers are kept for keys down to this depth, such as paths./pets.get.
 
 Lines = dict[tuple[str, ...], int]
 
@@ -23,15 +28,15 @@ class Malformed(Exception):
 
 
 @dataclass(slots=True)
-class _Open:
+class _OpenCollection:
     value: Any
     anchor: str | None
-    began: int  # the count of values when it opened
+    count_at_start: int  # This many values had been read when it opened.
     key: str | None = None
 
 
 def _scalar(event: yaml.ScalarEvent) -> Any:
-    """As YAML 1.2 reads it, so `no`, `12:30` and a date are text."""
+    """Read a scalar as YAML 1.2 does, so that `no`, `12:30` and a date are text."""
     text = event.value
     if event.style or event.tag == "tag:yaml.org,2002:str":
         return text
@@ -44,13 +49,13 @@ class _Builder:
     def __init__(self, max_depth: int) -> None:
         self.documents: list[Any] = []
         self.lines: Lines = {}
-        self._stack = [_Open(self.documents, None, 0)]
+        self._stack = [_OpenCollection(self.documents, None, 0)]
         self._anchors: dict[str | None, tuple[Any, int]] = {}
         self._count = self._aliased = 0
         self._max_depth = max_depth
 
-    def take(self, event: Any) -> None:
-        """Raises ValueError."""
+    def feed(self, event: Any) -> None:
+        """Add one event to the values. Raise ValueError if it makes them invalid."""
         top, kind = self._stack[-1], type(event)
         if kind is yaml.ScalarEvent:
             if top.key is None and type(top.value) is dict:
@@ -60,10 +65,10 @@ class _Builder:
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
             if len(self._stack) > self._max_depth:
                 raise ValueError(f"it nests deeper than {self._max_depth} levels (limits.json_depth)")
-            self._stack.append(_Open({} if kind is yaml.MappingStartEvent else [], event.anchor, self._count))
+            self._stack.append(_OpenCollection({} if kind is yaml.MappingStartEvent else [], event.anchor, self._count))
         elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
             self._stack.pop()
-            size, self._count = self._count - top.began + 1, top.began
+            size, self._count = self._count - top.count_at_start + 1, top.count_at_start
             self._put(_merged(top.value), top.anchor, size)
         elif kind is yaml.AliasEvent:
             if event.anchor not in self._anchors:
@@ -74,11 +79,11 @@ class _Builder:
                 raise ValueError(f"its aliases stand for more than {_MAX_ALIASED:,} values")
             self._put(value, None, size)
 
-    def _key(self, top: _Open, event: Any) -> None:
+    def _key(self, top: _OpenCollection, event: Any) -> None:
         if event.value in top.value:
             raise ValueError(f"the key {event.value} is there twice")
         top.key = event.value
-        if len(self._stack) <= _LINED + 1:
+        if len(self._stack) <= _LINE_DEPTH + 1:
             self.lines[tuple(each.key or "" for each in self._stack[1:])] = event.start_mark.line + 1
 
     def _put(self, value: Any, anchor: str | None, size: int) -> None:
@@ -110,7 +115,7 @@ def load(text: str, max_depth: int) -> tuple[Any, Lines]:
     try:
         for event in yaml.parse(text, yaml.CSafeLoader):
             line = event.start_mark.line + 1 if event.start_mark else line
-            builder.take(event)
+            builder.feed(event)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else line
         shown = text.split("\n")[line - 1 : line]

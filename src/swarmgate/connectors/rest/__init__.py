@@ -1,5 +1,6 @@
-"""What manifests and OpenAPI specs share: an HTTP API that is described in a file, served as a connector.
+"""What manifests and OpenAPI specs share: serving an HTTP API that a file describes as a connector.
 
-A kind turns arguments into a `Message`, using `parts` for every part that an argument fills. `RestConnector` sends
-it through the egress guard, and `results` turns the reply into what an agent reads.
+A subclass of `RestConnector` reads the description, and puts each call's arguments into a `RequestBuilder` with the
+encoders in `request`. `RestConnector` sends it through the egress guard, and `results` turns the reply into what an
+agent reads.
 """

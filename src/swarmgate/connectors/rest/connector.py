@@ -1,4 +1,4 @@
-"""Reading a description once, and sending what it describes."""
+"""The base of the connectors that read a description of an HTTP API once, and then send its requests."""
 
 import asyncio
 from abc import abstractmethod
@@ -10,7 +10,7 @@ from swarmgate.config.egress import EgressRules
 from swarmgate.config.units import show_size
 from swarmgate.connectors.base import PING, ConnectionLost, Connector, ConnectorContext, NotSent, ReplyTooLarge, Request
 from swarmgate.connectors.delegation import delegation_token
-from swarmgate.connectors.rest.message import JSON, RequestBuilder
+from swarmgate.connectors.rest.request import JSON, RequestBuilder
 from swarmgate.connectors.rest.results import RestAnswer
 from swarmgate.egress import EgressDenied, Reply, TooLarge, Unanswered, Unsendable
 from swarmgate.errors import SwarmgateError
@@ -20,7 +20,7 @@ from swarmgate.protocol.refusal import Code, Refusal
 
 Description = TypeVar("Description")
 
-_FROM_A_PROXY = (502, 504)  # these say nothing of what the API itself did
+_PROXY_ERRORS = (502, 504)  # These statuses say nothing about what the API itself did.
 
 
 class RestConnector(Connector, Generic[Description]):
@@ -33,11 +33,11 @@ class RestConnector(Connector, Generic[Description]):
 
     @abstractmethod
     async def read(self) -> Description:
-        """Raises `SwarmgateError`, with the place of the mistake."""
+        """Load the description. Raise `SwarmgateError`, with the place of the mistake, if it cannot be used."""
 
     @abstractmethod
     async def answer(self, description: Description, request: Request) -> Json | None:
-        """None if the request names nothing that is described."""
+        """Answer a request, or return None if it names nothing in the description."""
 
     async def description(self) -> Description:
         async with self._reading:
@@ -67,27 +67,30 @@ class RestConnector(Connector, Generic[Description]):
     def secret(self, key: str) -> str | None:
         return self.fill(self.config.secrets[key]) if key in self.config.secrets else None
 
-    def rules(self, message: RequestBuilder) -> EgressRules:
-        """Credentials go only where the operator has said."""
-        exposed = not message.trusted and any(getattr(self.config, setting, None) for setting in OUTBOUND)
+    def rules(self, builder: RequestBuilder) -> EgressRules:
+        """Return the egress rules. With credentials, a base URL that the operator did not set must be a listed host."""
+        exposed = not builder.trusted and any(getattr(self.config, setting, None) for setting in OUTBOUND)
         return self.config.egress.only_listed() if exposed else self.config.egress
 
-    async def send(self, request: Request, message: RequestBuilder) -> RestAnswer:
-        """Once, unless an OAuth token is refused. Only a query follows a redirect, which would send it again."""
-        url = message.url()
-        headers = {"accept": f"{JSON}, */*;q=0.8", **message.headers, **request.trace.fields()}
+    async def send(self, request: Request, builder: RequestBuilder) -> RestAnswer:
+        """Send a request once, or again if its OAuth token was refused.
+
+        Only a query follows a redirect, because following one sends the request again.
+        """
+        url = builder.url()
+        headers = {"accept": f"{JSON}, */*;q=0.8", **builder.headers, **request.trace.fields()}
         if token := delegation_token(self.host, self.name, request.claims):
             headers[delegation.HEADER] = token
 
         async def attempt(credentials: dict[str, str]) -> Reply:
             request.caller.sending()
             return await self.host.egress.fetch(
-                message.method,
+                builder.method,
                 url,
                 headers | credentials,
-                message.body,
-                rules=self.rules(message),
-                trusted=url if message.trusted else None,
+                builder.body,
+                rules=self.rules(builder),
+                trusted=url if builder.trusted else None,
                 redirect="follow" if request.is_query else "manual",
             )
 
@@ -104,10 +107,10 @@ class RestConnector(Connector, Generic[Description]):
         except Unanswered as error:
             raise (ConnectionLost if error.sent else NotSent)(f"got no answer, as {error}") from None
         except TooLarge:
-            most = show_size(self.host.config.limits.response_size)
-            raise ReplyTooLarge(f"got a reply larger than {most} (limits.response_size)") from None
-        answer = RestAnswer.of(reply, filter(None, [*message.credentials, token]))
-        if reply.status in _FROM_A_PROXY and not request.is_query:
+            limit = show_size(self.host.config.limits.response_size)
+            raise ReplyTooLarge(f"got a reply larger than {limit} (limits.response_size)") from None
+        answer = RestAnswer.of(reply, filter(None, [*builder.credentials, token]))
+        if reply.status in _PROXY_ERRORS and not request.is_query:
             raise ConnectionLost(f"got {answer.status}")
         return answer
 
@@ -118,4 +121,4 @@ class RestConnector(Connector, Generic[Description]):
         return Refusal(Code.EGRESS_DENIED, text, "Do not retry. Tell a person.")
 
     async def close(self) -> None:
-        """Its connections belong to the egress guard."""
+        """Do nothing, since the connections belong to the egress guard."""

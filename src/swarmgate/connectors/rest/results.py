@@ -1,4 +1,4 @@
-"""An HTTP reply, as an agent reads it. No I/O."""
+"""Turns an HTTP reply into what an agent reads. It does no I/O."""
 
 import codecs
 from base64 import b64encode
@@ -15,7 +15,8 @@ from swarmgate.masking.weak import WeakWords
 from swarmgate.protocol.jsonrpc import INTERNAL_ERROR, RESOURCE_NOT_FOUND, Json, RpcError
 from swarmgate.protocol.refusal import envelope, text_block
 
-_ERROR_TEXT = 4000  # The characters that are shown of an error page. JSON is left whole, so that it stays valid.
+# At most this many characters of an error page are shown. JSON is left whole, so that it stays valid.
+_MAX_ERROR_TEXT = 4000
 _NO_ACCESS = "Do not retry. Tell a person that the connector's credentials are missing, expired or too narrow."
 _RECOVERY = {
     401: _NO_ACCESS,
@@ -28,8 +29,8 @@ _RECOVERY = {
 }
 
 
-def _known(charset: str | None) -> str:
-    """Servers name charsets that do not exist, such as utf8mb4."""
+def _codec_for(charset: str | None) -> str:
+    """Return a charset's codec, or UTF-8 if it is unknown. Servers name charsets such as utf8mb4."""
     try:
         return codecs.lookup(charset or "utf-8").name
     except (LookupError, ValueError):
@@ -38,9 +39,11 @@ def _known(charset: str | None) -> str:
 
 @dataclass(frozen=True)
 class RestAnswer:
+    """A reply with its text decoded, and with the request's credentials hidden in that text."""
+
     reply: Reply
     media_type: str
-    text: str | None  # None if the body is not text
+    text: str | None  # It is None if the body is not text.
     location: str | None
 
     @classmethod
@@ -50,7 +53,7 @@ class RestAnswer:
         media_type, charset = headers.get_content_type(), headers.get_content_charset()
         textual = headers.get_content_maintype() == "text" or media_type.endswith(("json", "xml"))
         try:
-            text = reply.body.decode(_known(charset), "replace" if textual else "strict").removeprefix("\ufeff")
+            text = reply.body.decode(_codec_for(charset), "replace" if textual else "strict").removeprefix("\ufeff")
         except (UnicodeError, LookupError):
             text = None
         location = reply.header("location")
@@ -62,7 +65,7 @@ class RestAnswer:
 
     @property
     def succeeded(self) -> bool:
-        """A write's redirect is not followed, and 303 is how a server says that it is done."""
+        """Whether the request succeeded. A write's redirect is not followed, and 303 says that the write is done."""
         return self.reply.status < 300 or self.reply.status in (303, 304)
 
     @property
@@ -89,16 +92,16 @@ class RestAnswer:
         return {"content": [{"type": "resource", "resource": contents}]}
 
     async def failure(self, request: Request) -> Json:
-        """The API's own words follow in a block of their own, where JSON is still JSON."""
+        """Return the tool result for an HTTP error. The API's text gets a block of its own, so that JSON stays JSON."""
         message, words = f"The API answered {self.status}.", (self.text or "").strip()
-        if len(words) > _ERROR_TEXT and not words.startswith(("{", "[")):
-            words = cut(await request.caller.mask_error(words), _ERROR_TEXT)
+        if len(words) > _MAX_ERROR_TEXT and not words.startswith(("{", "[")):
+            words = cut(await request.caller.mask_error(words), _MAX_ERROR_TEXT)
         recovery = self._recovery(request.is_query)
         text = envelope(f"HTTP_{self.reply.status}", message, recovery, retry_after=self.retry_after)
         return {"content": [text_block(each) for each in (text, words) if each], "isError": True}
 
     def error(self) -> RpcError:
-        """For a resource, whose result cannot carry an error."""
+        """Return the JSON-RPC error for a failed read of a resource, whose result cannot carry an error."""
         code = RESOURCE_NOT_FOUND if self.reply.status == 404 else INTERNAL_ERROR
         return RpcError(code, f"The API answered {self.status}. {self._recovery(True)}")
 

@@ -1,4 +1,7 @@
-"""Reading a manifest, and checking that its parts refer to each other. A part that does not is left out by name."""
+"""Loads a manifest and checks its references.
+
+A tool, a resource or a prompt with a mistake is left out, and is named among the problems.
+"""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -16,7 +19,7 @@ from swarmgate.connectors.manifest.listing import URI_VARIABLE, listed_prompt, l
 from swarmgate.connectors.manifest.placeholders import BUILT_IN, PLACEHOLDER, texts_in
 from swarmgate.connectors.manifest.routes import ManifestRoute, split_url
 from swarmgate.connectors.manifest.shaping import Shaper
-from swarmgate.connectors.rest.message import origin_in
+from swarmgate.connectors.rest.request import origin_in
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol.jsonrpc import Json
 
@@ -26,7 +29,7 @@ def _is_in_a_body(place: Place) -> bool:
 
 
 class LoadedManifest:
-    """Raises `SwarmgateError` if the file as a whole cannot be used."""
+    """A checked manifest with its routes. Loading raises `SwarmgateError` if the whole file is unusable."""
 
     def __init__(self, path: Path, json_depth: int) -> None:
         self._file = YamlFile(path, typed=_is_in_a_body)
@@ -45,24 +48,24 @@ class LoadedManifest:
             except ValueError as error:
                 raise SwarmgateError(self._file.describe(("connections", name), str(error))) from None
         for index, tool in enumerate(manifest.tools):
-            with self._part(("tools", index), tool.name):
+            with self._leaving_out_on_error(("tools", index), tool.name):
                 _add(self.tools, tool.name, (tool, self._tool_route(tool)))
         for index, resource in enumerate(manifest.resources):
-            with self._part(("resources", index), resource.name):
+            with self._leaving_out_on_error(("resources", index), resource.name):
                 _add(self.resources, resource.uri, (resource, self._resource_route(resource)))
         for index, prompt in enumerate(manifest.prompts):
-            with self._part(("prompts", index), prompt.name):
+            with self._leaving_out_on_error(("prompts", index), prompt.name):
                 _add(self.prompts, prompt.name, prompt)
         self._note_unused_settings()
 
     @contextmanager
-    def _part(self, place: Place, name: str) -> Iterator[None]:
+    def _leaving_out_on_error(self, place: Place, name: str) -> Iterator[None]:
         try:
             yield
         except ValueError as error:
             self.problems.append(self._file.describe(place, f"{name} is left out: {error}"))
 
-    def _check(self, templates: Any, names: Collection[str]) -> None:
+    def _check_placeholders(self, templates: Any, names: Collection[str]) -> None:
         for text in texts_in(templates):
             for match in PLACEHOLDER.finditer(text):
                 if match["name"] and match["name"] not in (*names, *BUILT_IN):
@@ -78,7 +81,7 @@ class LoadedManifest:
             raise ValueError("a secret is written ${SECRETS.KEY}")
         if not base.startswith("${") and origin_in(PLACEHOLDER.sub("1", base)) is None:
             raise ValueError("its address must start with http:// or https://, and name a host")
-        self._check([base, auth], ())
+        self._check_placeholders([base, auth], ())
 
     def _route(
         self, execute: Execute, names: Collection[str], connection: ManifestConnection | None = None
@@ -91,7 +94,9 @@ class LoadedManifest:
             raise ValueError("its path is a whole URL; the host belongs in the connection's base_url")
         if single := URI_VARIABLE.search(PLACEHOLDER.sub("", route.path)):
             raise ValueError(f"a parameter in its path is written {{{single[0]}}}")
-        self._check([route.path, [value for _, value in route.query], route.body, connection.headers], names)
+        self._check_placeholders(
+            [route.path, [value for _, value in route.query], route.body, connection.headers], names
+        )
         return route
 
     def _tool_route(self, tool: ManifestTool) -> ManifestRoute:
@@ -132,14 +137,14 @@ class LoadedManifest:
         )
 
     def resource_at(self, uri: str) -> tuple[ManifestResource, ManifestRoute | None, Json] | None:
-        """With the values of its template's variables."""
+        """Return the resource that matches a URI, with its route and the values of its template's variables."""
         for template in sorted(self.resources, key=lambda each: each != uri):
             parts = URI_VARIABLE.split(template)
             if match := re2.fullmatch("([^/]+)".join(map(re2.escape, parts[::2])), uri):
                 return *self.resources[template], dict(zip(parts[1::2], map(unquote, match.groups()), strict=True))
         return None
 
-    def surface(self) -> ConnectorListing:
+    def listing(self) -> ConnectorListing:
         resources = [listed_resource(resource) for resource, _ in self.resources.values()]
         routed: list[tuple[object, ManifestRoute | None]] = [*self.tools.values(), *self.resources.values()]
         offered = {"tools": self.tools, "prompts": self.prompts, "resources": self.resources}
@@ -157,7 +162,7 @@ class LoadedManifest:
 
 
 def _host_of(connection: ManifestConnection) -> str:
-    """With a secret's placeholder, never its value."""
+    """Return a connection's host. A secret in it stays a placeholder, and never shows its value."""
     return split_url(connection.base_url)[0].rpartition("://")[2].rpartition("@")[2]
 
 

@@ -1,0 +1,221 @@
+"""A bundle's isolates, and the state that outlives them.
+
+Each share has at most one isolate that takes new calls. When that has been idle or has crashed, only the share's state
+remains, and the next call boots a new isolate from it.
+"""
+
+import asyncio
+import logging
+from dataclasses import dataclass, field
+from functools import partial
+
+from swarmgate.config.connectors import BundleConfig
+from swarmgate.connectors.base import Connector, NotSent
+from swarmgate.connectors.bundle.fetching import guarded_fetch
+from swarmgate.connectors.output import MaskedLog
+from swarmgate.errors import SwarmgateError
+from swarmgate.sandbox.bundle import Bundle
+from swarmgate.sandbox.effects import Fetch, Fetched
+from swarmgate.sandbox.isolate import Isolate
+from swarmgate.tasks import Tasks
+
+log = logging.getLogger(__name__)
+
+_SHARE_OVERHEAD = 1024  # Each share counts for this many bytes besides its state, so that empty ones are bounded too.
+
+# Each message is one line of the log, whatever line breaks it holds. The space before the newline tells the end of a
+# message from those breaks.
+_MESSAGE_END = " \n"
+
+
+@dataclass(eq=False, slots=True)
+class Share:
+    """The state and the isolates of one group of agents. `Agent.share` names the group."""
+
+    state: str | None = None
+    version: int = 0  # It goes up with each change to the state.
+    size: int = 0  # This many bytes are counted for it in the `ShareStore`.
+    # The last handle takes new calls. Any before it are finishing theirs.
+    handles: list["IsolateHandle"] = field(default_factory=list)
+
+    @property
+    def has_state(self) -> bool:
+        return self.state not in (None, "{}")
+
+    @property
+    def serving(self) -> "IsolateHandle | None":
+        return self.handles[-1] if self.handles and not self.handles[-1].retired else None
+
+    def retire(self) -> None:
+        for handle in list(self.handles):
+            handle.evict()
+
+
+class ShareStore:
+    """The shares of one connector, under one limit on the size of their states."""
+
+    def __init__(self, connector: str, max_size: int) -> None:
+        self._connector = connector
+        self._max_size = max_size
+        self._tokens: dict[str, dict[str, Share]] = {}  # Each token's least recently used share comes first.
+        self._sizes: dict[str, int] = {}  # These are the bytes that each token holds.
+        self._size = 0
+
+    def get(self, name: str) -> Share | None:
+        return self._tokens.get(_token_of(name), {}).get(name)
+
+    def retire(self) -> None:
+        for shares in self._tokens.values():
+            for share in shares.values():
+                share.retire()
+
+    def touch(self, name: str, share: Share) -> None:
+        """Mark a share as the most recently used and count its size. Drop other shares if the store is too full."""
+        token = _token_of(name)
+        self._remove(name)
+        self._tokens.setdefault(token, {})[name] = share
+        share.size = _SHARE_OVERHEAD + len(share.state or "")
+        self._sizes[token] = self._sizes.get(token, 0) + share.size
+        self._size += share.size
+        while self._size > self._max_size and (oldest := self._next_to_drop(share)) is not None:
+            if (dropped := self._remove(oldest)) and dropped.has_state:
+                log.warning("%s dropped the state of %s (limits.bundle_states).", self._connector, oldest)
+            if dropped:
+                dropped.retire()
+
+    def _next_to_drop(self, spared: Share) -> str | None:
+        """Choose the oldest idle share of the token that holds most, so that no token pushes out the others' state."""
+        for token in sorted(self._sizes, key=self._sizes.__getitem__, reverse=True):
+            for name, share in self._tokens[token].items():
+                if share is not spared and not any(handle.busy for handle in share.handles):
+                    return name
+        return None
+
+    def _remove(self, name: str) -> Share | None:
+        token = _token_of(name)
+        if share := self._tokens.get(token, {}).pop(name, None):
+            self._size -= share.size
+            self._sizes[token] -= share.size
+            if not self._tokens[token]:
+                del self._tokens[token], self._sizes[token]
+        return share
+
+    def release(self, name: str) -> None:
+        """Drop an agent's share, or a token's and those of its agents."""
+        for each in [name] if "/" in name else list(self._tokens.get(name, ())):
+            if each and (share := self._remove(each)):
+                share.retire()
+
+
+def _token_of(share: str) -> str:
+    return share.partition("/")[0]
+
+
+class IsolateHandle:
+    """Owns one isolate from its boot to its end, and provides its `fetch`, its log and its saved state.
+
+    A call enters the handle with `async with`, which waits for the boot and keeps the isolate from being evicted.
+    """
+
+    watched = False
+
+    def __init__(self, connector: Connector, config: BundleConfig, bundle: Bundle, share: Share, tasks: Tasks) -> None:
+        host = self._host = connector.host
+        try:
+            secrets = {name: host.vault.fill(template) for name, template in config.secrets.items()}
+        except SwarmgateError as error:
+            raise NotSent(f"cannot start, as {error}") from None
+        self.retired = False
+        self.last_used = host.clock.now()
+        self._connector = connector
+        self._config = config
+        self._share = share
+        self._version = share.version  # This is the version of the state that the isolate works from.
+        self._users = 0
+        self._log = MaskedLog(partial(host.mask, connector.name), self._show, line_end=_MESSAGE_END)
+        self._tasks = tasks
+        self._closing: asyncio.Task[None] | None = None
+        host.isolates.admit(self)
+        share.handles.append(self)
+        self._booting = asyncio.create_task(host.sandbox.start(bundle, secrets, share.state, self))
+        self._booting.add_done_callback(self._booted)
+
+    async def fetch(self, request: Fetch) -> Fetched:
+        return await guarded_fetch(self._connector.name, self._config, self._host, request)
+
+    def log(self, level: str, text: str) -> None:
+        self._log.add(text.replace(_MESSAGE_END, "\t\n"))
+
+    def _show(self, shown: str) -> None:
+        line = "".join(each if each.isprintable() else repr(each)[1:-1] for each in shown)
+        self._connector.stderr.append(line)
+        log.info("%s: %s", self._connector.name, line)
+
+    def keep_state(self, state: str) -> None:
+        """Save the isolate's state in its share.
+
+        A replaced isolate finishes its calls beside its successor. If both change the state, the successor wins.
+        """
+        share = self._share
+        if not self._booting.done():
+            return  # A change made during the boot is not saved, because the bundle repeats it at every boot.
+        if self._version != share.version:
+            log.warning("Two versions of %s changed one state at once. The newer's is kept.", self._connector.name)
+            if share.handles[-1] is not self:
+                return
+        share.state = state
+        self._version = share.version = share.version + 1
+        for successor in share.handles[share.handles.index(self) + 1 :]:
+            successor.evict()  # It booted from a state that is now out of date.
+
+    def _booted(self, booting: asyncio.Task[Isolate]) -> None:
+        if booting.cancelled() or booting.exception() or booting.result().fault:
+            self.evict()
+        else:
+            booting.result().on_end = self.evict
+
+    @property
+    def busy(self) -> bool:
+        return self._users > 0
+
+    @property
+    def closing(self) -> bool:
+        return self._closing is not None
+
+    async def __aenter__(self) -> Isolate:
+        self._users += 1
+        try:
+            return self._booting.result() if self._booting.done() else await asyncio.shield(self._booting)
+        except BaseException:
+            await self.__aexit__()
+            raise
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._users -= 1
+        self._log.flush()
+        self.last_used = self._host.clock.now()
+        if self.retired:
+            self.evict()
+
+    def evict(self) -> None:
+        """Stop taking new calls, and close once the running calls have finished."""
+        self.retired = True
+        if not self._users:
+            self._start_closing()
+
+    def _start_closing(self) -> asyncio.Task[None]:
+        self._host.isolates.leave(self)
+        self._closing = self._closing or self._tasks.spawn(self._close())
+        return self._closing
+
+    async def _close(self) -> None:
+        self._booting.cancel()
+        await asyncio.wait([self._booting])
+        if not self._booting.cancelled() and not self._booting.exception():
+            await self._booting.result().close()
+        self._log.flush()
+        self._share.handles.remove(self)
+
+    async def close(self) -> None:
+        self.retired = True
+        await self._start_closing()
