@@ -1,7 +1,7 @@
-"""Agents: what each has done, what it holds now, and whether it looks stuck."""
+"""Reports what each agent has done, what it holds now, and whether it looks stuck."""
 
 from swarmgate.admin.operations import Admin, operation
-from swarmgate.admin.reports.reading import read
+from swarmgate.admin.reports.reading import read_report
 from swarmgate.connectors.base import Agent
 from swarmgate.guards.shared_state.keys import show
 from swarmgate.protocol.jsonrpc import Json
@@ -19,7 +19,7 @@ async def agents(admin: Admin, period: Period = "1h") -> Json:
     gateway, now = admin.gateway, admin.gateway.clock.now()
     live, mask = gateway.live, gateway.maskers.get(None).text
 
-    def work(rollups: Rollups) -> Json:
+    def query(rollups: Rollups) -> Json:
         flags = flags_of(rollups.connection, now)
         rows = rollups.sums("agent", ["token", "agent"], _FIGURES, "last_time")
         if missing := flags.keys() - {(row["token"], row["agent"]) for row in rows}:
@@ -35,18 +35,18 @@ async def agents(admin: Admin, period: Period = "1h") -> Json:
             "conflicts": rollups.sums("tool", [], ["conflicts"])[0]["conflicts"],
         }
 
-    report, names = await read(admin, period, work), admin.token_names()
+    report, names = await read_report(admin, period, query), admin.token_names()
     for row in report["agents"]:
         stale = await live.state.stale(Agent(row["token"], row["agent"]).id, _LATEST_READS)
         row["stale_keys"] = list(dict.fromkeys(mask(show(each.key), {}) for each in stale))
     sessions, handoffs = [], []
     for token in dict.fromkeys([*(row["token"] for row in report["agents"]), *list(names)[-100:]]):
-        whose = {"token": token, "token_name": names.get(token, token)}
+        owner = {"token": token, "token_name": names.get(token, token)}
         active, asleep = await live.sessions.census(token, gateway.memory.session_idle)
         if active or asleep:
-            sessions.append(whose | {"active": active, "asleep": asleep, "limit": gateway.limits.sessions_per_token})
+            sessions.append(owner | {"active": active, "asleep": asleep, "limit": gateway.limits.sessions_per_token})
         for each in await live.handoffs.of_token(token):
             intent = gateway.maskers.get(each.source).text(each.intent, {})
             about = {"agent": mask(each.label, {}), "specialist": each.specialist, "intent": intent}
-            handoffs.append(whose | about | {"last_time": each.last_used})
+            handoffs.append(owner | about | {"last_time": each.last_used})
     return report | {"sessions": sessions, "handoffs": handoffs}

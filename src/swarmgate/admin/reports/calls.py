@@ -1,18 +1,18 @@
-"""The calls behind a figure, and the trace of one."""
+"""Reports the calls behind a figure, and the trace of one call."""
 
 from typing import Annotated
 
 from pydantic import Field
 
 from swarmgate.admin.operations import Admin, operation
-from swarmgate.admin.reports.reading import read
+from swarmgate.admin.reports.reading import read_report
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.calls import CallFilter, matching, trace_of
 from swarmgate.reports.periods import Period
 from swarmgate.reports.rollups import Rollups
 
 MAX_CALLS = 5000
-Whole = Annotated[int, Field(ge=0, lt=2**62)]
+WholeNumber = Annotated[int, Field(ge=0, lt=2**62)]
 Name = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
 
 
@@ -29,8 +29,8 @@ async def calls(
     masked: Name | None = None,
     sized: bool = False,
     min_ms: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None,
-    start: Whole | None = None,
-    before: Whole | None = None,
+    start: WholeNumber | None = None,
+    before: WholeNumber | None = None,
     limit: Annotated[int, Field(ge=1, le=MAX_CALLS)] = 50,
 ) -> Json:
     """The records of matching calls, newest first. `token` is an id. `outcome` and `code` take several, joined by
@@ -38,26 +38,26 @@ async def calls(
     `before`."""
     exact = {"connector": connector, "tool": tool, "token": token, "agent": agent}
     several = {"outcome": outcome and outcome.lower(), "code": code and code.upper()}
-    among = {name: [value] for name, value in exact.items() if value is not None}
-    among |= {name: [each.strip() for each in text.split(",")] for name, text in several.items() if text is not None}
-    wanted = CallFilter(among, masked, sized, min_ms, start, before)
+    allowed = {name: [value] for name, value in exact.items() if value is not None}
+    allowed |= {name: [each.strip() for each in text.split(",")] for name, text in several.items() if text is not None}
+    wanted = CallFilter(allowed, masked, sized, min_ms, start, before)
 
-    def work(rollups: Rollups) -> Json:
+    def query(rollups: Rollups) -> Json:
         found = matching(rollups, wanted, limit + 1)
         return {"calls": found[:limit], "older": found[limit - 1]["id"] if len(found) > limit else None}
 
-    return await read(admin, period, work)
+    return await read_report(admin, period, query)
 
 
 @operation("reports/trace")
-async def trace(admin: Admin, id: Whole) -> Json:
+async def trace(admin: Admin, id: WholeNumber) -> Json:
     """A call by its record's `id`, and the calls and events that share its trace or its handoffs."""
 
-    def work(rollups: Rollups) -> Json:
+    def query(rollups: Rollups) -> Json:
         call, related, cut = trace_of(rollups.connection, id)
-        for each in related:  # a record's time is that of its end
+        for each in related:  # A record's time is the time at which its call ended.
             each["duration_ms"] = sum(each.get("latency_ms", {}).values())
             each["start"] = each["time"] - each["duration_ms"] / 1000
         return {"call": call, "spans": sorted(related, key=lambda each: each["start"]), "cut": cut}
 
-    return await read(admin, "30d", work)
+    return await read_report(admin, "30d", query)

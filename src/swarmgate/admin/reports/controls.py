@@ -1,9 +1,9 @@
-"""The settings in force, for the four pages that change them."""
+"""Reports the settings in force, for the four console pages that change them."""
 
 from swarmgate.admin.operations import Admin, operation
 from swarmgate.admin.overrides import list_overrides
 from swarmgate.admin.reports.overview import health_of
-from swarmgate.admin.reports.reading import read
+from swarmgate.admin.reports.reading import read_report
 from swarmgate.app import Gateway
 from swarmgate.catalogue.backend import Backend
 from swarmgate.catalogue.verbs import verb_of
@@ -17,6 +17,8 @@ from swarmgate.reports.rollups import MAX_ROWS
 
 
 async def _overrides(admin: Admin, *keys: str) -> list[Json]:
+    """Return the overrides that change one of these settings, at the top level, on a connector or on a tool."""
+
     def is_under(path: tuple[str, ...]) -> bool:
         return (path[-1] if len(path) == 5 else path[2] if path[0] == "connectors" else path[0]) in keys
 
@@ -38,7 +40,7 @@ def _tools(gateway: Gateway, backend: Backend, search: str) -> list[Json]:
     return tools
 
 
-def _chosen(admin: Admin, connector: str | None, search: str) -> Json | None:
+def _chosen_connector(admin: Admin, connector: str | None, search: str) -> Json | None:
     gateway, backends = admin.gateway, admin.gateway.catalogue.backends
     if (backend := next(iter(backends.values()), None) if connector is None else admin.backend(connector)) is None:
         return None
@@ -48,11 +50,11 @@ def _chosen(admin: Admin, connector: str | None, search: str) -> Json | None:
 
 @operation("reports/connectors")
 async def connectors(admin: Admin, connector: str | None = None, search: str = "") -> Json:
-    """The approval queue, the halts, and one connector's tools, hidden ones too, whose names hold `search`."""
+    """The approval queue, the halts, and one connector's tools, hidden ones too, owner_of names hold `search`."""
     return {
         "now": admin.gateway.clock.now(),
         "connectors": [health_of(admin.gateway, each) for each in admin.gateway.catalogue.backends.values()],
-        "chosen": _chosen(admin, connector, search),
+        "chosen": _chosen_connector(admin, connector, search),
         "approvals": [each for each in await list_approvals(admin) if each["state"] == "pending"],
         "halts": await list_halts(admin),
         "overrides": await _overrides(admin, "hidden", "approve"),
@@ -86,7 +88,7 @@ async def cost(admin: Admin, connector: str | None = None, search: str = "") -> 
             {"connector": name, "result_size": each.result_size, "max_items": each.max_items}
             for name, each in config.connectors.items()
         ],
-        "chosen": _chosen(admin, connector, search),
+        "chosen": _chosen_connector(admin, connector, search),
         "overrides": await _overrides(admin, "prices", "limits", "result_size", "max_items", "price"),
     }
 
@@ -99,19 +101,21 @@ async def breaker(admin: Admin, period: Period = "1h") -> Json:
     def shown(budget: Budget | None) -> Json | None:
         return budget.over(general).model_dump(include=set(Budget.model_fields)) if budget else None
 
-    def whose(account: str) -> Json:
+    def owner_of(account: str) -> Json:
         kind, _, id = account.partition(":")
         return {"kind": kind, "subject": id, "name": names.get(id, id) if kind == "token" else id}
 
     accounts: list[Json] = [
-        whose(account.name) | {"used": used, "open_until": until, "budget": shown(account.budget)}
+        owner_of(account.name) | {"used": used, "open_until": until, "budget": shown(account.budget)}
         for account, used, until in await gateway.budgets.usage(gateway.tokens.all())
         if used or until or not account.name.startswith("token:")
     ]
     accounts.sort(key=lambda each: (each["open_until"] is None, -each["used"] / each["budget"]["requests"]))
-    report = await read(admin, period, lambda at: {"opened": events(at.connection, ["breaker.open"], at.window.since)})
+    report = await read_report(
+        admin, period, lambda at: {"opened": events(at.connection, ["breaker.open"], at.window.since)}
+    )
     return report | {
-        "opened": [each | whose(each["account"]) for each in report["opened"]],
+        "opened": [each | owner_of(each["account"]) for each in report["opened"]],
         "accounts": accounts[:MAX_ROWS],
         "budget": shown(general),
         "per_token": shown(general.per_token),

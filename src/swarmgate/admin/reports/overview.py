@@ -1,7 +1,7 @@
-"""Mission Control."""
+"""Reports an overview of the gateway, for the console's Mission Control page."""
 
 from swarmgate.admin.operations import Admin, operation
-from swarmgate.admin.reports.reading import read
+from swarmgate.admin.reports.reading import read_report
 from swarmgate.app import Gateway
 from swarmgate.catalogue.backend import Backend
 from swarmgate.guards.halts.admin import list_halts
@@ -10,7 +10,7 @@ from swarmgate.reports.calls import latest
 from swarmgate.reports.periods import Period
 from swarmgate.reports.rollups import BY_OUTCOME, NO_PERCENTILES, Rollups, total
 
-_ACTIVITY = 25
+_LATEST_CALLS = 25
 
 
 def _state(gateway: Gateway, backend: Backend) -> str:
@@ -39,12 +39,12 @@ async def overview(admin: Admin, period: Period = "1h") -> Json:
     """Totals, the latest calls, each connector's health, memory pressure, and what waits for a person."""
     gateway = admin.gateway
 
-    def work(rollups: Rollups) -> Json:
+    def query(rollups: Rollups) -> Json:
         series = rollups.series(*BY_OUTCOME, "masks", "cost")
         totals = total(series) | rollups.percentiles().get((), NO_PERCENTILES)
-        return {"totals": totals, "series": series, "activity": latest(rollups.connection, _ACTIVITY)}
+        return {"totals": totals, "series": series, "activity": latest(rollups.connection, _LATEST_CALLS)}
 
-    return await read(admin, period, work) | {
+    return await read_report(admin, period, query) | {
         "connectors": [health_of(gateway, each) for each in gateway.catalogue.backends.values()],
         "memory": {"pressure": gateway.memory.pressure, "warn": gateway.limits.memory_warn},
         "running": len(gateway.pipeline.running),

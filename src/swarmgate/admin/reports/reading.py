@@ -1,4 +1,4 @@
-"""What every report does: catch up with the records, read at one moment, and give tokens their names."""
+"""The steps that every report over the rollups shares."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -9,12 +9,13 @@ from swarmgate.reports.periods import Period, Window
 from swarmgate.reports.rollups import Rollups
 
 
-async def read(admin: Admin, period: Period, work: Callable[[Rollups], Json]) -> Json:
+async def read_report(admin: Admin, period: Period, query: Callable[[Rollups], Json]) -> Json:
+    """Let the indexer catch up, run `query` in one read of the database, and add the name of each token."""
     gateway = admin.gateway
     behind = await gateway.follower.catch_up(busy=bool(gateway.pipeline.running))
     now = gateway.clock.now()
     window = Window.of(period, now)
-    found = await gateway.installation.records.read(lambda connection: work(Rollups(connection, window)))
+    found = await gateway.installation.records.read(lambda connection: query(Rollups(connection, window)))
     names = admin.token_names()
     for rows in found.values():
         for row in rows if isinstance(rows, list) else [rows]:

@@ -1,9 +1,9 @@
-"""Security Posture."""
+"""Reports what was masked, refused, trapped and signed, for the console's Security Posture page."""
 
 from dataclasses import asdict
 
 from swarmgate.admin.operations import Admin, operation
-from swarmgate.admin.reports.reading import read
+from swarmgate.admin.reports.reading import read_report
 from swarmgate.audit import stored
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code
@@ -17,7 +17,7 @@ async def security(admin: Admin, period: Period = "1h") -> Json:
     """Masked values, egress refusals, sprung traps, differences from the lockfile, and the state of the chains."""
     gateway = admin.gateway
 
-    def work(rollups: Rollups) -> Json:
+    def query(rollups: Rollups) -> Json:
         connection, window, series = rollups.connection, rollups.window, rollups.series("masks")
         masks, denied = sum(step["masks"] for step in series), {"detail": [Code.EGRESS_DENIED.value]}
         return {
@@ -37,7 +37,7 @@ async def security(admin: Admin, period: Period = "1h") -> Json:
         }
 
     drift = [asdict(change) for backend in gateway.catalogue.backends.values() for change in backend.drift]
-    return await read(admin, period, work) | {
+    return await read_report(admin, period, query) | {
         "lock": {"enforced": gateway.lock.locked is not None, "changes": drift},
         "audit_works": gateway.ledger.failure is None,
     }

@@ -1,28 +1,28 @@
-"""Tokens: what each may use, against what it has used."""
+"""Reports what each token may use, against what it has used."""
 
 from collections import defaultdict
 from functools import cache
 
 from swarmgate.admin.operations import Admin, operation
-from swarmgate.admin.reports.reading import read
+from swarmgate.admin.reports.reading import read_report
 from swarmgate.admin.tokens import list_tokens
 from swarmgate.auth.scopes import Scopes
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.periods import ALL_TIME, Period
 from swarmgate.reports.rollups import Rollups
 
-_SHOWN = 200
-_UNUSED = 50  # names for each token
+_MAX_TOKENS = 200
+_MAX_UNUSED = 50  # At most this many unused tools are named for each token.
 
 
 @operation("reports/tokens")
 async def tokens(admin: Admin, period: Period = "1h") -> Json:
     """The newest tokens, active ones first. A tool is `used` if a call of it was sent within the period."""
     gateway, listed = admin.gateway, await list_tokens(admin)
-    shown = sorted(listed, key=lambda token: (token["status"] != "active", -token["created"]))[:_SHOWN]
+    shown = sorted(listed, key=lambda token: (token["status"] != "active", -token["created"]))[:_MAX_TOKENS]
     scopes, ids = {token.id: token.scopes for token in gateway.tokens.all()}, [token["id"] for token in shown]
 
-    def work(rollups: Rollups) -> Json:
+    def query(rollups: Rollups) -> Json:
         ever = Rollups(rollups.connection, ALL_TIME).sums("token", ["token"], ["last_time"], None, token=ids)
         return {"ever": ever, "uses": rollups.sums("use", ["token", "tool"], ["calls", "sent"], None, token=ids)}
 
@@ -30,7 +30,7 @@ async def tokens(admin: Admin, period: Period = "1h") -> Json:
     def granted(held: Scopes) -> set[str]:
         return {entry.name for entry in gateway.catalogue.permitted("tools", held)}
 
-    report = await read(admin, period, work)
+    report = await read_report(admin, period, query)
     last_used, uses = {row["token"]: row["last_time"] for row in report.pop("ever")}, defaultdict(list)
     for row in report.pop("uses"):
         uses[row["token"]].append(row)
@@ -39,6 +39,6 @@ async def tokens(admin: Admin, period: Period = "1h") -> Json:
         tools = granted(scopes[id])
         unused = tools - {row["tool"] for row in uses[id] if row["sent"]}
         token |= {"calls": sum(row["calls"] for row in uses[id]), "last_used": last_used.get(id)}
-        token |= {"granted": len(tools), "used": len(tools) - len(unused), "unused": sorted(unused)[:_UNUSED]}
+        token |= {"granted": len(tools), "used": len(tools) - len(unused), "unused": sorted(unused)[:_MAX_UNUSED]}
         token["halted"] = f"token:{id}" in gateway.halts.in_force
     return report | {"tokens": shown, "count": len(listed)}

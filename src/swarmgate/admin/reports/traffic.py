@@ -1,7 +1,7 @@
 """The reports that come from the rollups alone: traffic, spend, reliability and failures."""
 
 from swarmgate.admin.operations import Admin, operation
-from swarmgate.admin.reports.reading import read
+from swarmgate.admin.reports.reading import read_report
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.periods import Period
 from swarmgate.reports.rollups import BY_OUTCOME, FAILURES, MAX_ROWS, NO_PERCENTILES, SPEND, Rollups, total
@@ -18,7 +18,7 @@ def _with_latency(rollups: Rollups, by: tuple[str, ...], rows: list[Json]) -> li
 async def traffic(admin: Admin, period: Period = "1h") -> Json:
     """Calls by outcome, for each step, connector and tool."""
 
-    def work(rollups: Rollups) -> Json:
+    def query(rollups: Rollups) -> Json:
         series, connectors = rollups.series(*BY_OUTCOME), rollups.sums("tool", ["connector"], BY_OUTCOME, "calls")
         steps = {
             (row["connector"], row["start"]): row for row in rollups.sums("tool", ["connector", "start"], ["calls"])
@@ -32,7 +32,7 @@ async def traffic(admin: Admin, period: Period = "1h") -> Json:
             "tools": rollups.sums("tool", _TOOL, BY_OUTCOME, "calls"),
         }
 
-    return await read(admin, period, work)
+    return await read_report(admin, period, query)
 
 
 @operation("reports/spend")
@@ -40,7 +40,7 @@ async def spend(admin: Admin, period: Period = "1h") -> Json:
     """Estimated tokens and cost, for each step, tool and agent. `saved_cost` is at today's price."""
     figures = ("calls", *SPEND)
 
-    def work(rollups: Rollups) -> Json:
+    def query(rollups: Rollups) -> Json:
         totals = total(series := rollups.series(*figures))
         return {
             "totals": totals | {"saved_cost": totals["saved_tokens"] * admin.gateway.config.prices.input / 1e6},
@@ -49,14 +49,14 @@ async def spend(admin: Admin, period: Period = "1h") -> Json:
             "agents": rollups.sums("agent", ["token", "agent"], figures, "cost"),
         }
 
-    return await read(admin, period, work)
+    return await read_report(admin, period, query)
 
 
 @operation("reports/reliability")
 async def reliability(admin: Admin, period: Period = "1h") -> Json:
     """The slowest tools, and those whose connector fails most. Times are the connector's own, for sent calls."""
 
-    def work(rollups: Rollups) -> Json:
+    def query(rollups: Rollups) -> Json:
         figures = ("calls", "sent", "upstream_calls")
         tools = _with_latency(rollups, _TOOL, rollups.sums("tool", _TOOL, figures))
         slow = sorted((row for row in tools if row["sent"]), key=lambda row: -row["p95_ms"])
@@ -65,21 +65,22 @@ async def reliability(admin: Admin, period: Period = "1h") -> Json:
         totals |= rollups.percentiles().get((), NO_PERCENTILES)
         return {"totals": totals, "slowest": slow[:MAX_ROWS], "failing": failing[:MAX_ROWS]}
 
-    return await read(admin, period, work)
+    return await read_report(admin, period, query)
 
 
 @operation("reports/failures")
 async def failures(admin: Admin, period: Period = "1h") -> Json:
     """Failed calls by whose fault they were, and calls that a rule refused. `detail` is the refusal's code."""
 
-    def work(rollups: Rollups) -> Json:
+    def query(rollups: Rollups) -> Json:
         series, figures = rollups.series(*BY_OUTCOME), ["calls", "last_time", "last_id"]
         by_tool = {
             owner: rollups.sums("tool", [*_TOOL, "detail"], figures, "calls", outcome=[owner])
             for owner in (*FAILURES, "policy")
         }
-        by_tool["policy"] = [row for row in by_tool["policy"] if row["detail"]]  # the rest were answered, masked or cut
+        # A call without a code was not refused. It was answered, but masked or cut.
+        by_tool["policy"] = [row for row in by_tool["policy"] if row["detail"]]
         agents = rollups.sums("agent", ["token", "agent"], figures, "calls", outcome=["agent"])
         return {"totals": total(series), "series": series, "by_agent": agents, **by_tool}
 
-    return await read(admin, period, work)
+    return await read_report(admin, period, query)
