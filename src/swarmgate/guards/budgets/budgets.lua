@@ -1,3 +1,4 @@
+-- The operations of `BudgetStore`.
 -- budget:window:ACCOUNT  list        the times of the counted calls, oldest first
 -- budget:windows         sorted set  accounts, by when their window will be empty
 -- budget:open            sorted set  accounts, by when their breaker closes
@@ -10,25 +11,25 @@ local function open_until(name)
   return tonumber(db('ZSCORE', 'budget:open', name)) or 0
 end
 
--- Returns {receipt}, or {until, the account's place, whether the breaker has just opened}.
+-- Returns {receipt}, or {when the breaker closes, the account's index, whether the breaker has just opened}.
 function op.spend(accounts)
-  for place, account in ipairs(accounts) do
+  for index, account in ipairs(accounts) do
     local name, requests, length, cooldown = unpack(account)
     if open_until(name) > now then
-      return {open_until(name), place, 0}
+      return {open_until(name), index, 0}
     end
     local oldest = tonumber(db('LINDEX', window(name), -requests))
     if oldest and oldest + length > now then
       local closes = math.max(now + cooldown, oldest + length)
       db('ZADD', 'budget:open', closes, name)
-      return {closes, place, 1}
+      return {closes, index, 1}
     end
   end
   for _, account in ipairs(accounts) do
     local name, _, length = unpack(account)
     db('RPUSH', window(name), now)
     db('ZADD', 'budget:windows', now + length, name)
-    for _ = 1, 2 do  -- more go than come, at a constant cost for each call
+    for _ = 1, 2 do  -- Dropping up to two expired calls for each new one trims the window at a constant cost.
       if tonumber(db('LINDEX', window(name), 0)) + length > now then
         break
       end
@@ -50,7 +51,7 @@ end
 
 function op.usage(accounts)
   local found = {}
-  for place, account in ipairs(accounts) do
+  for index, account in ipairs(accounts) do
     local name, length = unpack(account)
     local counted = db('LLEN', window(name))
     local low, high = 0, counted
@@ -62,7 +63,7 @@ function op.usage(accounts)
         low = middle + 1
       end
     end
-    found[place] = {counted - low, open_until(name) > now and open_until(name)}
+    found[index] = {counted - low, open_until(name) > now and open_until(name)}
   end
   return found
 end

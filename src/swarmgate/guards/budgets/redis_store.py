@@ -1,4 +1,4 @@
-"""Budgets for a whole fleet. While Redis is away each replica counts alone, and keeps the breakers that it has seen."""
+"""Budgets in Redis, for a fleet. While Redis is down, each replica counts alone and keeps the breakers it has seen."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,12 +14,13 @@ _SCRIPT = Script(__package__, "budgets")
 class RedisBudgets:
     def __init__(self, link: RedisLink) -> None:
         self._link = link
-        self._alone = MemoryBudgets(link.clock)  # its receipts are given out negated
-        link.on_ring.append(self._hear)
+        # Its receipts are negated, so that `refund` can tell them from Redis's.
+        self._fallback = MemoryBudgets(link.clock)
+        link.on_ring.append(self._on_notify)
 
-    def _hear(self, name: str) -> None:
+    def _on_notify(self, name: str) -> None:
         if name == "budgets":
-            self._alone = MemoryBudgets(self._link.clock)
+            self._fallback = MemoryBudgets(self._link.clock)
 
     async def spend(self, accounts: Sequence[Account]) -> float | Breaker:
         if not accounts:
@@ -31,23 +32,23 @@ class RedisBudgets:
         try:
             time, *breaker = await self._link.run(_SCRIPT, "spend", rows)
         except StoreUnavailable:
-            spent = await self._alone.spend(accounts)
+            spent = await self._fallback.spend(accounts)
             return spent if isinstance(spent, Breaker) else -spent
         if not breaker:
             return float(time / 1e6)
         found = Breaker(accounts[breaker[0] - 1], time / 1e6, just_opened=bool(breaker[1]))
-        await self._alone.open_breaker(found.account.name, found.until)
+        await self._fallback.open_breaker(found.account.name, found.until)
         return found
 
     async def refund(self, accounts: Sequence[Account], receipt: float) -> None:
         if receipt < 0:
-            await self._alone.refund(accounts, -receipt)
+            await self._fallback.refund(accounts, -receipt)
         elif accounts:
-            with suppress(StoreUnavailable):  # one call too many stays counted, which is the safe side
+            with suppress(StoreUnavailable):  # One call too many stays counted, which errs on the safe side.
                 await self._link.run(_SCRIPT, "refund", [each.name for each in accounts], micros(receipt))
 
     async def open_breaker(self, name: str, until: float) -> None:
-        await self._alone.open_breaker(name, until)
+        await self._fallback.open_breaker(name, until)
         await self._link.owe(_SCRIPT, "open_breaker", name, micros(until))
 
     async def usage(self, accounts: Sequence[Account]) -> list[tuple[int, float | None]]:
@@ -56,13 +57,13 @@ class RedisBudgets:
                 _SCRIPT, "usage", [(each.name, micros(each.budget.window)) for each in accounts]
             )
         except StoreUnavailable:
-            return await self._alone.usage(accounts)
+            return await self._fallback.usage(accounts)
         return [(used, until / 1e6 if until else None) for used, until in rows]
 
     async def reset(self, name: str | None) -> list[str]:
         return sorted(each.decode() for each in await self._link.run(_SCRIPT, "reset", name or False))
 
     async def sweep(self) -> None:
-        await self._alone.sweep()
+        await self._fallback.sweep()
         with suppress(StoreUnavailable):
             await self._link.run(_SCRIPT, "sweep")

@@ -1,4 +1,8 @@
-"""Sliding windows and their breakers."""
+"""The budget store, and its version in memory.
+
+Each account counts its calls in a sliding window. A call that would exceed the budget opens the account's breaker,
+which refuses calls until the cooldown has passed and the window has room.
+"""
 
 from array import array
 from bisect import bisect_left, bisect_right
@@ -12,7 +16,7 @@ from swarmgate.config.policy import Budget
 
 @dataclass(frozen=True, slots=True)
 class Account:
-    name: str  # "connector:files", "token:ID" or "total"
+    name: str  # The name is like "connector:files", "token:ID" or "total".
     budget: Budget
 
 
@@ -27,17 +31,21 @@ class Breaker:
 
 class BudgetStore(Protocol):
     async def spend(self, accounts: Sequence[Account]) -> float | Breaker:
-        """Count one call against all of the accounts or none. Returns a receipt, or the breaker in the way."""
+        """Count one call against all of the accounts or none.
 
-    async def refund(self, accounts: Sequence[Account], receipt: float) -> None: ...
+        Return a receipt, or the breaker that refuses the call.
+        """
+
+    async def refund(self, accounts: Sequence[Account], receipt: float) -> None:
+        """Stop counting the call for which `spend` gave this receipt."""
 
     async def open_breaker(self, name: str, until: float) -> None: ...
 
     async def reset(self, name: str | None) -> list[str]:
-        """Empty one account, or all. Returns the breakers that were open."""
+        """Empty one account, or all of them, and return the names of the breakers that were open."""
 
     async def usage(self, accounts: Sequence[Account]) -> list[tuple[int, float | None]]:
-        """For each account, the calls in its window, and when its breaker closes if that is open."""
+        """Return, for each account, the calls in its window and the time at which its breaker closes, if it is open."""
 
     async def sweep(self) -> None: ...
 
@@ -53,7 +61,7 @@ class _Window:
 
     def used(self, now: float) -> int:
         expired = bisect_right(self.times, now - self.length)
-        if expired * 2 < len(self.times):  # deleting only in bulk keeps the cost per call constant
+        if expired * 2 < len(self.times):  # Deleting only in bulk keeps the cost per call constant.
             return len(self.times) - expired
         del self.times[:expired]
         return len(self.times)
@@ -75,11 +83,12 @@ class MemoryBudgets:
             window = self._windows.get(account.name) or self._windows.setdefault(account.name, _Window())
             window.length = account.budget.window
             if window.used(now) >= account.budget.requests:
-                has_room = window.times[-account.budget.requests] + window.length  # may outlast a short cooldown
-                until = self._open[account.name] = max(now + account.budget.cooldown, has_room)
+                # The window may stay full for longer than a short cooldown.
+                has_room_at = window.times[-account.budget.requests] + window.length
+                until = self._open[account.name] = max(now + account.budget.cooldown, has_room_at)
                 return Breaker(account, until, just_opened=True)
             windows.append(window)
-        self._latest = max(now, self._latest)  # windows stay sorted if the clock is set back
+        self._latest = max(now, self._latest)  # This keeps the windows sorted if the clock is set back.
         for window in windows:
             window.times.append(self._latest)
         return self._latest

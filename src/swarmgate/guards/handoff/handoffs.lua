@@ -1,3 +1,4 @@
+-- The operations of `HandoffStore`.
 -- handoff:one:HANDLE      hash        `token`, `data` and when it was last `used`
 -- handoff:written:HANDLE  sorted set  the keys written through it, in order
 -- handoff:running:HANDLE  set         the replicas that run a call in it
@@ -25,13 +26,13 @@ local function select_from(handles, idle, live)
   return found
 end
 
-local function whole(handle)
+local function load_handoff(handle)
   local data, used = unpack(db('HMGET', 'handoff:one:' .. handle, 'data', 'used'))
   return {data, db('ZRANGE', 'handoff:written:' .. handle, 0, -1), tonumber(used)}
 end
 
 local function take(handle)
-  local taken = whole(handle)
+  local taken = load_handoff(handle)
   db('ZREM', 'handoff:of:' .. db('HGET', 'handoff:one:' .. handle, 'token'), handle)
   db('ZREM', 'handoff:all', handle)
   for _, part in ipairs({'one:', 'written:', 'running:'}) do
@@ -41,8 +42,8 @@ local function take(handle)
 end
 
 local function map(handles, each)
-  for place, handle in ipairs(handles) do
-    handles[place] = each(handle)
+  for index, handle in ipairs(handles) do
+    handles[index] = each(handle)
   end
   return handles
 end
@@ -52,10 +53,10 @@ local function end_lease(runner, handle)
   db('ZREM', LEASES, runner .. ' ' .. handle)
 end
 
-function op.open(token, handle, idle, most, most_per_token)
-  if #select_from('handoff:all', idle, true) >= most then
+function op.open(token, handle, idle, max_open, max_per_token)
+  if #select_from('handoff:all', idle, true) >= max_open then
     return 'handoffs'
-  elseif #select_from('handoff:of:' .. token, idle, true) >= most_per_token then
+  elseif #select_from('handoff:of:' .. token, idle, true) >= max_per_token then
     return 'handoffs_per_token'
   end
   local order = db('INCR', 'handoff:count')
@@ -68,11 +69,11 @@ function op.enter(token, handle, idle, lease)
   if is_open(token, handle, idle) then
     db('SADD', 'handoff:running:' .. handle, replica)
     db('ZADD', LEASES, now + lease, replica .. ' ' .. handle)
-    return whole(handle)
+    return load_handoff(handle)
   end
 end
 
-function op.leave(handle, is_last, keys, most_keys, every_key)
+function op.leave(handle, is_last, keys, max_keys, every_key)
   if is_last then
     end_lease(replica, handle)
   end
@@ -84,7 +85,7 @@ function op.leave(handle, is_last, keys, most_keys, every_key)
   for _, key in ipairs(keys) do
     db('ZADD', written, 'NX', db('ZCARD', written), key)
   end
-  if db('ZCARD', written) > most_keys or db('ZSCORE', written, every_key) then
+  if db('ZCARD', written) > max_keys or db('ZSCORE', written, every_key) then
     db('DEL', written)
     db('ZADD', written, 0, every_key)
   end
@@ -95,7 +96,7 @@ function op.close(token, handle, idle)
 end
 
 function op.of_token(token, idle)
-  return map(select_from('handoff:of:' .. token, idle, true), whole)
+  return map(select_from('handoff:of:' .. token, idle, true), load_handoff)
 end
 
 function op.take_expired(idle)

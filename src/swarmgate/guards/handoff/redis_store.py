@@ -1,4 +1,4 @@
-"""Handoffs for a whole fleet."""
+"""The handoff store in Redis, for a fleet."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class RedisHandoffs:
         self._link = link
         self._limits = limits
         self._idle, self._lease = micros(limits.handoff_idle), micros(limits.replica_lease)
-        self._running: Counter[str] = Counter()  # this replica's calls, by handle
+        self._running: Counter[str] = Counter()  # This counts this replica's running calls, by handle.
 
     def renew(self) -> None:
         ids = [f"{self._link.replica} {handle}" for handle in self._running]
@@ -35,7 +35,7 @@ class RedisHandoffs:
 
     async def open(self, handoff: OpenHandoff) -> Full | None:
         rules = self._idle, self._limits.handoffs, self._limits.handoffs_per_token
-        data = [msgspec.json.encode(handoff)]  # JSON, since the state may hold integers of any size
+        data = [msgspec.json.encode(handoff)]  # JSON is used because the state may hold integers of any size.
         full = await self._link.run(_SCRIPT, "open", handoff.token_id, handoff.handle, *rules, values=data)
         return cast(Full, full.decode()) if full else None
 
@@ -46,16 +46,16 @@ class RedisHandoffs:
             found = await self._link.run(_SCRIPT, "enter", token_id, handle, self._idle, self._lease)
         finally:
             if not found:
-                self._count_out(handle)
+                self._end_call(handle)
         return _handoff(found) if found else None
 
-    def _count_out(self, handle: str) -> bool:
-        """Whether it was the last."""
+    def _end_call(self, handle: str) -> bool:
+        """Count a call as ended, and return whether it was this replica's last in the handoff."""
         self._running -= Counter([handle])
         return handle not in self._running
 
     async def leave(self, handoff: OpenHandoff, invalidated: Sequence[str]) -> None:
-        is_last = self._count_out(handoff.handle)
+        is_last = self._end_call(handoff.handle)
         rules = self._limits.keys_per_call, EVERY_KEY
         await self._link.owe(_SCRIPT, "leave", handoff.handle, is_last, invalidated, *rules)
 
@@ -64,13 +64,17 @@ class RedisHandoffs:
         return _handoff(found) if found else None
 
     async def of_token(self, token_id: str) -> list[OpenHandoff]:
-        return await self._several("of_token", token_id)
+        return await self._list("of_token", token_id)
 
     async def take_expired(self) -> list[OpenHandoff]:
-        return await self._several("take_expired")
+        return await self._list("take_expired")
 
-    async def _several(self, operation: str, *arguments: object) -> list[OpenHandoff]:
-        """None while Redis is away, when none can be used: a listing or a revocation must still go through."""
+    async def _list(self, operation: str, *arguments: object) -> list[OpenHandoff]:
+        """Run an operation that lists handoffs.
+
+        While Redis is down no handoff can be used, so the list is empty, and a tool listing or a revocation still
+        succeeds.
+        """
         try:
             return [_handoff(each) for each in await self._link.run(_SCRIPT, operation, *arguments, self._idle)]
         except StoreUnavailable:

@@ -1,4 +1,4 @@
-"""Open handoffs."""
+"""The store of open handoffs, and its version in memory."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,42 +8,47 @@ from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
 from swarmgate.protocol.jsonrpc import Json
 
-Full = Literal["handoffs", "handoffs_per_token"]  # the limit that was reached
-EVERY_KEY = "**"  # stands for more keys than are kept: a list cut short would pass the rest off as unchanged
+Full = Literal["handoffs", "handoffs_per_token"]  # This names the limit that was reached.
+# This replaces a list of keys that is too long, since a shortened list would pass the rest off as unchanged.
+EVERY_KEY = "**"
 
 
 @dataclass(slots=True)
 class OpenHandoff:
-    id: str  # for the record and the specialist; it opens nothing
+    id: str  # The audit record and the specialist see the id. Unlike the handle, it gives no access.
     handle: str
     token_id: str
     label: str
     specialist: str
-    source: str  # the connector that gave the intent and state, whose masking rules go on applying to them
+    source: str  # This connector gave the intent and the state, so its masking rules still apply to them.
     intent: str
     state: Json
     trace_id: str
     span_id: str
-    listed: bool  # its agent is a legacy session, which sees the specialist's tools in its list
-    invalidated: dict[str, None] = field(default_factory=dict)  # the keys written through it, in order
+    listed: bool  # This is true if the agent is a legacy session, which sees the specialist's tools in its list.
+    # These keys were written through the handoff, in this order.
+    invalidated: dict[str, None] = field(default_factory=dict)
     last_used: float = 0.0
     running: int = 0
 
 
 class HandoffStore(Protocol):
-    async def open(self, handoff: OpenHandoff) -> Full | None: ...
+    async def open(self, handoff: OpenHandoff) -> Full | None:
+        """Store a new handoff, or return the limit that prevents it."""
 
     async def enter(self, token_id: str, handle: str) -> OpenHandoff | None:
         """Begin a call, during which the handoff cannot expire."""
 
-    async def leave(self, handoff: OpenHandoff, invalidated: Sequence[str]) -> None: ...
+    async def leave(self, handoff: OpenHandoff, invalidated: Sequence[str]) -> None:
+        """End a call, and note the keys that it wrote."""
 
     async def close(self, token_id: str, handle: str) -> OpenHandoff | None: ...
 
     async def of_token(self, token_id: str) -> list[OpenHandoff]:
-        """The oldest first."""
+        """Return a token's open handoffs, oldest first."""
 
-    async def take_expired(self) -> list[OpenHandoff]: ...
+    async def take_expired(self) -> list[OpenHandoff]:
+        """Remove and return the handoffs that have been idle for `limits.handoff_idle`."""
 
 
 class MemoryHandoffs:

@@ -1,4 +1,4 @@
-"""Reading and writing `swarmgate.lock`."""
+"""Reads and writes `swarmgate.lock`."""
 
 import json
 import os
@@ -19,7 +19,7 @@ Locked = dict[str, Contract]
 
 _CONFLICT = re.compile(rb"^<{7} ", re.MULTILINE)
 _NOT_ASCII = re.compile(r"[^\x00-\x7e]")
-_MEND = "Restore it from version control, or delete it and run: swarmgate lock"
+_REPAIR_ADVICE = "Restore it from version control, or delete it and run: swarmgate lock"
 
 
 class _File(BaseModel):
@@ -30,7 +30,10 @@ class _File(BaseModel):
 
 
 def read_lock(path: Path) -> Locked | None:
-    """None if there is no file. One that is there and cannot be used raises, so that it never means "no lock"."""
+    """Return the lockfile's contracts, or None if there is no file.
+
+    A broken file raises, so it never means "no lock".
+    """
     if not os.path.lexists(path):
         return None
     try:
@@ -38,7 +41,7 @@ def read_lock(path: Path) -> Locked | None:
     except OSError as error:
         raise SwarmgateError(f"{path} cannot be read: {error.strerror}.") from None
     try:
-        parsed = json.loads(data, object_pairs_hook=_without_repeats)
+        parsed = json.loads(data, object_pairs_hook=_reject_duplicate_keys)
         if not isinstance(parsed, dict):
             raise ValueError("it is not a JSON object")
         if isinstance(version := parsed.get("version"), int) and version != VERSION:
@@ -57,11 +60,11 @@ def read_lock(path: Path) -> Locked | None:
         problem = "it is nested too deeply"
     except ValueError as error:
         problem = str(error)
-    raise SwarmgateError(f"{path} is broken: {problem}. {_MEND}")
+    raise SwarmgateError(f"{path} is broken: {problem}. {_REPAIR_ADVICE}")
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
-    """With a key twice, a reviewer could read one value and the gateway enforce the other."""
+def _reject_duplicate_keys(pairs: list[tuple[str, Any]]) -> Json:
+    """Build an object. With a duplicate key, a reviewer could read one value while the gateway enforced the other."""
     found: Json = {}
     for key, value in pairs:
         if key in found:
@@ -73,22 +76,22 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
 def render(locked: Locked) -> bytes:
     connectors = {name: {field: value for field, value in locked[name] if value} for name in sorted(locked)}
     text = json.dumps({"version": VERSION, "connectors": connectors}, indent=2, ensure_ascii=False)
-    return _NOT_ASCII.sub(_visible, text).encode() + b"\n"
+    return _NOT_ASCII.sub(_escape_invisible, text).encode() + b"\n"
 
 
 def digest(locked: Locked | None) -> str | None:
     return None if locked is None else sha256(render(locked)).hexdigest()
 
 
-def _visible(match: re.Match[str]) -> str:
-    """Characters that an editor does not show can carry instructions to a model."""
+def _escape_invisible(match: re.Match[str]) -> str:
+    """Escape a character that an editor does not show, since such characters can carry instructions to a model."""
     char = match[0]
     is_selector = "\ufe00" <= char <= "\ufe0f" or char >= "\U000e0000"
     return char if char.isprintable() and not is_selector else json.dumps(char)[1:-1]
 
 
 def write_lock(path: Path, locked: Locked) -> None:
-    """A reader sees the old file or the new one, never a part."""
+    """Write the file atomically, so that a reader sees either the old file or the new one."""
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{os.getpid()}")
     try:

@@ -1,31 +1,31 @@
-"""Workflows for a whole fleet."""
+"""The workflow store in Redis, for a fleet."""
 
 import asyncio
 from itertools import count
 from typing import Any
 
 from swarmgate.config.limits import Limits
-from swarmgate.guards.workflows import store as gates
+from swarmgate.guards.workflows import store
 from swarmgate.guards.workflows.store import WorkflowLease, WrongState
 from swarmgate.protocol.workflow import GateSpec
 from swarmgate.storage.redis.link import RedisLink
 from swarmgate.storage.redis.notifier import Notifier
 from swarmgate.storage.redis.script import Script, micros, word
 
-_SCRIPT = Script(__package__, "gates", uses=("leases", "shares"))
+_SCRIPT = Script(__package__, "workflows", uses=("leases", "shares"))
 
 
 class RedisWorkflows:
-    def __init__(self, link: RedisLink, bells: Notifier, limits: Limits) -> None:
+    def __init__(self, link: RedisLink, notifier: Notifier, limits: Limits) -> None:
         self._link = link
-        self._bells = bells
+        self._notifier = notifier
         self._limits = limits
-        self._lease = micros(limits.replica_lease)
+        self._lease_length = micros(limits.replica_lease)
         self._numbers = count(1)
         self._leased: set[str] = set()
 
     def renew(self) -> None:
-        self._link.run(_SCRIPT, "renew", list(self._leased), self._lease, hurry=False)
+        self._link.run(_SCRIPT, "renew", list(self._leased), self._lease_length, hurry=False)
 
     async def enter(
         self, token_id: str, label: str, workflow: str, gate: GateSpec
@@ -34,15 +34,15 @@ class RedisWorkflows:
         after = {state: state in gate.states and gate.after(state) for state in gate.workflow.states}
 
         def ask(is_last: bool = False) -> asyncio.Future[Any]:
-            rules = gate.workflow.initial, after, self._lease
+            rules = gate.workflow.initial, after, self._lease_length
             return self._link.run(_SCRIPT, "enter", id, agent, workflow, *rules, is_last)
 
         self._leased.add(id)
         try:
-            reply = await self._bells.wait(id, self._limits.state_wait, ask, ask)
+            reply = await self._notifier.wait(id, self._limits.state_wait, ask, ask)
         except BaseException:
             self._leased.discard(id)
-            self._link.run(_SCRIPT, "drop", id)  # if this fails too, the lease runs out
+            self._link.run(_SCRIPT, "drop", id)  # If this fails too, the lease expires.
             raise
         if reply and reply[0]:
             state = reply[1].decode()
@@ -50,11 +50,11 @@ class RedisWorkflows:
         self._leased.discard(id)
         return WrongState(reply[1].decode()) if reply else None
 
-    async def leave(self, passage: WorkflowLease, succeeded: bool) -> None:
-        self._leased.discard(passage.id)
-        run = passage.token_id, word(passage.token_id, passage.label), passage.workflow
-        leads_to = passage.leads_to if succeeded and passage.leads_to is not None else False
-        await self._link.owe(_SCRIPT, "leave", passage.id, *run, leads_to, gates.WORKFLOWS)
+    async def leave(self, lease: WorkflowLease, succeeded: bool) -> None:
+        self._leased.discard(lease.id)
+        run = lease.token_id, word(lease.token_id, lease.label), lease.workflow
+        leads_to = lease.leads_to if succeeded and lease.leads_to is not None else False
+        await self._link.owe(_SCRIPT, "leave", lease.id, *run, leads_to, store.WORKFLOWS)
 
     async def forget(self, token_id: str, label: str) -> None:
         await self._link.owe(_SCRIPT, "forget", token_id, word(token_id, label))

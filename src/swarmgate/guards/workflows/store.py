@@ -1,4 +1,4 @@
-"""Where each agent is in each workflow."""
+"""The store of each agent's state in each workflow, and its version in memory."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -8,18 +8,19 @@ from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
 from swarmgate.protocol.workflow import GateSpec
 
+# At most this many states are kept, over all agents and workflows.
 WORKFLOWS = 100_000
 
 
 @dataclass(frozen=True, slots=True)
 class WorkflowLease:
-    """A call that has been let through a gate."""
+    """The permission for one call to pass a gate, which lasts until `leave`."""
 
     token_id: str
     label: str
-    workflow: str  # the connector's name and the workflow's id
-    leads_to: str | None  # if its success changes the state
-    id: str = ""  # of its lease, in a shared store
+    workflow: str  # This is the connector's name and the workflow's id.
+    leads_to: str | None  # This is the state after a success, or None if the call does not change it.
+    id: str = ""  # Only the Redis store gives a lease an id.
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,83 +32,86 @@ class WorkflowStore(Protocol):
     async def enter(
         self, token_id: str, label: str, workflow: str, gate: GateSpec
     ) -> WorkflowLease | WrongState | None:
-        """Check the state, which then stands until `leave`: a call that would change it runs alone.
+        """Check the agent's state, which then holds until `leave`, because a call that would change it runs alone.
 
-        Calls take their turns in order. None if this one's has not come within `limits.state_wait`.
+        Calls are admitted in order. Return None if this one is not admitted within `limits.state_wait`.
         """
 
-    async def leave(self, passage: WorkflowLease, succeeded: bool) -> None: ...
+    async def leave(self, lease: WorkflowLease, succeeded: bool) -> None:
+        """End a call, and move the agent to the next state if the call succeeded."""
 
     async def forget(self, token_id: str, label: str) -> None: ...
 
 
 @dataclass(slots=True)
-class _Traffic:
+class _Activity:
     """An agent's gated calls in one workflow, for as long as there are any."""
 
-    calls: int = 0  # waiting or running
+    calls: int = 0  # This counts both waiting and running calls.
     running: int = 0
     moving: bool = False
     queue: asyncio.Lock = field(default_factory=asyncio.Lock)
-    quiet: asyncio.Event = field(default_factory=asyncio.Event)  # set when the last running call leaves
+    idle: asyncio.Event = field(default_factory=asyncio.Event)  # This is set when the last running call leaves.
 
 
 class MemoryWorkflows:
     def __init__(self, clock: Clock, limits: Limits) -> None:
         self._clock = clock
         self._limits = limits
-        self._states: dict[str, dict[tuple[str, str], str]] = {}  # by token, then label and workflow; oldest first
+        # States are listed by token, then by label and workflow, oldest first.
+        self._states: dict[str, dict[tuple[str, str], str]] = {}
         self._count = 0
-        self._traffic: dict[tuple[str, str, str], _Traffic] = {}
+        self._activity: dict[tuple[str, str, str], _Activity] = {}
 
     async def enter(
         self, token_id: str, label: str, workflow: str, gate: GateSpec
     ) -> WorkflowLease | WrongState | None:
         key = token_id, label, workflow
-        traffic = self._traffic.get(key) or self._traffic.setdefault(key, _Traffic())
-        traffic.calls += 1
+        activity = self._activity.get(key) or self._activity.setdefault(key, _Activity())
+        activity.calls += 1
         try:
-            async with self._clock.timeout(self._limits.state_wait), traffic.queue:
-                if traffic.moving:
-                    await traffic.quiet.wait()
+            async with self._clock.timeout(self._limits.state_wait), activity.queue:
+                if activity.moving:
+                    await activity.idle.wait()
                 state = self._states.get(token_id, {}).get((label, workflow))
-                if state is None or state not in gate.workflow.states:  # the connector's workflow may have changed
+                if state is None or state not in gate.workflow.states:  # The connector's workflow may have changed.
                     state = gate.workflow.initial
                 if state not in gate.states:
                     return WrongState(state)
                 moves = gate.after(state) != state
-                if moves and traffic.running:
-                    await traffic.quiet.wait()
-            traffic.calls += 1
-            traffic.running += 1
-            traffic.moving = moves
-            traffic.quiet.clear()
+                if moves and activity.running:
+                    await activity.idle.wait()
+            activity.calls += 1
+            activity.running += 1
+            activity.moving = moves
+            activity.idle.clear()
             return WorkflowLease(*key, gate.after(state) if moves else None)
         except TimeoutError:
             return None
         finally:
-            self._count_out(key)
+            self._end_call(key)
 
-    def _count_out(self, key: tuple[str, str, str]) -> None:
-        self._traffic[key].calls -= 1
-        if not self._traffic[key].calls:
-            del self._traffic[key]
+    def _end_call(self, key: tuple[str, str, str]) -> None:
+        self._activity[key].calls -= 1
+        if not self._activity[key].calls:
+            del self._activity[key]
 
-    async def leave(self, passage: WorkflowLease, succeeded: bool) -> None:
-        key = passage.token_id, passage.label, passage.workflow
-        if succeeded and passage.leads_to is not None:
-            self._drop(passage.token_id, key[1:])
-            if self._count >= WORKFLOWS:  # from the token that has most, so that it cannot push out the others'
-                most = max(self._states, key=lambda token_id: len(self._states[token_id]))
-                self._drop(most, next(iter(self._states[most])))
-            self._states.setdefault(passage.token_id, {})[key[1:]] = passage.leads_to
+    async def leave(self, lease: WorkflowLease, succeeded: bool) -> None:
+        key = lease.token_id, lease.label, lease.workflow
+        if succeeded and lease.leads_to is not None:
+            self._drop(lease.token_id, key[1:])
+            # Evicting from the token with the most states keeps it from pushing out other tokens' states.
+            if self._count >= WORKFLOWS:
+                fullest = max(self._states, key=lambda token_id: len(self._states[token_id]))
+                self._drop(fullest, next(iter(self._states[fullest])))
+            self._states.setdefault(lease.token_id, {})[key[1:]] = lease.leads_to
             self._count += 1
-        traffic = self._traffic[key]
-        traffic.running -= 1
-        if not traffic.running:
-            traffic.moving = False
-            traffic.quiet.set()
-        self._count_out(key)
+        activity = self._activity[key]
+        activity.running -= 1
+        if not activity.running:
+            activity.moving = False
+            activity.idle.set()
+        self._end_call(key)
 
     def _drop(self, token_id: str, key: tuple[str, str]) -> None:
         if self._states.get(token_id, {}).pop(key, None) is not None:

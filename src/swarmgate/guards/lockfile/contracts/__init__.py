@@ -1,10 +1,10 @@
-"""What differs between a connector's locked contract and its present one, and how much that matters.
+"""Finds what differs between a connector's locked contract and its present one, and how much that matters.
 
-A *contract* is a connector's entry in the lockfile. A *change* is one difference, with its *level*.
+A `Contract` is a connector's entry in the lockfile. `compare` returns a `ContractChange` for each difference, with a
+`Level` from cosmetic to breaking, and leaves JSON Schemas to `schemas`.
 """
 
-from swarmgate.guards.lockfile.contracts.changes import ContractChange, Level
 from swarmgate.guards.lockfile.contracts.compare import compare
-from swarmgate.guards.lockfile.contracts.contract import PARTS, Contract
+from swarmgate.guards.lockfile.contracts.contract import PARTS, Contract, ContractChange, Level
 
 __all__ = ["PARTS", "Contract", "ContractChange", "Level", "compare"]

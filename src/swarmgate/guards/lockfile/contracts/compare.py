@@ -1,21 +1,30 @@
-"""Every difference between two contracts of one connector."""
+"""Compares two contracts of one connector."""
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
-from swarmgate.guards.lockfile.contracts.changes import ContractChange, ContractFinding, Level, reworded
-from swarmgate.guards.lockfile.contracts.contract import PARTS, Contract
+from swarmgate.guards.lockfile.contracts.contract import (
+    PARTS,
+    Contract,
+    ContractChange,
+    ContractFinding,
+    Level,
+    compare_text,
+)
 from swarmgate.guards.lockfile.contracts.schemas import SchemaPlace, compare_schemas, is_names
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json
 
-PRIVATE = "private "  # starts an entry of `Contract.egress` that no wildcard covers
+PRIVATE = "private "  # This begins an entry of `Contract.egress` that no wildcard covers.
 _NO_EFFECT = ContractFinding(Level.COSMETIC, "it is written differently, and means the same")
 
 
 def compare(connector: str, locked: Contract | None, now: Contract | None) -> list[ContractChange]:
-    """Whatever is new is withheld at any level, as nobody has read its text. Resources are data, and are not."""
+    """Return every difference.
+
+    A new part is withheld whatever its level, since nobody has read its text. A new resource is not, since it is data.
+    """
     if now is None:
         return [ContractChange(connector, "connector", connector, False, Level.BREAKING, "it is no longer configured")]
     changes: list[ContractChange] = []
@@ -26,9 +35,9 @@ def compare(connector: str, locked: Contract | None, now: Contract | None) -> li
     if locked is None:
         note("connector", connector, ContractFinding(Level.RISKY, "it is not in the lockfile"))
         return changes
-    for finding in _reach(locked, now):
+    for finding in _compare_access(locked, now):
         note("connector", connector, finding)
-    for finding in reworded("the text", locked.instructions, now.instructions):
+    for finding in compare_text("the text", locked.instructions, now.instructions):
         note("instructions", connector, finding)
     for table, (part, _) in PARTS.items():
         old, new = getattr(locked, table), getattr(now, table)
@@ -41,13 +50,13 @@ def compare(connector: str, locked: Contract | None, now: Contract | None) -> li
                 )
                 note(part, name, added, unread=part != "resource")
             elif old[name] != new[name]:
-                for finding in list(_definition(old[name], new[name])) or [_NO_EFFECT]:
+                for finding in list(_compare_definition(old[name], new[name])) or [_NO_EFFECT]:
                     note(part, name, finding)
     return changes
 
 
-def _reach(old: Contract, new: Contract) -> Iterator[ContractFinding]:
-    """What the connector is, holds and can call."""
+def _compare_access(old: Contract, new: Contract) -> Iterator[ContractFinding]:
+    """Compare the connector's kind, its code, its credentials and the hosts that it can call."""
     if old.kind != new.kind:
         yield ContractFinding(Level.RISKY, "it is another kind of connector", old.kind, new.kind)
     if old.bundle != new.bundle:
@@ -66,24 +75,24 @@ def _reach(old: Contract, new: Contract) -> Iterator[ContractFinding]:
         yield from (ContractFinding(Level.SAFE, f"{loses}: {name}") for name in sorted(was - now))
 
 
-def _definition(old: Json, new: Json) -> Iterator[ContractFinding]:
+def _compare_definition(old: Json, new: Json) -> Iterator[ContractFinding]:
     for field in sorted(old.keys() | new.keys()):
         before, after = old.get(field), new.get(field)
         if before == after:
             continue
         if field == "verb":
-            yield _verb(before, after)
+            yield _compare_verb(before, after)
         elif field == "inputSchema" or (field == "outputSchema" and before is not None):
             yield from compare_schemas(SchemaPlace(field == "inputSchema"), before, after)
         elif field == "arguments" and (schemas := _as_schemas(before, after)):
             yield from compare_schemas(SchemaPlace(True), *schemas)
         elif field in ("_meta", "annotations") and all(isinstance(each, dict | None) for each in (before, after)):
-            yield from _hints(field, before or {}, after or {}, old.get("verb") != new.get("verb"))
+            yield from _compare_hints(field, before or {}, after or {}, old.get("verb") != new.get("verb"))
         else:
-            yield from reworded(f"the {field}", before, after)
+            yield from compare_text(f"the {field}", before, after)
 
 
-def _verb(before: Any, after: Any) -> ContractFinding:
+def _compare_verb(before: Any, after: Any) -> ContractFinding:
     if before == "query":
         return ContractFinding(Level.BREAKING, "it can now change things, so read-only tokens lose it", before, after)
     if after == "query":
@@ -91,18 +100,21 @@ def _verb(before: Any, after: Any) -> ContractFinding:
     return ContractFinding(Level.RISKY, "its verb was changed, and clients decide by it whether to ask", before, after)
 
 
-def _hints(field: str, old: Json, new: Json, verb_changed: bool) -> Iterator[ContractFinding]:
+def _compare_hints(field: str, old: Json, new: Json, verb_changed: bool) -> Iterator[ContractFinding]:
     for key in sorted(old.keys() | new.keys()):
         before, after = old.get(key), new.get(key)
         if key == eras.FIELDS and is_names(before) and is_names(after):
             shown = ({"properties": dict.fromkeys(each or ())} for each in (before, after))
             yield from compare_schemas(SchemaPlace(False), *shown)
         elif not (verb_changed and key in ("readOnlyHint", "destructiveHint")):
-            yield from reworded(f"{field}.{key}", before, after)
+            yield from compare_text(f"{field}.{key}", before, after)
 
 
 def _as_schemas(*sides: Any) -> list[Json] | None:
-    """A prompt's arguments follow the rules for a tool's."""
+    """Turn a prompt's arguments into schemas, so that the rules for a tool's arguments apply.
+
+    Return None if malformed.
+    """
     schemas = []
     for side in sides:
         arguments = [] if side is None else side

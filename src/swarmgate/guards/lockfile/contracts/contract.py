@@ -1,10 +1,15 @@
-"""A connector's entry in the lockfile."""
+"""A connector's entry in the lockfile, and the types that describe a change to it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from swarmgate.protocol.jsonrpc import Json
 
-# Each table of definitions, with what one of them is called and the field that identifies it.
+# This maps each table of definitions to the word for one of them and the field that identifies it.
 PARTS = {
     "tools": ("tool", "name"),
     "prompts": ("prompt", "name"),
@@ -18,11 +23,61 @@ class Contract(BaseModel):
 
     kind: str
     bundle: str | None = None
-    credentials: list[str] = Field(default_factory=list)  # names, never values
-    hosts: list[str] = Field(default_factory=list)  # that it is set up to call
-    egress: list[str] = Field(default_factory=list)  # that its code may call
+    credentials: list[str] = Field(default_factory=list)  # These are names, never values.
+    hosts: list[str] = Field(default_factory=list)  # The connector is set up to call these hosts.
+    egress: list[str] = Field(default_factory=list)  # The connector's code may call these hosts.
     instructions: str | None = None
     tools: dict[str, Json] = Field(default_factory=dict)
     prompts: dict[str, Json] = Field(default_factory=dict)
     resources: dict[str, Json] = Field(default_factory=dict)
     templates: dict[str, Json] = Field(default_factory=dict)
+
+
+class Level(StrEnum):
+    COSMETIC = "cosmetic"
+    SAFE = "safe"
+    RISKY = "risky"
+    BREAKING = "breaking"
+
+    def reaches(self, other: "Level") -> bool:
+        order = list(Level)
+        return order.index(self) >= order.index(other)
+
+
+class ContractFinding(NamedTuple):
+    """One difference, before it is attributed to a part of a connector."""
+
+    level: Level
+    what: str
+    before: Any = None
+    after: Any = None
+
+
+@dataclass(frozen=True)
+class ContractChange:
+    connector: str
+    part: str  # This is "connector", "instructions", "tool", "prompt", "resource" or "template".
+    name: str
+    withheld: bool  # This is true if the change keeps its part from agents.
+    level: Level
+    what: str
+    before: Any = None
+    after: Any = None
+
+
+def compare_text(what: str, before: Any, after: Any) -> Iterator[ContractFinding]:
+    """Compare text, or a field whose meaning is unknown.
+
+    Any change beyond white space is risky, as it can steer a model.
+    """
+    if before == after:
+        return
+    if all(each is None or isinstance(each, str) for each in (before, after)) and _words(before) == _words(after):
+        yield ContractFinding(Level.COSMETIC, f"{what} differs only in white space")
+    else:
+        how = "is new" if before is None else "was removed" if after is None else "was changed"
+        yield ContractFinding(Level.RISKY, f"{what} {how}, which can steer a model or its client", before, after)
+
+
+def _words(text: str | None) -> list[str]:
+    return (text or "").split()

@@ -11,8 +11,8 @@ local seen_before = table.remove(arguments)
 local counted = db('HMGET', 'state:counter', 'version', 'epoch')
 local version, epoch = tonumber(counted[1]), tonumber(counted[2])
 
--- A Redis that has lost data begins a new epoch, above every earlier version: the counter never grows by one
--- in a microsecond. All earlier reads are then under the floor.
+-- If Redis has lost data, a new epoch begins at the time in microseconds. That is above every earlier version, since
+-- the counter grows more slowly than the clock. All earlier reads are then under the floor.
 if not version or version < seen_before then
   version = math.max(real_time(), seen_before + 1)
   epoch = version
@@ -34,7 +34,7 @@ local function bump(keys, author)
   end
 end
 
--- The author of a change after `read_at` that overlaps `key`; '' if there may have been one that is forgotten.
+-- Returns the author of a change after `read_at` that overlaps `key`, or '' if such a change may have been forgotten.
 local function changed_since(key, read_at)
   if read_at == version then
     return nil

@@ -1,5 +1,5 @@
 -- Who holds or waits for which keys. A claim is granted whole or not at all, so there is no deadlock.
--- It is a write's holds, or the turn that reserves the same keys for a writer that is reading again.
+-- A claim is either a write's holds, or a turn that reserves the keys for a writer that is reading again.
 -- state:claims         hash        each claim, by id
 -- state:claimed        index       the keys that are held or waited for
 -- state:wanted:KEY     sorted set  its claims: those granted, then the waiting ones by ticket
@@ -32,8 +32,8 @@ local function add_claim(claim)
   end
 end
 
--- Shows `visit` each set of claims that cannot be held along with this one, until it returns something.
-local function search_rivals(claim, visit)
+-- Calls `visit` with each set of claims that cannot be held together with this one, until it returns something.
+local function search_conflicting(claim, visit)
   for _, want in ipairs(claim.wants) do
     local found = search('state:claimed', want[1], -1, function(key)
       return visit((want[2] and 'state:wanted:' or 'state:exclusive:') .. key, want[1])
@@ -44,10 +44,10 @@ local function search_rivals(claim, visit)
   end
 end
 
--- {key, id} of a rival that is granted or ahead.
-local function obstacle(claim)
-  return search_rivals(claim, function(rivals, key)
-    for _, id in ipairs(db('ZRANGEBYSCORE', rivals, '-inf', claim.ticket - 1, 'LIMIT', 0, 2)) do
+-- Returns {key, id} of a conflicting claim that is granted or ahead of this one.
+local function blocker(claim)
+  return search_conflicting(claim, function(conflicting, key)
+    for _, id in ipairs(db('ZRANGEBYSCORE', conflicting, '-inf', claim.ticket - 1, 'LIMIT', 0, 2)) do
       if id ~= claim.id then
         return {key, id}
       end
@@ -55,9 +55,9 @@ local function obstacle(claim)
   end)
 end
 
--- Grants a claim if nothing is in its way. Returns whether its waiter has news, which a write gone stale also has.
-local function decide(claim)
-  if obstacle(claim) then
+-- Grants a claim if nothing blocks it. Returns whether to wake its waiter, which is also so for a write gone stale.
+local function try_grant(claim)
+  if blocker(claim) then
     return not claim.is_turn and #conflicts_of(claim.basis) > 0
   end
   claim.granted = true
@@ -79,8 +79,8 @@ local function drop_claim(claim)
     end
   end
   local waiting, listed = {}, {}
-  search_rivals(claim, function(rivals)
-    for _, id in ipairs(db('ZRANGEBYSCORE', rivals, '(-inf', '+inf')) do
+  search_conflicting(claim, function(conflicting)
+    for _, id in ipairs(db('ZRANGEBYSCORE', conflicting, '(-inf', '+inf')) do
       if not listed[id] then
         listed[id], waiting[#waiting + 1] = true, load_claim(id)
       end
@@ -90,7 +90,7 @@ local function drop_claim(claim)
     return a.ticket < b.ticket
   end)
   for _, other in ipairs(waiting) do
-    if decide(other) then
+    if try_grant(other) then
       ring(other.id)
     end
   end

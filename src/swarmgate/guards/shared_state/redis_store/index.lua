@@ -1,20 +1,20 @@
--- Finding the keys that may overlap a given one, without looking at the rest: the stem of one must begin the other's.
--- INDEX             sorted set  all of its keys, by a score of the user's choosing
+-- An index of the keys that may overlap a given key. Keys overlap only if one's stem is a prefix of the other's.
+-- INDEX             sorted set  all of its keys, by a score that the caller chooses
 -- INDEX:wild:STEM   sorted set  the keys with wildcards and this stem
--- INDEX:under:STEM  sorted set  the keys whose stem is longer and begins so
+-- INDEX:under:STEM  sorted set  the keys whose stem is longer and begins with STEM
 
 local PAGE = 50
 
 local function groups_above(index, kind, start)
-  local found, beginning = {}, ''
+  local found, path = {}, ''
   for _, segment in ipairs(segments(start)) do
-    found[#found + 1] = index .. kind .. beginning
-    beginning = beginning .. segment .. '.'
+    found[#found + 1] = index .. kind .. path
+    path = path .. segment .. '.'
   end
   return found
 end
 
-local function homes(index, key)
+local function groups_holding(index, key)
   local start = stem(key)
   local found = groups_above(index, ':under:', start)
   found[#found + 1] = index
@@ -25,18 +25,18 @@ local function homes(index, key)
 end
 
 local function index_put(index, key, score)
-  for _, home in ipairs(homes(index, key)) do
-    db('ZADD', home, score, key)
+  for _, group in ipairs(groups_holding(index, key)) do
+    db('ZADD', group, score, key)
   end
 end
 
 local function index_remove(index, key)
-  for _, home in ipairs(homes(index, key)) do
-    db('ZREM', home, key)
+  for _, group in ipairs(groups_holding(index, key)) do
+    db('ZREM', group, key)
   end
 end
 
--- Shows `visit` each key that overlaps `key` and has a score over `above`, until it returns something.
+-- Calls `visit` with each key that overlaps `key` and has a score over `above`, until it returns something.
 local function search(index, key, above, visit)
   local start = stem(key)
   local score = tonumber(db('ZSCORE', index, start))

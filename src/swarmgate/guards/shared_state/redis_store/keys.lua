@@ -1,4 +1,4 @@
--- Keys, as policy/keys.py defines them. Here a key is one string, with a dot after each segment.
+-- Keys, as ../keys.py defines them. Here a key is one string, with a dot after each segment.
 
 local split = {}
 local function segments(key)
@@ -12,7 +12,7 @@ local function segments(key)
   return split[key]
 end
 
--- The segments before the first wildcard. Data never holds a star.
+-- Returns the segments before the first wildcard. A literal segment never holds a star.
 local function stem(key)
   local star = key:find('*', 1, true)
   return star and key:sub(1, star - 1) or key

@@ -1,4 +1,4 @@
--- The operations of state/interface.py.
+-- The operations of `StateStore`, which ../store/interface.py describes.
 
 -- A replica that knew an earlier epoch shows that holds may have been lost. So once in an epoch, every key is held
 -- for one lease, in which replicas restore the holds of their writes in flight.
@@ -10,12 +10,12 @@ end
 -- Returns 'waiting', or {version}, followed by the ticket and the time left of a turn that the agent now has.
 function op.await_turn(agent, keys, is_last)
   local turn = load_claim('turn:' .. agent)
-  if not turn or not touches(keys, turn.basis) then
+  if not turn or not any_overlap(keys, turn.basis) then
     return {version}
   elseif turn.granted then
     return {version, turn.ticket, tonumber(db('ZSCORE', LEASES, turn.id)) - now}
   elseif not is_last then
-    db('ZADD', LEASES, now + limits.lease, turn.id)  -- a waiting reader asks at every beat
+    db('ZADD', LEASES, now + limits.lease, turn.id)  -- A waiting reader asks again at every renewal.
     return 'waiting'
   end
   end_turn(turn)
@@ -27,7 +27,7 @@ function op.begin_read(agent, keys)
   if turn then
     end_turn(load_claim(turn.id))
     add_claim(turn)
-    decide(turn)
+    try_grant(turn)
   end
   return op.await_turn(agent, keys, false)
 end
@@ -39,8 +39,8 @@ end
 
 function op.basis(agent, keys)
   local versions = {}
-  for place, key in ipairs(keys) do
-    versions[place] = version_read(agent, key)
+  for index, key in ipairs(keys) do
+    versions[index] = version_read(agent, key)
   end
   return versions
 end
@@ -52,7 +52,7 @@ local function verdict(claim, is_last)
     join_line(claim)
     drop_claim(claim)
     return {'stale', conflicts}
-  elseif claim.granted or decide(claim) then
+  elseif claim.granted or try_grant(claim) then
     take_place(claim.agent, claim.basis)
     claim.is_held = true
     db('HSET', 'state:claims', claim.id, cmsgpack.pack(claim))
@@ -60,7 +60,7 @@ local function verdict(claim, is_last)
   elseif not is_last then
     return 'waiting'
   end
-  local key, id = unpack(obstacle(claim))
+  local key, id = unpack(blocker(claim))
   local author = load_claim(id).author
   drop_claim(claim)
   return {'busy', {key, author}}
@@ -68,7 +68,7 @@ end
 
 function op.hold(claim)
   local turn = load_claim('turn:' .. claim.agent)
-  turn = turn and touches(claim.wants, turn.wants) and turn
+  turn = turn and any_overlap(claim.wants, turn.wants) and turn
   -- The write takes its turn's place in one step. A granted turn is ahead even of those who joined earlier.
   claim.ticket = turn and (turn.granted and -turn.ticket or turn.ticket) or next_ticket()
   add_claim(claim)
@@ -81,7 +81,7 @@ function op.await_hold(id, is_last)
   return claim and verdict(claim, is_last) or {'lost'}
 end
 
--- Whoever else has the keys by now, since the write is on its way.
+-- Grants a lost claim again, even if another now has its keys, because the write has already been let through.
 function op.restore(claim)
   claim.granted, claim.is_held = true, true
   add_claim(claim)
@@ -94,7 +94,7 @@ local function change(keys, author)
   end
 end
 
--- A write that was sent bumps even if its holds were lost meanwhile. Only one that kept them gets the version.
+-- A sent write changes its keys even if it lost its holds meanwhile. Only one that kept them gets the new version.
 function op.release(id, sent, keys, author)
   local claim = load_claim(id)
   if sent then
@@ -124,8 +124,8 @@ end
 
 function op.stale(agent, latest)
   local basis = {}
-  for place, read in ipairs(db('ZREVRANGE', 'state:reads:' .. agent, 0, latest - 1)) do
-    basis[place] = {read:sub(2), tonumber(db('HGET', 'state:versions:' .. agent, read))}
+  for index, read in ipairs(db('ZREVRANGE', 'state:reads:' .. agent, 0, latest - 1)) do
+    basis[index] = {read:sub(2), tonumber(db('HGET', 'state:versions:' .. agent, read))}
   end
   return conflicts_of(basis)
 end
@@ -144,7 +144,8 @@ function op.sweep(line_wait)
   end
 end
 
--- Returns the version, and whether each claim still stands. A silent replica may have sent what it held keys for.
+-- Returns the version, and whether each claim still exists. An expired hold counts as written, since its replica may
+-- have sent the write before it went silent.
 function op.renew(ids)
   for _, id in ipairs(renew(LEASES, ids, limits.lease)) do
     local claim = load_claim(id)
@@ -154,8 +155,8 @@ function op.renew(ids)
     drop_claim(claim)
     ring(id)
   end
-  for place, id in ipairs(ids) do
-    ids[place] = db('HEXISTS', 'state:claims', id)
+  for index, id in ipairs(ids) do
+    ids[index] = db('HEXISTS', 'state:claims', id)
   end
   return {version, ids}
 end

@@ -1,4 +1,4 @@
-"""The replica's side of shared state: the waiting, the leases, and keys as the scripts spell them."""
+"""The replica's side of the shared-state store. It encodes keys for the script, waits for claims and renews leases."""
 
 import asyncio
 from collections.abc import Callable, Collection, Sequence
@@ -22,32 +22,32 @@ _PARTS = ("keys", "index", "changes", "views", "claims", "turns", "operations")
 _SCRIPT = Script(__package__, *_PARTS, uses=("leases",))
 
 
-def _spelled(key: Key) -> str:
+def _encode_key(key: Key) -> str:
     return ".".join(key) + "."
 
 
-def _author(author: Author) -> str:
+def _encode_author(author: Author) -> str:
     return msgspec.json.encode(author).decode()
 
 
-def _conflict(key: bytes, author: bytes) -> Conflict:
+def _decode_conflict(key: bytes, author: bytes) -> Conflict:
     return Conflict(tuple(key.decode().split(".")[:-1]), msgspec.json.decode(author, type=Author) if author else None)
 
 
 @dataclass(slots=True)
-class _Leased:
+class _LeasedWrite:
     claim: dict[str, object]
-    renewed: float  # when this replica last asked, which is before Redis began to count
+    renewed: float  # This is when the replica last asked for renewal, which is before Redis began to count the lease.
     is_granted: bool = False
-    was_lost: bool = False  # others may have written meanwhile, even if it has been restored
+    was_lost: bool = False  # If so, others may have written meanwhile, even if the claim has been restored.
 
 
 class RedisState:
-    def __init__(self, link: RedisLink, bells: Notifier, limits: Limits) -> None:
+    def __init__(self, link: RedisLink, notifier: Notifier, limits: Limits) -> None:
         self._link = link
-        self._bells = bells
+        self._notifier = notifier
         self._limits = limits
-        self._rules = {
+        self._script_limits = {
             "keys": limits.state_keys,
             "reads": limits.state_reads,
             "reads_per_agent": limits.reads_per_agent,
@@ -56,18 +56,18 @@ class RedisState:
             "turn_length": micros(limits.turn_length),
         }
         self._numbers = count(1)
-        self._writes: dict[int, _Leased] = {}  # held or waiting
+        self._writes: dict[int, _LeasedWrite] = {}  # These writes are either held or waiting.
         self._turn_ends: dict[str, Timer] = {}
-        self._highest = 0  # of the versions seen, by which a Redis that has lost changes is found out
+        self._highest_version = 0  # The script compares this with its counter, to detect that Redis has lost changes.
 
     def _run(self, operation: str, *arguments: object, hurry: bool = True) -> asyncio.Future[Any]:
-        return self._link.run(_SCRIPT, operation, *arguments, self._highest, self._rules, hurry=hurry)
+        return self._link.run(_SCRIPT, operation, *arguments, self._highest_version, self._script_limits, hurry=hurry)
 
     def _owe(self, operation: str, *arguments: object) -> asyncio.Future[Any]:
-        return self._link.owe(_SCRIPT, operation, *arguments, self._highest, self._rules)
+        return self._link.owe(_SCRIPT, operation, *arguments, self._highest_version, self._script_limits)
 
-    def _saw(self, version: int) -> int:
-        self._highest = max(self._highest, version)
+    def _note_version(self, version: int) -> int:
+        self._highest_version = max(self._highest_version, version)
         return version
 
     def _id(self, ticket: int) -> str:
@@ -80,7 +80,7 @@ class RedisState:
             if reply.exception():
                 return
             version, standing = reply.result()
-            self._saw(version)
+            self._note_version(version)
             for (ticket, leased), stands in zip(writes.items(), standing, strict=True):
                 leased.renewed, leased.was_lost = asked, leased.was_lost or not stands
                 if not stands and leased.is_granted and ticket in self._writes:
@@ -93,9 +93,9 @@ class RedisState:
         return not leased.was_lost and self._link.clock.now() < leased.renewed + self._limits.replica_lease
 
     async def begin_read(self, agent: str, keys: Sequence[Key]) -> int:
-        name, asked = word(agent), [(_spelled(key),) for key in keys]
+        name, asked = word(agent), [(_encode_key(key),) for key in keys]
         try:
-            reply = await self._bells.wait(
+            reply = await self._notifier.wait(
                 f"turn:{name}",
                 self._limits.turn_wait,
                 lambda: self._run("begin_read", name, asked),
@@ -106,10 +106,10 @@ class RedisState:
             raise
         if turn := reply[1:]:
             self._end_turn_in(turn[1] / 1e6, name, turn[0])
-        return self._saw(reply[0])
+        return self._note_version(reply[0])
 
     def _end_turn_in(self, delay: float, name: str, ticket: int) -> None:
-        """Its lease would end it too, but only at the next beat."""
+        """End a turn on time. Its lease would end it too, but only at the next renewal."""
 
         def end() -> None:
             del self._turn_ends[name]
@@ -120,7 +120,7 @@ class RedisState:
         self._turn_ends[name] = self._link.clock.call_later(max(delay, 0), end)
 
     async def basis(self, agent: str, keys: Sequence[Key]) -> dict[Key, int]:
-        versions = await self._run("basis", word(agent), [_spelled(key) for key in keys])
+        versions = await self._run("basis", word(agent), [_encode_key(key) for key in keys])
         return {key: version for key, version in zip(keys, versions, strict=True) if version is not None}
 
     async def hold(self, write: Write) -> Hold | Stale | Busy:
@@ -129,14 +129,14 @@ class RedisState:
         claim: dict[str, object] = {
             "id": id,
             "agent": word(write.agent),
-            "author": _author(write.author),
-            "wants": [(_spelled(key), is_exclusive) for key, is_exclusive in wants.items()],
-            "changes": [_spelled(key) for key in write.changes],
-            "basis": [(_spelled(key), version) for key, version in write.basis.items()],
+            "author": _encode_author(write.author),
+            "wants": [(_encode_key(key), is_exclusive) for key, is_exclusive in wants.items()],
+            "changes": [_encode_key(key) for key in write.changes],
+            "basis": [(_encode_key(key), version) for key, version in write.basis.items()],
         }
-        leased = self._writes[ticket] = _Leased(claim, self._link.clock.now())
+        leased = self._writes[ticket] = _LeasedWrite(claim, self._link.clock.now())
         try:
-            verdict, *detail = await self._bells.wait(
+            verdict, *detail = await self._notifier.wait(
                 id,
                 self._limits.state_wait,
                 lambda: self._run("hold", claim),
@@ -144,26 +144,26 @@ class RedisState:
             )
         except BaseException:
             del self._writes[ticket]
-            self._run("release", id, False, (), "")  # if this fails too, the lease runs out
+            self._run("release", id, False, (), "")  # If this fails too, the lease expires.
             raise
         if verdict == b"held":
             leased.is_granted = True
-            return Hold(ticket, self._saw(detail[0]))
+            return Hold(ticket, self._note_version(detail[0]))
         del self._writes[ticket]
         if verdict == b"stale":
-            return Stale([_conflict(*each) for each in detail[0]])
+            return Stale([_decode_conflict(*each) for each in detail[0]])
         if verdict == b"busy":
-            return Busy(_conflict(*detail[0]))
+            return Busy(_decode_conflict(*detail[0]))
         raise StoreUnavailable(f"Redis at {self._link.address} lost a write's place while it waited.")
 
     async def release(self, hold: Hold, sent: bool) -> int | None:
         leased = self._writes.pop(hold.ticket)
         claim = leased.claim
         version = await self._owe("release", claim["id"], sent, claim["changes"], claim["author"])
-        return self._saw(version) if version and not leased.was_lost else None
+        return self._note_version(version) if version and not leased.was_lost else None
 
     async def observe(self, agent: str, seen: Sequence[Seen]) -> None:
-        reads = [(_spelled(each.key), each.version, each.complete and not is_concrete(each.key)) for each in seen]
+        reads = [(_encode_key(each.key), each.version, each.complete and not is_concrete(each.key)) for each in seen]
         await self._run("observe", word(agent), reads)
 
     def foresee_notices(self, agent: str) -> Callable[[], bool]:
@@ -171,12 +171,12 @@ class RedisState:
         return lambda: not reply.done() or (not reply.exception() and bool(reply.result()))
 
     async def take_notices(self, agent: str, refreshed: Collection[Key]) -> list[Conflict]:
-        untold = await self._run("take_notices", word(agent))
-        conflicts = (_conflict(key, author) for key, author in zip(untold[::2], untold[1::2], strict=True))
+        notices = await self._run("take_notices", word(agent))
+        conflicts = (_decode_conflict(key, author) for key, author in zip(notices[::2], notices[1::2], strict=True))
         return [each for each in conflicts if each.key not in refreshed]
 
     async def stale(self, agent: str, latest: int) -> list[Conflict]:
-        return [_conflict(*each) for each in await self._run("stale", word(agent), latest)]
+        return [_decode_conflict(*each) for each in await self._run("stale", word(agent), latest)]
 
     async def forget(self, agent: str) -> None:
         await self._owe("forget", word(agent))

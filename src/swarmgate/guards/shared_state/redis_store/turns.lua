@@ -6,8 +6,8 @@ local function next_ticket()
   return db('HINCRBY', 'state:counter', 'ticket', 1)
 end
 
--- Whether any keys overlap, of two lists whose items begin with a key.
-local function touches(some, others)
+-- Returns whether a key of one list overlaps a key of the other. Each item of a list begins with its key.
+local function any_overlap(some, others)
   local concrete, wild = {}, {}
   for _, other in ipairs(others) do
     if stem(other[1]) == other[1] then
@@ -48,7 +48,7 @@ end
 local function take_place(agent, keys)
   local packed = db('HGET', 'state:line', agent)
   local turn = packed and cmsgpack.unpack(packed)
-  if turn and touches(keys, turn.basis) then
+  if turn and any_overlap(keys, turn.basis) then
     leave_line(agent)
     return turn
   end

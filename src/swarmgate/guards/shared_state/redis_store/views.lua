@@ -1,5 +1,5 @@
 -- What each agent has read, and which of those reads it should be told are stale.
--- A read is its key after 'c' if it is complete and so covers other keys, or else after 'p'.
+-- A read is stored as its key with a prefix: 'c' if it is complete and so covers other keys, and otherwise 'p'.
 -- state:reads:AGENT     sorted set  reads, oldest first
 -- state:versions:AGENT  hash        the version of each read
 -- state:complete:AGENT  index       the keys of its complete reads
@@ -31,7 +31,8 @@ local function drop_oldest_read(agent)
   end
 end
 
--- By the latest reply that showed the key, even if an earlier reply was newer: the agent may use either.
+-- Returns the version in the last reply that showed the key, even if an earlier one was newer: the agent may use
+-- either.
 local function version_read(agent, key)
   local reads, read = 'state:reads:' .. agent, 'p' .. key
   local latest = stem(key) == key and tonumber(db('ZSCORE', reads, read))
@@ -46,7 +47,7 @@ end
 
 local function observe(agent, key, read_at, is_complete)
   local read, order = (is_complete and 'c' or 'p') .. key, db('HINCRBY', 'state:counter', 'order', 1)
-  local in_all = db('HINCRBY', 'state:counter', 'reads', db('ZADD', 'state:reads:' .. agent, order, read))
+  local total = db('HINCRBY', 'state:counter', 'reads', db('ZADD', 'state:reads:' .. agent, order, read))
   db('HSET', 'state:versions:' .. agent, read, read_at)
   db('ZADD', 'state:views', order, agent)
   unwatch(agent, key)
@@ -67,7 +68,7 @@ local function observe(agent, key, read_at, is_complete)
   end
   if db('ZCARD', 'state:reads:' .. agent) > limits.reads_per_agent then
     drop_oldest_read(agent)
-  elseif in_all > limits.reads then
+  elseif total > limits.reads then
     drop_oldest_read(first('state:views'))
   end
 end

@@ -1,7 +1,11 @@
-"""Shared state: what changed when, what each agent has read, and who holds which keys.
+"""The shared-state store: what changed when, what each agent has read, and who holds which keys.
 
 All versions come from one counter. A read is remembered as the counter's value before it was sent, so it is stale
 exactly when an overlapping key has a higher version.
+
+A write first takes a hold, which is a lock, on its keys. A writer that is refused as stale joins a line. When it reads
+again it gets a turn, which reserves the keys briefly so that its retry can succeed. `interface` lists the operations,
+and `memory` implements them with `changes`, `views` and `claims`.
 """
 
 from swarmgate.guards.shared_state.store.interface import Author, Busy, Conflict, Hold, Seen, Stale, StateStore, Write

@@ -17,6 +17,7 @@ class ChangeLog:
         self._highest_evicted = 0
 
     def bump(self, keys: Sequence[Key], author: Author) -> int:
+        """Record a change to the keys under a new version, and return that version."""
         self.version += 1
         for key in keys:
             self._index.put(key, (self.version, author))
@@ -29,7 +30,10 @@ class ChangeLog:
         return self.version
 
     def since(self, key: Key, version: int) -> Conflict | None:
-        """A change after `version` that overlaps `key`. Only newer changes are looked at."""
+        """Return a conflict if a change after `version` overlaps `key`, or may have.
+
+        Only newer changes are examined.
+        """
         if version == self.version:
             return None
         for group in self._index.groups(key):

@@ -1,4 +1,4 @@
-"""Who holds or waits for which keys. A claim is granted whole or not at all, so there is no deadlock."""
+"""Tracks who holds or waits for which keys. A claim is granted whole or not at all, so there is no deadlock."""
 
 import asyncio
 from collections.abc import Iterator
@@ -12,9 +12,9 @@ from swarmgate.guards.shared_state.store.interface import Write
 
 @dataclass(eq=False, slots=True)
 class Claim:
-    """A write's holds, or the turn that reserves the same keys for a writer that is reading again."""
+    """A request for keys: either a write's holds, or a turn that reserves them for a writer that is reading again."""
 
-    ticket: int  # waiters are served in this order
+    ticket: int  # Waiting claims are served in this order.
     write: Write
     is_turn: bool = False
     granted: bool = False
@@ -22,7 +22,7 @@ class Claim:
     timer: Timer | None = None
 
     def wants(self) -> dict[Key, bool]:
-        """Each key, and whether it is wanted exclusively."""
+        """Map each key to whether it is wanted exclusively."""
         return dict.fromkeys(self.write.shared, False) | dict.fromkeys(self.write.exclusive, True)
 
 
@@ -38,24 +38,26 @@ class Claims:
                 self._index.put(key, {claim: exclusive})
 
     def remove(self, claim: Claim) -> list[Claim]:
-        """Returns the claims that were waiting on its keys, in order."""
+        """Remove a claim, and return the claims that were waiting for its keys, in order."""
         for key in claim.wants():
             claims = self._index.values[key]
             del claims[claim]
             if not claims:
                 self._index.remove(key)
-        waiting = {other for _, other in self.rivals(claim) if not other.granted}
+        waiting = {other for _, other in self.conflicting(claim) if not other.granted}
         return sorted(waiting, key=lambda other: other.ticket)
 
-    def rivals(self, claim: Claim) -> Iterator[tuple[Key, Claim]]:
+    def conflicting(self, claim: Claim) -> Iterator[tuple[Key, Claim]]:
+        """Yield each claim that cannot be held together with this one, and the key on which they conflict."""
         for key, exclusive in claim.wants().items():
             for held in self._index.overlapping(key):
                 for other, other_exclusive in self._index.values[held].items():
                     if other is not claim and (exclusive or other_exclusive):
                         yield key, other
 
-    def obstacle(self, claim: Claim) -> tuple[Key, Claim] | None:
-        for key, other in self.rivals(claim):
+    def blocker(self, claim: Claim) -> tuple[Key, Claim] | None:
+        """Return a conflicting claim that is granted or ahead of this one, if there is any."""
+        for key, other in self.conflicting(claim):
             if other.granted or other.ticket < claim.ticket:
                 return key, other
         return None

@@ -1,4 +1,4 @@
-"""Finding the keys that may overlap a given one, without looking at the rest."""
+"""An index that finds the keys which may overlap a given key, without looking at the rest."""
 
 from collections.abc import Iterator
 from typing import Generic, TypeVar
@@ -9,23 +9,27 @@ V = TypeVar("V")
 
 
 class KeyIndex(Generic[V]):
-    """Two keys can overlap only if the stem of one begins the other's. Each group keeps the order of `put`."""
+    """A mapping from keys to values that can be searched by overlap.
+
+    A key's stem is its segments before the first wildcard. Two keys can overlap only if one's stem is a prefix of the
+    other's, so keys are grouped by stem. Each group keeps the order of `put`.
+    """
 
     def __init__(self) -> None:
         self.values: dict[Key, V] = {}
-        self._wild: dict[Key, dict[Key, None]] = {}  # keys with wildcards, by stem
-        self._under: dict[Key, dict[Key, None]] = {}  # all keys, by every shorter beginning of their stem
+        self._wildcards: dict[Key, dict[Key, None]] = {}  # This groups the keys that have wildcards by their stem.
+        self._by_prefix: dict[Key, dict[Key, None]] = {}  # This groups all keys by each shorter prefix of their stem.
 
-    def _homes(self, key: Key) -> Iterator[tuple[dict[Key, dict[Key, None]], Key]]:
+    def _groups_holding(self, key: Key) -> Iterator[tuple[dict[Key, dict[Key, None]], Key]]:
         start = stem(key)
         if start is not key:
-            yield self._wild, start
+            yield self._wildcards, start
         for end in range(len(start)):
-            yield self._under, start[:end]
+            yield self._by_prefix, start[:end]
 
     def put(self, key: Key, value: V) -> None:
         self.values[key] = value
-        for table, name in self._homes(key):
+        for table, name in self._groups_holding(key):
             if (group := table.get(name)) is None:
                 group = table[name] = {}
             group.pop(key, None)
@@ -33,22 +37,22 @@ class KeyIndex(Generic[V]):
 
     def remove(self, key: Key) -> None:
         del self.values[key]
-        for table, name in self._homes(key):
+        for table, name in self._groups_holding(key):
             del table[name][key]
             if not table[name]:
                 del table[name]
 
     def groups(self, key: Key) -> list[dict[Key, None]]:
-        """Every key that may overlap `key` is in one of these."""
+        """Return groups that together hold every key that may overlap `key`."""
         start = stem(key)
         groups = [{start: None}] if start in self.values else []
-        if self._wild:
-            groups += [group for end in range(len(start) + 1) if (group := self._wild.get(start[:end]))]
-        if start is not key and (group := self._under.get(start)):
+        if self._wildcards:
+            groups += [group for end in range(len(start) + 1) if (group := self._wildcards.get(start[:end]))]
+        if start is not key and (group := self._by_prefix.get(start)):
             groups.append(group)
         return groups
 
     def overlapping(self, key: Key) -> list[Key]:
-        if not self._wild and is_concrete(key):
+        if not self._wildcards and is_concrete(key):
             return [key] if key in self.values else []
         return [other for group in self.groups(key) for other in group if overlaps(key, other)]

@@ -1,4 +1,4 @@
-"""Shared state in one process. No operation yields except to wait for a claim, so each is atomic."""
+"""The shared-state store in one process. No operation yields except to wait for a claim, so each is atomic."""
 
 import asyncio
 from collections import OrderedDict
@@ -25,18 +25,19 @@ class MemoryState:
         self._claims = Claims()
         self._tickets = count(1)
         self._holds: dict[int, Claim] = {}
-        self._line: OrderedDict[str, tuple[float, Claim]] = OrderedDict()  # refused as stale, and yet to read again
-        self._turns: dict[str, Claim] = {}  # waited for, or granted
+        # These agents were refused as stale, and have not read again yet.
+        self._line: OrderedDict[str, tuple[float, Claim]] = OrderedDict()
+        self._turns: dict[str, Claim] = {}  # These turns are either waiting or granted.
 
     async def begin_read(self, agent: str, keys: Sequence[Key]) -> int:
         turn = self._turns.get(agent)
-        if (place := self._line.get(agent)) and _touches(keys, place[1].write.basis):
+        if (place := self._line.get(agent)) and _any_overlap(keys, place[1].write.basis):
             del self._line[agent]
             self._end_turn(agent)
             turn = self._turns[agent] = place[1]
             self._claims.add(turn)
-            self._decide(turn)
-        if turn and not turn.granted and _touches(keys, turn.write.basis):
+            self._try_grant(turn)
+        if turn and not turn.granted and _any_overlap(keys, turn.write.basis):
             try:
                 await self._wait(turn, self._limits.turn_wait)
             finally:
@@ -50,23 +51,23 @@ class MemoryState:
     async def hold(self, write: Write) -> Hold | Stale | Busy:
         claim = Claim(next(self._tickets), write)
         self._claims.add(claim)
-        if (turn := self._turns.get(write.agent)) and _touches(claim.wants(), turn.wants()):
+        if (turn := self._turns.get(write.agent)) and _any_overlap(claim.wants(), turn.wants()):
             # The write takes its turn's place in one step. A granted turn is ahead even of those who joined earlier.
             claim.ticket = -turn.ticket if turn.granted else turn.ticket
             self._end_turn(write.agent)
         kept = False
         try:
-            self._decide(claim)
+            self._try_grant(claim)
             if not claim.granted and not self._conflicts(write):
                 await self._wait(claim, self._limits.state_wait)
             if conflicts := self._conflicts(write):
                 self._join_line(write)
                 return Stale(conflicts)
-            if not claim.granted and (obstacle := self._claims.obstacle(claim)):
-                return Busy(Conflict(obstacle[0], obstacle[1].write.author))
+            if not claim.granted and (blocker := self._claims.blocker(claim)):
+                return Busy(Conflict(blocker[0], blocker[1].write.author))
             claim.granted = kept = True
             self._holds[claim.ticket] = claim
-            if (place := self._line.get(write.agent)) and _touches(write.basis, place[1].write.basis):
+            if (place := self._line.get(write.agent)) and _any_overlap(write.basis, place[1].write.basis):
                 del self._line[write.agent]
             return Hold(claim.ticket, self._changes.version)
         finally:
@@ -93,7 +94,7 @@ class MemoryState:
         return lambda: True
 
     async def take_notices(self, agent: str, refreshed: Collection[Key]) -> list[Conflict]:
-        return self._views.take_untold(agent, refreshed)
+        return self._views.take_notices(agent, refreshed)
 
     async def stale(self, agent: str, latest: int) -> list[Conflict]:
         reads = self._views.latest(agent, latest)
@@ -118,15 +119,18 @@ class MemoryState:
         if len(self._line) > self._limits.calls_in_flight:
             self._line.popitem(last=False)
 
-    async def _wait(self, claim: Claim, patience: float) -> None:
+    async def _wait(self, claim: Claim, timeout: float) -> None:
         claim.wake = claim.wake or asyncio.Event()
         with suppress(TimeoutError):
-            async with self._clock.timeout(patience):
+            async with self._clock.timeout(timeout):
                 await claim.wake.wait()
 
-    def _decide(self, claim: Claim) -> None:
-        """Grant a claim if nothing is in its way. A waiting write that has gone stale is woken to be told so."""
-        if not self._claims.obstacle(claim):
+    def _try_grant(self, claim: Claim) -> None:
+        """Grant a claim if nothing blocks it.
+
+        A waiting write that has gone stale is woken, so that it can be refused.
+        """
+        if not self._claims.blocker(claim):
             claim.granted = True
             if claim.is_turn:
                 claim.timer = self._clock.call_later(
@@ -137,7 +141,7 @@ class MemoryState:
 
     def _drop(self, claim: Claim) -> None:
         for waiting in self._claims.remove(claim):
-            self._decide(waiting)
+            self._try_grant(waiting)
 
     def _end_turn(self, agent: str) -> None:
         if turn := self._turns.pop(agent, None):
@@ -148,7 +152,7 @@ class MemoryState:
             self._drop(turn)
 
 
-def _touches(some: Collection[Key], others: Collection[Key]) -> bool:
+def _any_overlap(some: Collection[Key], others: Collection[Key]) -> bool:
     index: KeyIndex[None] = KeyIndex()
     for key in others:
         index.put(key, None)

@@ -1,4 +1,4 @@
-"""What each agent has read, and which of those reads it should be told are stale."""
+"""Tracks what each agent has read, and which of those reads it should be told are stale."""
 
 from collections import OrderedDict
 from collections.abc import Collection
@@ -9,29 +9,34 @@ from swarmgate.guards.shared_state.keys import Key, covers, is_concrete
 from swarmgate.guards.shared_state.store.index import KeyIndex
 from swarmgate.guards.shared_state.store.interface import Author, Conflict, Seen
 
-_Read = tuple[Key, bool]  # and whether it covers other keys: a search must not replace a full listing
+# A read is a key and whether it covers other keys. Both are kept, so that a search does not replace a full listing.
+_Read = tuple[Key, bool]
 
 
 @dataclass(slots=True)
 class _View:
-    reads: OrderedDict[_Read, tuple[int, int]] = field(default_factory=OrderedDict)  # (order, version), oldest first
-    complete: KeyIndex[None] | None = None  # the reads that cover other keys
-    untold: dict[Key, Conflict] = field(default_factory=dict)
+    # Each value is (order, version), and the oldest read comes first.
+    reads: OrderedDict[_Read, tuple[int, int]] = field(default_factory=OrderedDict)
+    complete: KeyIndex[None] | None = None  # This indexes the reads that cover other keys.
+    notices: dict[Key, Conflict] = field(default_factory=dict)
 
 
 class Views:
-    """Forgetting a read is always safe: the agent is asked to read again."""
+    """Every agent's reads, within fixed limits. Forgetting one is always safe: the agent is asked to read again."""
 
-    def __init__(self, per_agent: int, in_all: int) -> None:
+    def __init__(self, per_agent: int, total: int) -> None:
         self._per_agent = per_agent
-        self._in_all = in_all
-        self._views: OrderedDict[str, _View] = OrderedDict()  # the longest idle first
-        self._fresh: KeyIndex[set[str]] = KeyIndex()  # who to tell when a key changes
+        self._total = total
+        self._views: OrderedDict[str, _View] = OrderedDict()  # The agent that has been idle longest comes first.
+        self._readers: KeyIndex[set[str]] = KeyIndex()  # This says which agents to tell when a key changes.
         self._order = count()
         self._size = 0
 
     def version_read(self, agent: str, key: Key) -> int | None:
-        """By the latest reply that showed the key, even if an earlier reply was newer: the agent may use either."""
+        """Return the version in the last reply that showed the agent the key.
+
+        That holds even if an earlier reply had a newer version, since the agent may use either.
+        """
         if (view := self._views.get(agent)) is None:
             return None
         read = view.reads.get((key, False)) if is_concrete(key) else None
@@ -51,34 +56,34 @@ class Views:
         if complete:
             view.complete = view.complete or KeyIndex()
             view.complete.put(key, None)
-            view.untold = {other: conflict for other, conflict in view.untold.items() if not covers(key, other)}
+            view.notices = {other: conflict for other, conflict in view.notices.items() if not covers(key, other)}
         if already_stale:
-            view.untold[key] = already_stale
-        elif readers := self._fresh.values.get(key):
+            view.notices[key] = already_stale
+        elif readers := self._readers.values.get(key):
             readers.add(agent)
         else:
-            self._fresh.put(key, {agent})
+            self._readers.put(key, {agent})
         if len(view.reads) > self._per_agent:
             self._drop_oldest(agent, view)
-        if self._size > self._in_all:
+        if self._size > self._total:
             self._drop_oldest(*next(iter(self._views.items())))
 
     def changed(self, key: Key, author: Author) -> None:
-        for read in self._fresh.overlapping(key):
+        for read in self._readers.overlapping(key):
             conflict = Conflict(read, author)
-            for agent in self._fresh.values[read]:
-                self._views[agent].untold[read] = conflict
-            self._fresh.remove(read)
+            for agent in self._readers.values[read]:
+                self._views[agent].notices[read] = conflict
+            self._readers.remove(read)
 
-    def take_untold(self, agent: str, refreshed: Collection[Key]) -> list[Conflict]:
-        if (view := self._views.get(agent)) is None or not view.untold:
+    def take_notices(self, agent: str, refreshed: Collection[Key]) -> list[Conflict]:
+        if (view := self._views.get(agent)) is None or not view.notices:
             return []
-        untold, view.untold = view.untold, {}
-        return [conflict for key, conflict in untold.items() if key not in refreshed]
+        notices, view.notices = view.notices, {}
+        return [conflict for key, conflict in notices.items() if key not in refreshed]
 
-    def latest(self, agent: str, most: int) -> list[tuple[Key, int]]:
+    def latest(self, agent: str, limit: int) -> list[tuple[Key, int]]:
         reads = reversed(view.reads.items()) if (view := self._views.get(agent)) else iter(())
-        return [(key, version) for (key, _), (_, version) in islice(reads, most)]
+        return [(key, version) for (key, _), (_, version) in islice(reads, limit)]
 
     def forget(self, agent: str) -> None:
         while view := self._views.get(agent):
@@ -95,8 +100,8 @@ class Views:
             del self._views[agent]
 
     def _unwatch(self, agent: str, view: _View, key: Key) -> None:
-        view.untold.pop(key, None)
-        if readers := self._fresh.values.get(key):
+        view.notices.pop(key, None)
+        if readers := self._readers.values.get(key):
             readers.discard(agent)
             if not readers:
-                self._fresh.remove(key)
+                self._readers.remove(key)

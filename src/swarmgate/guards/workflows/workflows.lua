@@ -1,4 +1,4 @@
--- A *run* is one agent's way through one workflow, named "AGENT WORKFLOW".
+-- The operations of `WorkflowStore`. A run is one agent's progress through one workflow, named "AGENT WORKFLOW".
 -- gate:states:AGENT  hash        the state of each of its workflows
 -- gate:moved:TOKEN   sorted set  runs, by their latest move
 -- gate:shares        sorted set  tokens, by how many runs they have
@@ -17,7 +17,7 @@ local function forget_state(token, run)
   end
 end
 
-local function ring_next(run)
+local function notify_next(run)
   local head = first('gate:queue:' .. run)
   if head then
     ring(head)
@@ -36,7 +36,7 @@ function op.drop(id)
   if db('EXISTS', 'gate:running:' .. run) == 0 then
     db('DEL', 'gate:moving:' .. run)
   end
-  ring_next(run)
+  notify_next(run)
   return true
 end
 
@@ -50,7 +50,7 @@ function op.enter(id, agent, workflow, initial, after, lease, is_last)
   end
   if first('gate:queue:' .. run) == id and db('EXISTS', 'gate:moving:' .. run) == 0 then
     local state = db('HGET', 'gate:states:' .. agent, workflow)
-    if not state or after[state] == nil then  -- the connector's workflow may have changed
+    if not state or after[state] == nil then  -- The connector's workflow may have changed.
       state = initial
     end
     if not after[state] then
@@ -64,7 +64,7 @@ function op.enter(id, agent, workflow, initial, after, lease, is_last)
       if moves then
         db('SET', 'gate:moving:' .. run, id)
       else
-        ring_next(run)
+        notify_next(run)
       end
       return {1, state}
     end
@@ -75,14 +75,14 @@ function op.enter(id, agent, workflow, initial, after, lease, is_last)
   op.drop(id)
 end
 
--- A step whose lease has run out moves nothing, as later steps may have been taken since.
-function op.leave(id, token, agent, workflow, leads_to, most)
+-- A call whose lease has expired does not change the state, since later steps may have been taken.
+function op.leave(id, token, agent, workflow, leads_to, max_states)
   if not (op.drop(id) and leads_to) then
     return
   end
   local run = agent .. ' ' .. workflow
   forget_state(token, run)
-  if total_of(SHARES) >= most then
+  if total_of(SHARES) >= max_states then
     local fullest = last(SHARES)
     forget_state(fullest, first('gate:moved:' .. fullest))
   end
