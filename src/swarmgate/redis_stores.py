@@ -29,7 +29,7 @@ def on_redis(link: RedisLink, limits: Limits) -> LiveStores:
             for store in (state, gates, handoffs, tasks):
                 store.renew()
             await link.clock.sleep(limits.replica_lease / _BEATS_PER_LEASE)
-            bells.ring_all()  # a subscription can die without a word
+            bells.notify_all()  # a subscription can die without a word
 
     link.tasks.spawn(beat())
     return LiveStores(

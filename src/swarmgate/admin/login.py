@@ -8,7 +8,7 @@ from swarmgate.admin.operations import Admin, operation
 from swarmgate.auth.oauth import login
 from swarmgate.auth.oauth.provider import ProviderError
 from swarmgate.auth.oauth.source import TokenSource, entry_name
-from swarmgate.auth.vault import seal, unseal
+from swarmgate.auth.vault import decrypt, encrypt
 from swarmgate.config.connectors import UrlConfig
 from swarmgate.config.signin import OAuth
 from swarmgate.connectors.base import ConnectorError
@@ -54,7 +54,7 @@ async def begin_login(admin: Admin, connector: str, redirect_uri: str, use_defau
         url, begun = await login.begin(_source(admin, connector, use_defaults), redirect_uri)
     except ProviderError as error:
         raise _failed(admin, connector, error) from None
-    ticket = b64encode(seal(_key(admin), msgspec.json.encode(begun), connector)).decode()
+    ticket = b64encode(encrypt(_key(admin), msgspec.json.encode(begun), connector)).decode()
     return {"url": url, "state": begun.state, "ticket": ticket, "wait": admin.gateway.limits.login_wait}
 
 
@@ -63,7 +63,7 @@ async def finish_login(admin: Admin, connector: str, ticket: str, answer: dict[s
     """`answer` is the query that the browser came back with. Says whether the login `renews`, and when it `expires`."""
     source = _source(admin, connector, use_defaults=True)  # the ticket is bound to the settings that it was made for
     try:
-        begun = msgspec.json.decode(unseal(_key(admin), b64decode(ticket), connector), type=login.PendingLogin)
+        begun = msgspec.json.decode(decrypt(_key(admin), b64decode(ticket), connector), type=login.PendingLogin)
     except (SwarmgateError, ValueError):
         raise SwarmgateError(f"The ticket is not one that login/begin gave for {connector}.") from None
     try:

@@ -31,13 +31,13 @@ class VaultEntry:
     updated: float
 
 
-def seal(key: bytes, plain: bytes, name: str) -> bytes:
+def encrypt(key: bytes, plain: bytes, name: str) -> bytes:
     """Encrypt a value. The name is authenticated too, so that the result cannot be moved to another row."""
     nonce = os.urandom(_NONCE_BYTES)
     return nonce + AESGCM(key).encrypt(nonce, plain, name.encode())
 
 
-def unseal(key: bytes, encrypted: bytes, name: str) -> bytes:
+def decrypt(key: bytes, encrypted: bytes, name: str) -> bytes:
     try:
         return AESGCM(key).decrypt(encrypted[:_NONCE_BYTES], encrypted[_NONCE_BYTES:], name.encode())
     except (InvalidTag, ValueError, TypeError):
@@ -64,12 +64,12 @@ class Vault:
     def _load(self, connection: Connection) -> None:
         if connection.scalar(select(vault_keys.c.id)) is None:
             key_id = os.urandom(8).hex()
-            wrapped = seal(self._wrapping_key, os.urandom(32), key_id)
+            wrapped = encrypt(self._wrapping_key, os.urandom(32), key_id)
             connection.execute(insert(vault_keys).values(id=key_id, wrapped=wrapped, created=self._clock.now()))
         self._load_keys(connection)
         for row in connection.execute(select(secrets)):
             try:
-                value = unseal(self._keys.get(row.key_id, b""), row.sealed, row.name).decode()
+                value = decrypt(self._keys.get(row.key_id, b""), row.sealed, row.name).decode()
             # The damage affects only the connectors that use the secret, which can be set again.
             except SwarmgateError:
                 log.warning("The secret %s was altered or damaged, and will not be used.", row.name)
@@ -83,7 +83,7 @@ class Vault:
 
     def _read_keys(self, connection: Connection) -> dict[str, bytes]:
         rows = connection.execute(select(vault_keys).order_by(vault_keys.c.created))
-        return {row.id: unseal(self._wrapping_key, row.wrapped, row.id) for row in rows}
+        return {row.id: decrypt(self._wrapping_key, row.wrapped, row.id) for row in rows}
 
     def _remember(self, name: str, value: str, updated: float) -> None:
         self._secrets[name] = VaultEntry(value, updated)
@@ -129,7 +129,7 @@ class Vault:
         is_settled = self._secrets.get(name) is before and name not in self._unsaved
         if row and is_settled and (before is None or row.updated != before.updated):
             with suppress(SwarmgateError):  # A damaged entry is treated as absent.
-                self._remember(name, unseal(keys.get(row.key_id, b""), row.sealed, name).decode(), row.updated)
+                self._remember(name, decrypt(keys.get(row.key_id, b""), row.sealed, name).decode(), row.updated)
 
     async def sync(self) -> list[str]:
         """Load what other replicas have stored, and return the entries that changed other than by a renewal."""
@@ -152,7 +152,7 @@ class Vault:
                 changed.append(name)
             elif held is None or held.updated != row.updated:
                 with suppress(SwarmgateError):  # A damaged entry is treated as absent.
-                    self._remember(name, unseal(keys.get(row.key_id, b""), row.sealed, name).decode(), row.updated)
+                    self._remember(name, decrypt(keys.get(row.key_id, b""), row.sealed, name).decode(), row.updated)
                     if held is None or SECRET_NAME.fullmatch(name):
                         changed.append(name)
         return changed
@@ -185,7 +185,7 @@ class Vault:
         def replace(connection: Connection) -> None:
             self._load_keys(connection)
             key_id, key = next(reversed(self._keys.items()))
-            encrypted = seal(key, value.encode(), name)
+            encrypted = encrypt(key, value.encode(), name)
             connection.execute(delete(secrets).where(secrets.c.name == name))
             connection.execute(insert(secrets).values(name=name, key_id=key_id, sealed=encrypted, updated=now))
 
@@ -206,12 +206,12 @@ class Vault:
             self._load_keys(connection)
             for row in connection.execute(select(secrets)).all():
                 with suppress(SwarmgateError):  # A damaged secret stays damaged until it is set again.
-                    encrypted = seal(key, unseal(self._keys.get(row.key_id, b""), row.sealed, row.name), row.name)
+                    encrypted = encrypt(key, decrypt(self._keys.get(row.key_id, b""), row.sealed, row.name), row.name)
                     connection.execute(
                         update(secrets).where(secrets.c.name == row.name).values(key_id=key_id, sealed=encrypted)
                     )
             connection.execute(delete(vault_keys))
-            wrapped = seal(self._wrapping_key, key, key_id)
+            wrapped = encrypt(self._wrapping_key, key, key_id)
             connection.execute(insert(vault_keys).values(id=key_id, wrapped=wrapped, created=self._clock.now()))
 
         await self._records.write(reencrypt)

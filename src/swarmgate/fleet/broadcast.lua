@@ -27,7 +27,7 @@ function op.post(max_length)
   local number = head() + 1
   db('HSET', STATE, 'number', number)
   db('XADD', STREAM, 'MAXLEN', max_length, string.format('1-%d', number), 'from', replica, 'message', ARGV[2])
-  ring('broadcast')
+  notify('broadcast')
   return others()
 end
 
@@ -40,7 +40,7 @@ function op.send(to, lease, max_bytes)
   for _, key in ipairs({INBOX .. to, SIZE .. to}) do
     db('PEXPIRE', key, math.ceil(2 * lease / 1000))
   end
-  ring('inbox:' .. to)
+  notify('inbox:' .. to)
   return 1
 end
 

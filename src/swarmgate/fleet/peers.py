@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from swarmgate.auth.vault import seal, unseal
+from swarmgate.auth.vault import decrypt, encrypt
 from swarmgate.config.limits import Limits
 from swarmgate.errors import SwarmgateError
 from swarmgate.fleet.broadcast import Broadcast
@@ -81,7 +81,7 @@ class Peers:
         return name if dot and is_a_name and name != self.name else None
 
     def _pack(self, topic: str, body: Json, question: str | None = None) -> bytes:
-        return seal(self._key, jsonrpc.encode([self.name, topic, body, question]), _PURPOSE)
+        return encrypt(self._key, jsonrpc.encode([self.name, topic, body, question]), _PURPOSE)
 
     def _post(self, message: bytes) -> asyncio.Future[list[bytes]]:
         posted = self._broadcast.post(message)
@@ -177,7 +177,7 @@ class Peers:
 
     def _hear(self, message: bytes) -> None:
         try:
-            plain = unseal(self._key, message, _PURPOSE)
+            plain = decrypt(self._key, message, _PURPOSE)
             sender, topic, body, question = jsonrpc.decode(plain, self._limits.json_depth + _ENVELOPE)
         except (SwarmgateError, jsonrpc.RpcError):
             log.error("A message in Redis is not from a replica with this master key, and is ignored.")

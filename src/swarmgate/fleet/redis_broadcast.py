@@ -26,7 +26,7 @@ class RedisBroadcast:
         self._position = 0
         self._notified = asyncio.Event()
         self._notified.set()
-        link.on_ring.append(self._on_notify)
+        link.on_notify.append(self._on_notify)
 
     def _on_notify(self, name: str) -> None:
         if name in ("broadcast", f"inbox:{self.replica}"):
@@ -42,10 +42,10 @@ class RedisBroadcast:
         with suppress(TimeoutError):
             async with asyncio.timeout(self._poll_interval):
                 await self._notified.wait()
-        hurry = self._notified.is_set()
+        urgent = self._notified.is_set()
         self._notified.clear()
         arguments = self._lease, self._epoch or False, self._position, secrets.token_hex(8)
-        epoch, self._position, gap, messages, present = await self._link.run(_SCRIPT, "read", *arguments, hurry=hurry)
+        epoch, self._position, gap, messages, present = await self._link.run(_SCRIPT, "read", *arguments, urgent=urgent)
         self._epoch = epoch.decode()
         return BroadcastBatch(messages, frozenset(each.decode() for each in present), bool(gap))
 

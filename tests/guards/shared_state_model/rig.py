@@ -62,7 +62,7 @@ async def linked(url, clock, limits):
     """One replica's link, for which `settle` waits."""
     LINKS.append(link := RedisLink(SecretStr(url), clock, limits))
     try:
-        await eventually(lambda: link.hearing)
+        await eventually(lambda: link.subscribed)
         yield link
     finally:
         LINKS.remove(link)

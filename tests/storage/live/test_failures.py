@@ -21,7 +21,7 @@ from tests.support.stores import PASSWORD
 
 
 async def back(*links):
-    await eventually(lambda: all(link.hearing and not link.failure for link in links))
+    await eventually(lambda: all(link.subscribed and not link.failure for link in links))
     await settle()
 
 
@@ -178,7 +178,7 @@ async def test_a_write_in_flight_keeps_its_keys_when_redis_is_emptied(replica, r
 
 async def test_a_waiter_whose_ring_is_lost_goes_on_at_the_next_beat(replica, clock):
     (a, _), (b, deaf) = await replica(), await replica()
-    deaf.on_ring.clear()
+    deaf.on_notify.clear()
     hold = await a.state.hold(write("x"))
     second = await waiting(b.state.hold(write("y")))
     await a.state.release(hold, False)
@@ -222,6 +222,6 @@ async def test_a_subscription_that_has_gone_silent_is_noticed_and_made_again(rep
     _, link = await replica(replica_lease="100ms", redis_timeout="500ms")
     await back(link)
     redis_server.pause()
-    await eventually(lambda: not link.hearing)
+    await eventually(lambda: not link.subscribed)
     redis_server.resume()
     await back(link)

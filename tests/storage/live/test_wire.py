@@ -66,7 +66,7 @@ async def running(start, stack, fleet):
     keys = {"read": {"reads": ["item.{id}"]}, "write": {"writes": ["item.{id}"]}}
     running = await start({"up": up.config | {"tools": keys}}, limits={"replica_lease": "1h"}, **fleet)
     running.up, running.link = up, running.gateway.installation.redis
-    await eventually(lambda: running.link.hearing)
+    await eventually(lambda: running.link.subscribed)
     return running
 
 
@@ -97,7 +97,7 @@ async def test_upkeep_asked_for_during_a_round_trip_waits_for_the_next(replica, 
     before, spending = link.round_trips, asyncio.ensure_future(live.budgets.spend([account(9)]))
     while link.round_trips == before:
         await asyncio.sleep(0)
-    link.run(Script("swarmgate.guards.budgets", "budgets"), "sweep", hurry=False)
+    link.run(Script("swarmgate.guards.budgets", "budgets"), "sweep", urgent=False)
     await spending
     await live.budgets.spend([account(9)])
     assert link.round_trips == before + 2

@@ -59,7 +59,7 @@ class SealerElection:
         waiting: deque[Item] = deque()
         sealed: list[Item] = []
         behind, next_sweep = True, self._clock.now() + stream.lease
-        while held := await stream.take_lease(self._dedicated, sealed, hurry=behind):
+        while held := await stream.take_lease(self._dedicated, sealed, urgent=behind):
             self.elected = True
             if not held.renewed:  # Redis was down or emptied, so sources need time to show that they are alive.
                 next_sweep = self._clock.now() + stream.lease

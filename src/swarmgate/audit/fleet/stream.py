@@ -60,13 +60,15 @@ class AuditStream:
         return last is not None
 
     def heartbeat(self) -> None:
-        self.link.run(_SCRIPT, "beat", micros(self.lease), hurry=False)
+        self.link.run(_SCRIPT, "beat", micros(self.lease), urgent=False)
 
-    async def take_lease(self, dedicated: bool, sealed: Sequence[Item] = (), hurry: bool = False) -> SealerLease | None:
+    async def take_lease(
+        self, dedicated: bool, sealed: Sequence[Item] = (), urgent: bool = False
+    ) -> SealerLease | None:
         """Acknowledge what is sealed, and take or renew the lease. A dedicated sealer takes it from a replica."""
         done = [(id.decode(), len(packed)) for id, packed in sealed]
         arguments = (micros(self.lease), int(dedicated), secrets.token_hex(8), done)
-        if held := await self.link.run(_SCRIPT, "turn", *arguments, hurry=hurry):
+        if held := await self.link.run(_SCRIPT, "turn", *arguments, urgent=urgent):
             return SealerLease(bool(held[0]), held[1].decode(), frozenset(each.decode() for each in held[2]))
         return None
 

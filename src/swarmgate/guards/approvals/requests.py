@@ -15,7 +15,7 @@ import msgspec
 from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
 from swarmgate.auth.master_key import MasterKey
-from swarmgate.auth.vault import seal, unseal
+from swarmgate.auth.vault import decrypt, encrypt
 from swarmgate.clock import Clock
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol.jsonrpc import Json
@@ -51,7 +51,7 @@ class Approvals:
         self._digest_key = master.derive("approval-digests")
 
     def _read(self, row: Row[Any]) -> Approval:
-        arguments = msgspec.json.decode(unseal(self._key, row.arguments, row.id))
+        arguments = msgspec.json.decode(decrypt(self._key, row.arguments, row.id))
         return Approval(
             row.id, row.token, row.agent, row.tool, arguments, row.state, row.reason, row.created, row.expires
         )
@@ -73,8 +73,8 @@ class Approvals:
             new = Approval(
                 "a_" + secrets.token_hex(5), token, agent, tool, arguments, "pending", "", now, now + lifetime
             )
-            sealed = seal(self._key, msgspec.json.encode(arguments), new.id)
-            connection.execute(insert(approvals).values(vars(new) | {"arguments": sealed, "digest": digest}))
+            encrypted = encrypt(self._key, msgspec.json.encode(arguments), new.id)
+            connection.execute(insert(approvals).values(vars(new) | {"arguments": encrypted, "digest": digest}))
             return new, True
 
         return await self._records.write(find_or_add)

@@ -84,7 +84,7 @@ function op.reset(only)
     end
     db('ZREM', 'budget:open', name)
   end
-  ring('budgets')
+  notify('budgets')
   return closed
 end
 

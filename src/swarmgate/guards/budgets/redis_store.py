@@ -16,7 +16,7 @@ class RedisBudgets:
         self._link = link
         # Its receipts are negated, so that `refund` can tell them from Redis's.
         self._fallback = MemoryBudgets(link.clock)
-        link.on_ring.append(self._on_notify)
+        link.on_notify.append(self._on_notify)
 
     def _on_notify(self, name: str) -> None:
         if name == "budgets":
@@ -49,7 +49,7 @@ class RedisBudgets:
 
     async def open_breaker(self, name: str, until: float) -> None:
         await self._fallback.open_breaker(name, until)
-        await self._link.owe(_SCRIPT, "open_breaker", name, micros(until))
+        await self._link.run_or_defer(_SCRIPT, "open_breaker", name, micros(until))
 
     async def usage(self, accounts: Sequence[Account]) -> list[tuple[int, float | None]]:
         try:

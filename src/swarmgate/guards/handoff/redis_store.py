@@ -31,7 +31,7 @@ class RedisHandoffs:
 
     def renew(self) -> None:
         ids = [f"{self._link.replica} {handle}" for handle in self._running]
-        self._link.run(_SCRIPT, "renew", ids, self._lease, hurry=False)
+        self._link.run(_SCRIPT, "renew", ids, self._lease, urgent=False)
 
     async def open(self, handoff: OpenHandoff) -> Full | None:
         rules = self._idle, self._limits.handoffs, self._limits.handoffs_per_token
@@ -57,10 +57,10 @@ class RedisHandoffs:
     async def leave(self, handoff: OpenHandoff, invalidated: Sequence[str]) -> None:
         is_last = self._end_call(handoff.handle)
         rules = self._limits.keys_per_call, EVERY_KEY
-        await self._link.owe(_SCRIPT, "leave", handoff.handle, is_last, invalidated, *rules)
+        await self._link.run_or_defer(_SCRIPT, "leave", handoff.handle, is_last, invalidated, *rules)
 
     async def close(self, token_id: str, handle: str) -> OpenHandoff | None:
-        found = await self._link.owe(_SCRIPT, "close", token_id, handle, self._idle)
+        found = await self._link.run_or_defer(_SCRIPT, "close", token_id, handle, self._idle)
         return _handoff(found) if found else None
 
     async def of_token(self, token_id: str) -> list[OpenHandoff]:

@@ -10,7 +10,7 @@ from swarmgate.guards.workflows.store import WorkflowLease, WrongState
 from swarmgate.protocol.workflow import GateSpec
 from swarmgate.storage.redis.link import RedisLink
 from swarmgate.storage.redis.notifier import Notifier
-from swarmgate.storage.redis.script import Script, micros, word
+from swarmgate.storage.redis.script import Script, key_hash, micros
 
 _SCRIPT = Script(__package__, "workflows", uses=("leases", "shares"))
 
@@ -25,12 +25,12 @@ class RedisWorkflows:
         self._leased: set[str] = set()
 
     def renew(self) -> None:
-        self._link.run(_SCRIPT, "renew", list(self._leased), self._lease_length, hurry=False)
+        self._link.run(_SCRIPT, "renew", list(self._leased), self._lease_length, urgent=False)
 
     async def enter(
         self, token_id: str, label: str, workflow: str, gate: GateSpec
     ) -> WorkflowLease | WrongState | None:
-        id, agent = f"gate:{self._link.replica}:{next(self._numbers)}", word(token_id, label)
+        id, agent = f"gate:{self._link.replica}:{next(self._numbers)}", key_hash(token_id, label)
         after = {state: state in gate.states and gate.after(state) for state in gate.workflow.states}
 
         def ask(is_last: bool = False) -> asyncio.Future[Any]:
@@ -52,9 +52,9 @@ class RedisWorkflows:
 
     async def leave(self, lease: WorkflowLease, succeeded: bool) -> None:
         self._leased.discard(lease.id)
-        run = lease.token_id, word(lease.token_id, lease.label), lease.workflow
+        run = lease.token_id, key_hash(lease.token_id, lease.label), lease.workflow
         leads_to = lease.leads_to if succeeded and lease.leads_to is not None else False
-        await self._link.owe(_SCRIPT, "leave", lease.id, *run, leads_to, store.WORKFLOWS)
+        await self._link.run_or_defer(_SCRIPT, "leave", lease.id, *run, leads_to, store.WORKFLOWS)
 
     async def forget(self, token_id: str, label: str) -> None:
-        await self._link.owe(_SCRIPT, "forget", token_id, word(token_id, label))
+        await self._link.run_or_defer(_SCRIPT, "forget", token_id, key_hash(token_id, label))

@@ -20,7 +20,7 @@ end
 local function notify_next(run)
   local head = first('gate:queue:' .. run)
   if head then
-    ring(head)
+    notify(head)
   end
 end
 

@@ -15,7 +15,7 @@ from swarmgate.server.a2a.store import Command, Query, StoredTask, size_of
 from swarmgate.storage.redis import StoreUnavailable
 from swarmgate.storage.redis.link import RedisLink
 from swarmgate.storage.redis.notifier import WAITING, Notifier
-from swarmgate.storage.redis.script import Script, micros, word
+from swarmgate.storage.redis.script import Script, key_hash, micros
 
 _SCRIPT = Script(__package__, "tasks", uses=("leases", "shares"))
 
@@ -30,7 +30,7 @@ def _task(row: Any) -> StoredTask:
 
 
 def _name(token_id: str, task_id: str) -> str:
-    return f"{word(token_id)}:{task_id}"
+    return f"{key_hash(token_id)}:{task_id}"
 
 
 class RedisTasks:
@@ -47,23 +47,23 @@ class RedisTasks:
         self._running: dict[str, int] = {}  # this replica's open tasks, and how many commands each has had
 
     def _run(self, operation: str, token_id: str, *arguments: object, **options: Any) -> asyncio.Future[Any]:
-        return self._link.run(_SCRIPT, operation, word(token_id), *arguments, self._rules, **options)
+        return self._link.run(_SCRIPT, operation, key_hash(token_id), *arguments, self._rules, **options)
 
     def renew(self) -> None:
-        self._link.run(_SCRIPT, "renew", list(self._running), State.FAILED.name, self._rules, hurry=False)
+        self._link.run(_SCRIPT, "renew", list(self._running), State.FAILED.name, self._rules, urgent=False)
 
     def _store(self, operation: str, task: StoredTask, owed: bool = False) -> asyncio.Future[Any]:
         found_by = {
             "updated": micros(task.updated),
             "is_final": task.state.is_final,
-            "context": word(task.context_id),
+            "context": key_hash(task.context_id),
             "state": task.state.name,
-            "asked": word(*sorted(set(task.asked))),
+            "asked": key_hash(*sorted(set(task.asked))),
             "size": size_of(task),
         }
         values = [msgspec.msgpack.encode(task)]
-        send = self._link.owe if owed else self._link.run
-        return send(_SCRIPT, operation, word(task.token_id), task.id, found_by, self._rules, values=values)
+        send = self._link.run_or_defer if owed else self._link.run
+        return send(_SCRIPT, operation, key_hash(task.token_id), task.id, found_by, self._rules, values=values)
 
     async def open(self, task: StoredTask) -> bool:
         if opened := await self._store("open", task):
@@ -81,7 +81,7 @@ class RedisTasks:
         return _task(row) if row else None
 
     async def find(self, token_id: str, query: Query) -> tuple[list[StoredTask], int]:
-        context = "" if query.context_id is None else word(query.context_id)
+        context = "" if query.context_id is None else key_hash(query.context_id)
         state = "" if query.state is None else query.state.name
         before = round(query.before[0] * 1e6, 0) if query.before else False  # a float, as it may be of any size
         place = round(query.since * 1e6, 0), before, query.before[1] if query.before else ""
@@ -110,7 +110,7 @@ class RedisTasks:
             rows = await self._wait("task", "updates", token_id, task_id, int(row[3]))
 
     async def answer(self, token_id: str, task_id: str, keys: Collection[str], answers: bytes) -> bool:
-        asked = word(*sorted(set(keys)))
+        asked = key_hash(*sorted(set(keys)))
         return bool(keys and await self._run("answer", token_id, task_id, asked, State.WORKING.name, values=[answers]))
 
     async def cancel(self, token_id: str, task_id: str) -> None:

@@ -61,7 +61,7 @@ local function update(token, id, updated, is_final, ...)
   if db('HEXISTS', one(token, id), 'followed') == 1 then
     db('RPUSH', 'task:updates:' .. name, cmsgpack.pack(row(token, id)))
     db('LTRIM', 'task:updates:' .. name, -limits.backlog, -1)
-    ring('task:' .. name)
+    notify('task:' .. name)
   end
   if is_final then
     db('PEXPIRE', 'task:updates:' .. name, CATCH_UP)
@@ -136,7 +136,7 @@ local function command(token, id, answers)
   local name = token .. ':' .. id
   if answers ~= '' or db('LINDEX', 'task:commands:' .. name, -1) ~= '' then
     db('RPUSH', 'task:commands:' .. name, answers)
-    ring('command:' .. name)
+    notify('command:' .. name)
   end
 end
 

@@ -36,7 +36,7 @@ class RedisSessions:
         self._copies: OrderedDict[str, Session] = OrderedDict()  # longest idle first
         self._current: set[str] = set()  # the copies that no ring has put in doubt
         self._rings = 0
-        link.on_ring.append(self._hear)
+        link.on_notify.append(self._hear)
         link.on_missed.append(self._doubt_all)
 
     def _hear(self, name: str) -> None:
@@ -53,7 +53,7 @@ class RedisSessions:
         session.last_used = self._link.clock.now()
         self._copies[session.id] = session
         self._copies.move_to_end(session.id)
-        if self._link.hearing and rings == self._rings:
+        if self._link.subscribed and rings == self._rings:
             self._current.add(session.id)
         if len(self._copies) > self._limits.stored_sessions:
             self._drop(next(iter(self._copies)))
@@ -79,7 +79,7 @@ class RedisSessions:
         copy, rings = self._copy(token_id, session_id), self._rings
         is_current = copy is not None and session_id in self._current and not fresh
         rules = self._limits.sessions_per_token, micros(self._limits.session_lifetime)
-        reply = self._link.run(_SCRIPT, "use", token_id, session_id, *rules, hurry=not is_current)
+        reply = self._link.run(_SCRIPT, "use", token_id, session_id, *rules, urgent=not is_current)
         if copy and is_current:
             reply.add_done_callback(partial(self._drop_if_gone, session_id))
             return self._keep(copy, rings)
@@ -104,11 +104,11 @@ class RedisSessions:
         (level, uris), session.as_stored = session.as_stored, (session.log_level, session.subscriptions)
         added, removed = set(session.subscriptions) - set(uris), set(uris) - set(session.subscriptions)
         new_level = session.log_level != level and session.log_level
-        await self._link.owe(_SCRIPT, "save", session.token_id, session.id, new_level, added, removed)
+        await self._link.run_or_defer(_SCRIPT, "save", session.token_id, session.id, new_level, added, removed)
 
     async def end(self, session: Session) -> None:
         self._drop(session.id)
-        await self._link.owe(_SCRIPT, "close", session.token_id, session.id)
+        await self._link.run_or_defer(_SCRIPT, "close", session.token_id, session.id)
 
     async def census(self, token_id: str, idle: float) -> tuple[int, int]:
         active, asleep = await self._link.run(_SCRIPT, "census", token_id, micros(idle))

@@ -21,7 +21,7 @@ function op.close(token, id)
     db('DEL', 'session:level:' .. id)
     db('DEL', 'session:watches:' .. id)
     add_share(SHARES, token, -1)
-    ring('session:' .. id)
+    notify('session:' .. id)
   end
 end
 
@@ -61,7 +61,7 @@ function op.save(token, id, level, added, removed)
       db(command, 'session:watches:' .. id, uri)
     end
   end
-  ring('session:' .. id)
+  notify('session:' .. id)
 end
 
 function op.census(token, idle)

@@ -25,7 +25,7 @@ end
 
 -- Notifies every replica, when the operation ends, that something with this name has changed.
 local notifications = {}
-local function ring(name)
+local function notify(name)
   notifications[#notifications + 1] = name
 end
 

@@ -63,8 +63,8 @@ class RedisLink:
         self.failure: str | None = None  # While Redis is unreachable, this says why.
         self.round_trips = 0
         self.tasks = Tasks()
-        self.hearing = False  # This is true while other replicas' notifications arrive.
-        self.on_ring: list[Callable[[str], None]] = []
+        self.subscribed = False  # This is true while other replicas' notifications arrive.
+        self.on_notify: list[Callable[[str], None]] = []
         self.on_missed: list[Callable[[], None]] = []  # These are called when notifications may have been lost.
         # Unlike keys, channels are shared by all databases, so the name includes the database's number.
         self._channel = f"{PREFIX}rings:{self.client.connection_pool.connection_kwargs.get('db', 0)}"
@@ -77,16 +77,16 @@ class RedisLink:
         self.tasks.spawn(self._listen())
 
     def run(
-        self, script: Script, operation: str, *arguments: object, values: Sequence[bytes] = (), hurry: bool = True
+        self, script: Script, operation: str, *arguments: object, values: Sequence[bytes] = (), urgent: bool = True
     ) -> asyncio.Future[Any]:
         """Call `op[operation]` in a script. It runs whether or not the reply is awaited.
 
         Awaiting the reply may raise `StoreUnavailable`. Redis's MessagePack has no bytes type, so bytes go in `values`.
         Pass False for an absent argument, since None ends a Lua list.
         """
-        return self._enqueue(_Request(script, operation, arguments, values, _new_reply()), hurry)
+        return self._enqueue(_Request(script, operation, arguments, values, _new_reply()), urgent)
 
-    def owe(
+    def run_or_defer(
         self, script: Script, operation: str, *arguments: object, values: Sequence[bytes] = ()
     ) -> asyncio.Future[Any]:
         """Run an operation that is safe to repeat.
@@ -95,12 +95,12 @@ class RedisLink:
         """
         return self._enqueue(_Request(script, operation, arguments, values, _new_reply(), deferrable=True), True)
 
-    def _enqueue(self, request: _Request, hurry: bool) -> asyncio.Future[Any]:
+    def _enqueue(self, request: _Request, urgent: bool) -> asyncio.Future[Any]:
         if self.failure:
             self._refuse(request)
             return request.reply
         self._queue.append(request)
-        if hurry:
+        if urgent:
             self._send_soon()
         elif self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._stop_waiting)
@@ -211,7 +211,7 @@ class RedisLink:
                     while True:
                         self._on_message(await self._next_message(subscription))
             except (RedisError, OSError):
-                self.hearing = False
+                self.subscribed = False
                 self._notify_missed()
                 await asyncio.sleep(_RETRY_SECONDS)
 
@@ -228,7 +228,7 @@ class RedisLink:
 
     def _on_message(self, message: dict[str, Any]) -> None:
         if message["type"] == "subscribe":
-            self.hearing = True
+            self.subscribed = True
             self._notify_missed()
         elif message["type"] == "message":
             replica, names = msgspec.msgpack.decode(message["data"])
@@ -237,7 +237,7 @@ class RedisLink:
 
     def _notify(self, names: list[str]) -> None:
         for name in names:
-            for callback in self.on_ring:
+            for callback in self.on_notify:
                 callback(name)
 
     def _notify_missed(self) -> None:

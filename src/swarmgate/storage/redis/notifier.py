@@ -13,14 +13,14 @@ class Notifier:
     def __init__(self, link: RedisLink) -> None:
         self._clock = link.clock
         self._waiting: dict[str, dict[asyncio.Event, None]] = {}
-        link.on_ring.append(self._notify)
-        link.on_missed.append(self.ring_all)
+        link.on_notify.append(self._notify)
+        link.on_missed.append(self.notify_all)
 
     def _notify(self, name: str) -> None:
         for woken in self._waiting.get(name, ()):
             woken.set()
 
-    def ring_all(self) -> None:
+    def notify_all(self) -> None:
         for name in self._waiting:
             self._notify(name)
 

@@ -12,7 +12,7 @@ def micros(seconds: float) -> int:
     return round(seconds * 1_000_000)
 
 
-def word(*texts: str) -> str:
+def key_hash(*texts: str) -> str:
     """Hash text that a caller chose, for use in a key's name, where the text itself could contain a separator."""
     return blake2b(repr(texts).encode(), digest_size=16).hexdigest()
 

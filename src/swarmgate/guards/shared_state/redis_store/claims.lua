@@ -91,7 +91,7 @@ local function drop_claim(claim)
   end)
   for _, other in ipairs(waiting) do
     if try_grant(other) then
-      ring(other.id)
+      notify(other.id)
     end
   end
 end

@@ -153,7 +153,7 @@ function op.renew(ids)
       change(claim.changes, claim.author)
     end
     drop_claim(claim)
-    ring(id)
+    notify(id)
   end
   for index, id in ipairs(ids) do
     ids[index] = db('HEXISTS', 'state:claims', id)

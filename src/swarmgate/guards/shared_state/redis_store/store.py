@@ -16,7 +16,7 @@ from swarmgate.guards.shared_state.store import Author, Busy, Conflict, Hold, Se
 from swarmgate.storage.redis import StoreUnavailable
 from swarmgate.storage.redis.link import RedisLink
 from swarmgate.storage.redis.notifier import Notifier
-from swarmgate.storage.redis.script import Script, micros, word
+from swarmgate.storage.redis.script import Script, key_hash, micros
 
 _PARTS = ("keys", "index", "changes", "views", "claims", "turns", "operations")
 _SCRIPT = Script(__package__, *_PARTS, uses=("leases",))
@@ -60,11 +60,11 @@ class RedisState:
         self._turn_ends: dict[str, Timer] = {}
         self._highest_version = 0  # The script compares this with its counter, to detect that Redis has lost changes.
 
-    def _run(self, operation: str, *arguments: object, hurry: bool = True) -> asyncio.Future[Any]:
-        return self._link.run(_SCRIPT, operation, *arguments, self._highest_version, self._script_limits, hurry=hurry)
+    def _run(self, operation: str, *arguments: object, urgent: bool = True) -> asyncio.Future[Any]:
+        return self._link.run(_SCRIPT, operation, *arguments, self._highest_version, self._script_limits, urgent=urgent)
 
-    def _owe(self, operation: str, *arguments: object) -> asyncio.Future[Any]:
-        return self._link.owe(_SCRIPT, operation, *arguments, self._highest_version, self._script_limits)
+    def _run_or_defer(self, operation: str, *arguments: object) -> asyncio.Future[Any]:
+        return self._link.run_or_defer(_SCRIPT, operation, *arguments, self._highest_version, self._script_limits)
 
     def _note_version(self, version: int) -> int:
         self._highest_version = max(self._highest_version, version)
@@ -86,14 +86,14 @@ class RedisState:
                 if not stands and leased.is_granted and ticket in self._writes:
                     self._run("restore", leased.claim)
 
-        self._run("renew", [self._id(ticket) for ticket in writes], hurry=False).add_done_callback(note)
+        self._run("renew", [self._id(ticket) for ticket in writes], urgent=False).add_done_callback(note)
 
     def is_held(self, hold: Hold) -> bool:
         leased = self._writes[hold.ticket]
         return not leased.was_lost and self._link.clock.now() < leased.renewed + self._limits.replica_lease
 
     async def begin_read(self, agent: str, keys: Sequence[Key]) -> int:
-        name, asked = word(agent), [(_encode_key(key),) for key in keys]
+        name, asked = key_hash(agent), [(_encode_key(key),) for key in keys]
         try:
             reply = await self._notifier.wait(
                 f"turn:{name}",
@@ -120,7 +120,7 @@ class RedisState:
         self._turn_ends[name] = self._link.clock.call_later(max(delay, 0), end)
 
     async def basis(self, agent: str, keys: Sequence[Key]) -> dict[Key, int]:
-        versions = await self._run("basis", word(agent), [_encode_key(key) for key in keys])
+        versions = await self._run("basis", key_hash(agent), [_encode_key(key) for key in keys])
         return {key: version for key, version in zip(keys, versions, strict=True) if version is not None}
 
     async def hold(self, write: Write) -> Hold | Stale | Busy:
@@ -128,7 +128,7 @@ class RedisState:
         wants = dict.fromkeys(write.shared, False) | dict.fromkeys(write.exclusive, True)
         claim: dict[str, object] = {
             "id": id,
-            "agent": word(write.agent),
+            "agent": key_hash(write.agent),
             "author": _encode_author(write.author),
             "wants": [(_encode_key(key), is_exclusive) for key, is_exclusive in wants.items()],
             "changes": [_encode_key(key) for key in write.changes],
@@ -159,27 +159,27 @@ class RedisState:
     async def release(self, hold: Hold, sent: bool) -> int | None:
         leased = self._writes.pop(hold.ticket)
         claim = leased.claim
-        version = await self._owe("release", claim["id"], sent, claim["changes"], claim["author"])
+        version = await self._run_or_defer("release", claim["id"], sent, claim["changes"], claim["author"])
         return self._note_version(version) if version and not leased.was_lost else None
 
     async def observe(self, agent: str, seen: Sequence[Seen]) -> None:
         reads = [(_encode_key(each.key), each.version, each.complete and not is_concrete(each.key)) for each in seen]
-        await self._run("observe", word(agent), reads)
+        await self._run("observe", key_hash(agent), reads)
 
     def foresee_notices(self, agent: str) -> Callable[[], bool]:
-        reply = self._run("has_notices", word(agent), hurry=False)
+        reply = self._run("has_notices", key_hash(agent), urgent=False)
         return lambda: not reply.done() or (not reply.exception() and bool(reply.result()))
 
     async def take_notices(self, agent: str, refreshed: Collection[Key]) -> list[Conflict]:
-        notices = await self._run("take_notices", word(agent))
+        notices = await self._run("take_notices", key_hash(agent))
         conflicts = (_decode_conflict(key, author) for key, author in zip(notices[::2], notices[1::2], strict=True))
         return [each for each in conflicts if each.key not in refreshed]
 
     async def stale(self, agent: str, latest: int) -> list[Conflict]:
-        return [_decode_conflict(*each) for each in await self._run("stale", word(agent), latest)]
+        return [_decode_conflict(*each) for each in await self._run("stale", key_hash(agent), latest)]
 
     async def forget(self, agent: str) -> None:
-        await self._owe("forget", word(agent))
+        await self._run_or_defer("forget", key_hash(agent))
 
     async def sweep(self) -> None:
         with suppress(StoreUnavailable):

@@ -57,6 +57,6 @@ end
 local function end_turn(turn)
   if turn then
     drop_claim(turn)
-    ring(turn.id)
+    notify(turn.id)
   end
 end
