@@ -54,9 +54,11 @@ def named_cells(
     pairs = _label_and_value_columns(header if body is not rows or _is_given(header, rows, text_of) else None, rows)
     for row in body:
         for index, name in columns:
-            if index < len(row) and (row is not rows[0] or text_of(row[index]) != name):
+            if index >= len(row):
+                break
+            if row is not rows[0] or text_of(row[index]) != name:
                 yield name, row[index], True
-        for label, value in pairs:
+        for label, value in pairs[: len(row) + 16]:
             if max(label, value) < len(row) and is_name(name := text_of(row[label])) and is_label(name):
                 yield name, row[value], False
 

@@ -33,6 +33,7 @@ _DASHES = re.compile(r"[-=─━]++")
 _CAPTION = re.compile(r"[A-Z][\w ]{2,32}: (?=\w++[,;\t]\w)")  # As in "Result: id,password".
 _OPENS_A_BLOCK = re.compile(r"(?::|```\w*+)\r?\n(?:\r?\n)?\Z")
 _SENTENCE = re.compile(r"[A-Z][a-z]++(?:,? \w++)++[.!]\r?")
+_WIDEST = 256  # Each row costs as much as its header, however short it is. No aligned table has more columns.
 _GAP = re.compile(r"(?:[ \r]*+\n|[ (\[]*+(?:\.\.\.|…)[^\n]*+\n){1,3}+")  # Rows may go on after these lines.
 _CUT_CELL = re.compile(r"[ ]*+(?=\S*\d)[\w$#]\S*+[ ]*+")
 _TABLE_IN_CODE = re.compile(r"[^\n]*?(?:[|│\t]|,\S)|[^\n]*+\n[ ]*+[-=]{2}")
@@ -343,7 +344,7 @@ class _Aligned(_Layout):
         head = self.cells(first, last := next(lines)[1])
         headings = [source[start:end] for start, end in head]
         is_ruled = self.is_rule(last + 1, self.text.line_end(min(last + 1, len(source))))
-        if self.text.is_code(first) and not is_ruled:
+        if len(head) > _WIDEST or (self.text.is_code(first) and not is_ruled):
             return None
         has_header = all(map(is_label, headings)) and not any(each.endswith(":") for each in headings)
         if (not has_header and len(head) != 2) or headings[0].startswith("-"):  # The latter is a command's help.
@@ -399,8 +400,8 @@ def _single_column(text: Text, start: int, end: int) -> Table | None:
             is_ruled = True
         elif not source[start:end].strip() or _FOOTER.match(source, start) or not (is_ruled or starts_a_block):
             break
+        elif not is_ruled and len(rows) < 3 and heads_a_column(source[start:end], text.is_name):
+            return None  # This is a list of fields.
         else:
             rows.append([_trimmed(source, start, end)])
-    if not is_ruled and any(heads_a_column(source[slice(*row[0])], text.is_name) for row in rows[1:3]):
-        return None  # This is a list of fields.
     return Table(rows, start, True, Place.PROSE) if len(rows) > 1 else None
