@@ -37,11 +37,11 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def asgi_server(app, port=0):
+async def asgi_server(app, port=0, **options):
     """Serve an ASGI app in this process, and yield its base URL."""
     AppStatus.disable_automatic_graceful_drain()  # else one server's end would close the streams of all later ones
     with socket.create_server(("127.0.0.1", port or free_port())) as listener:
-        server = _Server(uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=0.1))
+        server = _Server(uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=0.1, **options))
         running = asyncio.create_task(server.serve([listener]))
         try:
             while not server.started and not running.done():
