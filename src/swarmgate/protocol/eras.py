@@ -90,7 +90,7 @@ def legacy_tool(tool: Json) -> Json:
 
 def legacy_result(result: Json) -> Json:
     """Structured output that is not an object reaches a legacy client as text only."""
-    if isinstance(structured := result.get("structuredContent", {}), dict):
+    if "structuredContent" not in result or isinstance(structured := result["structuredContent"], dict):
         return result
     result = {key: value for key, value in result.items() if key != "structuredContent"}
     if structured is not None and not result.get("content"):

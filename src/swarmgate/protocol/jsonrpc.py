@@ -23,6 +23,8 @@ UNSUPPORTED_VERSION = -32022
 REFUSED = -31000  # ours, so outside the range that JSON-RPC and MCP reserve
 
 _COUNTED = 8192  # bytes, up to which counting brackets is cheaper than looking at the depth
+_ID_TYPES = (str, int)
+_OBJECT_OR_NULL = (dict, type(None))
 
 encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
@@ -87,26 +89,26 @@ def _too_deep(max_depth: int) -> RpcError:
 
 
 def is_id(value: Any) -> bool:
-    return type(value) is str or type(value) is int
+    return type(value) in _ID_TYPES
 
 
 def check_message(message: Any) -> Json:
     """Return `message` if it is a request, a notification or a response."""
-    if not isinstance(message, dict) or message.get("jsonrpc") != "2.0":
+    if type(message) is not dict or message.get("jsonrpc") != "2.0":
         raise RpcError(INVALID_REQUEST, 'A message must be a JSON object with "jsonrpc": "2.0".')
     if "method" not in message:
         if "id" not in message or ("result" in message) == ("error" in message):
             raise RpcError(INVALID_REQUEST, "A message needs a method, or an id with either a result or an error.")
-    elif not isinstance(message["method"], str):
+    elif type(message["method"]) is not str:
         raise RpcError(INVALID_REQUEST, "method must be a string.")
-    answers_nothing = "method" not in message and message["id"] is None  # as after a parse error
-    if "id" in message and not is_id(message["id"]) and not answers_nothing:
+    # Only a response may have a null id, as it does after a parse error.
+    if "id" in message and type(message["id"]) not in _ID_TYPES and ("method" in message or message["id"] is not None):
         raise RpcError(INVALID_REQUEST, "id must be a string or an integer.")
-    params = message.get("params")
-    if params is not None and not isinstance(params, dict):
-        raise RpcError(INVALID_REQUEST, "params must be an object.")
-    if params and params.get("_meta") is not None and not isinstance(params["_meta"], dict):
-        raise RpcError(INVALID_REQUEST, "params._meta must be an object.")
+    if (params := message.get("params")) is not None:
+        if type(params) is not dict:
+            raise RpcError(INVALID_REQUEST, "params must be an object.")
+        if type(params.get("_meta")) not in _OBJECT_OR_NULL:
+            raise RpcError(INVALID_REQUEST, "params._meta must be an object.")
     return message
 
 
@@ -125,5 +127,5 @@ def response(id: RequestId | None, outcome: Json | RpcError) -> Json:
 
 
 def meta_of(value: Json) -> Json:
-    meta = value.get("_meta")
-    return meta if isinstance(meta, dict) else {}
+    """Return the `_meta` of a request's params or of a result, or an empty object if it has no usable one."""
+    return meta if "_meta" in value and isinstance(meta := value["_meta"], dict) else {}

@@ -1,18 +1,14 @@
 """W3C trace context."""
 
-import random
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from random import getrandbits
 
 from swarmgate.protocol.jsonrpc import Json
 
 _PARENT = re.compile(r"(?!ff)([0-9a-f]{2})-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(-.*)?")
 _STATE = re.compile(r"[ -~]{1,512}")
-
-
-def _random_id(bits: int) -> str:
-    return (random.getrandbits(bits) or 1).to_bytes(bits // 8).hex()
 
 
 @dataclass(slots=True)
@@ -27,17 +23,20 @@ class Trace:
 
     @classmethod
     def start(cls) -> "Trace":
-        return cls(_random_id(128), _random_id(64))
+        """Begin a new trace. An id must not be all zeros."""
+        return cls(f"{getrandbits(128) or 1:032x}", f"{getrandbits(64) or 1:016x}")
 
     @classmethod
     def received(cls, meta: Json, headers: Mapping[str, str]) -> "Trace":
         """Continue the trace in `_meta`, else the one in the headers, else start one."""
+        if "traceparent" not in meta and "traceparent" not in headers:
+            return cls.start()
         for carrier in (meta, headers):
             parent = carrier.get("traceparent")
             if isinstance(parent, str) and (match := _PARENT.fullmatch(parent)) and not (match[1] == "00" and match[5]):
                 state = carrier.get("tracestate")
                 state = state if isinstance(state, str) and _STATE.fullmatch(state) else None
-                return cls(match[2], _random_id(64), match[3], match[4], state)
+                return cls(match[2], cls.start().span_id, match[3], match[4], state)
         return cls.start()
 
     def fields(self) -> dict[str, str]:

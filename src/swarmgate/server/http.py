@@ -192,14 +192,14 @@ class HttpConnection(asyncio.Protocol):
         if (cycle := self._incoming) and not cycle.ended:
             cycle.pieces.append(piece)
             cycle.buffered += len(piece)
-            if cycle.changed:
-                cycle.changed.set()
+            if cycle.waiters:
+                cycle.wake()
 
     def on_message_complete(self) -> None:
         if cycle := self._incoming:
             cycle.more_body = False
-            if cycle.changed:
-                cycle.changed.set()
+            if cycle.waiters:
+                cycle.wake()
         self._receiving = False
         self._incoming = self._deadline = None
 
@@ -215,7 +215,7 @@ class HttpConnection(asyncio.Protocol):
     def regulate(self) -> None:
         """Pause or resume reading, and run the client's deadline if it is the client's turn to send."""
         queue, incoming = self._queue, self._incoming
-        is_full = len(queue) > 1 or (incoming is not None and incoming.buffered > _MAX_BUFFERED)
+        is_full = len(queue) > 1 or (incoming is not None and incoming.buffered > _MAX_BUFFERED and not incoming.ended)
         if is_full is not self._reading_paused and not self.transport.is_closing():
             self._reading_paused = is_full
             if is_full:
@@ -328,11 +328,11 @@ class RequestCycle:
 
     buffered = 0  # This is the size of `pieces` in bytes.
     more_body = True
-    changed: asyncio.Event | None = None  # This is made only if `receive` has to wait, which it seldom does.
+    waiters: tuple[asyncio.Future[None], ...] = ()  # Each is a call of `receive` that waits for the client.
     has_written = False
     ended = False  # The response is complete, or the client has gone.
     _body_taken = False
-    _may_continue = False  # The client has been sent `100 Continue`, or was found not to expect it.
+    _continued = False  # The client has been sent `100 Continue`.
     _head: bytes | None = None  # The response's head waits here, to be written together with the start of its body.
     _length_left: int | None = None  # This is present if the response has a Content-Length.
     _is_chunked = False
@@ -358,9 +358,14 @@ class RequestCycle:
 
     def end(self) -> None:
         self.ended = True
-        self.buffered = 0
-        if self.changed:
-            self.changed.set()
+        if self.waiters:
+            self.wake()
+
+    def wake(self) -> None:
+        for waiter in self.waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+        self.waiters = ()
 
     def _fail(self) -> None:
         """End a response that the application left unfinished, so that the client cannot take it for a whole one."""
@@ -381,14 +386,13 @@ class RequestCycle:
                 return {"type": "http.request", "body": body, "more_body": self.more_body}
             if self.more_body and not self.has_written and self._awaits_continue():
                 self._connection.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            self._may_continue = True
-            self.changed = self.changed or asyncio.Event()
-            self.changed.clear()
-            await self.changed.wait()
+                self._continued = True
+            self.waiters += (waiter := asyncio.get_running_loop().create_future(),)
+            await waiter
         return {"type": "http.disconnect"}
 
     def _awaits_continue(self) -> bool:
-        if self._may_continue or self.scope["http_version"] != "1.1":
+        if self._continued or self.scope["http_version"] != "1.1":
             return False
         return any(name == b"expect" and value.lower() == b"100-continue" for name, value in self.scope["headers"])
 

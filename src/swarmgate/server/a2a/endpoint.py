@@ -30,7 +30,7 @@ def _check_version(scope: Scope, headers: Headers) -> None:
 class A2aEndpoint:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._lingering = DisconnectWatcher()
+        self._watcher = DisconnectWatcher()
         self._methods = Methods(gateway)
 
     async def handle(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
@@ -54,7 +54,7 @@ class A2aEndpoint:
             return await send_json(send, 200, jsonrpc.response(id, error))
         except ClientDisconnected:
             return None
-        reply = HttpReply(receive, send, body["method"] in STREAMED, limits, self._lingering)
+        reply = HttpReply(receive, send, body["method"] in STREAMED, limits, self._watcher)
 
         def push(event: Json, must_arrive: bool) -> None:
             reply.push(jsonrpc.response(id, event), must_arrive)

@@ -11,7 +11,7 @@ from swarmgate.auth.tokens import Token
 from swarmgate.connectors.base import Agent
 from swarmgate.pipeline.call import TOOL_CALL, Call
 from swarmgate.pipeline.refusals import busy
-from swarmgate.protocol import a2a
+from swarmgate.protocol import a2a, eras
 from swarmgate.protocol.a2a import State
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Json, RpcError, encode
 from swarmgate.protocol.trace import Trace
@@ -93,7 +93,7 @@ class Methods:
     ) -> AsyncIterator[tuple[StoredTask, AsyncGenerator[StoredTask]]]:
         gateway, token, metadata = self._gateway, asking.token, send.metadata or {}
         params = requests.tool_call(send.message, self._limits.json_depth)
-        context_id = agent_of(token, {}, {}, send.message.context_id or "").label
+        context_id = agent_of(token, {}, {eras.AGENT: send.message.context_id}).label
         label = agent_of(token, asking.headers, metadata, context_id).label
         agent = Agent(token.id, label or str(uuid4()))
         task = StoredTask(token.id, str(uuid4()), context_id or agent.label, agent.label, gateway.clock.now())

@@ -1,6 +1,6 @@
 """/mcp, as raw ASGI: it is the hot path, and a framework's request objects cost more than the rest of it."""
 
-from collections.abc import Awaitable
+from typing import Any
 
 from starlette.types import Receive, Scope, Send
 
@@ -14,10 +14,11 @@ from swarmgate.server.mcp.legacy import LegacyHandler
 from swarmgate.server.mcp.modern import ModernHandler
 from swarmgate.server.mcp.reply import DisconnectWatcher, HttpReply
 
+_OLDER_VERSIONS = frozenset({None, *eras.LEGACY, eras.OLD_SSE})
+
 
 def _is_modern(headers: Headers, message: Json) -> bool:
-    header = headers.get("mcp-protocol-version")
-    if header is not None and header not in eras.LEGACY and header != eras.OLD_SSE:
+    if headers.get("mcp-protocol-version") not in _OLDER_VERSIONS:
         return True
     return eras.PROTOCOL_VERSION in meta_of(message.get("params") or {})
 
@@ -25,8 +26,7 @@ def _is_modern(headers: Headers, message: Json) -> bool:
 class McpEndpoint:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._limits = gateway.limits
-        self._lingering = DisconnectWatcher()
+        self._watcher = DisconnectWatcher()
         self._modern = ModernHandler(gateway)
         self._legacy = LegacyHandler(gateway)
 
@@ -35,13 +35,21 @@ class McpEndpoint:
         token = await authenticate(self._gateway, headers)
         accept = headers.get("accept", "*/*")
         can_stream = "text/event-stream" in accept or "*/*" in accept
-        reply = HttpReply(receive, send, can_stream, self._limits, self._lingering)
-        exchange, body = Exchange(token, headers, reply), None
+        limits = self._gateway.limits
+        exchange = Exchange(token, headers, HttpReply(receive, send, can_stream, limits, self._watcher))
+        body: Any = None
         try:
             if scope["method"] == "POST":
-                data = await read_body(receive, headers, self._limits.request_size)
-                body = jsonrpc.decode(data, self._limits.json_depth)
-                await self._post(exchange, body, send)
+                body = jsonrpc.decode(await read_body(receive, headers, limits.request_size), limits.json_depth)
+                if type(body) is list and body:
+                    await self._post_batch(exchange, body)
+                elif _is_modern(headers, jsonrpc.check_message(body)):
+                    await self._modern.post(exchange, body)
+                elif body.get("method") != "initialize":
+                    await self._legacy.post(exchange, body)
+                else:
+                    session_id, response = await self._legacy.initialize(exchange, body)
+                    await send_json(send, 200, response, {"mcp-session-id": session_id})
             elif scope["method"] not in ("GET", "DELETE") or _is_modern(headers, {}):
                 raise HttpError(405, "Send MCP messages with POST.", {"allow": "POST"})
             elif scope["method"] == "GET":
@@ -58,19 +66,8 @@ class McpEndpoint:
         except ClientDisconnected:
             pass
 
-    def _post(self, exchange: Exchange, body: object, send: Send) -> Awaitable[None]:
-        if isinstance(body, list) and body:
-            messages = [jsonrpc.check_message(each) for each in body]
-            if any(_is_modern(exchange.headers, each) or each.get("method") == "initialize" for each in messages):
-                raise RpcError(INVALID_REQUEST, "Send one message in each request, not a batch.")
-            return self._legacy.post(exchange, messages)
-        message = jsonrpc.check_message(body)
-        if _is_modern(exchange.headers, message):
-            return self._modern.post(exchange, message)
-        if message.get("method") != "initialize":
-            return self._legacy.post(exchange, message)
-        return self._initialize(exchange, message, send)
-
-    async def _initialize(self, exchange: Exchange, message: Json, send: Send) -> None:
-        session_id, response = await self._legacy.initialize(exchange, message)
-        await send_json(send, 200, response, {"mcp-session-id": session_id})
+    async def _post_batch(self, exchange: Exchange, body: list[Any]) -> None:
+        messages = [jsonrpc.check_message(each) for each in body]
+        if any(_is_modern(exchange.headers, each) or each.get("method") == "initialize" for each in messages):
+            raise RpcError(INVALID_REQUEST, "Send one message in each request, not a batch.")
+        await self._legacy.post(exchange, messages)

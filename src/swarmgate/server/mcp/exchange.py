@@ -10,6 +10,7 @@ from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError
 from swarmgate.server.inbound import Headers
 from swarmgate.server.mcp.reply import HttpReply
 
+_AGENT_HEADER = "swarmgate-agent"
 _MAX_LABEL = 128
 
 
@@ -24,13 +25,17 @@ class Exchange:
 
 
 def agent_of(token: Token, headers: Headers, meta: Json, default_label: str = "") -> Agent:
-    label = decode_value(headers.get("swarmgate-agent", "")) or meta.get(eras.AGENT) or default_label
+    """Return the calling agent. Its label comes from the Swarmgate-Agent header, else from `_meta`."""
+    label = (_AGENT_HEADER in headers and decode_value(headers[_AGENT_HEADER])) or meta.get(eras.AGENT)
+    if not label:
+        return Agent(token.id, default_label)
     if not isinstance(label, str) or len(label) > _MAX_LABEL or not label.isprintable():
         raise RpcError(INVALID_PARAMS, f"An agent's label is at most {_MAX_LABEL} printable characters.")
     return Agent(token.id, label)
 
 
 def log_level(level: object) -> str:
+    """Return `level` if it is one of MCP's log levels."""
     if level not in eras.LOG_LEVELS:
         raise RpcError(INVALID_PARAMS, f"The log level must be one of: {', '.join(eras.LOG_LEVELS)}.")
     return str(level)

@@ -20,7 +20,7 @@ from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, Json, RequestId, RpcError, is_id, meta_of
 from swarmgate.protocol.trace import Trace
 from swarmgate.server.inbound import HttpError
-from swarmgate.server.mcp.exchange import Exchange, log_level
+from swarmgate.server.mcp.exchange import Exchange, agent_of, log_level
 from swarmgate.server.mcp.listing import LISTINGS, introduction, listing
 from swarmgate.server.mcp.questions import Questions, SessionClient
 from swarmgate.server.mcp.streams import SessionStreams
@@ -101,7 +101,7 @@ class LegacyHandler:
             raise RpcError(INVALID_REQUEST, f"Only MCP {eras.BATCHING} has batches, of up to {_MAX_BATCH} messages.")
         reply = exchange.reply
         try:
-            with reply:  # in this era a call goes on when the connection closes
+            with reply:  # In this era a call goes on when its connection closes.
                 answer = await (
                     self._batch(exchange, session, body)
                     if isinstance(body, list)
@@ -129,7 +129,7 @@ class LegacyHandler:
                 self._cancel(session, _digest(params["requestId"]))
             return None
         try:
-            agent = exchange.agent(meta_of(params), _label(session.id))
+            agent = agent_of(exchange.token, exchange.headers, meta_of(params), _label(session.id))
             if message["method"] in METHODS:
                 return await self._call(exchange, session, agent, message, params)
             return jsonrpc.response(

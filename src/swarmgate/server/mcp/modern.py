@@ -9,7 +9,7 @@ from swarmgate.protocol.headers import NAME_PARAM, decode_value
 from swarmgate.protocol.jsonrpc import HEADER_MISMATCH, INVALID_PARAMS, Json, RpcError, meta_of
 from swarmgate.protocol.trace import Trace
 from swarmgate.server.inbound import Headers
-from swarmgate.server.mcp.exchange import Exchange, log_level
+from swarmgate.server.mcp.exchange import Exchange, agent_of, log_level
 from swarmgate.server.mcp.listing import LISTINGS, introduction, listing
 from swarmgate.server.mcp.relay import RetryRelay
 from swarmgate.server.mcp.rounds import Retry, Rounds, Waiting
@@ -27,18 +27,23 @@ _STATUS = {
 _LEGACY_CODES = {jsonrpc.RESOURCE_NOT_FOUND: INVALID_PARAMS, jsonrpc.URL_ELICITATION_REQUIRED: jsonrpc.REFUSED}
 
 
+def _mismatch(header: str) -> RpcError:
+    return RpcError(HEADER_MISMATCH, f"The {header} header is missing, or differs from the body.")
+
+
 def _check(headers: Headers, method: str, params: Json) -> None:
-    """In the order of the official SDK: `_meta`, then the headers, then the version."""
-    meta = meta_of(params)
+    """Check `_meta`, then the headers, then the version. The official SDK reports faults in that order."""
+    meta = params.get("_meta") or {}
     version = meta.get(eras.PROTOCOL_VERSION)
-    if not isinstance(version, str) or not isinstance(meta.get(eras.CLIENT_CAPABILITIES), dict):
+    if type(version) is not str or type(meta.get(eras.CLIENT_CAPABILITIES)) is not dict:
         raise RpcError(INVALID_PARAMS, f"params._meta needs {eras.PROTOCOL_VERSION} and {eras.CLIENT_CAPABILITIES}.")
-    for header, expected in (("mcp-protocol-version", version), ("mcp-method", method)):
-        if headers.get(header) != expected:
-            raise RpcError(HEADER_MISMATCH, f"The {header} header is missing, or differs from the body.")
-    name = params.get(NAME_PARAM.get(method, ""))
-    if isinstance(name, str) and ("mcp-name" not in headers or decode_value(headers["mcp-name"]) != name):
-        raise RpcError(HEADER_MISMATCH, "The mcp-name header is missing, or differs from the body.")
+    if headers.get("mcp-protocol-version") != version:
+        raise _mismatch("mcp-protocol-version")
+    if headers.get("mcp-method") != method:
+        raise _mismatch("mcp-method")
+    name = params.get(NAME_PARAM[method]) if method in NAME_PARAM else None
+    if type(name) is str and ("mcp-name" not in headers or decode_value(headers["mcp-name"]) != name):
+        raise _mismatch("mcp-name")
     if version != eras.MODERN:
         data = {"supported": [eras.MODERN], "requested": version}
         raise RpcError(jsonrpc.UNSUPPORTED_VERSION, f"This request needs protocol version {eras.MODERN}.", data)
@@ -92,7 +97,7 @@ class ModernHandler:
         meta = params["_meta"]
         call = Call(
             exchange.token,
-            exchange.agent(meta),
+            agent_of(exchange.token, exchange.headers, meta),
             message["method"],
             params,
             Trace.received(meta, exchange.headers),

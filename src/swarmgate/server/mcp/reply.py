@@ -10,8 +10,8 @@ from swarmgate.protocol import sse
 from swarmgate.protocol.jsonrpc import Json, encode
 from swarmgate.server.inbound import send_json
 
-_WATCH_AFTER = 0.05  # seconds; most calls end sooner, and are spared a task that watches the connection
-_KEEP_ALIVE = 15.0  # seconds; proxies end a connection that stays silent
+_WATCH_AFTER = 0.05  # A call that ends within this many seconds is spared a task that watches its connection.
+_KEEP_ALIVE = 15.0  # A comment is sent after this many seconds, because proxies end a connection that stays silent.
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache, no-transform"),
@@ -20,97 +20,111 @@ _STREAM_HEADERS = [
 
 
 class DisconnectWatcher:
-    """Starts watching the connections of replies that take a while. One timer serves them all."""
+    """Starts to watch a reply's connection once the reply has been open for a while. One timer serves all replies."""
 
     def __init__(self) -> None:
         self.replies: set[HttpReply] = set()
-        self._older: set[HttpReply] = set()
-        self._armed = False
+        self._timer: asyncio.TimerHandle | None = None
 
     def add(self, reply: "HttpReply") -> None:
         self.replies.add(reply)
-        if not self._armed:
-            self._arm()
+        if not self._timer:
+            self._check(set())
 
-    def _arm(self) -> None:
-        self._armed, self._older = True, set(self.replies)
-        asyncio.get_running_loop().call_later(_WATCH_AFTER / 2, self._look)
-
-    def _look(self) -> None:
-        for reply in self._older & self.replies:
-            self.replies.remove(reply)
-            reply.start_watching()
-        self._armed, self._older = False, set()
-        if self.replies:
-            self._arm()
+    def _check(self, seen_before: set["HttpReply"]) -> None:
+        loop = asyncio.get_running_loop()
+        for reply in seen_before & self.replies:
+            reply.start_watching(loop)
+        self.replies -= seen_before
+        self._timer = loop.call_later(_WATCH_AFTER / 2, self._check, set(self.replies)) if self.replies else None
 
 
 class HttpReply:
-    """Inside `with reply`, the request's own task is free to run a call. Only a push then starts another, to write."""
+    """The reply to one request. A handler may `push` messages, then `end` it, and awaits `deliver` to write it.
+
+    Inside `with reply`, the request's own task is free to run a call. If anything must be written meanwhile, a second
+    task is started for it. The usual call writes nothing until it ends, and so needs none.
+    The class attributes are the state that each reply begins with.
+    """
+
+    on_disconnect: Callable[[], None] | None = None
+    ended = False
+    _queued_bytes = 0
+    _last: tuple[int, object] = (202, None)  # These are the status and the answer that the reply ends with.
+    _waiter: asyncio.Future[None] | None = None
+    _in_background = False
+    _writer: asyncio.Task[None] | None = None
+    _watching: asyncio.Task[None] | None = None
+    _keep_alive_timer: asyncio.TimerHandle
 
     def __init__(
-        self, receive: Receive, send: Send, can_stream: bool, limits: Limits, lingering: DisconnectWatcher
+        self, receive: Receive, send: Send, can_stream: bool, limits: Limits, watcher: DisconnectWatcher
     ) -> None:
         self.can_stream = can_stream
-        self.on_disconnect: Callable[[], None] | None = None
-        self.ended = False
         self._receive = receive
         self._send = send
         self._limits = limits
-        self._lingering = lingering
+        self._watcher = watcher
         self._queue: list[bytes] = []
-        self._queued = 0
-        self._last: tuple[int, object] = (202, None)
-        self._waiter: asyncio.Future[None] | None = None
-        self._watcher: asyncio.Task[None] | None = None
-        self._unattended = False
-        self._writer: asyncio.Task[None] | None = None
 
     def __enter__(self) -> None:
-        self._unattended = True
-        self._lingering.add(self)
+        self._in_background = True
+        self._watcher.add(self)
 
     def __exit__(self, *exc_info: object) -> None:
-        self._unattended = False
+        self._in_background = False
 
     def push(self, message: Json, must_arrive: bool = False) -> None:
         """Send a message ahead of the answer. A client that is not reading loses notifications, and nothing else."""
         if must_arrive or (
-            len(self._queue) < self._limits.stream_backlog and self._queued < self._limits.response_size
+            len(self._queue) < self._limits.stream_backlog and self._queued_bytes < self._limits.response_size
         ):
             self._enqueue(sse.frame(encode(message)))
 
     def lead_with(self, message: Json) -> None:
-        """Put a message ahead of all that were pushed. For use before `deliver`."""
+        """Put a message ahead of all that were pushed. This works only before `deliver`."""
         self._queue.insert(0, sse.frame(encode(message)))
 
     def begin_stream(self) -> None:
+        """Turn the reply into an event stream, by sending a comment."""
         self._enqueue(sse.KEEP_ALIVE)
 
     def _enqueue(self, data: bytes) -> None:
         if self.can_stream and not self.ended:
             self._queue.append(data)
-            self._queued += len(data)
+            self._queued_bytes += len(data)
             self._wake()
 
     def end(self, answer: object = None, status: int = 200) -> None:
+        """Set the reply's last message. Without one, a reply that has not become a stream is an empty 202."""
         if not self.ended:
-            self.ended, self._last = True, (202 if answer is None else status, answer)
+            self.ended = True
+            self._last = (202 if answer is None else status, answer)
             self._wake()
 
     def _wake(self) -> None:
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
-        elif self._unattended and not self._writer:
+        elif self._in_background and not self._writer:
             self._writer = asyncio.create_task(self._write())
 
     def deliver(self) -> Awaitable[None]:
         """Write until the reply has ended or the client has gone."""
-        return self._writer or self._write()
+        if self._writer:
+            return self._writer
+        if self.ended and not self._queue:
+            return self._write_json()
+        return self._write()
+
+    def _write_json(self) -> Awaitable[None]:
+        self._stop_watching()
+        status, answer = self._last
+        del self._last  # A call that is waiting for input keeps this reply, and should not keep its answer too.
+        return send_json(self._send, status, answer)
 
     async def _write(self) -> None:
-        if not self._watcher:
-            self._lingering.add(self)
+        if not self._watching:
+            self._watcher.add(self)
         streaming = False
         try:
             while self._queue or not self.ended:
@@ -121,35 +135,38 @@ class HttpReply:
                 if not streaming:
                     await self._send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
                     streaming = True
-                data, self._queue, self._queued = b"".join(self._queue), [], 0
+                data, self._queue, self._queued_bytes = b"".join(self._queue), [], 0
                 await self._send({"type": "http.response.body", "body": data, "more_body": True})
         finally:
             self._stop_watching()
-        (status, answer), self._last = self._last, (202, None)
         if not streaming:
-            return await send_json(self._send, status, answer)
+            return await self._write_json()
+        answer = self._last[1]
+        del self._last
         answers = answer if isinstance(answer, list) else [answer] if answer else []
         await self._send({"type": "http.response.body", "body": b"".join(sse.frame(encode(each)) for each in answers)})
         return None
 
-    def start_watching(self) -> None:
-        self._watcher = asyncio.create_task(self._watch())
+    def start_watching(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._watching = loop.create_task(self._watch())
+        self._keep_alive_timer = loop.call_later(_KEEP_ALIVE, self._keep_alive)
 
     def _stop_watching(self) -> None:
-        self._lingering.replies.discard(self)
-        if self._watcher:
-            self._watcher.cancel()
-            self._watcher = None  # its traceback leads back here, and the cycle would keep the answer in memory
+        self._watcher.replies.discard(self)
+        if self._watching:
+            self._keep_alive_timer.cancel()
+            self._watching.cancel()
+            self._watching = None  # Its traceback leads back here, and the cycle would keep the reply in memory.
+
+    def _keep_alive(self) -> None:
+        if not self.ended:
+            if not self._queue:
+                self.begin_stream()
+            self._keep_alive_timer = asyncio.get_running_loop().call_later(_KEEP_ALIVE, self._keep_alive)
 
     async def _watch(self) -> None:
-        while True:
-            try:
-                async with asyncio.timeout(_KEEP_ALIVE):
-                    if (await self._receive())["type"] == "http.disconnect":
-                        break
-            except TimeoutError:
-                if not self._queue:
-                    self.begin_stream()
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
         if not self.ended:
             self.end()
             if self.on_disconnect:

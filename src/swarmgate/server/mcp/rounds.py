@@ -40,9 +40,9 @@ class Retry:
     log_level: str | None
 
 
-def _identity(request: Call | Retry) -> tuple[object, ...]:
-    params = request.params
-    return request.method, params.get("name"), params.get("uri"), params.get("arguments") or {}
+def _identity(method: str, params: Json) -> tuple[object, ...]:
+    """Return the parts of a request that a retry must repeat."""
+    return method, params.get("name"), params.get("uri"), params.get("arguments") or {}
 
 
 class Waiting:
@@ -70,7 +70,7 @@ class Waiting:
     def claim(self, retry: Retry) -> "Rounds":
         state = retry.params["requestState"]
         rounds = self._by_token.get(retry.token_id, {}).get(state) if isinstance(state, str) else None
-        if rounds is None or rounds.identity != _identity(retry):
+        if rounds is None or _identity(*rounds.request) != _identity(retry.method, retry.params):
             raise RpcError(
                 INVALID_PARAMS,
                 "The requestState is not valid for this request: it was altered, was used already, or has expired. "
@@ -91,17 +91,13 @@ class Rounds:
 
     def __init__(self, call: Call, waiting: Waiting, reply: RoundReply, respond: Respond) -> None:
         self.call = call
-        self.identity = _identity(call)  # now, as the pipeline unwraps a call through a handoff
+        self.request = call.method, {**call.params}  # This is a copy, since the pipeline unwraps a handoff's call.
         self._waiting = waiting
-        self._reply: RoundReply | None = None
+        self._reply: RoundReply | None = reply  # This is None while the client is away.
         self._respond = respond
         self._questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
         self._answer: Json | RpcError | None = None
-        self._attach(reply, respond)
-
-    def _attach(self, reply: RoundReply, respond: Respond) -> None:
-        self._reply, self._respond = reply, respond
-        reply.on_disconnect = self.call.cancel  # in this era, hanging up is the cancellation
+        reply.on_disconnect = call.cancel  # In this era a client cancels by hanging up.
 
     @property
     def present(self) -> bool:
@@ -139,7 +135,8 @@ class Rounds:
             self._answer = answer
 
     def resume(self, retry: Retry, reply: RoundReply, respond: Respond) -> None:
-        self._attach(reply, respond)
+        self._reply, self._respond = reply, respond
+        reply.on_disconnect = self.call.cancel
         if self._answer is not None:
             return respond(self._answer)
         self.call.params = {**self.call.params, "_meta": retry.params["_meta"]}  # for this request's progress token
