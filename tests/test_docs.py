@@ -14,7 +14,7 @@ from typer.main import get_command
 
 from swarmgate.auth.master_key import MasterKey
 from swarmgate.cli import app
-from swarmgate.cli.help import SECTIONS
+from swarmgate.cli.app import SECTIONS
 from swarmgate.config.load import load_config
 from tests.support.gateway import code_of
 

@@ -1,4 +1,4 @@
-"""Child processes, which never outlive the gateway. All that is particular to POSIX about them is here."""
+"""Starts and stops child processes, which never outlive the gateway. All their POSIX details are in this module."""
 
 import asyncio
 import os
@@ -15,7 +15,7 @@ _INHERITED = frozenset(
     | {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"}
     | {"SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"}
 )
-_GRACE = 1.0  # seconds for each step of stopping: the end of input, then SIGTERM
+_GRACE = 1.0  # A child gets this many seconds to exit after its input ends, and again after SIGTERM.
 
 # A gateway that is killed cannot end its children. This process is told their groups, and kills those that are
 # left when its input ends, which happens however the gateway dies.
@@ -33,10 +33,12 @@ for group in groups:
 
 
 class CannotStart(Exception):
-    """The message is a clause that follows the name of what was to be started."""
+    """A program could not be started. The message is a clause that follows the name of what was to start."""
 
 
 class _Reaper:
+    """Runs the `_REAPER` script while there are children, and tells it their process groups."""
+
     def __init__(self) -> None:
         self._groups: set[int] = set()
         self._process: subprocess.Popen[bytes] | None = None
@@ -69,6 +71,7 @@ _reaper = _Reaper()
 
 
 def inherited_environment() -> dict[str, str]:
+    """Return those of the gateway's environment variables that every child gets."""
     return {name: value for name, value in os.environ.items() if name.upper() in _INHERITED or name.startswith("LC_")}
 
 
@@ -101,11 +104,12 @@ class Child:
         return cls(process)
 
     async def exited(self) -> str:
-        """Wait for the end, and say how it came."""
+        """Wait for the process to end, and return a clause that says how it ended."""
         status = await self._process.wait()
         return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
 
     async def stop(self) -> None:
+        """End the process by closing its input, then with SIGTERM, and lastly with SIGKILL."""
         try:
             self.stdin.close()
             if not await self._exits_soon():
@@ -116,7 +120,7 @@ class Child:
         await self._exits_soon()
 
     def kill(self) -> None:
-        """End the whole group now. Safe to call twice."""
+        """Kill the whole process group now. It is safe to call this twice."""
         if not self._ended:
             self._signal(signal.SIGKILL)
             self._ended = True

@@ -2,4 +2,4 @@
 
 
 class SwarmgateError(Exception):
-    """Something that the operator can mend. The message names the cause and is printed without a traceback."""
+    """A problem that the operator can fix. The message names the cause and is printed without a traceback."""

@@ -10,6 +10,8 @@ T = TypeVar("T")
 
 
 class Tasks:
+    """A set of background tasks that are awaited or cancelled together. A task that fails is logged."""
+
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
 
@@ -25,6 +27,7 @@ class Tasks:
             log.error("Background work failed", exc_info=error)
 
     async def wait(self) -> None:
+        """Wait until every task but the calling one has ended, including those that start meanwhile."""
         while others := self._running - {asyncio.current_task()}:
             await asyncio.wait(others)
 

@@ -12,7 +12,7 @@ from swarmgate.cli import app
 from swarmgate.clock import Clock
 from swarmgate.config.load import load_config
 from swarmgate.installation import open_installation
-from swarmgate.onboarding.background import Background
+from swarmgate.onboarding.background import BackgroundGateway
 from tests.support.gateway import Project
 
 
@@ -57,7 +57,7 @@ def run(here, capsys):
 
 
 def background():
-    return Background(load_config())
+    return BackgroundGateway(load_config())
 
 
 def save(path, text, windows=False):

@@ -14,7 +14,7 @@ from swarmgate.sandbox import sandbox
 def no_spare_worker(request, monkeypatch):
     """A gateway that lives for one test starts a spare that it seldom uses. tests/sandbox/starts has the spare."""
     if request.path.parent.name != "starts":
-        monkeypatch.setattr(sandbox, "_SETTLE", 3600)
+        monkeypatch.setattr(sandbox, "_SPARE_DELAY", 3600)
 
 
 @pytest.fixture(autouse=True)

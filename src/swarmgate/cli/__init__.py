@@ -1,4 +1,11 @@
-"""The command line. Each command imports what it needs when it runs, so that the others start quickly."""
+"""The `swarmgate` command.
+
+Each module adds its commands to `app.app` when it is imported. Most commands parse their options, pass them to an admin
+operation with `operations.perform`, and print the answer with `output`. A command's docstring is its help, and its
+entry in docs/reference.
+
+Each command imports what it needs only when it runs, so that the others start quickly.
+"""
 
 import gc
 import io
@@ -7,6 +14,7 @@ import sys
 from swarmgate.cli import (
     approvals,
     audit,
+    backup,
     check,
     connect,
     console,
@@ -16,7 +24,6 @@ from swarmgate.cli import (
     init,
     lock,
     login,
-    move,
     new,
     reload,
     secrets,
@@ -25,7 +32,6 @@ from swarmgate.cli import (
     tokens,
     tools,
 )
-from swarmgate.cli import backup as keeping
 from swarmgate.cli.app import app
 from swarmgate.errors import SwarmgateError
 
@@ -33,6 +39,7 @@ __all__ = [
     "app",
     "approvals",
     "audit",
+    "backup",
     "check",
     "connect",
     "console",
@@ -40,11 +47,9 @@ __all__ = [
     "deploy",
     "halts",
     "init",
-    "keeping",
     "lock",
     "login",
     "main",
-    "move",
     "new",
     "reload",
     "secrets",
@@ -56,12 +61,12 @@ __all__ = [
 
 
 def main() -> None:
-    gc.set_threshold(200_000)  # imports make many objects and no garbage
+    gc.set_threshold(200_000)  # Imports make many objects and no garbage.
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name may hold what the locale cannot show
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may hold characters that the locale cannot show.
     try:
         app(prog_name="swarmgate")
     except SwarmgateError as error:
         sys.exit(f"Error: {error}")
     finally:
-        gc.freeze()  # spares the exit several passes over them
+        gc.freeze()  # This spares the exit several passes of the garbage collector.

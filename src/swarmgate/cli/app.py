@@ -1,15 +1,32 @@
-"""The top-level command and its options."""
+"""The top-level command, its options, and the list of commands in its help."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from swarmgate import __version__
-from swarmgate.cli.help import Commands
 
 if TYPE_CHECKING:
     from swarmgate.config.models import Config
+
+
+SECTIONS = {
+    "Start": "demo init check connect",
+    "Run": "serve stdio reload stop console tools call",
+    "Control": "token secret login approvals halt resume budget lock",
+    "Write connectors": "new deploy bundle",
+    "Keep records": "audit backup restore move",
+}
+
+
+class Commands(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for title, names in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name, self.commands[name].get_short_help_str(200)) for name in names.split()])
+
 
 app = typer.Typer(
     cls=Commands,

@@ -1,4 +1,4 @@
-"""`swarmgate backup` and `swarmgate restore`."""
+"""`swarmgate backup`, `restore` and `move`, which copy the stored records from one place to another."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -44,3 +44,15 @@ async def _record(config: "Config", count: int) -> None:
 
     async with open_gateway(config) as gateway:
         await gateway.record("records.restore", OPERATOR, records=count)
+
+
+@app.command()
+def move(context: typer.Context) -> None:
+    """Move the data folder's tokens, secrets and audit chains into the empty database of a fleet."""
+    from swarmgate.admin.move import move_records
+    from swarmgate.auth.master_key import MasterKey
+
+    config = config_of(context)
+    moved = run(lambda: move_records(config, MasterKey.load()))
+    print(f"Moved {', '.join(f'{table} {rows:,}' for table, rows in moved.rows.items() if rows)}.")
+    print(f"The old file is now {moved.old_file}. Delete it once `swarmgate audit verify` passes.")

@@ -13,12 +13,12 @@ _PATH = "/callback"
 
 
 class _Page(BaseHTTPRequestHandler):
-    server: "Callback"
+    server: "LoginCallback"
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
         answer = dict(parse_qsl(query))
-        is_ours = path == _PATH and answer.get("state") == self.server.state  # any web page can call this port
+        is_ours = path == _PATH and answer.get("state") == self.server.state  # Any web page can call this port.
         with suppress(OSError):
             self.send_response(200 if is_ours else 404)
             self.send_header("content-type", "text/plain")
@@ -28,11 +28,11 @@ class _Page(BaseHTTPRequestHandler):
             self.server.answers.put(answer)
 
     def log_message(self, format: str, *args: object) -> None:
-        """The request's line holds the code."""
+        """Log nothing, because the request line holds the authorization code."""
 
 
-class Callback(ThreadingTCPServer):
-    """Threaded, as a browser opens connections on which it sends nothing."""
+class LoginCallback(ThreadingTCPServer):
+    """A server that waits for one login. It is threaded, as a browser opens connections on which it sends nothing."""
 
     allow_reuse_address = daemon_threads = True
 

@@ -32,7 +32,7 @@ def check(context: typer.Context, as_json: AsJson = False) -> None:
     errors += checked.state_errors + checked.fleet_errors
     errors += [f"sink {sink.name}: {sink.error}" for sink in checked.sinks if sink.state == "unusable"]
     general = checked.state_warnings + checked.fleet_warnings
-    # Only a warning, as the file under check may be the very one that mends it.
+    # A failing sink is only a warning, as the file under check may be the very one that fixes it.
     general += [f"sink {sink.name}: {sink.error}" for sink in checked.sinks if sink.state == "failing"]
     if as_json:
         parts = {"connectors": list(map(asdict, reports)), "sinks": list(map(asdict, checked.sinks))}
@@ -43,7 +43,7 @@ def check(context: typer.Context, as_json: AsJson = False) -> None:
         for sink in checked.sinks:
             level = "error" if sink.state == "unusable" else "warning"
             state = f"{level}: {sink.error}" if sink.error else "ok" if sink.delivered else "nothing delivered yet"
-            print(plain(f"sink {sink.name}: {state}; {_some(sink.behind, 'records')} behind"))
+            print(plain(f"sink {sink.name}: {state}; {_count(sink.behind, 'records')} behind"))
         for label, texts in (
             ("shared state: error", checked.state_errors),
             ("shared state: warning", checked.state_warnings),
@@ -53,7 +53,7 @@ def check(context: typer.Context, as_json: AsJson = False) -> None:
             for text in texts:
                 print(plain(f"{label}: {text}"))
         warnings = sum(len(report.warnings) for report in reports) + len(general)
-        print(f"{_some(len(reports), 'connectors')}, {_some(len(errors), 'errors')}, {_some(warnings, 'warnings')}.")
+        print(f"{_count(len(reports), 'connectors')}, {_count(len(errors), 'errors')}, {_count(warnings, 'warnings')}.")
     if errors:
         raise typer.Exit(1)
 
@@ -78,10 +78,10 @@ def _lines(report: "Report") -> list[str]:
     if report.error:
         lines = [f"{report.name}: error: it {report.error}", *(f"  | {line}" for line in report.stderr)]
     else:
-        counts = [_some(count, kind) for kind, count in report.counts.items() if count or kind == "tools"]
+        counts = [_count(count, kind) for kind, count in report.counts.items() if count or kind == "tools"]
         lines = [f"{report.name}: ok, " + ", ".join([f"MCP {report.protocol}"] * bool(report.protocol) + counts)]
     return lines + [f"  warning: {warning}" for warning in report.warnings]
 
 
-def _some(count: int, plural: str) -> str:
+def _count(count: int, plural: str) -> str:
     return f"{count} {plural.removesuffix('s') if count == 1 else plural}"

@@ -48,7 +48,8 @@ def connect(
     token = str(old.get("env", {}).get(TOKEN_VARIABLE, ""))
     works = bool(token) and perform_on(config, "tokens/recognise", secret=token)["active"]
     entry = entry_for(known, config, token if works else _UNSHOWN, old)
-    if file.edited(place, entry, removed) == file.content.text:  # also fails before a token is made
+    # A file that cannot be edited fails here, before a token is made.
+    if file.edited(place, entry, removed) == file.content.text:
         print(plain(f"{known.title} is connected already. No change to {file.path}."))
     else:
         print(plain(str(file.path)))

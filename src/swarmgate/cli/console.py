@@ -17,7 +17,7 @@ def console(context: typer.Context) -> None:
         DataFolder(config.path(config.data_dir)).release()
     except FolderTaken as taken:
         url = taken.owner.url
-    if config.database:  # any replica honours the link
+    if config.database:  # Any replica of a fleet accepts the link.
         url = url or config.public_url
     if url is None:
         raise SwarmgateError("No gateway is running here. Start one with: swarmgate serve")

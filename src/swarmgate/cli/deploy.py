@@ -37,7 +37,7 @@ def deploy(
         bundle = read_built(path, limit) if built else build(path, limit, project, private)
         deployed = perform(context, "bundles/deploy", name=name, bundle=b64encode(bundle.source).decode())
     except SwarmgateError as error:
-        raise SwarmgateError(plain(str(error))) from None  # it can quote the bundle
+        raise SwarmgateError(plain(str(error))) from None  # The message can quote the bundle.
     _report(deployed, as_json)
 
 

@@ -47,7 +47,7 @@ def init(
         added = [each for each in outcomes if each.settings]
         text = yaml_text.with_connectors(text, added)
         load_text(text, file.path)
-        for outcome in added:  # first, so that the file never names a secret that was not stored
+        for outcome in added:  # The secrets are stored first, so that the file never names one that is missing.
             for name, value in outcome.secrets.items():
                 perform_on(config, "secrets/set", name=name, value=value)
         if text != file.text:
@@ -71,7 +71,7 @@ def init(
 
 
 def _servers(sources: list[Path] | None) -> tuple[list["ClientServer"], bool]:
-    """Also says whether every file could be read. One that was only found, and is broken, costs just its servers."""
+    """Return the clients' servers, and whether all files were read. A broken file is skipped unless it was named."""
     from swarmgate.onboarding.client_file import ClientFile
     from swarmgate.onboarding.clients import clients, existing_files
 

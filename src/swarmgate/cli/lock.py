@@ -63,7 +63,7 @@ def lock(
 
 
 def _survey(config: "Config", only: list[str], write: bool) -> tuple["Survey", bool]:
-    """Also says whether a gateway is running."""
+    """Compare the connectors with the lockfile, and write it if asked. Also return whether a gateway is running."""
     from swarmgate.app import open_gateway
     from swarmgate.auth.tokens import OPERATOR
     from swarmgate.guards.lockfile.admin import survey

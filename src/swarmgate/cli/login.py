@@ -51,9 +51,9 @@ def login(
 def _log_in(config: "Config", connector: str, port: int, no_browser: bool, is_first: bool) -> None:
     import webbrowser
 
-    from swarmgate.cli.callback import Callback
+    from swarmgate.cli.callback import LoginCallback
 
-    with Callback(port) as callback:
+    with LoginCallback(port) as callback:
         begun = perform_on(config, "login/begin", connector=connector, redirect_uri=callback.uri, use_defaults=is_first)
         remark(f"To log in to {connector}, open:")
         print(begun["url"], flush=True)

@@ -23,7 +23,8 @@ class Language(StrEnum):
     YAML = "yaml"
 
 
-_SETTINGS: dict[Language, tuple[str, str, dict[str, object]]] = {  # the kind, its file, and what else it needs
+# Each language has a kind of connector, a file, and any further settings.
+_SETTINGS: dict[Language, tuple[str, str, dict[str, object]]] = {
     Language.PYTHON: ("python", "NAME_connector/tools.py", {}),
     Language.TYPESCRIPT: ("bundle", "bundle.js", {}),
     Language.YAML: ("manifest", "manifest.yaml", {"secrets": {"API_URL": "http://127.0.0.1:8000"}}),

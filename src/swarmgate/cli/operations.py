@@ -1,4 +1,4 @@
-"""Performing an act: through the running gateway, or on the data folder itself when none runs."""
+"""Performs an admin operation through the running gateway, or on the data folder itself when none runs."""
 
 import json
 import logging
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from swarmgate.config.models import Config
 
 T = TypeVar("T")
-_FOLDER_WAIT = 30.0  # seconds to wait for another command, or for a gateway that starts or stops
+# A command waits this many seconds for another command, or for a gateway that is starting or stopping.
+_FOLDER_WAIT = 30.0
 _BETWEEN_TRIES = 0.05
 
 
@@ -39,32 +40,34 @@ def run(work: Callable[[], Awaitable[T]]) -> T:
             time.sleep(_BETWEEN_TRIES)
 
 
-def perform(context: typer.Context, act: str, **arguments: object) -> Any:
-    return perform_on(config_of(context), act, **arguments)
+def perform(context: typer.Context, operation: str, **arguments: object) -> Any:
+    return perform_on(config_of(context), operation, **arguments)
 
 
-def perform_on(config: "Config", act: str, /, **arguments: object) -> Any:
-    result = _perform(config, act, json.dumps(arguments).encode())
-    if act != "tools/call" and isinstance(result, dict) and "warning" in result:  # a tool's result is the connector's
+def perform_on(config: "Config", operation: str, /, **arguments: object) -> Any:
+    result = _perform(config, operation, json.dumps(arguments).encode())
+    # A "warning" in a tool's result is the connector's, and not the gateway's.
+    if operation != "tools/call" and isinstance(result, dict) and "warning" in result:
         remark(f"Warning: {result['warning']}")
     return result
 
 
-def _perform(config: "Config", act: str, body: bytes) -> Any:
+def _perform(config: "Config", operation: str, body: bytes) -> Any:
     gives_up = time.monotonic() + _FOLDER_WAIT
     while True:
         try:
-            return run(lambda: _on_the_folder(config, act, body))
+            return run(lambda: _on_the_folder(config, operation, body))
         except FolderTaken as taken:
             if taken.owner.url is None or time.monotonic() > gives_up:
                 raise
-            with suppress(ConnectionRefusedError):  # it has stopped listening, and will soon let go of the folder
-                return _through(taken.owner.url, act, body)
+            # The gateway has stopped listening, and will soon release the folder.
+            with suppress(ConnectionRefusedError):
+                return _through_the_gateway(taken.owner.url, operation, body)
             time.sleep(_BETWEEN_TRIES)
 
 
-async def _on_the_folder(config: "Config", act: str, body: bytes) -> Any:
-    DataFolder(config.path(config.data_dir)).release()  # finds a running gateway before the slow imports
+async def _on_the_folder(config: "Config", operation: str, body: bytes) -> Any:
+    DataFolder(config.path(config.data_dir)).release()  # This finds a running gateway before the slow imports.
 
     from swarmgate import admin
     from swarmgate.app import open_gateway
@@ -73,15 +76,15 @@ async def _on_the_folder(config: "Config", act: str, body: bytes) -> Any:
     from swarmgate.server.logs import log_to_stderr
 
     try:
-        arguments = decode(body, config.limits.json_depth)  # as the API would
+        arguments = decode(body, config.limits.json_depth)  # The arguments get the same checks as in the admin API.
     except RpcError as error:
         raise SwarmgateError(error.message) from None
     async with open_gateway(config) as gateway:
         log_to_stderr(gateway.maskers.scrub, logging.ERROR)
-        return await admin.perform(admin.Admin(gateway, OPERATOR), act, arguments)
+        return await admin.perform(admin.Admin(gateway, OPERATOR), operation, arguments)
 
 
-def _through(url: str, act: str, body: bytes) -> Any:
+def _through_the_gateway(url: str, operation: str, body: bytes) -> Any:
     from http.client import HTTPConnection, HTTPException
 
     from swarmgate.auth.master_key import VARIABLE, MasterKey
@@ -90,7 +93,7 @@ def _through(url: str, act: str, body: bytes) -> Any:
     connection = HTTPConnection(url.removeprefix("http://"))
     headers = {"authorization": f"Bearer {master.cli_token}", "content-type": "application/json"}
     try:
-        connection.request("POST", f"/api/{act}", body, headers)
+        connection.request("POST", f"/api/{operation}", body, headers)
         response = connection.getresponse()
         answer = json.load(response)
     except ConnectionRefusedError:

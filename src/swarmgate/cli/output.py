@@ -11,7 +11,7 @@ def remark(text: str) -> None:
 
 
 def plain(text: str) -> str:
-    """Text from a connector or an agent, without the control characters that a terminal would obey."""
+    """Escape the control characters that a terminal would obey, in text from a connector or an agent."""
     return "".join(char if char.isprintable() or char in "\n\t" else repr(char)[1:-1] for char in text)
 
 

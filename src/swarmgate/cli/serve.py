@@ -57,8 +57,9 @@ async def _serve(config: "Config") -> None:
         )
         log_to_stderr(gateway.maskers.scrub, as_json=lambda: gateway.config.telemetry.logs == "json")
         async with serving(gateway) as url:
-            gc.freeze()  # what start-up made lives for good, and need not be scanned again
-            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, 1, 1)  # else closed sessions would stay for hours
+            gc.freeze()  # What start-up made lives for good, and need not be scanned again.
+            # Otherwise closed sessions would stay in memory for hours.
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, 1, 1)
             log.info("Serving MCP at %s/mcp", url)
             if not gateway.tokens.all() and not config.auth.anonymous and not config.auth.oidc:
                 log.info("There is no token yet. To make one: swarmgate token create NAME")

@@ -13,7 +13,7 @@ from swarmgate.cli.app import app, config_of
 from swarmgate.cli.output import remark
 from swarmgate.errors import SwarmgateError
 
-_TO_CLOSE = 30.0  # seconds for a gateway to end its children, once its calls have ended
+_TO_CLOSE = 30.0  # A gateway gets this many seconds to end its children, once its calls have ended.
 
 
 @app.command()
@@ -43,10 +43,10 @@ def stdio(
 @app.command()
 def stop(context: typer.Context) -> None:
     """Stop the running gateway, once its calls have finished. A connected client's next request starts a new one."""
-    from swarmgate.onboarding.background import BETWEEN_LOOKS, Background
+    from swarmgate.onboarding.background import POLL_INTERVAL, BackgroundGateway
 
     config = config_of(context)
-    background = Background(config)
+    background = BackgroundGateway(config)
     if not (owner := background.owner()) or not owner.url or not owner.pid:
         return remark("No gateway is running.")
     with suppress(ProcessLookupError):
@@ -55,5 +55,5 @@ def stop(context: typer.Context) -> None:
     while background.owner() == owner:
         if time.monotonic() > gives_up:
             raise SwarmgateError(f"The gateway (process {owner.pid}) has not stopped.")
-        time.sleep(BETWEEN_LOOKS)
+        time.sleep(POLL_INTERVAL)
     return remark(f"Stopped the gateway at {owner.url}.")

@@ -13,11 +13,13 @@ from swarmgate.errors import SwarmgateError
 
 @dataclass(frozen=True)
 class AtomicFile:
+    """A temporary file that can take the place of its target in one step."""
+
     _path: Path
     _target: Path
 
     def put_in_place(self, content: Iterable[bytes]) -> None:
-        """A link stays a link, and a file that exists keeps its mode."""
+        """Write `content` and replace the target with it. A link stays a link, and a file keeps its mode."""
         with self._path.open("wb") as file:
             file.writelines(content)
             file.flush()
@@ -29,7 +31,10 @@ class AtomicFile:
 
 @contextmanager
 def draft_of(path: Path, mode: int = 0o666) -> Iterator[AtomicFile]:
-    """Fails at once if `path` cannot be written. A draft that is not put in place is gone after the block."""
+    """Give a temporary file that can replace `path`, and fail at once if `path` cannot be written.
+
+    A draft that has not been put in place is deleted after the block.
+    """
     with writing(path), tempfile.TemporaryDirectory(prefix=".swarmgate-", dir=path.resolve().parent) as folder:
         (draft := Path(folder, "draft")).touch(mode)
         yield AtomicFile(draft, path.resolve())
@@ -37,6 +42,7 @@ def draft_of(path: Path, mode: int = 0o666) -> Iterator[AtomicFile]:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turn an `OSError` in the block into a message that names `path`."""
     try:
         yield
     except OSError as error:

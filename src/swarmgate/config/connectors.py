@@ -14,14 +14,14 @@ from swarmgate.config.signin import OAuth
 from swarmgate.config.units import AnyCase, Section, Size
 
 GATEWAY = "gateway"
-EGRESS_VARIABLE = "SWARMGATE_EGRESS"  # carries `egress`, as JSON, to a connector on the SDK
+EGRESS_VARIABLE = "SWARMGATE_EGRESS"  # This variable carries `egress`, as JSON, to a connector on the SDK.
 Sharing = Literal["agent", "token", "shared"]
 
-# A connector's keys whose values are `Template`s: they are filled in on the way out.
+# The values of these keys are `Template`s, whose references are filled in only when they are used.
 OUTBOUND = frozenset({"command", "args", "env", "url", "base_url", "a2a", "headers", "oauth", "delegation", "secrets"})
 
 _NAME = re.compile(r"[A-Za-z0-9]+(?:[_-][A-Za-z0-9]+)*")
-_MAX_NAME = 32  # leaves half of a 64-character tool name for the tool
+_MAX_NAME = 32  # This leaves half of a 64-character tool name for the tool.
 
 
 def check_name(name: str) -> str:
@@ -43,7 +43,7 @@ Url = Annotated[Template, AfterValidator(_check_url)]
 Words = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
-class Delegation(Section):
+class DelegationConfig(Section):
     secret: Template
     """Signs a token for each request, which tells the connector the agent, the intent and the carried state."""
 
@@ -73,10 +73,11 @@ class ConnectorConfig(Section):
     """Accept the keys of shared state that the connector declares for itself. They can hold up other connectors."""
     expose: Annotated[Literal["flat", "handoff"], AnyCase] = "flat"
     """`handoff` makes it a specialist, whose tools stay out of the list until an agent is handed to it."""
-    delegation: Delegation | None = None
+    delegation: DelegationConfig | None = None
     """Send a signed delegation token with every request."""
 
     def rule_for(self, tool: str) -> ToolRule:
+        """Merge the rules that match a tool. Later globs override earlier ones, and its exact name overrides all."""
         globs = [rule for glob, rule in self.tools.items() if glob != tool and fnmatchcase(tool, glob)]
         merged = ToolRule()
         for rule in [*globs, self.tools[tool]] if tool in self.tools else globs:

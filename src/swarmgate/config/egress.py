@@ -1,4 +1,4 @@
-"""Where code that is not ours may connect."""
+"""The `egress` setting, which says where untrusted code and untrusted documents may make the gateway connect."""
 
 import re
 import socket
@@ -16,7 +16,7 @@ _LONGEST_NAME = 253
 
 
 def host_of(url: URL) -> str:
-    """The one spelling in which a host is listed, judged and dialled. Raises ValueError."""
+    """Return the URL's host in the one spelling in which hosts are listed, checked and dialled. Raises ValueError."""
     host = (url.raw_host or "").lower().removesuffix(".")
     if ":" in host:
         if "%" in host:
@@ -27,13 +27,13 @@ def host_of(url: URL) -> str:
     if not _NUMBER.fullmatch(host.rpartition(".")[2]):
         return host
     try:
-        return socket.inet_ntoa(socket.inet_aton(host))  # also reads octal, hex and short forms
+        return socket.inet_ntoa(socket.inet_aton(host))  # This also reads octal, hex and short forms.
     except OSError:
         raise ValueError("not an IPv4 address") from None
 
 
 def _read(entry: Any, example: str) -> tuple[str, str, URL]:
-    """The wildcard, the host and the URL of an entry, which may be a pasted URL."""
+    """Split an entry, which may be a pasted URL, into its wildcard, its host and its URL."""
     scheme, _, rest = str(entry).strip().lower().rpartition("://")
     if not scheme and re.fullmatch(r"[0-9a-f.:]+/\d+", rest):
         raise ValueError(f"is a range of addresses; list each host, such as {example}")
@@ -43,11 +43,12 @@ def _read(entry: Any, example: str) -> tuple[str, str, URL]:
         host = host_of(url)
         if not isinstance(entry, str) or scheme not in ("", "http", "https") or url.explicit_port == 0:
             raise ValueError
-        if (wildcard and _is_address(host)) or rest.isdigit():  # a port alone would be read as an address
+        if (wildcard and _is_address(host)) or rest.isdigit():  # A port alone would be read as an address.
             raise ValueError
     except ValueError:
         raise ValueError(f"is not a host; write one on each line, such as {example}") from None
-    if url.raw_path_qs not in ("", "/") or "@" in rest:  # it would seem to narrow the entry, and would not
+    # A path or a user would seem to narrow the entry, but would not.
+    if url.raw_path_qs not in ("", "/") or "@" in rest:
         raise ValueError(f"holds more than a host and a port, and only those are checked; write {wildcard}{host}")
     return wildcard, host, url
 
@@ -88,18 +89,18 @@ class EgressRules(Section):
     @model_validator(mode="before")
     @classmethod
     def _refuse_a_blank_list(cls, value: Any) -> Any:
-        """Elsewhere a blank key means no key. Here, commenting out the last host would then open every host."""
+        """Refuse a blank `allow`. If it meant the default, commenting out the last host would allow all."""
         if isinstance(value, dict) and value.get("allow", ()) is None:
             raise ValueError('allow lists nothing; write allow: [] for no public host, or allow: "*" for any')
         return value
 
     @model_serializer(mode="wrap")
     def _write_no_blank_list(self, write: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """So that what is written can be read back."""
+        """Leave out an unset `allow`, so that what is written can be read back."""
         return {key: value for key, value in write(self).items() if value is not None}
 
     def allows(self, host: str, port: int) -> bool:
-        """`host` is spelled as `host_of` gives it."""
+        """Say whether a public host may be called. `host` is spelled as `host_of` gives it."""
         return self.allow is None or any(
             name.endswith(entry[1:]) if entry.startswith("*") else name == entry
             for entry in self.allow
@@ -107,5 +108,5 @@ class EgressRules(Section):
         )
 
     def only_listed(self) -> "EgressRules":
-        """The rules for code that holds secrets: no list means no host."""
+        """Return the rules for code that holds secrets, for which an unset `allow` allows no host."""
         return self.model_copy(update={"allow": self.allow or ()})

@@ -1,4 +1,4 @@
-"""Pydantic's errors, turned into places in the user's file and plain words."""
+"""Turns Pydantic's errors into places in the user's file, and messages in plain words."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,9 +8,10 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-Place = tuple[str | int, ...]
+Place = tuple[str | int, ...]  # These are the keys and indexes that lead to a value in a file.
 
-_RUN_ON = re.compile(r"(?s)([:=]).+")  # `{token:abc}` and `{TOKEN=abc}` are read as one key, credential and all
+# YAML reads `{token:abc}` and `{TOKEN=abc}` as one key, which then holds a credential.
+_RUN_ON = re.compile(r"(?s)([:=]).+")
 _PLAIN_WORDS = {
     "missing": "is required",
     "dict_type": "must be a mapping, written as key: value",
@@ -28,7 +29,7 @@ _PLAIN_WORDS = {
 
 def _show_key(key: str) -> str:
     key = _RUN_ON.sub(r"\1...", key)
-    return key if key.isprintable() else ascii(key)  # a no-break space looks like indentation
+    return key if key.isprintable() else ascii(key)  # A no-break space would look like indentation.
 
 
 def show_place(place: Place) -> str:
@@ -36,7 +37,7 @@ def show_place(place: Place) -> str:
 
 
 def alternatives(annotation: Any) -> list[Any]:
-    """The types that a field may hold, without `Annotated` and None."""
+    """Return the types that a field may hold, without `Annotated` and None."""
     if get_origin(annotation) is Annotated:
         return alternatives(get_args(annotation)[0])
     if get_origin(annotation) in (Union, UnionType):
@@ -45,12 +46,12 @@ def alternatives(annotation: Any) -> list[Any]:
 
 
 def _follow(model: type[BaseModel], loc: Place) -> tuple[Place, list[str], list[Any]]:
-    """The place without the steps that are not in the file, the valid keys beside it, and its own types."""
+    """Follow an error's location through the model. Return its place in the file, the keys there and its types."""
     place: Place = ()
     keys: list[str] = []
     types: list[Any] = [model]
     for step in loc:
-        if len(types) > 1:  # the step names one member of a union
+        if len(types) > 1:  # This step names a member of a union, and is not in the file.
             types = [each for each in types if getattr(each, "kind", None) == step] or [Any]
         elif step != "[key]":
             place += (step,)
@@ -70,8 +71,9 @@ def _nearest(key: str, valid: Sequence[str]) -> str | None:
 def mistakes(
     model: type[BaseModel], invalid: ValidationError, advice: Mapping[str, str]
 ) -> Iterator[tuple[Place, str]]:
+    """Yield the place of each validation error, with a message for the user."""
     errors = [(error, *_follow(model, error["loc"])) for error in invalid.errors()]
-    misspelt = set()  # a required key that is there under another name is one mistake, not two
+    misspelt = set()  # A misspelt required key is reported once, and not also as missing.
     for error, place, keys, _ in errors:
         if error["type"] == "extra_forbidden":
             key = str(place[-1])
@@ -91,6 +93,7 @@ def mistakes(
 
 
 def _kindless(place: Place, problem: str, given: Any, kinds: list[str]) -> tuple[Place, str]:
+    """Explain a connector or a sink that does not have exactly one of the keys that choose its kind."""
     keys = list(given) if isinstance(given, dict) else []
     for key in keys if set(keys).isdisjoint(kinds) else ():
         if nearest := _nearest(key, kinds) or next((kind for kind in kinds if key.lower().endswith(kind)), None):

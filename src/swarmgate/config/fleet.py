@@ -15,10 +15,11 @@ _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 
 def _url(value: Any, schemes: tuple[str, ...]) -> str | None:
-    with suppress(ValueError):  # its message quotes the URL
+    with suppress(ValueError):  # The error's message would quote the URL.
         scheme, _, rest = str(value).strip().partition("://")
         parts = urlsplit(url := f"{scheme.lower()}://{rest}")
-        is_split = "@" in parts.path + parts.query or parts.fragment  # in the password, whose start would be shown
+        # An unescaped / ? or # splits a password, and its start would then be shown as the host.
+        is_split = "@" in parts.path + parts.query or parts.fragment
         if parts.scheme in schemes and rest and parts.port != 0 and not is_split:
             return url
     return None
@@ -44,7 +45,7 @@ DatabaseUrl = Annotated[SecretStr, BeforeValidator(_database)]
 
 
 def shown(url: SecretStr) -> str:
-    """Without the user, the password and the options."""
+    """Return the URL for a message, without its user, password and options."""
     parts = urlsplit(url.get_secret_value())
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 

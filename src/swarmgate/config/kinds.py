@@ -26,7 +26,7 @@ KINDS = (
 )
 
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
-# The pieces of an RE2 pattern in which `^`, `$` or `b` is not an operator, and then any single character.
+# This matches each piece of an RE2 pattern in which `^`, `$` or `b` is no operator, or else one character.
 _PATTERN_PIECE = re.compile(
     r"\\Q.*?(?:\\E|\Z)|\\[pP]\{[^}]*\}|\\.|\[\^?\]?(?:\[:\^?[a-z]+:\]|\\.|[^\]])*\]|.", re.DOTALL
 )
@@ -41,7 +41,7 @@ Kind = Annotated[str, AfterValidator(_folded)]
 
 
 def unknown_kind(kinds: Collection[str]) -> str:
-    """What to say of a name that is not among `kinds`."""
+    """Return the message for a name that is not among `kinds`."""
     return f"is not a kind of masked data. The kinds are: {', '.join(kinds)}"
 
 
@@ -93,7 +93,7 @@ def _as_list(value: Any) -> Any:
 
 
 class _HashablePatterns(dict[str, tuple[str, ...]]):
-    """Maskers are cached by their rules, so the rules must be hashable."""
+    """Patterns by kind. They must be hashable, because maskers are cached by their rules."""
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(frozenset(self.items()))
@@ -109,5 +109,5 @@ Patterns = Annotated[
 
 
 def joined(base: Mapping[str, tuple[str, ...]], added: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
-    """A kind that is in both keeps the patterns of both."""
+    """Merge two sets of patterns. A kind that is in both keeps the patterns of both."""
     return {kind: tuple(dict.fromkeys(base.get(kind, ()) + added.get(kind, ()))) for kind in (*base, *added)}

@@ -19,7 +19,7 @@ class Limits(Section):
     page_lifetime: Duration = written("15m")
     """How long the later pages of a cut result are kept for `gateway__more`."""
     stored_pages: Size = written("128MB")
-    """All such pages together. Past it, the token that has most loses its oldest."""
+    """The size of all stored pages together. Past it, the token that has most loses its oldest."""
     reference_lifetime: Duration = written("1h")
     """How long after it was last shown a masked reference can be used."""
     stored_references: Size = written("32MB")
@@ -33,7 +33,7 @@ class Limits(Section):
     recorded_body: Size = written("256KB")
     """The largest arguments or result stored beside the chain. Of a larger one, only the commitment is kept."""
     recorded_refusal: Size = written("4KB")
-    """The same for a call that was never sent. No connector's budget bounds those, so they must not fill the disk."""
+    """The largest body stored for a call that was never sent. No connector's budget stops those filling the disk."""
     json_depth: PositiveInt = 200
     """The deepest nesting in a request or a reply, which keeps validation and masking within the stack."""
     calls_in_flight: PositiveInt = 1000
@@ -78,7 +78,7 @@ class Limits(Section):
     session_idle: Duration = written("2m")
     """How long an unused session keeps its slot. It then sleeps, and its next request wakes it."""
     session_idle_pressured: Duration = written("30s")
-    """The same, once memory has reached `memory_pressure`."""
+    """How long an unused session keeps its slot once memory has reached `memory_pressure`."""
     session_lifetime: Duration = written("24h")
     """How long an unused legacy session's id stays valid. It is long because clients do not recover from a 404."""
     stored_sessions: PositiveInt = 100_000
@@ -106,7 +106,7 @@ class Limits(Section):
     handoff_tools: PositiveInt = 30
     """Tools that one handoff lists, chosen by its intent. The rest are found with `gateway__search`."""
     handoff_listing: Size = written("48KB")
-    """The most that such a list, or a search's, may weigh, so that it does not flood a model's context."""
+    """The largest list of tools from a handoff or a search, so that it does not flood a model's context."""
     delegation_ttl: Duration = written("60s")
     """How long a delegation token is good for. Each request carries a new one, so a stolen one is soon useless."""
     tasks_per_token: PositiveInt = 250
@@ -116,7 +116,7 @@ class Limits(Section):
     stored_tasks: Size = written("128MB")
     """All finished A2A tasks together. Past it, the token that has most loses its oldest."""
     state_wait: Duration = written("5s")
-    """How long a write waits for its holds before it gets `STATE_BUSY`."""
+    """How long a write waits for its locks before it gets `STATE_BUSY`."""
     turn_wait: Duration = written("45s")
     """How long a refused writer's next read waits for its turn. It ends before a client's usual 60 s timeout."""
     turn_length: Duration = written("15s")
@@ -172,7 +172,7 @@ class Limits(Section):
     provider_keys_age: Duration = written("5m")
     """The age at which a provider's keys are fetched again, which bounds how long a withdrawn one is accepted."""
     provider_keys_lifetime: Duration = written("1h")
-    """How long those keys serve while the provider cannot be reached. After that, no JWT is accepted."""
+    """How long a provider's keys are used while it cannot be reached. After that, no JWT is accepted."""
     clock_skew: Duration = written("30s")
     """How far a provider's clock may differ from the gateway's when a JWT's times are checked."""
     checked_jwts: PositiveInt = 10_000
@@ -190,7 +190,7 @@ class Limits(Section):
     audit_spool: Size = written("64MB")
     """Audit events that wait in one replica's data folder for Redis. Past it, that replica refuses every call."""
     replica_lease: Duration = written("10s")
-    """How long the holds, workflow steps and handoff calls of a replica that has gone silent last."""
+    """How long the locks, workflow steps and handoff calls of a replica that has gone silent last."""
     sweep_interval: Duration = written("15s")
     """How often idle sessions, children and connections are looked for."""
     keep_alive: Duration = written("65s")

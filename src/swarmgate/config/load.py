@@ -17,7 +17,7 @@ FILE_NAME = "swarmgate.yaml"
 _EXAMPLE = "connectors: {NAME: {command: PROGRAM, args: [...]}}"
 _RENAME = "rename it to connectors, which takes the same command, args, env, url and headers"
 _DETECTED = "remove it, as the transport is detected"
-# Keys that come along when servers are pasted from an MCP client's own file.
+# These keys come along when servers are pasted from an MCP client's own file.
 _ADVICE = {
     "mcpServers": _RENAME,
     "mcp_servers": _RENAME,
@@ -46,7 +46,7 @@ def load_config(given: Path | None = None) -> Config:
 
 
 def load_text(text: str, path: Path) -> Config:
-    """The configuration that `path` would give if `text` were written to it."""
+    """Return the configuration that `path` would give if `text` were written to it."""
     with tempfile.NamedTemporaryFile() as trial:
         Path(trial.name).write_bytes(text.encode())
         try:
@@ -56,6 +56,7 @@ def load_text(text: str, path: Path) -> Config:
 
 
 def _fill_early(place: Place, text: str) -> str:
+    """Fill in the references in a setting as it is read, unless it is a `Template`."""
     if len(place) > 2 and place[0] == "connectors" and place[2] in OUTBOUND:
         is_plain = place[2] == "oauth" and place[-1] != "client_secret"
         return fill(text, _no_secret) if is_plain else text

@@ -1,4 +1,4 @@
-"""A manifest: a connector written in YAML, in MCP Fusion's format."""
+"""The models of a manifest, which is a connector written in YAML, in MCP Fusion's format."""
 
 import json
 import re
@@ -84,6 +84,7 @@ class ManifestParameter(Section):
     default: str | None = None
 
     def typed(self, text: str) -> Any:
+        """Convert a default or an enum's value from text to the parameter's type."""
         if self.type == "string":
             return text
         shape = r"true|false" if self.type == "boolean" else r"-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d{1,2})?"
@@ -107,6 +108,8 @@ class Annotations(Section):
 
 
 class Execute(Section):
+    """The HTTP request that a tool makes."""
+
     connection: str
     method: Method
     path: str
@@ -133,6 +136,8 @@ class ManifestTool(Section):
 
 
 class Source(Section):
+    """Where a resource's content comes from."""
+
     type: Annotated[Literal["static", "fetch", "connection"], AnyCase]
     content: str = ""
     url: str = ""
@@ -182,11 +187,15 @@ class Prompt(Section):
 
 
 class Dlp(Section):
+    """The manifest's settings for masking (data loss prevention)."""
+
     enabled: bool
     patterns: tuple[str, ...] = ()
 
 
 class Finops(Section):
+    """The manifest's limits on the size of results."""
+
     enabled: bool
     max_array_items: PositiveInt | None = None
     max_payload_bytes: PositiveInt | None = None

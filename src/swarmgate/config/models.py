@@ -1,4 +1,4 @@
-"""The top of the file."""
+"""`Config`, the model of the whole file, with its top-level settings."""
 
 import ipaddress
 import re
@@ -44,7 +44,7 @@ def _address(value: Any) -> Address:
 
 
 def _web_address(url: str) -> str:
-    with suppress(ValueError):  # its message quotes the URL
+    with suppress(ValueError):  # The error's message would quote the URL.
         parts = urlsplit(url.strip())
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "@" not in parts.netloc:
             return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
@@ -129,6 +129,7 @@ class Config(Section):
         return tuple(dict.fromkeys((*KINDS, *(kind for mask in masks for kind in mask.patterns))))
 
     def read_from(self, file: Path) -> Self:
+        """Note which file the settings came from, since their paths are relative to it."""
         self._file = file.absolute()
         return self
 
@@ -137,5 +138,5 @@ class Config(Section):
         return self._file
 
     def path(self, relative: str | Path) -> Path:
-        """Paths are relative to the file."""
+        """Resolve a path from the settings against the file's folder."""
         return self._file.parent / Path(relative).expanduser()

@@ -1,4 +1,4 @@
-"""Which settings can be changed above the file, and how such changes are laid over it."""
+"""Overrides: the settings that an operator can change without editing the file, and how they are applied."""
 
 import glob
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from swarmgate.config.models import Config
 from swarmgate.config.policy import Budget, ToolRule
 from swarmgate.errors import SwarmgateError
 
-Path = tuple[str, ...]  # the keys that lead to a setting in the file
+Path = tuple[str, ...]  # These are the keys that lead to a setting in the file.
 
 _BUDGET = ("requests", "window", "cooldown")
 _ANYWHERE = [*(f"mask.{key}" for key in ("mode", "keys", "keep")), *(f"budget.{key}" for key in _BUDGET)]
@@ -35,11 +35,12 @@ def check_path(config: Config, path: Path) -> None:
 
 
 def applies(config: Config, path: Path) -> bool:
-    """An override of a connector that has left the file is kept, in case the connector comes back."""
+    """Say whether an override has an effect. One for a removed connector has none, but is kept in case it returns."""
     return path[0] != "connectors" or path[1] in config.connectors
 
 
 def laid_over(config: Config, overrides: Mapping[Path, Any]) -> Config:
+    """Return a copy of `config` with the overrides applied."""
     for path, value in overrides.items():
         try:
             config = _with(config, path, value) if applies(config, path) else config
@@ -52,7 +53,7 @@ def laid_over(config: Config, overrides: Mapping[Path, Any]) -> Config:
 def _with(section: Any, path: Path, value: Any) -> Any:
     key, *rest = path
     if isinstance(section, dict):
-        key = key if key in section else glob.escape(key)  # a tool's own name must not act as a pattern
+        key = key if key in section else glob.escape(key)  # A tool's own name must not act as a pattern.
         return section | {key: _with(section.get(key, ToolRule()), tuple(rest), value)}
     if rest:
         inner = getattr(section, key)

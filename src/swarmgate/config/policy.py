@@ -54,7 +54,7 @@ class Mask(Section):
         return {"mode": modes.get(word, word)}
 
     def over(self, base: "Mask") -> "Mask":
-        """A connector's rules, added to the file's."""
+        """Return this connector's rules, added to the file's rules in `base`."""
         mode = self.mode if "mode" in self.model_fields_set else base.mode
         patterns = joined(base.patterns, self.patterns)
         round_trip = self.round_trip if "round_trip" in self.model_fields_set else base.round_trip
@@ -71,9 +71,9 @@ class Budget(Section):
     """How long the breaker stays open once the budget is passed."""
 
     def over(self, base: "Budget") -> "Budget":
-        """This budget, with what it leaves unsaid taken from `base`."""
-        unsaid = set(Budget.model_fields) - self.model_fields_set
-        return self.model_copy(update={name: getattr(base, name) for name in unsaid})
+        """Return this budget, with the values that it does not set taken from `base`."""
+        unset = set(Budget.model_fields) - self.model_fields_set
+        return self.model_copy(update={name: getattr(base, name) for name in unset})
 
 
 class Budgets(Budget):

@@ -32,11 +32,12 @@ def _parse(match: re.Match[str]) -> tuple[str, str]:
 
 
 def references(text: str) -> list[tuple[str, str]]:
-    """Each reference as (source, name). Raises ValueError on a malformed one."""
+    """Return each reference as (source, name). Raises ValueError on a malformed one."""
     return [_parse(match) for match in _REFERENCE.finditer(text) if match[1] is not None]
 
 
 def environment(name: str) -> str:
+    """Return the value of an environment variable, which must be set."""
     try:
         return os.environ[name]
     except KeyError:
@@ -44,6 +45,8 @@ def environment(name: str) -> str:
 
 
 def fill(text: str, secret: Lookup) -> str:
+    """Replace each reference with its value. `secret` looks a name up in the vault."""
+
     def value(match: re.Match[str]) -> str:
         if match[1] is None:
             return "${"

@@ -12,13 +12,13 @@ from swarmgate.config.kinds import Kind
 from swarmgate.config.references import Template
 from swarmgate.config.units import AnyCase, Section
 
-# No HS256 and its kin: a provider's keys are public, and anyone could sign with one.
+# HS256 and its kin are left out, because a provider's keys are public and anyone could sign with one.
 Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA", "Ed25519"]
-_SCOPE = re.compile(r"[\x21\x23-\x5b\x5d-\x7e]+")  # RFC 6749, section 3.3
+_SCOPE = re.compile(r"[\x21\x23-\x5b\x5d-\x7e]+")  # RFC 6749, section 3.3, defines a scope.
 
 
 def _provider_url(text: str) -> str:
-    """Kept as it is written, since an issuer is compared letter by letter."""
+    """Check a provider's URL. It is not normalised, since an issuer is compared letter by letter."""
     with suppress(ValueError):
         url = URL(text := text.strip())
         if url.scheme in ("http", "https") and url.host and not url.user and not url.fragment:
@@ -45,7 +45,7 @@ def _some(values: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def as_text(value: Any) -> Any:
-    """A claim and the value that it is compared with are both spelled this way."""
+    """Spell a number or a boolean as text, so that a claim can be compared with a setting."""
     return str(value).lower() if isinstance(value, int) else value
 
 
@@ -77,7 +77,7 @@ class Grant(Section):
     @model_validator(mode="before")
     @classmethod
     def _refuse_blanks(cls, value: Any) -> Any:
-        """Elsewhere a blank means the default. Here, commenting out a line would then grant more."""
+        """Refuse blank keys. If they meant the default, commenting out a line would grant more."""
         if value is None:
             raise ValueError("is blank; for everyone and every tool, write allow: '*'")
         for key in ("when", "allow"):

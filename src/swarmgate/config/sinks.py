@@ -1,4 +1,4 @@
-"""Where the record and the telemetry go. Each kind of sink is a model, chosen by the one key that says where it is."""
+"""The sinks that receive audit records. Each kind is a model, chosen by the one key that says where the sink is."""
 
 import re
 from contextlib import suppress
@@ -11,13 +11,14 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag,
 from swarmgate.config.references import Template, references
 from swarmgate.config.units import Section
 
-# The keys here whose values are `Template`s: they are filled in on the way out.
+# The values of these keys are `Template`s, whose references are filled in only when they are used.
 _OUTBOUND = frozenset({"webhook", "splunk", "otlp", "headers", "secret", "token", "password", "metrics_token"})
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,31}")
 SYSLOG_PORTS = {"tcp": 514, "tls": 6514}
 
 
 def is_template(place: tuple[str | int, ...]) -> bool:
+    """Say whether the setting at `place` is a `Template` of a sink or of `telemetry`."""
     for section, depth in ((("audit", "sinks"), 3), (("telemetry", "traces"), 2), (("telemetry",), 1)):
         if place[: len(section)] == section:
             return len(place) > depth and place[depth] in _OUTBOUND
@@ -25,7 +26,7 @@ def is_template(place: tuple[str | int, ...]) -> bool:
 
 
 def templates_of(section: Section) -> list[str]:
-    """Of a sink, of `telemetry`, or of its `traces`."""
+    """Return the templates in a sink, in `telemetry`, or in its `traces`."""
     values = [value for key, value in section if key in _OUTBOUND and value]
     return [text for value in values for text in (value.values() if isinstance(value, dict) else [value])]
 
@@ -58,7 +59,7 @@ def _syslog(url: str) -> str:
 
 
 SinkName = Annotated[str, BeforeValidator(str), AfterValidator(_name)]
-Address = Annotated[Template, AfterValidator(_address)]
+HttpAddress = Annotated[Template, AfterValidator(_address)]
 Credential = Annotated[Template, AfterValidator(_credential)]
 
 
@@ -76,7 +77,7 @@ class FileSink(SinkConfig):
 class WebhookSink(SinkConfig):
     kind = "webhook"
 
-    webhook: Address
+    webhook: HttpAddress
     """A URL that gets each batch as JSON Lines, signed as Standard Webhooks says."""
     secret: Credential
     """The signing secret: `whsec_` and base64, or any other text, which is used as it is."""
@@ -87,14 +88,14 @@ class WebhookSink(SinkConfig):
 class SplunkSink(SinkConfig):
     kind = "splunk"
 
-    splunk: Address
+    splunk: HttpAddress
     """An HTTP Event Collector, such as `https://splunk.example:8088`."""
     token: Credential
     """Its token."""
     index: str | None = None
     """By default, the token's own."""
     sourcetype: str = "swarmgate:audit"
-    """Of every event."""
+    """The source type of every event."""
 
 
 class SyslogSink(SinkConfig):
@@ -107,7 +108,7 @@ class SyslogSink(SinkConfig):
     certificate: Path | None = None
     """A PEM file with the gateway's own certificate and key, for a server that asks for one."""
     password: Credential | None = None
-    """Of that key, if it is encrypted."""
+    """The password of that key, if it is encrypted."""
 
     @model_validator(mode="after")
     def _certificates_need_tls(self) -> Self:
@@ -119,7 +120,7 @@ class SyslogSink(SinkConfig):
 class OtlpSink(SinkConfig):
     kind = "otlp"
 
-    otlp: Address
+    otlp: HttpAddress
     """An OTLP/HTTP endpoint, such as `http://localhost:4318`. `/v1/logs` is added unless it ends so."""
     headers: dict[str, Template] = Field(default_factory=dict)
     """Sent with every request to it."""
@@ -143,7 +144,7 @@ AnySink = Annotated[
     | Annotated[OtlpSink, Tag("otlp")],
     Discriminator(
         _kind_of,
-        custom_error_type="connector_kind",  # which is explained with the nearest valid key
+        custom_error_type="connector_kind",  # `errors.mistakes` explains this type with the nearest valid key.
         custom_error_message=f"a sink needs exactly one of: {', '.join(_KINDS)}",
     ),
 ]

@@ -20,7 +20,7 @@ _STEP = re.compile(r"([^.\[\]|\s]+)((?:\[\*\])*)")
 
 @dataclass(frozen=True)
 class Argument:
-    """`{lines[*].sku}` has the steps `lines`, `[*]` and `sku`."""
+    """A tool's argument in a key template. `{lines[*].sku}` has the steps `lines`, `[*]` and `sku`."""
 
     steps: tuple[str, ...]
     is_path: bool = False
@@ -31,7 +31,7 @@ Segment = tuple[str | Argument, ...]
 
 @lru_cache(maxsize=4096)
 def parse_template(text: str) -> tuple[Segment, ...]:
-    """Raises ValueError, saying what to write instead."""
+    """Split a key template into its segments. Raises ValueError, with a message that says what to write instead."""
     segments: list[Segment] = []
     position, more = 0, True
     while more:

@@ -48,9 +48,9 @@ def _fold(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-Duration = Annotated[float, BeforeValidator(parse_duration)]  # seconds
-Size = Annotated[int, BeforeValidator(parse_size)]  # bytes; 1KB is 1,024
-Share = Annotated[float, BeforeValidator(parse_share)]  # 1 is all
+Duration = Annotated[float, BeforeValidator(parse_duration)]  # A duration is held in seconds.
+Size = Annotated[int, BeforeValidator(parse_size)]  # A size is held in bytes, and 1KB is 1,024.
+Share = Annotated[float, BeforeValidator(parse_share)]  # A share is held as a fraction of 1.
 AnyCase = BeforeValidator(_fold)
 
 
@@ -62,12 +62,12 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_empty(cls, value: Any) -> Any:
-        """A known key whose lines are all commented out means the same as no key."""
+        """Treat a known key whose lines are all commented out as if it were absent."""
         if isinstance(value, dict):
             return {key: item for key, item in value.items() if item is not None or key not in cls.model_fields}
         return {} if value is None else value
 
 
 def written(text: str) -> Any:
-    """A default, spelled as a user would write it."""
+    """Mark a default that is spelled as a user would write it, and is parsed as their value would be."""
     return text

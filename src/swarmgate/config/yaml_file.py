@@ -20,11 +20,13 @@ from swarmgate.errors import SwarmgateError
 M = TypeVar("M", bound=BaseModel)
 
 MAX_BYTES = 1024**2
-MAX_VALUES = 100_000  # aliases can make a small file stand for a huge tree
-_MAX_SHOWN = 20  # mistakes in one message
+MAX_VALUES = 100_000  # Aliases can make a small file stand for a huge tree.
+_MAX_SHOWN = 20  # One message lists at most this many mistakes.
 _TAG = "tag:yaml.org,2002:"
-_QUOTED_WORD = re.compile(r""" (?:'[^']{3,}'|"[^"]{3,}")$""")  # as in: found undefined alias 'a-password'
-_ODD_SPACE = re.compile("\N{NO-BREAK SPACE}|\N{ZERO WIDTH SPACE}".encode())  # they come with text copied from a page
+# The parser quotes values, as in "found undefined alias 'a-password'".
+_QUOTED_WORD = re.compile(r""" (?:'[^']{3,}'|"[^"]{3,}")$""")
+# These spaces come with text that is copied from a web page.
+_ODD_SPACE = re.compile("\N{NO-BREAK SPACE}|\N{ZERO WIDTH SPACE}".encode())
 _SYNTAX_ADVICE = {
     "'\\t'": "use spaces, not tabs",
     "'`'": "remove Markdown's ``` lines, or put the value in quotes",
@@ -40,10 +42,10 @@ _SYNTAX_ADVICE = {
 
 
 class YamlFile:
-    """Every scalar is kept as the text that was typed, and the model decides its type.
+    """A parsed YAML file, in which every scalar is kept as the text that was typed. The model decides its type.
 
-    So `007`, `1.10` and `no` reach a child's environment as they were written. In the places that are `typed`, which
-    no model describes, a plain number or boolean keeps its type if JSON would spell it so.
+    So `007`, `1.10` and `no` reach a child's environment as they were written. In the places that are `typed`, which no
+    model describes, a plain number or boolean keeps its type if JSON would spell it so.
     """
 
     def __init__(
@@ -74,7 +76,7 @@ class YamlFile:
     def _compose(self) -> Node | None:
         if len(self._content) > MAX_BYTES:
             raise SwarmgateError(f"{self.path}: is larger than {show_size(MAX_BYTES)}.")
-        with warnings.catch_warnings(action="ignore"):  # they quote lines of the file
+        with warnings.catch_warnings(action="ignore"):  # The parser's warnings quote lines of the file.
             root: Node | None = YAML(typ="safe", pure=True).compose(self._content)
         return root
 
@@ -96,7 +98,7 @@ class YamlFile:
 
     def _value(self, node: Node, place: Place) -> Any:
         self._lines.setdefault(place, node.start_mark.line + 1)
-        if not str(node.tag).startswith(_TAG):  # else the password !abc would be read as empty
+        if not str(node.tag).startswith(_TAG):  # Otherwise the password !abc would be read as empty.
             raise SwarmgateError(
                 self.describe(place, "YAML tags are not read; put a value that starts with ! in quotes")
             )
@@ -118,7 +120,7 @@ class YamlFile:
             raise SwarmgateError(self.describe(place, str(error))) from None
 
     def _pairs(self, node: MappingNode, place: Place) -> dict[str, tuple[Node, Node]]:
-        """A mapping's keys and values, with its merges (`<<`) applied."""
+        """Return a mapping's keys and values, with its merges (`<<`) applied."""
         merged: dict[str, tuple[Node, Node]] = {}
         own: dict[str, tuple[Node, Node]] = {}
         self._count(len(node.value) + 1)
@@ -145,7 +147,7 @@ class YamlFile:
         return ": ".join(filter(None, (f"{self.path}:{line}" if line else str(self.path), show_place(place), problem)))
 
     def parse(self, model: type[M], advice: Mapping[str, str] | None = None) -> M:
-        """`advice` is for unknown keys that come from other programs' files."""
+        """Validate the file as `model`. `advice` has messages for unknown keys that come from other programs' files."""
         try:
             return model.model_validate(self.data)
         except ValidationError as invalid:

@@ -12,11 +12,13 @@ from swarmgate.errors import SwarmgateError
 from swarmgate.onboarding.entry import TOKEN_VARIABLE, command_line
 from swarmgate.storage.folder import DataFolder, FolderTaken, Owner
 
-BETWEEN_LOOKS = 0.05  # seconds
+POLL_INTERVAL = 0.05  # The data folder's owner is checked this many seconds apart.
 _LAST_LINES = 5
 
 
-class Background:
+class BackgroundGateway:
+    """The gateway process that serves one configuration, whether or not it is running yet."""
+
     def __init__(self, config: Config) -> None:
         self._config = config
         self._folder = config.path(config.data_dir)
@@ -25,7 +27,7 @@ class Background:
 
     def owner(self) -> Owner | None:
         if self._started:
-            self._started.poll()  # so that one which has ended does not stay in the process table
+            self._started.poll()  # Polling removes a process that has ended from the process table.
         try:
             DataFolder(self._folder).release()
         except FolderTaken as taken:
@@ -36,13 +38,13 @@ class Background:
         return owner.url if (owner := self.owner()) else None
 
     async def start(self) -> str:
-        """Of all who ask at once, in any process, one starts a gateway and the others wait for it."""
+        """Start a gateway if none runs, and return its URL. If several processes ask at once, only one starts it."""
         while not (url := self.url()):
             with open(self._folder / "starting", "w") as turn, suppress(BlockingIOError):
                 fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if self.owner() is None:
                     return await self._launch()
-            await asyncio.sleep(BETWEEN_LOOKS)
+            await asyncio.sleep(POLL_INTERVAL)
         return url
 
     async def _launch(self) -> str:
@@ -56,7 +58,7 @@ class Background:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                start_new_session=True,  # a client ends its server's whole process group
+                start_new_session=True,  # A client ends its server's whole process group.
             )
         while True:
             ended = process.poll() is not None
@@ -65,4 +67,4 @@ class Background:
             if ended:
                 said = self.log.read_text(errors="replace").strip().splitlines()[-_LAST_LINES:]
                 raise SwarmgateError(f"The gateway did not start. {' '.join(said)} (from {self.log})")
-            await asyncio.sleep(BETWEEN_LOOKS)
+            await asyncio.sleep(POLL_INTERVAL)

@@ -1,4 +1,4 @@
-"""A client's file, in any of the formats: the servers in it, and a copy of its text with some changed."""
+"""Reads the servers in a client's JSON or TOML file, and makes a copy of its text with some of them changed."""
 
 import copy
 import json
@@ -13,14 +13,16 @@ from swarmgate.onboarding.clients import project_of
 from swarmgate.onboarding.files import TextFile
 from swarmgate.protocol.jsonrpc import Json
 
-Place = tuple[str, ...]
-MAX_SERVERS = 500  # in one section; far more than a client could start
+KeyPath = tuple[str, ...]
+MAX_SERVERS = 500  # One section may list this many, which is far more than a client could start.
 
 
 @dataclass(frozen=True)
 class ClientServer:
+    """One server's entry in a client's file, with the keys that lead to it."""
+
     file: "ClientFile"
-    place: Place
+    place: KeyPath
     entry: Any
     disabled: bool
 
@@ -55,7 +57,7 @@ class ClientFile:
         return dict(found)
 
     def servers(self) -> Iterator[ClientServer]:
-        here = ("projects", str(Path.cwd()))  # Claude Code keeps a project's private servers in the user's file
+        here = ("projects", str(Path.cwd()))  # Claude Code keeps a project's private servers in the user's file.
         off = _list(self.section(*here).get("disabledMcpServers"))
         for place in ((*here, "mcpServers"), ("mcpServers",), ("servers",), ("mcp", "servers"), ("mcp_servers",)):
             if len(section := self.section(*place)) > MAX_SERVERS:
@@ -65,15 +67,17 @@ class ClientFile:
                 yield ClientServer(self, (*place, name), entry, says_so or name in off)
 
     def input(self, name: str) -> Json:
-        """What VS Code would ask the user for `${input:name}`."""
+        """Return the definition of what VS Code would ask the user for `${input:name}`."""
         inputs = _list(self.section().get("inputs") or self.section("mcp").get("inputs"))
         return next((each for each in inputs if isinstance(each, dict) and each.get("id") == name), {})
 
-    def show(self, place: Place, entry: Json) -> str:
+    def show(self, place: KeyPath, entry: Json) -> str:
         return str(self._syntax.put("", place, entry))
 
-    def edited(self, place: Place, entry: Json, removed: list[Place]) -> str:
-        """The new text, which is read back to be sure that it differs in these servers only."""
+    def edited(self, place: KeyPath, entry: Json, removed: list[KeyPath]) -> str:
+        """Return the text with `entry` put in and `removed` taken out. It is parsed again to check that nothing else
+        changed.
+        """
         text, expected = self.content.text, copy.deepcopy(self._data)
         for each in removed:
             text = self._syntax.remove(text, each)
@@ -90,7 +94,7 @@ class ClientFile:
         raise SwarmgateError(f"{self.path} cannot be changed safely as it is laid out, so it was left alone.{advice}")
 
 
-def _holder(data: Json, place: Place) -> Json:
+def _holder(data: Json, place: KeyPath) -> Json:
     for key in place[:-1]:
         data = data.setdefault(key, {})
     return data

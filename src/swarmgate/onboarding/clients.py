@@ -14,10 +14,10 @@ from swarmgate.errors import SwarmgateError
 class KnownClient:
     name: str
     title: str
-    file: Path  # the user's own, which holds for every project
-    project_file: str | None  # a project's, from its folder
+    file: Path  # This is the user's own file, which holds for every project.
+    project_file: str | None  # This is a project's file, relative to the project's folder.
     section: str = "mcpServers"
-    passes_environment: bool = True  # whether a server that it starts gets all of its variables
+    passes_environment: bool = True  # If true, a server that the client starts gets all of the client's variables.
 
 
 def clients() -> list[KnownClient]:
@@ -51,13 +51,13 @@ def _project_files() -> list[Path]:
 
 
 def existing_files() -> list[Path]:
-    """The current project's first, as its servers take precedence in the clients."""
+    """Return the clients' files that exist. The current project's come first, as the clients prefer them."""
     paths = [*(Path.cwd() / each for each in _project_files()), *(client.file for client in clients())]
     return [path for path in dict.fromkeys(paths) if path.is_file()]
 
 
 def project_of(file: Path) -> Path | None:
-    """The folder whose own file this is."""
+    """Return the project folder to which a client's file belongs, or None if it is not a project's file."""
     file = Path(os.path.abspath(file))
     if all(file != client.file for client in clients()):
         for each in _project_files():

@@ -19,17 +19,22 @@ _MASTER_KEY = "SWARMGATE_MASTER_KEY"
 
 
 def command_line(config: Config, command: str) -> list[str]:
-    """A client's PATH is not the shell's, and without -P a project's own modules could stand in for ours."""
+    """Return the command line that runs a `swarmgate` command on this configuration.
+
+    It names Python by its path, as a client's PATH is not the shell's. Without -P, a project's own modules could be
+    imported in place of ours.
+    """
     return [sys.executable, "-P", "-m", "swarmgate", "-c", str(config.file), command]
 
 
 def entry_for(client: KnownClient, config: Config, token: str, old: Json) -> Json:
-    """What the user has added to the `old` entry stays."""
+    """Return the entry that connects a client to the gateway. What the user has added to the `old` entry stays."""
     command, *args = command_line(config, "stdio")
     args += old["args"][old["args"].index("stdio") + 1 :] if old else []
-    env = {name: os.environ[name] for name in ["XDG_CONFIG_HOME"] if name in os.environ}  # leads to the master key
+    # The master key is found through XDG_CONFIG_HOME.
+    env = {name: os.environ[name] for name in ["XDG_CONFIG_HOME"] if name in os.environ}
     entry = old | {"command": command, "args": args, "env": old.get("env", {}) | env | {TOKEN_VARIABLE: token}}
-    if client.name == "codex":  # it waits ten seconds, and passes on only the variables that are named
+    if client.name == "codex":  # Codex waits only ten seconds, and passes on only the variables that are named.
         passed = old.get("env_vars", [])
         passed = passed + [name for name in variables_needed(config) if name not in passed]
         return (
@@ -39,7 +44,7 @@ def entry_for(client: KnownClient, config: Config, token: str, old: Json) -> Jso
 
 
 def configuration_of(entry: Any) -> Path | None:
-    """The file of the gateway that an entry of ours leads to."""
+    """Return the configuration file that an entry from `entry_for` names, or None for any other entry."""
     match entry:
         case {"args": ["-P", "-m", "swarmgate", "-c", str(file), "stdio", *_], "env": dict()}:
             return Path(file)
@@ -54,7 +59,7 @@ def is_gateway(server: ClientServer) -> bool:
 
 
 def needs(settings: Any, source: str) -> list[str]:
-    """The names behind each `${source:NAME}` in a connector's settings."""
+    """Return the name in each `${source:NAME}` in a connector's settings."""
     if isinstance(settings, str):
         return [name for each, name in references(settings) if each == source]
     parts = settings.values() if isinstance(settings, dict) else settings if isinstance(settings, list | tuple) else ()
@@ -62,7 +67,7 @@ def needs(settings: Any, source: str) -> list[str]:
 
 
 def variables_needed(config: Config) -> list[str]:
-    """What a gateway that the client starts must find in its environment."""
+    """Return the variables that a gateway must find in its environment when the client starts it."""
     names = needs([each.model_dump(include=set(OUTBOUND)) for each in config.connectors.values()], "env")
     return [name for name in names if name not in ("HOME", "PATH", "USER")] + [_MASTER_KEY] * (
         _MASTER_KEY in os.environ

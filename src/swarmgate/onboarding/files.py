@@ -11,11 +11,13 @@ from swarmgate.config.atomic_file import AtomicFile, draft_of, writing
 from swarmgate.config.units import show_size
 from swarmgate.errors import SwarmgateError
 
-MAX_BYTES = 32 * 1024**2  # Claude Code keeps its history in the same file as its servers
+MAX_BYTES = 32 * 1024**2  # Claude Code keeps its history in the same file as its servers.
 
 
 @dataclass(frozen=True)
 class TextFile:
+    """A file's text as it was when it was read."""
+
     path: Path
     text: str  # The text keeps its own line ends. It is empty if there is no such file.
     encoding: str = "utf-8"  # A file that has a byte-order mark is written back with one.
@@ -37,18 +39,19 @@ class TextFile:
         return cls(path, text, "utf-8-sig" if content.startswith(BOM_UTF8) else "utf-8")
 
     def draft(self) -> AbstractContextManager[AtomicFile]:
-        """A new file is private."""
+        """Give a draft that can replace the file. A new file is readable only by its owner."""
         with writing(self.path):
             self.path.parent.mkdir(parents=True, exist_ok=True)
         return draft_of(self.path, 0o600)
 
     def replace(self, draft: AtomicFile, text: str) -> None:
+        """Replace the file's text, unless another program has changed the file since it was read."""
         if self.read(self.path) != self:
             raise SwarmgateError(f"Another program has just changed {self.path}, so it was left alone. Try again.")
         draft.put_in_place([text.encode(self.encoding)])
 
     def back_up(self) -> Path:
-        """A private copy, which never takes the place of an earlier one."""
+        """Write a copy that only the owner can read, under a name that no earlier copy has."""
         names = (f"{self.path}.backup-{number}" for number in count(1))
         backup = Path(next(name for name in names if not os.path.lexists(name)))
         backup.touch(0o600, exist_ok=False)

@@ -25,7 +25,7 @@ class _Member(NamedTuple):
 
 
 def _blanked(pattern: re.Pattern[str], text: str) -> str:
-    """With spaces in place of the pattern's group, so that positions and line numbers hold."""
+    """Replace the pattern's group with spaces, so that positions and line numbers stay the same."""
     return pattern.sub(lambda match: re.sub(r"[^\r\n]", " ", match[1]) if match[1] else match[0], text)
 
 
@@ -36,14 +36,14 @@ def _plain(text: str) -> str:
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
-        if key in found:  # a client takes the last one, and the person may have meant both
+        if key in found:  # A client takes the last one, but the person may have meant both.
             raise ValueError(f"the key {key!r} stands twice in one object")
         found[key] = value
     return found
 
 
 def loads(text: str) -> Any:
-    """Raises ValueError."""
+    """Parse the text. Raises ValueError."""
     return json.loads(_plain(text).rstrip() or "{}", object_pairs_hook=_unique)
 
 
@@ -60,7 +60,7 @@ def _members(plain: str, opening: int) -> list[_Member]:
 
 
 def _descend(plain: str, place: Sequence[str]) -> tuple[int, list[_Member], Sequence[str]]:
-    """The innermost object on the way to `place`: where it opens, its members, and the keys still to go."""
+    """Find the innermost object on the way to `place`. Return where it opens, its members, and the remaining keys."""
     members = _members(plain, opening := plain.index("{"))
     while len(place) > 1 and (inner := next((each for each in members if each.key == place[0]), None)):
         opening, members, place = inner.value, _members(plain, inner.value), place[1:]
@@ -68,7 +68,7 @@ def _descend(plain: str, place: Sequence[str]) -> tuple[int, list[_Member], Sequ
 
 
 def put(text: str, place: Sequence[str], value: Any) -> str:
-    """A new member goes first in its object, where no other needs a comma for it."""
+    """Set the member at `place`. A new member goes first in its object, so that no other member needs a new comma."""
     if not _plain(text).strip():
         text += with_line_ends_of(text, "\n" * bool(text) + "{}\n")
     plain = _plain(text)
@@ -82,7 +82,7 @@ def put(text: str, place: Sequence[str], value: Any) -> str:
         return text[: old.value] + with_line_ends_of(text, written) + text[old.end :]
     written = f"{outer}{unit}{json.dumps(key, ensure_ascii=False)}: {written}" + "," * bool(members)
     line = _REST_OF_LINE.match(plain, at := opening + 1)
-    if line and "/*" not in text[at : line.end()]:  # a comment after the brace stays there
+    if line and "/*" not in text[at : line.end()]:  # A comment after the brace stays there.
         at += len(line[0].rstrip("\r\n"))
     elif not members:
         written += outer
@@ -90,7 +90,7 @@ def put(text: str, place: Sequence[str], value: Any) -> str:
 
 
 def remove(text: str, place: Sequence[str]) -> str:
-    """Comments around the member stay."""
+    """Remove the member at `place`, and keep the comments around it."""
     bare = _blanked(_COMMENT, text)
     _, members, (key,) = _descend(_blanked(_LAST_COMMA, bare), place)
     index = [each.key for each in members].index(key)

@@ -28,23 +28,25 @@ from swarmgate.protocol.jsonrpc import Json
 _CONNECTOR: TypeAdapter[ConnectorConfig] = TypeAdapter(AnyConnector)
 _IDENTITY = {"command", "args", "env", "url", "headers"}
 _SECRET = re.compile(r"(?<!\$)\$\{secret:[^}]*\}")
-_LONGEST = 29  # leaves room for a number
+_LONGEST = 29  # This leaves room for a number after a connector's name.
 
 
 @dataclass
 class ImportOutcome:
+    """What `init` does with one server."""
+
     server: ClientServer
     name: str = ""
-    settings: Json = field(default_factory=dict)  # empty unless it is added
+    settings: Json = field(default_factory=dict)  # The settings are empty unless a connector is added.
     comment: str = ""
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
     notes: list[str] = field(default_factory=list)
-    skipped: str = ""  # the reason
-    failed: bool = False  # it is in use, and has no connector
+    skipped: str = ""  # This says why no connector is added.
+    failed: bool = False  # A server has failed if it is in use and gets no connector.
 
 
 def plan(servers: Iterable[ClientServer], config: Config, in_vault: Collection[str]) -> list[ImportOutcome]:
-    """Nothing that the configuration or the vault already holds is changed."""
+    """Decide what to do with each server. Nothing that the configuration or the vault already holds is changed."""
     outcomes: list[ImportOutcome] = []
     seen: dict[str, tuple[Path, Json]] = {}
     for server in servers:
@@ -80,12 +82,12 @@ def _add(outcome: ImportOutcome, settings: Json, in_vault: Collection[str]) -> N
 
 def _vaulted(settings: Json, outcome: ImportOutcome, in_vault: Collection[str]) -> Json:
     try:
-        return Vaulting(partial(_keep, outcome, in_vault), outcome.notes).settings(settings)
+        return Vaulting(partial(_add_secret, outcome, in_vault), outcome.notes).settings(settings)
     except ValueError as error:
         raise SwarmgateError(str(error)) from None
 
 
-def _keep(outcome: ImportOutcome, in_vault: Collection[str], hint: str, value: str) -> str:
+def _add_secret(outcome: ImportOutcome, in_vault: Collection[str], hint: str, value: str) -> str:
     name = unused(secret_name(f"{outcome.name}.{hint}"), {*in_vault, *outcome.secrets})
     outcome.secrets[name] = value
     return name
@@ -101,7 +103,7 @@ def _checked(settings: Json) -> ConnectorConfig:
 
 
 def is_served(server: ClientServer, config: Config) -> bool:
-    """Whether a connector reaches this very server. The vault gives no value away, so secrets are not compared."""
+    """Say whether a connector reaches this very server. The vault reveals no value, so secrets are not compared."""
     try:
         wanted = _identity(_checked(_vaulted(translate(server, config.file.parent, []), ImportOutcome(server), ())))
     except SwarmgateError:
@@ -119,7 +121,10 @@ def _identity(connector: ConnectorConfig) -> dict[Place, str]:
 
 
 def _fits(text: str, template: str, is_namesake: bool) -> bool:
-    """In the connector that was made from the server, a person may have moved more of its text to the vault."""
+    """Say whether a server's text matches a connector's template, apart from secrets.
+
+    In the connector that was made from the server (its namesake), a person may have moved more text to the vault.
+    """
     parts = _SECRET.split(template)
     return parts == _SECRET.split(text) or (is_namesake and fnmatchcase(text, "*".join(map(glob.escape, parts))))
 
@@ -134,4 +139,5 @@ def connector_name(title: str) -> str:
 
 
 def unused(name: str, taken: Collection[str]) -> str:
+    """Return `name`, with a number after it if it is taken."""
     return next(each for each in chain([name], (f"{name}-{number}" for number in count(2))) if each not in taken)

@@ -7,13 +7,13 @@ from swarmgate.config.references import references
 from swarmgate.protocol.jsonrpc import Json
 
 _FILE = "file.{path|path}"
-_REPOSITORY = "git.{repo_path|path}"  # no tool reads it, so it is only held
-_GRAPH = "graph-file"  # the server keeps everything in one file
+_REPOSITORY = "git.{repo_path|path}"  # No tool reads this key, so it serves only as a lock.
+_GRAPH = "graph-file"  # The memory server keeps everything in one file.
 
 
 @dataclass(frozen=True)
 class Recipe:
-    package: str  # a pattern for its name in npm, PyPI, Docker or a checkout
+    package: str  # This pattern matches the server's name in npm, PyPI, Docker or a checkout.
     comment: str
     settings: Json
     tools: dict[str, Json]
@@ -29,7 +29,7 @@ FILESYSTEM = Recipe(
         "read_multiple_files": {"reads": ["file.{paths[*]|path}"]},
         "write_file": {"writes": [_FILE]},
         "edit_file": {"writes": [_FILE]},
-        "move_file": {"writes": ["file.**"], "blind": True},  # a folder holds files that no argument names
+        "move_file": {"writes": ["file.**"], "blind": True},  # A folder holds files that no argument names.
     },
 )
 GIT = Recipe(
@@ -61,7 +61,7 @@ MEMORY = Recipe(
 
 
 def with_recipe(settings: Json) -> tuple[Json, str]:
-    """The settings with the recipe that fits their command, and its comment."""
+    """Return the settings with the recipe that fits their command added, and the recipe's comment."""
     words = [settings.get("command", ""), *settings.get("args", ())]
     for recipe in (FILESYSTEM, GIT, MEMORY):
         package = re.compile(rf"(?:^|/)(?:{recipe.package})(?:$|[@:=]|/dist/)")
@@ -75,9 +75,13 @@ def with_recipe(settings: Json) -> tuple[Json, str]:
 
 
 def _folders(given: list[str], start: str | None) -> Json:
-    """The server resolves a relative path against its first folder, and without any takes the client's roots."""
+    """Return the filesystem server's `root` or `roots` setting.
+
+    That server resolves a relative path against its first folder. If it is given none, it uses the client's roots.
+    """
     if not given:
         return {"roots": "caller"}
-    if references(given[0]) and not given[0].startswith("${env:HOME}"):  # a missing one would cost the whole file
+    # A missing variable in `root` would keep the whole file from loading.
+    if references(given[0]) and not given[0].startswith("${env:HOME}"):
         return {}
     return {"root": f"{start}/{given[0]}" if start and not given[0].startswith(("/", "~", "$")) else given[0]}

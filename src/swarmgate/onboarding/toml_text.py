@@ -10,7 +10,7 @@ from swarmgate.onboarding.files import with_line_ends_of
 
 
 def loads(text: str) -> Any:
-    """Raises ValueError."""
+    """Parse the text. Raises ValueError."""
     return tomllib.loads(text)
 
 
@@ -23,7 +23,7 @@ def put(text: str, place: Sequence[str], value: Any) -> str:
 
 
 def remove(text: str, place: Sequence[str]) -> str:
-    """Drops the table and those under it. Lines of comment stay, as they may be about the next table."""
+    """Remove the table and those under it. Lines of comment stay, as they may be about the next table."""
     kept, inside = [], False
     for line in text.splitlines(keepends=True):
         if (header := _header(line)) is not None:
@@ -38,7 +38,7 @@ def _header(line: str) -> list[str] | None:
         return None
     try:
         table = tomllib.loads(line)
-    except ValueError:  # a line within an array or a string
+    except ValueError:  # The line is part of an array or a string.
         return None
     keys = []
     while isinstance(table, dict) and table:

@@ -1,4 +1,4 @@
-"""One server of a client's, as the settings of a connector."""
+"""Translates a server's entry in a client's file into the settings of a connector."""
 
 import io
 import os
@@ -15,7 +15,7 @@ from swarmgate.onboarding.files import TextFile
 from swarmgate.onboarding.variables import Variables, literal
 from swarmgate.protocol.jsonrpc import Json
 
-# They say nothing that a connector needs: the transport is detected, and the client still asks before a call.
+# A connector needs none of these keys: the transport is detected, and the client still asks before a call.
 _NEEDLESS = {"type", "transport", "disabled", "enabled", "description", "gallery", "version", "autoApprove"}
 
 Text = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, int | float) else value)]
@@ -45,7 +45,7 @@ class _Entry(BaseModel, extra="allow"):
 
 
 def translate(server: ClientServer, folder: Path, notes: list[str]) -> Json:
-    """`folder` is the configuration's. Raises `SwarmgateError` with the reason why there can be no connector."""
+    """Return the connector's settings for a configuration in `folder`, or raise `SwarmgateError` with the reason."""
     entry, variables = _read(server.entry), Variables(server.file, notes)
     if bool(entry.command.strip()) == bool(entry.url.strip()):
         raise SwarmgateError("it needs either a command or a url")
@@ -97,7 +97,7 @@ def _child(entry: _Entry, variables: Variables) -> Json:
 
 
 def _words(command: str) -> list[str]:
-    """Cursor takes a whole command line as the command. A program's path can hold spaces too."""
+    """Split a command into words. Cursor accepts a whole command line, but a program's path can hold spaces too."""
     first = command.split()[0]
     is_cut_path = "/" in first and first[0] not in "\"'" and not os.path.isfile(os.path.expanduser(first))
     if first == command or is_cut_path or os.path.isfile(command):
@@ -109,7 +109,7 @@ def _words(command: str) -> list[str]:
 
 
 def _tools(entry: _Entry) -> dict[str, Json]:
-    """A tool that was switched off stays off."""
+    """Return the rules that carry over the client's timeout, and hide the tools that were switched off."""
     every: Json = {"timeout": f"{entry.tool_timeout_sec:g}s"} if entry.tool_timeout_sec else {}
     every |= {} if entry.enabled_tools is None else {"hidden": True}
     rules = {"*": every} if every else {}

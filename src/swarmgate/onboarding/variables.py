@@ -1,4 +1,4 @@
-"""A client's `${...}` variables, in the gateway's spelling."""
+"""Translates a client's `${...}` variables into the gateway's references."""
 
 import os
 import re
@@ -11,6 +11,7 @@ _ENVIRONMENT = re.compile(r"(?:env:)?([A-Za-z_]\w{0,127})(?::-(.*))?", re.ASCII)
 
 
 def literal(text: str) -> str:
+    """Escape text so that nothing in it is read as a reference."""
     return text.replace("${", "$${")
 
 
@@ -34,8 +35,8 @@ class Variables:
         }
 
     def template(self, text: str, own: frozenset[str] = frozenset()) -> str:
-        """`own` names variables that the server is given, and so fills in itself, as a shell does."""
-        if self._file.is_toml:  # Codex has no variables
+        """Translate the variables in `text`, except those in `own`, which the server is given and fills in itself."""
+        if self._file.is_toml:  # Codex has no variables.
             return literal(text)
         return _VARIABLE.sub(lambda match: self._one(match, own), text)
 

@@ -1,6 +1,6 @@
 """Finding the credentials in a connector's settings, and putting references in their place.
 
-One is known by its name, by a well-known shape, or by looking random. An ordinary value must not be taken for one: a
+A credential is known by its name, its shape or its randomness. An ordinary value must not be taken for one, because a
 vault secret is masked wherever it appears, and an agent that sends it is halted.
 """
 
@@ -15,9 +15,9 @@ from swarmgate.masking import Masker
 from swarmgate.onboarding.variables import literal
 from swarmgate.protocol.jsonrpc import Json
 
-_PLACEHOLDER = re.compile(r"\$\{\w+\}")  # one that the server fills in itself
+_PLACEHOLDER = re.compile(r"\$\{\w+\}")  # The server fills in such a placeholder itself.
 _ASSIGNMENT = re.compile(r"([\w.-]+)(=|: *(?!//))(.*)", re.DOTALL)
-# A name with a value inside a longer setting, such as a connection string or headers in JSON.
+# This finds a name with a value inside a longer setting, such as a connection string or headers in JSON.
 _INNER = re.compile(r"""(?<![\w-])([\w-]++)["']? *+[:=] *+["']?(?=([^\s"'&;,{\[$/][^\s"'&;,]{0,256}))""")
 _VAGUE = {"key", "auth", "pass", "pat", "credentials"}  # Inside a longer setting these mostly mean something else.
 _URL = re.compile(r"""://[^\s"']+""")
@@ -30,17 +30,20 @@ _KEY = re.compile(r"[\w+/=.~-]{20,}", re.ASCII)
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _RUN = re.compile(r"[A-Za-z0-9]{16,}")
 _SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
-_IDENTIFIER = re.compile(  # the name of something that looks random and is no secret
+_IDENTIFIER = re.compile(  # These names belong to values that look random but are not secret.
     r"(?:[a-z]I[Dd]s?|(?i:(?:^|[^a-z])(?:id|[gu]uid|sha\d*|hash|commit|digest|ref|rev|revision|version|address"
     r"|public.?key|(?:account|project|tenant|workspace|database|folder|org|organi[sz]ation|subscription|team)(?:id)?)s?))$"
 )
 
-Keep = Callable[[str, str], str]  # given a name to go by and a value, returns the secret's name
+# It stores a value under a name like the one given, and returns the name that it chose.
+StoreSecret = Callable[[str, str], str]
 
 
 class Vaulting:
-    def __init__(self, keep: Keep, notes: list[str]) -> None:
-        self._keep = keep
+    """Replaces the credentials in a connector's settings with references to the vault."""
+
+    def __init__(self, store_secret: StoreSecret, notes: list[str]) -> None:
+        self._store_secret = store_secret
         self._notes = notes
         self._masker = Masker(Mask(mode="secrets"))
 
@@ -69,7 +72,7 @@ class Vaulting:
         return match.string[match.start() : match.start(match.lastgroup or 0)] + self._reference(*found)
 
     def _value(self, name: str, text: str) -> str:
-        """Of a URL only the credentials are taken, so long as that leaves none behind."""
+        """Move a value's credentials to the vault. The rest of a URL stays, unless it would still hold one."""
         rest = _in_parts(text, lambda part, value: "")
         if rest == text or (self._holds_credential(rest) and not references(text)):
             return self._whole(name, text)
@@ -100,7 +103,7 @@ class Vaulting:
         )
 
     def _reference(self, name: str, value: str) -> str:
-        return f"${{secret:{self._keep(name, value)}}}"
+        return f"${{secret:{self._store_secret(name, value)}}}"
 
 
 def _in_parts(text: str, replace: Callable[[str, str], str]) -> str:
@@ -123,11 +126,11 @@ def _in_parts(text: str, replace: Callable[[str, str], str]) -> str:
 
 
 def _secret_in_url(match: re.Match[str]) -> tuple[str, str] | None:
-    """Its name and value. The gateway percent-encodes a password and a value in the query again."""
+    """Return the name and decoded value of a URL's part if it is a secret. The gateway encodes the value again."""
     part = match.lastgroup or ""
     name, value = match["name"] or part, (unquote_plus if part == "query" else unquote)(match[part])
     if part == "path" and _IDENTIFIER.search(match.string[: match.start() - 1].rpartition("/")[2]):
-        return None  # the segment before it is its name
+        return None  # The segment before this one names it as an identifier.
     return (name, value) if "${" not in match[0] and len(value) >= MIN_LENGTH and _is_secret(name, value) else None
 
 
@@ -136,7 +139,10 @@ def _is_secret(name: str, value: str) -> bool:
 
 
 def _looks_random(value: str) -> bool:
-    """Words, even joined and with a year, change between letters, capitals and digits less often than chance does."""
+    """Say whether a value looks like a generated key.
+
+    Words, even when joined and with a year, change between letters, capitals and digits less often than random text.
+    """
     if not _KEY.fullmatch(value) or is_path(value):
         return False
     runs = (run for run in _RUN.findall(value) if not run.isalpha())

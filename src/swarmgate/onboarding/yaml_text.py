@@ -29,7 +29,7 @@ def first_text(listen: str) -> str:
 
 
 def with_connectors(text: str, added: Sequence[ImportOutcome]) -> str:
-    """They go first in the section, where no comment can be parted from its lines."""
+    """Add connectors to the text. They go first in the section, so that no comment is parted from its lines."""
     if not added:
         return text
     root = YAML(typ="safe", pure=True).compose(text)
@@ -51,17 +51,18 @@ def with_connectors(text: str, added: Sequence[ImportOutcome]) -> str:
 
 
 def with_login(text: str, connector: str) -> str:
-    """Gives it `oauth: login`, ahead of its other settings."""
+    """Add `oauth: login` to a connector, ahead of its other settings."""
     node = YAML(typ="safe", pure=True).compose(text)
     for step in ("connectors", connector):
         node = next((value for key, value in node.value if key.value == step), None)
-        if node is None or node.anchor:  # what is written under an anchor counts in other places too
+        if node is None or node.anchor:  # What is written under an anchor counts in other places too.
             raise SwarmgateError(f"connectors.{connector} is shared by a YAML anchor. Give it `oauth: login` yourself.")
     if any(key.value == "oauth" for key, _ in node.value):
         raise SwarmgateError(f"connectors.{connector}.oauth is empty. Set it to `login`, or remove it.")
     first = node.value[0][0].start_mark
     after = ", " if node.flow_style else with_line_ends_of(text, "\n") + " " * first.column
-    setting = '"oauth": "login"' if text[first.index] == '"' else "oauth: login"  # a file in JSON stays JSON
+    # A file that is written in JSON stays JSON.
+    setting = '"oauth": "login"' if text[first.index] == '"' else "oauth: login"
     return text[: first.index] + setting + after + text[first.index :]
 
 
@@ -73,7 +74,7 @@ def _block(outcome: ImportOutcome) -> str:
 
 
 def _styled(value: Any, depth: int) -> Any:
-    """Each list, and each tool's rule, on one line."""
+    """Mark the settings so that each list, and each tool's rule, is written on one line."""
     styled: CommentedMap | CommentedSeq
     if isinstance(value, dict):
         styled = CommentedMap({_styled(key, 0): _styled(each, depth + 1) for key, each in value.items()})

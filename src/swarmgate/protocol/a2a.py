@@ -21,7 +21,7 @@ UNSUPPORTED_OPERATION = -32004
 UNSUPPORTED_CONTENT = -32005
 UNSUPPORTED_VERSION = -32009
 
-EXACT = 2**53  # from here on, a double no longer holds every integer
+EXACT = 2**53  # From this number on, a double no longer holds every integer.
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ class State(StrEnum):
 
     @property
     def is_settled(self) -> bool:
-        """Nothing more happens unless the client acts."""
+        """Whether the task stays in this state unless the client acts."""
         return self.is_final or self in (State.INPUT_REQUIRED, State.AUTH_REQUIRED)
 
     @property
@@ -51,11 +51,11 @@ class State(StrEnum):
         return self.name.lower()
 
 
-class Shape(msgspec.Struct, rename="camel", kw_only=True):
-    """As in ProtoJSON, a field that is left out has its type's empty value."""
+class A2aObject(msgspec.Struct, rename="camel", kw_only=True):
+    """The base of A2A's objects. As in ProtoJSON, a field that is left out has its type's empty value."""
 
 
-class Part(Shape):
+class Part(A2aObject):
     text: str | None = None
     raw: str | None = None
     url: str | None = None
@@ -64,44 +64,44 @@ class Part(Shape):
     filename: str | None = None
 
 
-class Message(Shape):
+class Message(A2aObject):
     parts: list[Part] = msgspec.field(default_factory=list)
     context_id: str | None = None
     task_id: str | None = None
 
 
-class Artifact(Shape):
+class Artifact(A2aObject):
     artifact_id: str = ""
     name: str | None = None
     parts: list[Part] = msgspec.field(default_factory=list)
 
 
-class Status(Shape):
+class Status(A2aObject):
     state: State = State.UNSPECIFIED
     message: Message | None = None
 
 
-class Task(Shape):
+class Task(A2aObject):
     id: str
     status: Status
     context_id: str | None = None
     artifacts: list[Artifact] | None = None
 
 
-class StatusUpdate(Shape):
+class StatusUpdate(A2aObject):
     task_id: str
     status: Status
     context_id: str | None = None
 
 
-class ArtifactUpdate(Shape):
+class ArtifactUpdate(A2aObject):
     task_id: str
     artifact: Artifact
     context_id: str | None = None
     append: bool | None = None
 
 
-class Event(Shape):
+class Event(A2aObject):
     """The answer to `SendMessage`, or one event of a stream. One field is set."""
 
     task: Task | None = None
@@ -111,6 +111,7 @@ class Event(Shape):
 
 
 def read(value: Any, shape: type[T]) -> T:
+    """Convert parsed JSON to one of A2A's objects. Raises `RpcError` if it does not fit."""
     try:
         return msgspec.convert(value, shape, strict=False)
     except msgspec.ValidationError as error:
@@ -120,7 +121,7 @@ def read(value: Any, shape: type[T]) -> T:
 
 
 def with_details(error: RpcError) -> RpcError:
-    """A refusal's code in A2A's form, where an error's data is a list of typed objects (section 9.5)."""
+    """Put a refusal's code in A2A's form, where an error's data is a list of typed objects (section 9.5)."""
     if not (isinstance(error.data, dict) and eras.ERROR in error.data):
         return error
     info = {
@@ -132,12 +133,12 @@ def with_details(error: RpcError) -> RpcError:
 
 
 def is_spoken(version: str) -> bool:
-    """A patch number changes nothing on the wire."""
+    """Say whether the gateway speaks this version of A2A. A patch number changes nothing on the wire."""
     return version.strip().split(".")[:2] == VERSION.split(".")
 
 
 def with_integers(value: Any) -> Any:
-    """Peers that are built on protobuf hold each number as a double, and write 42 as 42.0."""
+    """Turn whole floats into integers. Peers that are built on protobuf write 42 as 42.0."""
     if isinstance(value, dict):
         return {key: with_integers(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""MCP's content blocks as A2A's parts, and back."""
+"""Converts MCP's content blocks to A2A's parts, and back."""
 
 from urllib.parse import quote
 
@@ -7,7 +7,7 @@ from swarmgate.protocol.jsonrpc import Json
 
 
 def parts_of(result: Json) -> list[Json]:
-    """A tool's result. There is always one part, as A2A demands."""
+    """Convert a tool's result to parts. There is always at least one, as A2A demands."""
     content = result.get("content")
     parts = [_part(block) for block in content] if isinstance(content, list) else []
     if result.get("structuredContent") is not None:
@@ -35,7 +35,7 @@ def _strings(**fields: object) -> Json:
 
 
 def file_block(part: Part) -> Json | None:
-    """None for a part that is no file. A link is passed on, and never fetched."""
+    """Convert a file part to a content block, or return None for any other part. A link is never fetched."""
     typed = _strings(mimeType=part.media_type)
     if part.url is not None:
         return {"type": "resource_link", "uri": part.url, "name": part.filename or "file", **typed}

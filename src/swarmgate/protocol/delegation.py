@@ -6,15 +6,15 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from swarmgate.protocol.jsonrpc import Json, RpcError, decode, encode
 
 HEADER = "x-mcpfusion-delegation"
-META = "dev.swarmgate/delegation"  # for a child, which has no headers
+META = "dev.swarmgate/delegation"  # A child process has no headers, so it gets the token under this key of `_meta`.
 ISSUER = "swarmgate"
-SECRET_VARIABLE = "SWARMGATE_DELEGATION_SECRET"  # how a connector on the SDK learns its secret
-NAME_VARIABLE = "SWARMGATE_CONNECTOR"  # and the name that the gateway knows it by
+SECRET_VARIABLE = "SWARMGATE_DELEGATION_SECRET"  # A connector on the SDK reads its secret from this variable.
+NAME_VARIABLE = "SWARMGATE_CONNECTOR"  # This variable holds the name by which the gateway knows the connector.
 _MAX_DEPTH = 256
 
 
 class InvalidToken(ValueError):
-    """Its message says why."""
+    """A delegation token was refused. The message says why."""
 
 
 def _b64(data: bytes) -> str:
@@ -31,7 +31,7 @@ def sign(claims: Json, secret: str) -> str:
 
 
 def verify(token: str, secret: str, specialist: str, now: float) -> Json:
-    """The claims. Refusing a repeated `tid` takes a memory, and so is left to the caller."""
+    """Check a token and return its claims. The caller must refuse a repeated `tid`, since nothing is stored here."""
     payload, _, signature = token.partition(".")
     if not token.isascii() or not hmac.compare_digest(signature, mac(payload, secret)):
         raise InvalidToken("The delegation token was not signed with this secret.")

@@ -1,12 +1,14 @@
-"""Parsing megabytes of JSON a piece at a time. The parser keeps the interpreter's lock, and stops all other callers."""
+"""Parses megabytes of JSON a piece at a time. In one piece, the parser would hold the GIL and stop all other calls."""
 
 from typing import Any
 
 import msgspec
 
-_PIECE = 2**20  # bytes; a few milliseconds
-_LEVELS = 6  # that are taken apart; each is one more pass over the text, at a sixth of the cost of parsing it
-_SMALLEST_VALUE = 12  # bytes on average; the pieces of a text of smaller ones would take more room than its values
+_PIECE = 2**20  # Parsing this many bytes takes a few milliseconds.
+# This many levels are taken apart. Each is one more pass over the text, at a sixth of the cost of parsing it.
+_LEVELS = 6
+# If values average fewer bytes than this, the pieces would take more memory than the parsed values.
+_SMALLEST_VALUE = 12
 
 _whole = msgspec.json.Decoder().decode
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -14,7 +16,7 @@ _items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 def parse(data: bytes | bytearray | str) -> Any:
-    """Gives and raises what `msgspec.json.decode` would."""
+    """Parse JSON, with the same results and errors as `msgspec.json.decode`."""
     if len(data) <= _PIECE:
         return _whole(data)
     data = data.encode() if isinstance(data, str) else data

@@ -57,7 +57,7 @@ class Code(StrEnum):
 
 
 class Refusal(Exception):
-    """Written for a model: what happened, whether to retry, and what to do instead."""
+    """The gateway's reason for not answering a call. It tells a model what happened and what to do next."""
 
     def __init__(
         self,
@@ -86,11 +86,11 @@ class Refusal(Exception):
         return envelope(self.code, self.message, self.recovery, self.actions, self.details, self.retry_after)
 
     def to_result(self) -> Json:
-        """Text only: clients check `structuredContent` against the tool's schema even on errors."""
+        """Return a tool's error result. It is text only, as clients check `structuredContent` even on errors."""
         return {"content": [text_block(self.text())], "isError": True, "_meta": {eras.ERROR: self.code.value}}
 
     def to_error(self) -> RpcError:
-        """For resources and prompts, whose results cannot carry an error."""
+        """Return a JSON-RPC error, for resources and prompts, whose results cannot carry an error."""
         return RpcError(REFUSED, f"{self.message} {self.recovery}", {eras.ERROR: self.code.value})
 
 
@@ -111,6 +111,7 @@ def envelope(
     retry_after: float | None = None,
     severity: str = "error",
 ) -> str:
+    """Write the `<tool_error>` element in which a model reads an error."""
     lines = [f'<tool_error code="{escape(code)}" severity="{severity}">', f"<message>{escape_text(message)}</message>"]
     if recovery:
         lines.append(f"<recovery>{escape_text(recovery)}</recovery>")

@@ -7,7 +7,7 @@ from swarmgate.protocol.jsonrpc import Json
 
 
 def follow_ref(root: Json, ref: Any) -> Any:
-    """What a `$ref` such as `#/$defs/Order` leads to. None if it is not a JSON Pointer to a part of `root`."""
+    """Return what a `$ref` such as `#/$defs/Order` leads to, or None if it is no JSON Pointer into `root`."""
     if not isinstance(ref, str) or ref.partition("/")[0] != "#":
         return None
     node: Any = root

@@ -7,7 +7,7 @@ KEEP_ALIVE = b": keep-alive\n\n"
 
 
 class EventTooLarge(Exception):
-    pass
+    """An event is larger than the parser's limit."""
 
 
 @dataclass(slots=True)
@@ -17,16 +17,16 @@ class SseEvent:
 
 
 def frame(data: bytes) -> bytes:
-    """One `message` event. Encoded JSON holds no line break."""
+    """Frame encoded JSON, which holds no line break, as one `message` event."""
     return b"event: message\ndata: " + data + b"\n\n"
 
 
 class Parser:
-    """Gives the same events however the stream is cut into chunks, in time linear in its length."""
+    """An incremental parser. It gives the same events however the stream is cut into chunks, in linear time."""
 
     def __init__(self, max_event: int) -> None:
         self.last_id: str | None = None
-        self.retry: float | None = None  # seconds
+        self.retry: float | None = None  # The server asks for this many seconds before a reconnection.
         self._max_event = max_event
         self._partial = bytearray()
         self._after_cr = False

@@ -10,12 +10,12 @@ class _Declared(BaseModel):
 
 
 class Step(_Declared):
-    on: dict[str, str] = Field(default_factory=dict)  # the next state, by event
+    on: dict[str, str] = Field(default_factory=dict)  # This maps each event to the next state.
     type: Literal["final"] | None = None
 
 
 class WorkflowSpec(_Declared):
-    id: str | None = None  # tells one connector's workflows apart
+    id: str | None = None  # The id tells one connector's workflows apart.
     initial: str
     states: dict[str, Step]
 
@@ -29,8 +29,8 @@ class WorkflowSpec(_Declared):
 
 class GateSpec(_Declared):
     workflow: WorkflowSpec
-    states: list[str]  # which allow the tool
-    event: str | None = None  # which its success fires
+    states: list[str]  # The tool may be called in these states.
+    event: str | None = None  # A successful call fires this event.
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -40,12 +40,13 @@ class GateSpec(_Declared):
         return self
 
     def after(self, state: str) -> str:
-        """Where a success leads. An event that the state does not know changes nothing."""
+        """Return the state that a successful call leads to. An event that `state` does not know changes nothing."""
         step = self.workflow.states[state]
         return state if self.event is None or step.type == "final" else step.on.get(self.event, state)
 
 
 def first_problem(invalid: ValidationError) -> str:
+    """Describe the first mistake in a declaration, with the keys that lead to it."""
     error = invalid.errors()[0]
     message = "this key is not known" if error["type"] == "extra_forbidden" else error["msg"]
     message = "it must be an object" if error["type"] == "model_type" else message.removeprefix("Value error, ")

@@ -15,5 +15,5 @@ class Bundle:
 
     @cached_property
     def is_fusion(self) -> bool:
-        """Written with MCP Fusion, and not to our own contract."""
+        """Whether the script was written with MCP Fusion, and not for `swarmgate.connector()`."""
         return b"vinkius_edge_interceptor" in self.source

@@ -11,7 +11,7 @@ import struct
 from contextlib import suppress
 from pathlib import Path
 
-_HEAD = struct.Struct(">Q32s32s")  # the code's length, the bundle's hash, the engine's stamp
+_HEAD = struct.Struct(">Q32s32s")  # The head holds the code's length, the bundle's hash and the engine's stamp.
 _MAC_SIZE = 32
 _MAX_FILES = 512
 
@@ -38,7 +38,7 @@ class CodeCache:
         return code if whole and made_from.hex() == bundle_hash and stamp == _stamp(engine) else None
 
     def store(self, bundle_hash: str, engine: str, code: bytes) -> None:
-        """A disk that refuses it costs only speed."""
+        """Store compiled code. A failure to write is ignored, as it costs only speed."""
         signed = _HEAD.pack(len(code), bytes.fromhex(bundle_hash), _stamp(engine)) + code
         with suppress(OSError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)

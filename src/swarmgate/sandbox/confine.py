@@ -11,10 +11,11 @@ import signal
 import struct
 import sys
 
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # the same on x86-64 and ARM64
+# These system calls have the same numbers on x86-64 and ARM64.
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _NO_NEW_PRIVS = 38
 _EXECUTE, _READ_FILE = 1, 4
-_FILE_RIGHTS = {1: 13, 2: 14, 3: 15, 4: 15}  # how many each version of Landlock knows; later ones know 16
+_FILE_RIGHTS = {1: 13, 2: 14, 3: 15, 4: 15}  # Each version of Landlock knows this many rights, and later ones know 16.
 _LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/nix/store")
 _FACTS = ("/etc/ld.so.cache", "/dev/urandom", "/proc/self/maps", "/proc/self/cgroup", "/sys/fs/cgroup")
 
@@ -28,17 +29,17 @@ def _call(number: int, *arguments: int | bytes | None) -> int:
 
 
 def landlock_version() -> int:
-    """0 where there is none."""
+    """Return the kernel's version of Landlock, or 0 if it has none."""
     try:
         return _call(_CREATE_RULESET, None, 0, 1) if sys.platform == "linux" else 0
     except OSError:
         return 0
 
 
-def _lock(version: int, program: str, script: str) -> None:
+def _restrict(version: int, program: str, script: str) -> None:
     files = (1 << _FILE_RIGHTS.get(version, 16)) - 1
-    tcp = 3 if version >= 4 else 0  # binding and connecting
-    scopes = 3 if version >= 6 else 0  # abstract sockets, and signals to other processes
+    tcp = 3 if version >= 4 else 0  # The two bits stand for binding and connecting.
+    scopes = 3 if version >= 6 else 0  # The two bits stand for abstract sockets and signals to other processes.
     ruleset = _call(_CREATE_RULESET, struct.pack("QQQ", files, tcp, scopes), 24, 0)
     for paths, rights in (((program, *_LIBRARIES), _READ_FILE | _EXECUTE), ((script, *_FACTS), _READ_FILE)):
         for path in filter(os.path.exists, paths):
@@ -53,5 +54,5 @@ if __name__ == "__main__":
     # On this signal Deno opens a debugger's port, and a script needs no permission to signal its own process.
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1})
     if known := landlock_version():
-        _lock(known, sys.argv[1], sys.argv[-1])
+        _restrict(known, sys.argv[1], sys.argv[-1])
     os.execv(sys.argv[1], sys.argv[1:])

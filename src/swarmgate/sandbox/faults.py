@@ -7,19 +7,21 @@ from swarmgate.config.units import show_size
 
 
 class Cause(StrEnum):
-    WAITING = "waiting"  # on its own requests; this and the next two fail one call, and the rest end the isolate
+    """The kinds of fault. The first three fail one call, and the rest end the isolate."""
+
+    WAITING = "waiting"  # The call was still waiting for its own HTTP requests.
     UNSETTLED = "unsettled"
     TOO_LARGE = "too_large"
     COMPUTING = "computing"
     MEMORY = "memory"
-    PROTOCOL = "protocol"  # garbage or a flood on the worker's pipe
+    PROTOCOL = "protocol"  # The worker wrote garbage, or too much, on its pipe.
     BOOT = "boot"
     EXITED = "exited"
     CLOSED = "closed"
 
 
 class SandboxFault(Exception):
-    """The message is a clause that follows the bundle's name."""
+    """A bundle gave no answer. The message is a clause that follows the bundle's name."""
 
     def __init__(self, cause: Cause, message: str) -> None:
         super().__init__(message)
@@ -31,7 +33,7 @@ def out_of_memory(limits: Limits) -> SandboxFault:
     return SandboxFault(Cause.MEMORY, f"ran out of memory: it may take {most} in all (limits.isolate_memory)")
 
 
-class Thrown(Exception):
+class HandlerError(Exception):
     """A handler threw. `code` is that of a host effect that failed and was not caught, such as EGRESS_DENIED."""
 
     def __init__(self, message: str, code: str | None = None) -> None:

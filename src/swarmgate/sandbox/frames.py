@@ -2,11 +2,12 @@
 
 import asyncio
 import struct
+import time
 
 from swarmgate.protocol.jsonrpc import Json, RpcError, decode, encode
 from swarmgate.sandbox.faults import Cause, SandboxFault
 
-HEAD_SIZE = 128 * 1024  # room for a request's URL and headers; all that is large travels as bytes
+HEAD_SIZE = 128 * 1024  # This leaves room for a request's URL and headers. Anything large travels as raw bytes.
 _HEAD_DEPTH = 4
 _LENGTHS = struct.Struct(">II")
 
@@ -23,12 +24,12 @@ def garbage() -> SandboxFault:
 class FrameReader:
     def __init__(self, stream: asyncio.StreamReader, max_payload: int) -> None:
         self.within_frame = False
-        self.weight = 0  # of the last frame: about what it cost to read, where a small one is 1
+        self.weight = 0  # This is about what the last frame cost to read, where a small frame costs 1.
         self._stream = stream
         self._max_payload = max_payload
 
     async def read(self) -> tuple[Json, bytes]:
-        """Raises `IncompleteReadError` at the end of the stream."""
+        """Return the next frame's head and payload. Raises `IncompleteReadError` at the end of the stream."""
         head_size, payload_size = _LENGTHS.unpack(await self._stream.readexactly(_LENGTHS.size))
         if head_size > HEAD_SIZE or payload_size > self._max_payload:
             raise garbage()
@@ -42,3 +43,22 @@ class FrameReader:
         payload = await self._stream.readexactly(payload_size) if payload_size else b""
         self.within_frame = False
         return head, payload
+
+
+class TokenBucket:
+    """Limits how much a worker may send unasked. It runs on real time, because it protects the gateway's real time."""
+
+    def __init__(self, burst: int, per_second: int) -> None:
+        self._burst = burst
+        self._per_second = per_second
+        self._left = float(burst)
+        self._at = time.monotonic()
+
+    def spend(self, amount: int) -> bool:
+        now = time.monotonic()
+        self._left = min(self._burst, self._left + (now - self._at) * self._per_second)
+        self._at = now
+        if self._left <= 0:
+            return False
+        self._left -= amount
+        return True

@@ -12,19 +12,17 @@ from swarmgate.config.units import show_duration, show_size
 from swarmgate.protocol.jsonrpc import Json, RpcError, decode
 from swarmgate.protocol.trace import Trace
 from swarmgate.sandbox.bundle import Bundle
-from swarmgate.sandbox.effects import Effects
-from swarmgate.sandbox.faults import Cause, SandboxFault, Thrown, out_of_memory
-from swarmgate.sandbox.fetches import Fetches
-from swarmgate.sandbox.frames import HEAD_SIZE, garbage
-from swarmgate.sandbox.token_bucket import TokenBucket
+from swarmgate.sandbox.effects import Effects, Fetches
+from swarmgate.sandbox.faults import Cause, HandlerError, SandboxFault, out_of_memory
+from swarmgate.sandbox.frames import HEAD_SIZE, TokenBucket, garbage
 from swarmgate.sandbox.watchdog import Watchdog
 from swarmgate.sandbox.worker import Worker
 from swarmgate.tasks import Tasks
 
-_BOOT = 0  # the id under which the definition comes back
-_FRAMES = 5000, 2000  # that answer no call: at once, and then each second
+_BOOT = 0  # The bundle's definition comes back as the answer to this id.
+_FRAMES = 5000, 2000  # A worker may send this many frames that answer no call at once, and then each second.
 _LOGS = 1000, 200
-_TURN = 32  # frames read before the rest of the gateway has its turn
+_FRAMES_PER_TURN = 32  # After this many frames, the rest of the gateway gets a turn.
 _LEVELS = ("debug", "log", "info", "warn", "error")
 
 
@@ -39,8 +37,8 @@ class _Running:
 
 class Isolate:
     def __init__(self, worker: Worker, effects: Effects, clock: Clock, limits: Limits) -> None:
-        self.definition: Any = None  # as the bundle gave it, unchecked
-        self.fault: SandboxFault | None = None  # set once it has ended
+        self.definition: Any = None  # The definition is as the bundle gave it, and has not been checked.
+        self.fault: SandboxFault | None = None  # The fault is set once the isolate has ended.
         self.on_end: Callable[[], None] = lambda: None
         self.pid = worker.child.pid
         self._worker = worker
@@ -68,7 +66,7 @@ class Isolate:
             )
         except BaseException as error:
             await self.close()
-            if isinstance(error, Thrown):
+            if isinstance(error, HandlerError):
                 raise SandboxFault(Cause.BOOT, f"failed as it started: {error}") from None
             if not isinstance(error, SandboxFault):
                 raise
@@ -79,7 +77,7 @@ class Isolate:
             raise SandboxFault(error.cause, f"failed as it started: it {error}") from None
 
     async def call(self, kind: str, name: str, arguments: Json, trace: Trace, timeout: float | None = None) -> Any:
-        """What the "tool" or "prompt" handler returned, as JSON. Raises `Thrown` or `SandboxFault`."""
+        """Run a "tool" or "prompt" handler and return its parsed result. Raises `HandlerError` or `SandboxFault`."""
         head = {"type": "call", "kind": kind, "name": name, "arguments": arguments}
         return await self._ask(next(self._ids), head, b"", trace, timeout or self._limits.isolate_call)
 
@@ -136,7 +134,7 @@ class Isolate:
     async def _read(self) -> None:
         try:
             while self.fault is None:
-                for _ in range(_TURN):
+                for _ in range(_FRAMES_PER_TURN):
                     head, payload = await self._worker.receive()
                     if self.fault is None:
                         self._take(head, payload)
@@ -147,7 +145,7 @@ class Isolate:
             self.end(fault)
         finally:
             self.end(SandboxFault(Cause.EXITED, "was stopped, as the gateway could not handle what it sent"))
-        while await self._worker.child.stdout.read(1 << 16):  # a pipe closes only once it is read to its end
+        while await self._worker.child.stdout.read(1 << 16):  # A pipe closes only once it has been read to its end.
             pass
 
     def _take(self, head: Json, payload: bytes) -> None:
@@ -157,14 +155,14 @@ class Isolate:
                 self._answer(running.answer, head, payload)
             case {"type": "state", "id": int(id)} if (running := self._running.get(id)) and not running.sent_state:
                 running.sent_state = True
-                self._keep(payload)
+                self._store_state(payload)
             case _ if not self._frames.spend(self._worker.frames.weight):
                 raise SandboxFault(Cause.PROTOCOL, "flooded the gateway with requests or messages")
             case {"type": "answer"}:
-                pass  # its call has given up
+                pass  # The call has already given up.
             case {"type": "state"}:
-                self._frames.spend(len(payload) >> 11)  # for parsing it
-                self._keep(payload)
+                self._frames.spend(len(payload) >> 11)  # This charges for parsing the state.
+                self._store_state(payload)
             case {"type": "pong", "nonce": int(nonce)}:
                 self._watchdog.pong(nonce)
             case {"type": "fetch", "id": int(id), "call": int(call)} if 0 <= id < 1 << 53:
@@ -188,12 +186,12 @@ class Isolate:
             case {"thrown": str(message)}:
                 code = head.get("code")
                 message = message or payload.decode(errors="replace")  # A long one does not fit in the head.
-                answer.set_exception(Thrown(message, code if type(code) is str else None))
+                answer.set_exception(HandlerError(message, code if type(code) is str else None))
             case _:
                 answer.set_result(payload)
 
-    def _keep(self, state: bytes) -> None:
-        """State that cannot be kept ends the isolate, so that the next call has the last that could."""
+    def _store_state(self, state: bytes) -> None:
+        """Store the bundle's state. Invalid state ends the isolate, so the next call gets the last valid one."""
         if len(state) > self._limits.isolate_state:
             most = show_size(self._limits.isolate_state)
             raise SandboxFault(Cause.MEMORY, f"grew its state past {most} (limits.isolate_state)")

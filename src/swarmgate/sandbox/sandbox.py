@@ -1,4 +1,4 @@
-"""Where isolates come from: a spare worker that is already running, and the code cache."""
+"""Starts isolates quickly, from a spare worker that is already running and from the code cache."""
 
 import asyncio
 import os
@@ -16,8 +16,9 @@ from swarmgate.sandbox.isolate import Isolate
 from swarmgate.sandbox.worker import Worker
 from swarmgate.tasks import Tasks
 
-_SETTLE = 0.02  # seconds before the next spare starts, so that it does not slow the call that took the last
-_WORTH_CACHING = 16 * 1024  # bytes; making a cache takes a worker, and a smaller script has little to compile
+# The next spare starts after this many seconds, so that it does not slow the call that took the last one.
+_SPARE_DELAY = 0.02
+_WORTH_CACHING = 16 * 1024  # A script of fewer bytes has little to compile, and making a cache takes a worker.
 
 
 class Sandbox:
@@ -29,12 +30,13 @@ class Sandbox:
         self._spare: Worker | None = None
         self._refilling = False
         self._compiling: set[str] = set()
-        self._background = asyncio.Lock()  # spares and compiling take one core at most
-        self._starting = asyncio.Semaphore(os.cpu_count() or 1)  # else many at once would all miss their deadline
+        self._background = asyncio.Lock()  # Starting spares and compiling take one core at most.
+        # If many workers started at once, they would all miss their deadline.
+        self._starting = asyncio.Semaphore(os.cpu_count() or 1)
         self._tasks = Tasks()
 
     async def start(self, bundle: Bundle, secrets: Mapping[str, str], state: str | None, effects: Effects) -> Isolate:
-        """Raises `SandboxFault`."""
+        """Boot a bundle in a new isolate. Raises `SandboxFault`."""
         worker, self._spare = self._spare, None
         if worker is None or worker.child.stdout.at_eof():
             if worker:
@@ -63,8 +65,8 @@ class Sandbox:
 
     async def _refill(self) -> None:
         try:
-            await asyncio.sleep(_SETTLE)
-            with suppress(SandboxFault):  # the next start tries for itself, and says why
+            await asyncio.sleep(_SPARE_DELAY)
+            with suppress(SandboxFault):  # The next call of `start` tries again, and reports the cause.
                 async with self._background:
                     self._spare = self._spare or await self._new_worker()
         finally:
@@ -91,7 +93,7 @@ class Sandbox:
         await self._tasks.wait()
 
     async def close(self) -> None:
-        """Isolates are closed by whoever started them."""
+        """Stop the spare worker and the background work. Isolates are closed by whoever started them."""
         await self._tasks.cancel()
         spare, self._spare = self._spare, None
         if spare:

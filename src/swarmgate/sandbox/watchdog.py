@@ -18,31 +18,31 @@ from swarmgate.sandbox.faults import Cause, SandboxFault, out_of_memory
 from swarmgate.sandbox.frames import garbage
 from swarmgate.sandbox.worker import Worker
 
-_TICK = 0.2  # seconds between looks, at most
-_QUIET_TICKS = 10  # an idle worker is looked at this much less often
-_LEAST_BLOCK = 1.0  # seconds; a healthy worker may wait a moment for its own threads, or for the gateway to read
-_GRACE = 0.25  # seconds of processor time in which to answer a ping, once a call is past its deadline
-_LONGEST_PROBE = 15.0  # seconds
-_BACKGROUND_SHARE = 0.05  # of a core, which timers may use between calls for as long as they like
+_TICK = 0.2  # A busy worker is sampled at most this many seconds apart.
+_QUIET_TICKS = 10  # An idle worker is sampled once in this many ticks.
+_LEAST_BLOCK = 1.0  # A healthy worker may wait up to this many seconds for its own threads, or for the gateway to read.
+_GRACE = 0.25  # Once a call is past its deadline, the worker has this many seconds of processor time to answer a ping.
+_LONGEST_PROBE = 15.0  # A ping's answer is awaited for at most this many seconds.
+_BACKGROUND_SHARE = 0.05  # Timers may use this share of a core between calls, for as long as they like.
 _WANTS_TO_RUN = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP, psutil.STATUS_ZOMBIE)
 
 
 class Watchdog:
     def __init__(self, worker: Worker, limits: Limits, end: Callable[[SandboxFault], None]) -> None:
-        self.cpu = 0.0  # seconds, at the last look
+        self.cpu = 0.0  # The worker had used this many seconds of processor time at the last sample.
         self._worker = worker
         self._limits = limits
         self._end = end
         self._tick = min(_TICK, limits.isolate_compute / 4)
         self._calls = 0
-        self._called = True  # since the last look
-        self._stirring = False
+        self._called = True  # This is true if a call has ended since the last sample.
+        self._used_cpu = False
         self._ping: int | None = None
         self._answered = asyncio.Event()
         self._cpu_at_ping = 0.0
         self._blocked = 0.0
         self._background = 0.0
-        self._eager = 0.0  # about the share of the last few looks at which it wanted a core
+        self._runnable_share = 0.0  # This is about the share of the last few samples at which the worker wanted a core.
 
     def call_began(self) -> None:
         self._calls += 1
@@ -53,7 +53,7 @@ class Watchdog:
 
     def busy_since(self, cpu: float) -> bool:
         """Whether it has done real work since it had used `cpu`, and is still at it."""
-        return self.cpu - cpu >= _GRACE and self._eager > 0.5
+        return self.cpu - cpu >= _GRACE and self._runnable_share > 0.5
 
     def pong(self, nonce: int) -> None:
         if nonce == self._ping:
@@ -62,24 +62,24 @@ class Watchdog:
 
     async def run(self) -> None:
         skipped = 0
-        with suppress(psutil.NoSuchProcess):  # whoever reads its pipe says why
+        with suppress(psutil.NoSuchProcess):  # The reader of the worker's pipe reports why it ended.
             process = psutil.Process(self._worker.child.pid)
             while True:
                 await asyncio.sleep(self._tick)
                 skipped += 1
-                if self._calls or self._called or self._stirring or self._ping is not None or skipped >= _QUIET_TICKS:
-                    if fault := self._look(process, skipped * self._tick):
+                if self._calls or self._called or self._used_cpu or self._ping is not None or skipped >= _QUIET_TICKS:
+                    if fault := self._sample(process, skipped * self._tick):
                         return self._end(fault)
                     skipped = 0
 
-    def _look(self, process: psutil.Process, elapsed: float) -> SandboxFault | None:
+    def _sample(self, process: psutil.Process, elapsed: float) -> SandboxFault | None:
         with process.oneshot():
             times, memory, status = process.cpu_times(), process.memory_info(), process.status()
         if memory.rss - getattr(memory, "shared", 0) > self._limits.isolate_memory:
             return out_of_memory(self._limits)
         used, self.cpu = times.user + times.system - self.cpu, times.user + times.system
-        idle, self._called, self._stirring = not (self._calls or self._called), False, used > 0
-        self._eager += ((status in _WANTS_TO_RUN) - self._eager) / 3
+        idle, self._called, self._used_cpu = not (self._calls or self._called), False, used > 0
+        self._runnable_share += ((status in _WANTS_TO_RUN) - self._runnable_share) / 3
         # This needs no ping, so it also catches a loop that yields, and one in another thread.
         self._background = max(0, self._background + used - elapsed * _BACKGROUND_SHARE) if idle else 0
         most = self._limits.isolate_compute

@@ -13,17 +13,17 @@ const LONGEST_TEXT = 16 * 1024; // A longer log line is left out, since a part o
 const NO_MEMORY = /allocation failed|could not allocate|Unable to grow|Out of memory|Invalid string length/i;
 const NODE_IMPORT = /(?<=\(")node:[\w/]+(?="\))/g;
 const COMPUTES = /^node:(assert|async_hooks|buffer|crypto|events|path|querystring|stream|string_decoder|url|util|zlib)\b/;
-const OS = { EOL: "\n", tmpdir: () => "/tmp", homedir: () => "/" }; // which libraries ask for as they load
-// Libraries that see these take paths that cannot work here, and the last three would read the host's frames.
+const OS = { EOL: "\n", tmpdir: () => "/tmp", homedir: () => "/" }; // Libraries ask for these as they load.
+// Libraries that see these globals take paths that cannot work here, and the last three would read the host's frames.
 const HIDDEN = "Deno process Worker caches localStorage sessionStorage close alert confirm prompt".split(" ");
 
-const current = new AsyncLocalStorage(); // the id of the call whose code is running
+const current = new AsyncLocalStorage(); // This holds the id of the call whose code is running.
 const calls = new Map();
 const fetches = new Map();
 let nextFetch = 0;
 let contract;
 let keptState;
-let limits; // the host's, known here so that an honest bundle gets an error and is not ended
+let limits; // The host's limits are also checked here, so that an honest bundle gets an error and is not ended.
 let failBoot;
 
 function send(head, payload = NO_BYTES) {
@@ -168,7 +168,7 @@ async function boot(head, payload) {
   contract = await (fusion ? fusionContract : ownContract)(secrets, state, resolve);
   lendNodeModules(source);
   globalThis.fetch = hostFetch;
-  // Every method is replaced, as Deno's own write to the pipe that carries the frames.
+  // Every method is replaced, because Deno's own methods write to the pipe that carries the frames.
   for (const name of Object.keys(console)) console[name] = () => {};
   for (const level of ["debug", "log", "info", "warn", "error"]) console[level] = (...values) => log(level, values);
   for (const name of ["dir", "table", "trace"]) console[name] = console.log;
@@ -183,7 +183,7 @@ function compile(source, cachedData) {
 }
 
 function sendState(id) {
-  let state = ""; // which the host refuses
+  let state = ""; // The host refuses an empty state.
   try {
     state = contract?.state();
   } catch (error) {
@@ -241,8 +241,8 @@ const handlers = {
 
 for (const event of ["unhandledrejection", "error"]) {
   addEventListener(event, (raised) => {
-    raised.preventDefault(); // or it would end the worker
-    failBoot(raised.reason ?? raised.error); // does nothing once the bundle has defined itself
+    raised.preventDefault(); // Otherwise the error would end the worker.
+    failBoot(raised.reason ?? raised.error); // This does nothing once the bundle has defined itself.
     log("error", ["uncaught:", raised.reason ?? raised.error]);
   });
 }

@@ -21,8 +21,8 @@ _HERE = Path(__file__).parent
 _FLAGS = ("run", "--no-prompt", "--no-config", "--no-lock", "--no-remote", "--no-npm", "--no-code-cache")
 # Deno's caches and web storage need no permission, so they are given a place where nothing can be made.
 _ENVIRONMENT = {"DENO_DIR": os.devnull, "TMPDIR": os.devnull, "DENO_NO_UPDATE_CHECK": "1", "NO_COLOR": "1"}
-_START = 30.0  # seconds; no bundle has run yet, so only a broken installation takes this long
-_LAST_WORDS = 16 * 1024
+_START = 30.0  # No bundle has run yet, so only a broken installation takes this many seconds to start.
+_STDERR_TAIL_SIZE = 16 * 1024
 _HEAP_FULL = re.compile(rb"JavaScript (heap )?out of memory|JavaScript invalid (size|array|table)")
 _MEMORY_FULL = re.compile(rb"out of memory|memory allocation of|Cannot allocate memory|bad_alloc|ENOMEM")
 
@@ -30,15 +30,15 @@ _MEMORY_FULL = re.compile(rb"out of memory|memory allocation of|Cannot allocate 
 class Worker:
     def __init__(self, child: Child, limits: Limits) -> None:
         self.child = child
-        self.engine = ""  # the V8 version, flags and architecture, which a code cache must match
+        self.engine = ""  # This names the V8 version, flags and architecture, which a code cache must match.
         self.frames = FrameReader(child.stdout, max(limits.response_size, limits.isolate_state + 1))
         self._limits = limits
-        self._last_words = b""
+        self._stderr_tail = b""
         self._draining = asyncio.create_task(self._drain())
 
     @classmethod
     async def start(cls, folder: Path, limits: Limits) -> "Worker":
-        """Returns once it is ready for a bundle. Raises `SandboxFault`."""
+        """Start a worker, and return it once it is ready for a bundle. Raises `SandboxFault`."""
         v8 = f"--v8-flags=--max-old-space-size={max(1, limits.isolate_heap >> 20)}"
         try:
             command = ["-I", "-S", str(_HERE / "confine.py"), find_deno_bin(), *_FLAGS, v8, str(_HERE / "worker.js")]
@@ -59,7 +59,8 @@ class Worker:
             async with asyncio.timeout(_START):
                 ready, _ = await self.receive()
             if sys.platform == "linux":
-                # Counted from here, as V8 has by now reserved much that it never touches, more with more cores.
+                # The limit counts from here, as V8 has by now reserved much memory that it never touches, and more with
+                # more cores.
                 process = psutil.Process(self.child.pid)
                 most = process.memory_info().data + self._limits.isolate_memory
                 process.rlimit(psutil.RLIMIT_DATA, (most, most))
@@ -69,7 +70,7 @@ class Worker:
             raise SandboxFault(Cause.BOOT, "cannot start, as the system will not limit its memory") from None
         except (asyncio.IncompleteReadError, psutil.NoSuchProcess):
             fault = await self.why_it_ended()
-            said = self._last_words.decode(errors="replace").strip()[-300:] if fault.cause is Cause.EXITED else ""
+            said = self._stderr_tail.decode(errors="replace").strip()[-300:] if fault.cause is Cause.EXITED else ""
             raise SandboxFault(Cause.BOOT, f"cannot start, as Deno {fault}{said and ': '}{said}") from None
         return str(ready["engine"])
 
@@ -79,11 +80,11 @@ class Worker:
 
     @property
     def backlog(self) -> int:
-        """Bytes that it has been sent, and that the gateway still holds."""
+        """The number of bytes that have been sent to the worker, and that the gateway still buffers."""
         return 0 if self.child.stdin.is_closing() else self.child.stdin.transport.get_write_buffer_size()
 
     async def receive(self) -> tuple[Json, bytes]:
-        """Raises `IncompleteReadError` once it has closed its pipe, and `SandboxFault` for garbage."""
+        """Return the next frame. Raises `IncompleteReadError` at the pipe's end, and `SandboxFault` for garbage."""
         return await self.frames.read()
 
     async def why_it_ended(self) -> SandboxFault:
@@ -92,14 +93,16 @@ class Worker:
             async with asyncio.timeout(2):
                 await asyncio.wait([self._draining])
                 how = await self.child.exited()
-        if _HEAP_FULL.search(self._last_words):
+        if _HEAP_FULL.search(self._stderr_tail):
             heap = show_size(self._limits.isolate_heap)
             return SandboxFault(Cause.MEMORY, f"ran out of memory: its heap may take {heap} (limits.isolate_heap)")
-        return out_of_memory(self._limits) if _MEMORY_FULL.search(self._last_words) else SandboxFault(Cause.EXITED, how)
+        return (
+            out_of_memory(self._limits) if _MEMORY_FULL.search(self._stderr_tail) else SandboxFault(Cause.EXITED, how)
+        )
 
     async def _drain(self) -> None:
-        """A bundle can write here too, so it is read slowly, and never logged."""
+        """Keep the end of the worker's standard error. A bundle can write there, so read slowly and log nothing."""
         with suppress(OSError):
             while said := await self.child.stderr.read(1 << 16):
-                self._last_words = (self._last_words + said)[-_LAST_WORDS:]
+                self._stderr_tail = (self._stderr_tail + said)[-_STDERR_TAIL_SIZE:]
                 await asyncio.sleep(0.005)

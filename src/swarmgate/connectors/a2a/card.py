@@ -6,7 +6,7 @@ import msgspec
 
 from swarmgate.connectors.base import NotSent
 from swarmgate.protocol import a2a
-from swarmgate.protocol.a2a import Shape
+from swarmgate.protocol.a2a import A2aObject
 from swarmgate.protocol.jsonrpc import Json
 
 SEND, GET, CANCEL = "send_message", "get_task", "cancel_task"
@@ -15,29 +15,29 @@ _MAX_SKILLS_TEXT = 8000
 _MAX_LINE = 500
 
 
-class Interface(Shape):
+class Interface(A2aObject):
     url: str
     protocol_binding: str = ""
     protocol_version: str = ""
     tenant: str | None = None
 
 
-class Capabilities(Shape):
+class Capabilities(A2aObject):
     streaming: bool | None = None
     extended_agent_card: bool | None = None
 
 
-class Skill(Shape):
+class Skill(A2aObject):
     id: str = ""
     name: str = ""
     description: str = ""
 
 
-class Requirement(Shape):
+class Requirement(A2aObject):
     schemes: Json = msgspec.field(default_factory=dict)
 
 
-class Card(Shape):
+class Card(A2aObject):
     name: str
     description: str = ""
     supported_interfaces: list[Interface] = msgspec.field(default_factory=list)

@@ -23,7 +23,7 @@ from swarmgate.connectors.output import cut
 from swarmgate.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, Json, RpcError
 from swarmgate.protocol.refusal import Code, Refusal
 from swarmgate.sandbox.bundle import Bundle
-from swarmgate.sandbox.faults import Cause, SandboxFault, Thrown
+from swarmgate.sandbox.faults import Cause, HandlerError, SandboxFault
 from swarmgate.sandbox.isolate import Isolate
 from swarmgate.tasks import Tasks
 
@@ -133,7 +133,7 @@ class BundleConnector(Connector):
                 return await self._answer(request, contract, isolate)
         except SandboxFault as fault:
             raise _error_for(self.name, fault, request.is_query) if booted else NotSent(str(fault)) from None
-        except Thrown as thrown:
+        except HandlerError as thrown:
             message = str(thrown)
             if len(message) > _MAX_ERROR_TEXT:
                 message = cut(await request.caller.mask_error(message), _MAX_ERROR_TEXT)

@@ -1,11 +1,11 @@
-"""A client's session, which outlives the gateway's: when that is gone, another is opened in the same state."""
+"""Relays a legacy client's session. When the gateway's session is gone, another is opened in the same state."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 
 from swarmgate.errors import SwarmgateError
-from swarmgate.onboarding.bridge.link import BETWEEN_STREAMS, Broken, GatewayLink, Headers, messages
+from swarmgate.onboarding.bridge.link import RECONNECT_DELAY, GatewayLink, Headers, RequestFailed, messages
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import INVALID_REQUEST, Json, RpcError
 
@@ -13,21 +13,23 @@ _SESSION = "mcp-session-id"
 _ENDED = 404
 
 
-class Legacy:
+class LegacyRelay:
     def __init__(self, link: GatewayLink, label: Headers, write: Callable[[Json], None]) -> None:
         self._link = link
         self._label = label
         self._write = write
-        self._greeting: Json = {}
+        self._initialize: Json = {}
         self._session: Headers = {}
-        self._standing: dict[str, Json] = {}  # the requests whose effect a session keeps
+        self._state_requests: dict[
+            str, Json
+        ] = {}  # These requests set a session's state, and are repeated in a new session.
         self._renewing = asyncio.Lock()
         self._stream: asyncio.Task[None] | None = None
 
     async def exchange(self, message: Json, label: Headers) -> AsyncIterator[Json]:
         if message.get("method") == "initialize":
             await self.close()
-            self._greeting, self._standing = message, {}
+            self._initialize, self._state_requests = message, {}
             yield await self._open()
             if self._session:
                 self._stream = asyncio.create_task(self._listen())
@@ -38,7 +40,7 @@ class Legacy:
                 return
             raise RpcError(INVALID_REQUEST, f"Send initialize first, or speak MCP {eras.MODERN}.")
         response = await self._link.post(message, session | label)
-        if response.status == _ENDED:  # so the request did not run
+        if response.status == _ENDED:  # The session has ended, so the request did not run.
             response.release()
             await self._renew(session)
             response = await self._link.post(message, self._session | label)
@@ -48,24 +50,24 @@ class Legacy:
             yield each
 
     async def tell(self, message: Json) -> None:
-        """A notification or a response. It means nothing to a later gateway, so none is started for it."""
+        """Send a notification or a response. It would mean nothing to a new gateway, so none is started for it."""
         if self._session and (response := await self._link.if_running("POST", message, self._session)):
             response.release()
 
     def _remember(self, message: Json) -> None:
         method, uri = message["method"], (message.get("params") or {}).get("uri")
         if method == "resources/unsubscribe":
-            self._standing.pop(f"resources/subscribe {uri}", None)
+            self._state_requests.pop(f"resources/subscribe {uri}", None)
         elif method in ("resources/subscribe", "logging/setLevel"):
-            self._standing[f"{method} {uri}"] = message
+            self._state_requests[f"{method} {uri}"] = message
 
     async def _open(self) -> Json:
-        async with await self._link.post(self._greeting, {}) as response:
+        async with await self._link.post(self._initialize, {}) as response:
             answer: Json = await response.json()
         if "result" in answer:
             version = answer["result"]["protocolVersion"]
             session = {_SESSION: response.headers[_SESSION], "mcp-protocol-version": version}
-            for message in list(self._standing.values()):
+            for message in list(self._state_requests.values()):
                 async with await self._link.post(message, session | self._label) as response:
                     await response.read()
             self._session = session
@@ -77,14 +79,14 @@ class Legacy:
                 return
             if "error" in (answer := await self._open()):
                 raise RpcError.from_json(answer["error"])
-            for method in eras.LIST_CHANGES.values():  # the new gateway may have other connectors
+            for method in eras.LIST_CHANGES.values():  # The new gateway may have other connectors.
                 self._write(jsonrpc.notification(method, {}))
 
     async def _listen(self) -> None:
-        """It starts no gateway, which would race with an operator who is restarting one."""
+        """Relay the session's notifications. This starts no gateway, as that would race with an operator's restart."""
         while True:
             session = self._session
-            with suppress(Broken, RpcError, SwarmgateError):  # the next request reports it
+            with suppress(RequestFailed, RpcError, SwarmgateError):  # The next request reports the failure.
                 if response := await self._link.if_running("GET", None, session | self._label):
                     async for each in messages(response):
                         if "method" in each:
@@ -94,12 +96,12 @@ class Legacy:
                     if response.status == _ENDED:
                         await self._renew(session)
                         continue
-            await asyncio.sleep(BETWEEN_STREAMS)
+            await asyncio.sleep(RECONNECT_DELAY)
 
     async def close(self) -> None:
         if self._stream:
             self._stream.cancel()
         session, self._session = self._session, {}
-        with suppress(Broken):
+        with suppress(RequestFailed):
             if session and (response := await self._link.if_running("DELETE", None, session)):
                 response.release()

@@ -1,4 +1,4 @@
-"""HTTP to the gateway of one data folder, wherever it listens now."""
+"""Sends HTTP requests to the gateway that owns one data folder, wherever it listens now."""
 
 import asyncio
 import sys
@@ -11,27 +11,27 @@ from msgspec.json import decode
 
 from swarmgate.config.units import show_duration
 from swarmgate.errors import SwarmgateError
-from swarmgate.onboarding.background import BETWEEN_LOOKS, Background
+from swarmgate.onboarding.background import POLL_INTERVAL, BackgroundGateway
 from swarmgate.protocol import sse
 from swarmgate.protocol.jsonrpc import encode
 
 Headers = dict[str, str]
 Response = aiohttp.ClientResponse
-Broken = aiohttp.ClientError  # the request may have arrived
+RequestFailed = aiohttp.ClientError  # After this error, the request may or may not have arrived.
 
-BETWEEN_STREAMS = 0.5  # seconds before a stream that has ended is opened again
-_DYING = 2.0  # seconds
+RECONNECT_DELAY = 0.5  # A stream that has ended is opened again after this many seconds.
+_EXIT_WAIT = 2.0  # A dying gateway is given this many seconds to close its port.
 
 
 class GatewayLink:
-    def __init__(self, background: Background, token: str, patience: float) -> None:
+    def __init__(self, background: BackgroundGateway, token: str, start_timeout: float) -> None:
         self._background = background
-        self._patience = patience
-        self._url: str | None = None  # where the last request went
+        self._start_timeout = start_timeout
+        self._url: str | None = None  # The last request went to this URL.
         self._finding = asyncio.Lock()
         headers = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
         self._http = aiohttp.ClientSession(
-            # A connection for each request: only a refused connection proves that nothing was sent.
+            # Each request has its own connection, since only a refused connection proves that nothing was sent.
             connector=aiohttp.TCPConnector(limit=0, force_close=True),
             timeout=aiohttp.ClientTimeout(),
             headers=headers | ({"authorization": f"Bearer {token}"} if token else {}),
@@ -41,35 +41,38 @@ class GatewayLink:
         await self._http.close()
 
     async def post(self, message: object, headers: Headers) -> Response:
-        """Starts a gateway if there is none."""
+        """Send a message, and start a gateway first if none is running."""
         while True:
             if response := await self.if_running("POST", message, headers):
                 return response
             try:
-                async with asyncio.timeout(self._patience), self._finding:
+                async with asyncio.timeout(self._start_timeout), self._finding:
                     while not await self._listens(await self._background.start()):
-                        await asyncio.sleep(BETWEEN_LOOKS)  # it is stopping, and still owns the folder
+                        await asyncio.sleep(POLL_INTERVAL)  # The gateway is stopping, and still owns the folder.
             except TimeoutError:
                 raise SwarmgateError(
-                    f"No gateway answered within {show_duration(self._patience)} (limits.stdio_start). "
+                    f"No gateway answered within {show_duration(self._start_timeout)} (limits.stdio_start). "
                     f"See {self._background.log}"
                 ) from None
 
     async def settle(self) -> None:
-        """A dying gateway drops its calls a moment before its port, where the next request would be lost too."""
+        """Wait for a dying gateway to close its port. It drops its calls first, so a request sent now would be lost."""
         if url := self._url:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._listens(url), _DYING)
+                await asyncio.wait_for(self._listens(url), _EXIT_WAIT)
 
     async def _listens(self, url: str) -> bool:
         try:
             async with self._http.get(f"{url}/healthz"):
                 return True
-        except Broken:
+        except RequestFailed:
             return False
 
     async def if_running(self, method: str, message: object, headers: Headers) -> Response | None:
-        """The folder is asked each time, as another program may have the port of a gateway that has ended."""
+        """Send a request, or return None if no gateway is running.
+
+        The address is read from the data folder each time, as another program may have taken an old gateway's port.
+        """
         if url := self._background.url():
             self._url = url
             try:
@@ -81,7 +84,7 @@ class GatewayLink:
 
 
 async def messages(response: Response) -> AsyncIterator[Any]:
-    """What the gateway sends in reply, as it comes. The gateway has bounded its size."""
+    """Yield the messages of the gateway's reply as they come. The gateway has already limited their size."""
     async with response:
         if response.content_type == "text/event-stream":
             parser = sse.Parser(sys.maxsize)

@@ -1,10 +1,10 @@
-"""Requests that stand alone. Over HTTP they need headers that mirror them, which a stdio client does not write."""
+"""Relays modern requests, and adds the headers that must mirror them over HTTP, which a stdio client does not write."""
 
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from swarmgate.onboarding.bridge.link import BETWEEN_STREAMS, Broken, GatewayLink, Headers, Response, messages
+from swarmgate.onboarding.bridge.link import RECONNECT_DELAY, GatewayLink, Headers, RequestFailed, Response, messages
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.headers import NAME_PARAM, ParamHeaders, encode_value, param_headers, param_values
 from swarmgate.protocol.jsonrpc import HEADER_MISMATCH, Json, meta_of
@@ -13,10 +13,10 @@ LISTEN = "subscriptions/listen"
 _ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 
 
-class Modern:
+class ModernRelay:
     def __init__(self, link: GatewayLink) -> None:
         self._link = link
-        self._mirrored: dict[str, ParamHeaders] = {}  # by tool
+        self._mirrored: dict[str, ParamHeaders] = {}  # The keys are the tools' names.
 
     async def exchange(self, message: Json, label: Headers) -> AsyncIterator[Json]:
         if message["method"] == LISTEN:
@@ -25,7 +25,8 @@ class Modern:
             return
         async for each in self._send(message, label):
             if message["method"] == "tools/call" and each.get("error", {}).get("code") == HEADER_MISMATCH:
-                await self._list_tools(message, label)  # the call did not run, and the client had not listed its tool
+                # The call did not run. Its tool has not been listed yet, so its headers were not known.
+                await self._list_tools(message, label)
                 async for again in self._send(message, label):
                     yield again
             else:
@@ -35,7 +36,7 @@ class Modern:
         async for each in messages(await self._link.post(message, self._headers(message) | label)):
             if message["method"] == "tools/list":
                 for tool in each.get("result", {}).get("tools", ()):
-                    with suppress(ValueError):  # the gateway asks no headers for such a schema
+                    with suppress(ValueError):  # The gateway asks for no headers for such a schema.
                         self._mirrored[tool["name"]] = param_headers(tool.get("inputSchema", {}))
             yield each
 
@@ -56,11 +57,11 @@ class Modern:
         return {header: encode_value(value) for header, value in headers.items()}
 
     async def _listen(self, message: Json, label: Headers) -> AsyncIterator[Json]:
-        """One subscription for the client, across the gateway's restarts. Only the first try starts a gateway."""
+        """Keep one subscription open across the gateway's restarts. Only the first attempt starts a gateway."""
         headers, acknowledged = self._headers(message) | label, False
         response: Response | None = await self._link.post(message, headers)
         while True:
-            with suppress(Broken):
+            with suppress(RequestFailed):
                 if response is None:
                     response = await self._link.if_running("POST", message, headers)
                 if response and response.status == 503:
@@ -76,4 +77,4 @@ class Modern:
                         if "error" in each:
                             return
             response = None
-            await asyncio.sleep(BETWEEN_STREAMS)
+            await asyncio.sleep(RECONNECT_DELAY)

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from swarmgate.protocol import a2a, jsonrpc
-from swarmgate.protocol.a2a import Part, Shape, State
+from swarmgate.protocol.a2a import A2aObject, Part, State
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError
 
 HOW_TO_CALL = (
@@ -22,22 +22,22 @@ class IncomingMessage(a2a.Message, kw_only=True):
     role: Literal["ROLE_USER"]
 
 
-class Configuration(Shape):
+class Configuration(A2aObject):
     return_immediately: bool | None = None
     task_push_notification_config: Json | None = None
 
 
-class Send(Shape):
+class Send(A2aObject):
     message: IncomingMessage
     configuration: Configuration | None = None
     metadata: Json | None = None
 
 
-class OneTask(Shape):
+class OneTask(A2aObject):
     id: str
 
 
-class ListTasks(Shape):
+class ListTasks(A2aObject):
     context_id: str | None = None
     status: State | None = None
     page_size: Annotated[int, Meta(ge=1, le=100)] | None = None

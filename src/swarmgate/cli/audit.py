@@ -1,0 +1,269 @@
+"""`swarmgate audit`. All of its commands work while a gateway runs."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from swarmgate.cli.app import AsJson, config_of, group
+from swarmgate.cli.operations import perform, run
+from swarmgate.cli.output import plain, print_json, print_table, remark, when
+from swarmgate.errors import SwarmgateError
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+    from swarmgate.audit.lines import Line
+    from swarmgate.audit.signing import Authority
+    from swarmgate.config.models import Config
+
+
+commands = group("audit", "Read, export and verify the signed record.")
+
+Connector = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Only this connector's chain, or `gateway` for the gateway's own.")
+]
+
+
+def snapshot(context: typer.Context) -> AbstractContextManager["Connection"]:
+    from swarmgate.storage.records import snapshot_of
+
+    return snapshot_of(config_of(context))
+
+
+@commands.command()
+def erase(
+    context: typer.Context,
+    owner: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Every token of this owner, or the signed-in caller oidc:NAME.")
+    ] = None,
+    token: Annotated[str | None, typer.Option(metavar="NAME", help="One token, by name or id.")] = None,
+    trace: Annotated[str | None, typer.Option(metavar="ID", help="The calls of one trace.")] = None,
+    rewrite: Annotated[
+        bool, typer.Option(help="Rewrite a single gateway's database, so that no copy is left in it. Calls wait.")
+    ] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Delete for good the bodies, salts, approvals and names of a person or a trace. The chains still verify."""
+    done = perform(context, "audit/erase", owner=owner, token=token, trace=trace, rewrite=rewrite)
+    if as_json:
+        return print_json(done)
+    names = f" These tokens now go by their ids: {', '.join(done['tokens'])}." if done["tokens"] else ""
+    remark(f"Erased. Bodies and salts: {done['bodies']:,}. Approvals: {done['approvals']:,}.{names}")
+    return remark(done["remains"]) if done["remains"] else None
+
+
+_PAGE = 500  # A table is laid out in memory, so it holds at most this many rows.
+_COLUMNS = ("time", "chain", "seq", "event", "token", "about", "outcome", "arguments")
+
+
+@commands.command("list")
+def list_(
+    context: typer.Context,
+    connector: Connector = None,
+    token: Annotated[str | None, typer.Option(metavar="NAME", help="Only what this token did, by name or id.")] = None,
+    tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tool, as agents see it listed.")] = None,
+    event: Annotated[str | None, typer.Option(metavar="NAME", help="Only this event, such as call or intent.")] = None,
+    outcome: Annotated[
+        str | None, typer.Option(metavar="NAME", help="ok, policy, agent, upstream or gateway; or a refusal's code.")
+    ] = None,
+    trace: Annotated[str | None, typer.Option(metavar="ID", help="Only this trace id.")] = None,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=0, max=sys.maxsize, help="How many; 0 is all.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List records, newest first. This does not check them: `verify` does."""
+    from swarmgate.audit.listing import Filter, newest_first
+    from swarmgate.auth.tokens import ANONYMOUS, OPERATOR
+
+    fields = {"tool": tool, "event": event, "trace_id": trace and trace.lower(), **_outcome_field(outcome)}
+    wanted = Filter(connector, token, {name: value for name, value in fields.items() if value is not None})
+    with snapshot(context) as connection:
+        found = newest_first(connection, wanted, {each.id: each.name for each in (ANONYMOUS, OPERATOR)})
+        (_print_array if as_json else _print_tables)(islice(found, limit or None))
+        if not as_json and next(found, None):
+            remark("There are older records. To see them all: --limit 0")
+
+
+def _outcome_field(given: str | None) -> dict[str, str]:
+    from swarmgate.protocol.refusal import Code, Outcome
+
+    if given is None:
+        return {}
+    if given.lower() in list(Outcome):
+        return {"outcome": given.lower()}
+    if given.upper() in list(Code):
+        return {"code": given.upper()}
+    raise SwarmgateError(f"--outcome takes {', '.join(Outcome)}, or a refusal's code such as {Code.BUDGET_EXCEEDED}.")
+
+
+def _print_array(records: Iterator[dict[str, Any]]) -> None:
+    before = "["
+    for record in records:
+        print(before, json.dumps(record), sep="\n", end="")
+        before = ","
+    print("[]" if before == "[" else "\n]")
+
+
+def _print_tables(records: Iterator[dict[str, Any]]) -> None:
+    rows = map(_row, records)
+    print_table(_COLUMNS, islice(rows, _PAGE), "No record matches.")
+    while page := list(islice(rows, _PAGE)):
+        print_table(_COLUMNS, page, "")
+
+
+def _row(record: dict[str, Any]) -> tuple[object, ...]:
+    get = record.get
+    arguments = json.dumps(record["arguments"], ensure_ascii=False) if "arguments" in record else ""
+    about = get("tool") or get("subject_name") or get("subject") or get("account") or get("cause") or ""
+    return (
+        *(
+            when(get("occurred") or get("time")),
+            get("chain"),
+            get("seq"),
+            get("event"),
+            get("token_name") or get("token"),
+        ),
+        " ".join(str(about).split()),  # An agent chose this text, and a line break in it would pass for another record.
+        " ".join(filter(None, (get("outcome"), get("code")))),
+        arguments if len(arguments) <= 60 else f"{arguments[:57]}...",
+    )
+
+
+Output = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write; - is standard output.")]
+
+_STDOUT = Path("-")
+
+
+@commands.command()
+def verify(
+    context: typer.Context,
+    file: Annotated[Path | None, typer.Argument(help="An export. Without one, the stored records.")] = None,
+    key: Annotated[
+        str | None, typer.Option("--key", metavar="KEY", help="The master public key, as `audit key` prints it.")
+    ] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="An earlier checkpoint or export, which shows a cut tail.")
+    ] = None,
+) -> None:
+    """Check every record, and name the first bad one or the missing tail."""
+    from swarmgate.audit import stored
+    from swarmgate.audit.lines import read_lines
+    from swarmgate.audit.verify import checkpoints_in, public_key, verify_export, verify_stored
+
+    master = public_key(_authority(or_else=", or give --key").public_key if key is None else key)
+    earlier = checkpoints_in(read_lines(checkpoint), master, str(checkpoint)) if checkpoint else []
+    if file:
+        verified = verify_export(read_lines(file), master, earlier)
+    else:
+        with snapshot(context) as connection:
+            verified = verify_stored(stored.keys(connection), stored.records(connection, bodies=True), master, earlier)
+    counts = {chain: head.seq for chain, head in sorted(verified.heads.items())}
+    each = ", ".join(f"{chain} {count:,}" for chain, count in counts.items()) or "none"
+    print(plain(f"Verified {sum(counts.values()):,} record{'s' * (sum(counts.values()) != 1)}. By chain: {each}."))
+    if verified.only:
+        print(plain(f"This export holds only the chain {verified.only}; no other was checked."))
+    if earlier:
+        print(f"Nothing is missing up to the checkpoint of {when(max(each.time for each in earlier))}.")
+    else:
+        remark("Records cut from the end of the database show only against an earlier checkpoint: --checkpoint FILE")
+
+
+@commands.command()
+def export(context: typer.Context, output: Output, connector: Connector = None) -> None:
+    """Write the records as JSON Lines, which anyone can check with the public key. Names and bodies stay behind."""
+    from swarmgate.audit.export import export
+
+    with snapshot(context) as connection:
+        _write(context, output, export(connection, _authority(connection), time.time(), connector))
+
+
+@commands.command()
+def checkpoint(context: typer.Context, output: Output = _STDOUT) -> None:
+    """Write a signed statement of where every chain ends. Keep it where the gateway's host cannot change it."""
+    from swarmgate.audit import stored
+    from swarmgate.audit.export import checkpoint
+
+    with snapshot(context) as connection:
+        _write(context, output, checkpoint(_authority(connection), time.time(), stored.heads(connection)))
+
+
+@commands.command()
+def key() -> None:
+    """Print the master public key, in base64. It is all that is needed to verify an export."""
+    print(_authority().public_key)
+
+
+def _authority(records: "Connection | None" = None, or_else: str = "") -> "Authority":
+    from swarmgate.audit.signing import Authority
+    from swarmgate.auth.master_key import VARIABLE, MasterKey, key_file
+
+    if not os.environ.get(VARIABLE) and not os.path.exists(key_file()):  # A newly made key would have signed nothing.
+        raise SwarmgateError(f"There is no master key in {key_file()}. Set {VARIABLE} to the gateway's{or_else}.")
+    master = MasterKey.load()
+    if records is not None:
+        master.claim(records)
+    return Authority(master.derive("audit"))
+
+
+def _write(context: typer.Context, path: Path, lines: Iterable["Line"]) -> None:
+    """Write the lines to standard output or a file. A file is replaced only once the new one is complete."""
+    from swarmgate.config.atomic_file import draft_of, writing
+    from swarmgate.protocol.jsonrpc import encode
+
+    texts = (encode(line) + b"\n" for line in lines)
+    if path == _STDOUT:
+        sys.stdout.buffer.writelines(texts)
+        return
+    config = config_of(context)
+    with writing(path):
+        if path.exists() and not path.is_file():  # The path is a pipe or a device.
+            with path.open("wb") as stream:
+                stream.writelines(texts)
+            return
+    target = path.resolve()
+    if target.parent == config.path(config.data_dir).resolve() or target == Path(config.file).resolve():
+        raise SwarmgateError(f"Write to a file of its own, outside the data folder, and not to {path}.")
+    with draft_of(path) as draft:
+        draft.put_in_place(texts)
+    remark(f"Wrote {path}.")
+
+
+@commands.command()
+def seal(context: typer.Context) -> None:
+    """Chain and sign a fleet's audit events here until stopped. The replicas take over again when it ends."""
+    config = config_of(context)
+    run(lambda: _seal(config))
+
+
+async def _seal(config: "Config") -> None:
+    import asyncio
+    import signal
+
+    from swarmgate.auth.master_key import MasterKey
+    from swarmgate.clock import Clock
+    from swarmgate.installation import open_sealer
+    from swarmgate.server.logs import log_to_stderr
+
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    log_to_stderr(str)  # The sealer opens no vault, and so holds no secret to scrub.
+    async with open_sealer(config, MasterKey.load(), Clock()):
+        await stop.wait()
+
+
+@commands.command()
+def sinks(context: typer.Context, as_json: AsJson = False) -> None:
+    """Show how far behind each sink is, and why one fails."""
+    found = perform(context, "sinks/list")
+    if as_json:
+        return print_json(found)
+    rows = ((it["name"], it["kind"], it["state"], it["behind"], when(it["delivered"]), it["error"]) for it in found)
+    return print_table(("sink", "kind", "state", "behind", "last delivery", "error"), rows, "audit.sinks names none.")
