@@ -7,8 +7,8 @@ from typing import Any
 
 from swarmgate.masking.syntax import dumps
 
-Tally = dict[str, int]  # kind -> values hidden
-Edit = tuple[int, int, str]  # start, end, replacement
+Tally = dict[str, int]  # It counts the hidden values of each kind.
+Edit = tuple[int, int, str]  # These are a start, an end and a replacement.
 
 OPENING = "[REDACTED:"
 _LONGEST_REFERRED = 4096
@@ -54,7 +54,7 @@ def marker(kind: str, tally: Tally, value: str = "") -> str:
 
 
 def edited(text: str, edits: Iterable[Edit]) -> str:
-    """The edits are in order and do not overlap."""
+    """Apply edits, which must be in order and must not overlap."""
     pieces: list[str] = []
     done = 0
     for start, end, replacement in edits:

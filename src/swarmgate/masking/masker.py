@@ -18,12 +18,15 @@ _OFF = Mask(mode="off")
 
 
 class Masker:
-    """No method changes its argument. Each returns the same object if there is nothing to hide."""
+    """Applies one connector's rules, for one token.
+
+    No method changes its argument. Each returns the same object if there is nothing to hide.
+    """
 
     def __init__(
         self, rules: Mask, secrets: Collection[str] = (), reveal: Collection[str] = (), weak_words: WeakWords = NO_WORDS
     ) -> None:
-        self.weak_words = weak_words  # The connector's own weak secrets, for its errors and logs.
+        self.weak_words = weak_words  # These are the connector's own weak secrets, for its errors and logs.
         vaulted = Vaulted(secrets)
         is_weak = vaulted.holds_weak if vaulted.weak else None
         shapes = [*ALWAYS, *(shape for shape in SHAPES if shape.kind not in reveal and rules.mode != "off")]
@@ -43,16 +46,16 @@ class Masker:
         return self._credentials.mask(text, tally)
 
     def data(self, value: Any, tally: Tally) -> Any:
-        """Any JSON value, such as a call's arguments."""
+        """Mask any JSON value, such as a call's arguments."""
         return _as_text(self._all, value, tally)
 
     def message(self, method: str, body: Json, tally: Tally) -> Json:
-        """The result of the request `method`, or the params of the notification or input request `method`."""
+        """Mask the result of the request `method`, or the params of the notification or input request `method`."""
         masked: Json = messages.BY_METHOD.get(method, messages.other)(self, body, tally)
         return masked
 
     def definition(self, entry: Json, tally: Tally) -> Json:
-        """A tool, prompt or template in a listing. Only secrets are hidden, and keys mean nothing."""
+        """Mask a tool, prompt or template in a listing, as `credentials` masks a text."""
         masked: Json = _as_text(self._credentials, entry, tally)
         return masked
 

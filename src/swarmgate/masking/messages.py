@@ -25,7 +25,7 @@ _WRAPPERS = ("result", "content")  # FastMCP and the filesystem server repeat a 
 
 
 def _value(masker: Masks, value: Any, tally: Tally) -> Any:
-    """Masked for what it holds. The field's own name is the protocol's, so no rule about keys applies to it."""
+    """Mask a field for what it holds. Its name is the protocol's, so no rule about keys applies to it."""
     return masker.text(value, tally) if isinstance(value, str) else masker.data(value, tally)
 
 
@@ -52,7 +52,7 @@ def _each(rule: Rule) -> Rule:
 
 
 def _fields(values: str = "", **rules: Rule) -> Rule:
-    """`values` names the fields whose rule is `_value`."""
+    """Make the rule for an object from the rules of its fields. `values` names those whose rule is `_value`."""
     rules |= dict.fromkeys([*values.split(), "_meta"], _value)
 
     def apply(masker: Masks, body: Any, tally: Tally) -> Any:
@@ -104,7 +104,7 @@ def _form(masker: Masks, schema: Any, tally: Tally) -> Any:
     for name, field in properties.items():
         if isinstance(field, dict) and "default" in field:
             default = {name: field["default"]}
-            if masker.data(default, tally) is not default:  # a marker would come back as the answer
+            if masker.data(default, tally) is not default:  # A marker would come back as the answer.
                 field = {key: value for key, value in field.items() if key != "default"}
         shown[_secrets_only(masker, name, tally)] = _form_field(masker, field, tally)
     masked = _form_field(masker, {**schema, "properties": {}}, tally) | {"properties": shown}
@@ -113,13 +113,13 @@ def _form(masker: Masks, schema: Any, tally: Tally) -> Any:
 
 def _block(masker: Masks, block: Any, tally: Tally) -> Any:
     kind = block.get("type") if isinstance(block, dict) else None
-    if kind == "text" and len(block) == 2 and type(text := block.get("text")) is str:  # as nearly all are
+    if kind == "text" and len(block) == 2 and type(text := block.get("text")) is str:  # Nearly all blocks are so.
         return block if (masked := masker.text(text, tally)) is text else {**block, "text": masked}
     return (_BLOCKS.get(kind, other) if isinstance(kind, str) else other)(masker, block, tally)
 
 
 def _without_weak_words(masker: Masks, body: Any, tally: Tally) -> Any:
-    """For an error or a log message that has been masked. The protocol's own words, such as a level, stay."""
+    """Hide weak secrets in a masked error or log message. The protocol's own words, such as a level, stay."""
     if isinstance(body, list):
         return [_without_weak_words(masker, item, tally) for item in body]
     if not isinstance(body, dict):
@@ -194,7 +194,7 @@ _contents = _fields("uri mimeType text", blob=_blob)
 _media = _fields("type mimeType", data=_media_data, annotations=_annotations)
 _result = _fields("resultType structuredContent", isError=_number, content=_each(_block))
 _BLOCKS: dict[str, Rule] = {
-    "text": _fields("text", type=_opaque, annotations=_annotations),  # the type is known to be this word
+    "text": _fields("text", type=_opaque, annotations=_annotations),  # The type is known to be this word.
     "image": _media,
     "audio": _media,
     "resource": _fields("type", resource=_contents, annotations=_annotations),

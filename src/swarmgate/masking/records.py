@@ -49,7 +49,7 @@ class _Member(NamedTuple):
     kind: str
 
 
-class Records:
+class RecordLists:
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
         self._members = lru_cache(64)(self._members_for)

@@ -11,7 +11,7 @@ from swarmgate.masking.links import outside_links, signed_links
 from swarmgate.masking.markers import MARKER, OPENING, Budgeted, Referring, Tally, edited
 from swarmgate.masking.names import PERSONAL_KINDS
 from swarmgate.masking.readers.text import Text
-from swarmgate.masking.records import Records, judge_plain_members, put_back
+from swarmgate.masking.records import RecordLists, judge_plain_members, put_back
 from swarmgate.masking.shapes import Shape, Span
 from swarmgate.masking.syntax import is_json
 from swarmgate.masking.vaulted import Vaulted
@@ -23,6 +23,7 @@ _VAULT_HINT, _NAME_HINT, _ESCAPE_HINT, _FIRST_SHAPE_HINT = range(4)
 _NEVER = r"[^\x00-\xff]"
 # These escapes can hide a name or a shape from the search.
 _HIDING_ESCAPE = r"\\u00|\\x[0-9a-f]|\\/|@[\w.-]*\\u|\\\r?\n|&#|&commat;|(?:acute|tilde|uml|cedil);|\x00"
+_SEPARATING_NUL = re.compile(r"\0(?<!\0[^\0]\0)(?![^\0]\0)")
 _BLANK = "\0"  # No shape crosses this character.
 
 
@@ -34,7 +35,7 @@ class Scanner:
         self._names = judge and readers.name_search(judge.reads_personal_names, judge.keys.phrases)
         # A vault secret with quotes in it may be JSON itself, and must not be taken apart before it is looked for.
         has_shortcut = judge and not judge.keys.depend_on_context and not vaulted.has_quotes
-        self._records = Records(judge) if judge and has_shortcut else None
+        self._records = RecordLists(judge) if judge and has_shortcut else None
         any_escape = vaulted.needs_escapes or (judge and not all(map(str.isascii, judge.keys.phrases)))
         patterns = [vaulted.hint or _NEVER, self._names.hint if self._names else _NEVER]
         patterns += [_HIDING_ESCAPE + (r"|\\" if any_escape else ""), *(shape.hint for shape in self._shapes.values())]
@@ -82,11 +83,13 @@ class Scanner:
         return merged(found)
 
     def _find_among_nuls(self, text: str, depth: int) -> list[Finding]:
-        """NULs part the letters of UTF-16 that a server has read as UTF-8, or the entries that `env -0` prints."""
-        is_wide = text.count("\0") * 3 > len(text)
-        plain = text.replace("\0", "" if is_wide else "\n")
-        found = self._find(plain, self._hints(plain), depth)
-        return list(mapped(found, text, 0, NULS)) if is_wide else found
+        """A NUL between single letters is skipped, so that it cannot hide a value. Any other ends a line.
+
+        A server that reads a UTF-16 file as UTF-8 returns the former, and `env -0` prints the latter.
+        """
+        spaced = _SEPARATING_NUL.sub("\n", text)
+        plain = spaced.replace("\0", "")
+        return list(mapped(self._find(plain, self._hints(plain), depth), spaced, 0, NULS))
 
     def _mentions(self, text: str) -> list[int]:
         """A marker names its kind, and that is no mention."""

@@ -11,8 +11,9 @@ from swarmgate.protocol.large_json import parse
 _OPENS = re.compile(r"\s*+[\[{]")
 # This passes what the strict parser refuses and others accept: NaN, lone surrogates, deep nesting, JSON Lines,
 # and a text that is cut short.
-_LINES = re.compile(
-    r'(?:"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|[\s\[\]{},:\d.eE+-]++|true|false|null|NaN|Infinity)*+(?:"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+\\?|[a-z]{1,4})?'
+_OPEN_STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+'
+_JSON_TOKENS = re.compile(
+    rf'(?:{_OPEN_STRING}"|[\s\[\]{{}},:\d.eE+-]++|true|false|null|NaN|Infinity)*+(?:{_OPEN_STRING}\\?|[a-z]{{1,4}})?'
 )
 _check = msgspec.json.Decoder(msgspec.Raw).decode
 _encode = msgspec.json.Encoder().encode
@@ -22,7 +23,7 @@ _tolerant = json.JSONDecoder(strict=False).decode
 def dumps(value: Any) -> str:
     try:
         return _encode(value).decode()
-    except UnicodeEncodeError:  # a lone surrogate
+    except UnicodeEncodeError:  # The value holds a lone surrogate.
         return json.dumps(value)
 
 
@@ -42,13 +43,13 @@ def unescaped(body: str) -> str | None:
 
 
 def is_json(text: str) -> bool:
-    """Whether the whole text is one JSON object or array."""
+    """Whether the whole text is JSON objects or arrays, so that no other reader need look at it."""
     if not _OPENS.match(text):
         return False
     try:
         _check(text)
     except (ValueError, RecursionError):
-        return _LINES.fullmatch(text) is not None
+        return _JSON_TOKENS.fullmatch(text) is not None
     return True
 
 

@@ -13,7 +13,7 @@ from swarmgate.masking.markers import MARKER, OPENING
 from swarmgate.masking.shapes import Span
 from swarmgate.masking.weak import is_weak
 
-_SHORTEST_LINE = 8  # a shorter line of a long secret, such as "}", is ordinary text
+_SHORTEST_LINE = 8  # A shorter line of a long secret, such as "}", is ordinary text.
 _HINT_BYTES = 16
 _MEMBER = re.compile(r'"[^"]*"\s*:\s*"?(.*?)"?,?')
 _BASE64_END = re.compile(r"[A-Za-z0-9+/_-]?={0,2}")
@@ -121,8 +121,8 @@ class Vaulted:
                 if opening >= 0 and (found := MARKER.match(text, opening)) and found.end() >= end:
                     continue  # The secret is part of a marker's own text.
                 if escape := _OPEN_ESCAPE.search(text[max(start - 16, 0) : start]):
-                    start -= len(escape[1])  # half an escape would break the string around it
-                elif form[0] == form[-1] == '"':  # stored with its quotes, which here may be JSON's own
+                    start -= len(escape[1])  # Half an escape would break the string around it.
+                elif form[0] == form[-1] == '"':  # It was stored with quotes, which here may be JSON's own.
                     yield start + 1, end - 1
                     continue
                 rest = None if form in self._plain else _BASE64_END.match(text, end)

@@ -15,7 +15,7 @@ from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.schemas import is_dangling
 
 _MARKED = {"type": "string", "pattern": r"\[REDACTED:"}
-_TOLD = ("format", "pattern", "minLength", "maxLength", "uniqueItems")  # these move into the description
+_TOLD = ("format", "pattern", "minLength", "maxLength", "uniqueItems")  # These move into the description.
 _DROPPED = {
     *_TOLD,
     *("not", "if", "then", "else", "discriminator", "maxContains", "propertyNames", "patternProperties"),
@@ -67,13 +67,13 @@ def _widen(schema: Any, references: list[Json]) -> Any:
         wide["type"] = [*types, "string"]
     if told := [f"{key} {dumps(schema[key])}" for key in _TOLD if key in schema]:
         wide["description"] = f"{schema.get('description', '')} (Unless masked: {', '.join(told)}.)".lstrip()
-    if "oneOf" in schema:  # a marker can fit several branches
+    if "oneOf" in schema:  # A marker can fit several branches.
         _require_any(wide, _widen(schema["oneOf"], references))
     for key, values in (("enum", schema.get("enum")), ("const", [schema.get("const")])):
         if key in schema and isinstance(values, list) and not any(isinstance(each, dict | list) for each in values):
             _require_any(wide, [{key: schema[key]}, _MARKED])
     if isinstance(target := schema.get("$ref"), str):
-        holder = {} if target == "#" else wide  # the root alone keeps its type
+        holder = {} if target == "#" else wide  # Only the root keeps its type.
         holder["$ref"] = target
         references.append(holder)
         if holder is not wide:
