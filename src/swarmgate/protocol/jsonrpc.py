@@ -102,7 +102,7 @@ def check_message(message: Any) -> Json:
     elif type(message["method"]) is not str:
         raise RpcError(INVALID_REQUEST, "method must be a string.")
     # Only a response may have a null id, as it does after a parse error.
-    if "id" in message and type(message["id"]) not in _ID_TYPES and ("method" in message or message["id"] is not None):
+    if type(message.get("id", 0)) not in _ID_TYPES and ("method" in message or message["id"] is not None):
         raise RpcError(INVALID_REQUEST, "id must be a string or an integer.")
     if (params := message.get("params")) is not None:
         if type(params) is not dict:

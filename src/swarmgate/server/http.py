@@ -32,10 +32,11 @@ BACKLOG = 2048
 _MAX_HEAD = 64 * 1024  # The longest resource URI still fits in this many bytes when it is encoded as a header.
 _MAX_BUFFERED = 64 * 1024  # Reading pauses while the application has not taken this many bytes of a body.
 _PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
+_CLOSE = b"connection: close\r\n\r\n"
 _BODILESS_STATUSES = frozenset({204, 304})
 _BODY_HEADERS = frozenset({b"content-length", b"transfer-encoding"})
-_is_header_name = re.compile(rb"[!#$%&'*+.^_`|~0-9a-z-]+").fullmatch
-_is_header_value = re.compile(rb"[\t -~\x80-\xff]*").fullmatch
+# ASGI requires a response's header names to be in lower case. Only the server may choose a transfer encoding.
+_are_header_lines = re.compile(rb"(?:(?!transfer-encoding:)[!#$%&'*+.^_`|~0-9a-z-]+: [\t -~\x80-\xff]*\r\n)*").fullmatch
 
 
 @lru_cache(16)
@@ -408,7 +409,8 @@ class RequestCycle:
             return
         if message["type"] != "http.response.body":
             raise RuntimeError(f"Expected http.response.body, but the application sent {message['type']}.")
-        body, more_body = message.get("body", b""), message.get("more_body")
+        body = message.get("body", b"")
+        more_body = message.get("more_body")
         if self._is_bodiless:
             connection.transport.write(self._head)
         elif self._is_chunked:
@@ -430,23 +432,20 @@ class RequestCycle:
         """Return the response's status line and headers, and decide how its body is framed."""
         if message["type"] != "http.response.start":
             raise RuntimeError(f"Expected http.response.start, but the application sent {message['type']}.")
-        status = message["status"]
-        head = _first_lines(status, time.time() // 1)
-        for name, value in message.get("headers", ()):
-            name = name.lower()
-            if not (_is_header_name(name) and _is_header_value(value)):
-                raise RuntimeError(f"The response's {name!r} header holds a character that HTTP forbids.")
-            if name == b"content-length":
-                self._length_left = int(value)
-            elif name in {b"connection", b"transfer-encoding"}:  # The server writes these two itself.
-                self.keep_alive &= b"close" not in value.lower()
-                continue
-            head += b"%b: %b\r\n" % (name, value)
+        status, fields = message["status"], list(message.get("headers", ()))
+        lines = b"\r\n".join([*map(b": ".join, fields), b""])
+        if not _are_header_lines(lines) or lines.count(b"\n") != len(fields):
+            raise RuntimeError("A header of the response holds a character that HTTP or ASGI forbids.")
+        headers = dict(fields)
+        if b"connection" in headers and b"close" in headers[b"connection"].lower():
+            self.keep_alive = False
         if status in _BODILESS_STATUSES or self.scope["method"] == "HEAD":
             self._is_bodiless = True
-        elif self._length_left is None and self.scope["http_version"] == "1.1":
+        elif b"content-length" in headers:
+            self._length_left = int(headers[b"content-length"])
+        elif self.scope["http_version"] == "1.1":
             self._is_chunked = True
-            head += b"transfer-encoding: chunked\r\n"
+            lines += b"transfer-encoding: chunked\r\n"
         if self.more_body and self._awaits_continue():  # It is unknown whether the client will send its body now.
             self.keep_alive = False
-        return head + (b"\r\n" if self.keep_alive else b"connection: close\r\n\r\n")
+        return _first_lines(status, time.time() // 1) + lines + (b"\r\n" if self.keep_alive else _CLOSE)
