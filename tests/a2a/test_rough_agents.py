@@ -72,6 +72,8 @@ async def test_each_bad_reply_says_whether_the_message_may_have_arrived(start, r
         (stream(), "OUTCOME_UNKNOWN", "neither a task nor a message"),
         (web.Response(status=502), "OUTCOME_UNKNOWN", "HTTP 502"),
         (web.Response(status=401), "UPSTREAM_UNAVAILABLE", "connectors.r.headers"),
+        (web.Response(status=301, headers={"location": "/x"}), "OUTCOME_UNKNOWN", "HTTP 301"),
+        (web.Response(status=302, headers={"location": "/x"}), "OUTCOME_UNKNOWN", "HTTP 302"),
         (web.Response(status=307, headers={"location": "/x"}), "UPSTREAM_UNAVAILABLE", "HTTP 307"),
         (stream(*[{"task": task("WORKING")}] * 50), "RESPONSE_TOO_LARGE", "limits.response_size"),
     ]:

@@ -102,3 +102,11 @@ async def test_a_request_is_aborted(run, site, clock, by):
         await (clock.skip(3601) if by == "the ceiling" else gateway.gateway.catalogue.backends["b"].connector.close())
     await asyncio.wait([call])
     await eventually(lambda: not site.open)
+
+
+@pytest.mark.parametrize(("method", "code"), [("POST", "OUTCOME_UNKNOWN"), ("GET", "EGRESS_DENIED")])
+async def test_a_write_whose_redirect_is_refused_may_have_run(run, site, method, code):
+    _, wire = await run()
+    site.pages["/"] = reply(status=302, location="http://10.0.0.1/")
+    result = await wire.call("b__get", {"url": site.url, "init": {"method": method}})
+    assert code_of(result) == code and "egress.private" in text_of(result)

@@ -2,6 +2,9 @@ import pytest
 
 from swarmgate.config.egress import EgressRules
 from swarmgate.egress import EgressDenied, Unanswered
+from swarmgate.protocol.trace import Trace
+from swarmgate.sdk import ToolError
+from swarmgate.sdk.http import Http, Pool
 from tests.egress.network import reply
 
 CREDENTIALS = {"authorization": "Bearer x", "cookie": "a=b", "x-api-key": "k"}
@@ -68,3 +71,13 @@ async def test_trust_ends_at_the_edge_of_the_origin(egress, site, new_site):
     with pytest.raises(EgressDenied, match=r"site\.test resolves to a loopback"):
         await fetch(f"{site.url}/out", private=other.entry)
     assert len(other.heard) == 1 and "/admin" not in [each.target for each in site.heard]
+
+
+@pytest.mark.parametrize(("method", "code"), [("POST", "OUTCOME_UNKNOWN"), ("GET", "EGRESS_DENIED")])
+async def test_a_python_connectors_write_may_have_run_before_a_refused_redirect(egress, site, method, code):
+    pool = Pool({})
+    pool.egress, pool.rules = egress, EgressRules(private=site.entry)
+    site.pages["/"] = reply(status=302, location="http://10.0.0.1/")
+    with pytest.raises(ToolError) as raised:
+        await Http(pool, Trace.start()).request(method, site.url)
+    assert raised.value.code == code

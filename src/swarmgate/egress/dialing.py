@@ -61,7 +61,7 @@ class TrustedNames:
 
     async def look_up(self, host: str, port: int) -> list[str]:
         """Each call starts at another of the host's addresses, which spreads connections over them."""
-        now = self._clock.now()
+        now = self._clock.monotonic()
         self._lookups = {name: entry for name, entry in self._lookups.items() if entry[0] > now}
         if host not in self._lookups:
             lookup = asyncio.create_task(self._checked(host, port))

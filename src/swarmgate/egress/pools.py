@@ -53,7 +53,7 @@ class ConnectionPool:
         if len(self._idle) >= self._max_idle:
             connection.close()
             return
-        self._idle[connection] = self._clock.now()
+        self._idle[connection] = self._clock.monotonic()
         if self._timer is None:
             self._timer = self._clock.call_later(self._keep_alive, self._expire)
 
@@ -64,7 +64,7 @@ class ConnectionPool:
     def _expire(self) -> None:
         self._timer = None
         for connection, since in list(self._idle.items()):
-            if (left := since + self._keep_alive - self._clock.now()) > 0:
+            if (left := since + self._keep_alive - self._clock.monotonic()) > 0:
                 self._timer = self._clock.call_later(left, self._expire)
                 return
             connection.close()
@@ -140,7 +140,7 @@ class PinnedPools:
                 yield response
         finally:
             origin.users -= 1
-            origin.last_used = self._clock.now()
+            origin.last_used = self._clock.monotonic()
             if permit in self._origins:
                 self._origins.move_to_end(permit)
             self._drop(self._excess() if origin.users or origin.pool.connections else [permit])
@@ -163,7 +163,7 @@ class PinnedPools:
 
     def sweep(self) -> None:
         """Forget the origins that have been idle for too long, or that have no connection left."""
-        stale = self._clock.now() - self._limits.keep_alive_outbound
+        stale = self._clock.monotonic() - self._limits.keep_alive_outbound
         self._drop(
             [
                 permit

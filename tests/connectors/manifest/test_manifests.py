@@ -145,6 +145,13 @@ async def test_a_write_is_sent_once_whatever_happens(serve, api):
     assert (code_of(await call), len(api.seen)) == ("OUTCOME_UNKNOWN", 6)
 
 
+@pytest.mark.parametrize("status", [301, 302, 307, 308])
+async def test_a_redirected_write_may_have_run(serve, api, status):
+    wire = await (await serve(shop=SHOP)).wire()
+    api.reply({}, status, location="/v1/orders/9")
+    assert (code_of(await wire.call("shop__place_order", ORDER)), len(api.seen)) == ("OUTCOME_UNKNOWN", 1)
+
+
 async def test_errors_say_what_to_do_and_hold_no_secret(serve, api):
     wire = await (await serve(shop=SHOP)).wire()
     api.reply({"detail": f"{TOKEN} has ended", "password": "swordfish"}, 401)

@@ -104,6 +104,22 @@ async def test_a_redirect_does_not_lead_elsewhere(reach, network, upstream, stat
     assert set(network.dialled) == {("127.0.0.1", server.port)}
 
 
+@pytest.mark.parametrize("era", ["modern", "legacy", "sse"])
+async def test_a_write_that_is_answered_with_a_refused_redirect_may_have_run(front, upstream, era):
+    server = await upstream(era)
+    _, wire = await front(server, limits={"failures_before_pause": 100})
+    assert told(await wire.call("bad__read"))
+    for status, target in [(301, "/new"), (302, "/done"), (307, "http://inside.test/"), (308, "/mcp"), (307, "a:b")]:
+        server.intercept = lambda sent, status=status, target=target: (
+            web.Response(status=status, headers={"location": target}) if sent.get("method") == "tools/call" else None
+        )
+        before = len(server.got("tools/call"))
+        result = await wire.call("bad__write")
+        assert code_of(result) == "OUTCOME_UNKNOWN" and "redirects" in text_of(result)
+        assert len(server.got("tools/call")) - before == (6 if status == 308 else 1)
+        assert code_of(await wire.call("bad__read")) == "EGRESS_DENIED"
+
+
 async def test_a_redirect_within_the_origin_is_followed(reach, upstream):
     server = await upstream("modern")
     server.intercept = lambda sent: (

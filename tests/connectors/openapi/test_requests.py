@@ -145,6 +145,12 @@ async def test_each_operation_gets_only_the_credentials_that_it_asks_for(start, 
     assert [problem[:25] for problem in surface.problems] == ["requires the secret unset"]
 
 
+async def test_a_redirected_write_may_have_run(start, spec, api):
+    wire = await (await start({"s": spec({"paths": {"/": operation("add", method="post")}})})).wire()
+    api.reply({}, 302, location="/9")
+    assert (code_of(await wire.call("s__add")), len(api.seen)) == ("OUTCOME_UNKNOWN", 1)
+
+
 class NoNames:
     async def resolve(self, host, port):
         raise OSError

@@ -144,7 +144,9 @@ class RemoteAgent:
         if status in (401, 403):
             setting = "oauth" if self.oauth else "headers"
             return NotSent(f"{answered}, refusing the gateway's credentials; check {settings}.{setting}")
-        if status in (301, 302, 307, 308, 404, 405):
+        if status in (301, 302):  # Unlike 307 and 308, these two do not promise that nothing ran.
+            return ConnectionLost(f"{answered}; check that {settings}.a2a {advice}")
+        if status in (307, 308, 404, 405):
             return NotSent(f"{answered}; check that {settings}.a2a {advice}")
         return (NotSent if status in (400, 406, 413, 415, 429) else ConnectionLost)(answered)
 

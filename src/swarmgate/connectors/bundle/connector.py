@@ -137,7 +137,9 @@ class BundleConnector(Connector):
             message = str(thrown)
             if len(message) > _MAX_ERROR_TEXT:
                 message = cut(await request.caller.mask_error(message), _MAX_ERROR_TEXT)
-            if thrown.code == Code.EGRESS_DENIED:
+            if thrown.code == Code.OUTCOME_UNKNOWN and not request.is_query:
+                raise ConnectionLost(f"did not finish. {message.rstrip('.')}") from None
+            if thrown.code in (Code.EGRESS_DENIED, Code.OUTCOME_UNKNOWN):
                 raise Refusal(Code.EGRESS_DENIED, message, "Do not retry. Tell a person.") from None
             if request.method != "tools/call":
                 raise RpcError(INTERNAL_ERROR, message) from None

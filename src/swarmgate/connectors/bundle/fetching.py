@@ -49,7 +49,9 @@ async def guarded_fetch(name: str, config: BundleConfig, host: ConnectorContext,
     except TimeoutError:
         raise FetchFailed(FETCH_FAILED, "fetch failed: the reply took too long (limits.call_ceiling)") from None
     except EgressDenied as denied:
-        raise FetchFailed(Code.EGRESS_DENIED, _denial_message(name, config, denied)) from None
+        may_have_written = denied.sent and request.method.upper() not in ("GET", "HEAD")
+        code = Code.OUTCOME_UNKNOWN if may_have_written else Code.EGRESS_DENIED
+        raise FetchFailed(code, _denial_message(name, config, denied)) from None
     except TooLarge:
         limit = show_size(host.config.limits.response_size)
         raise FetchFailed(FETCH_FAILED, f"fetch failed: the reply is over {limit} (limits.response_size)") from None

@@ -13,7 +13,7 @@ from swarmgate.config.connectors import UrlConfig
 from swarmgate.connectors.base import ConnectionLost, ConnectorContext, ConnectorError, NotSent
 from swarmgate.connectors.delegation import delegation_token
 from swarmgate.connectors.mcp.messages import read_message, too_large
-from swarmgate.connectors.mcp.transport import Rejected
+from swarmgate.connectors.mcp.transport import RedirectRefused, Rejected
 from swarmgate.connectors.output import cut
 from swarmgate.egress import ConnectFailed, EgressDenied, HttpResponse, TooLarge, Unanswered
 from swarmgate.errors import SwarmgateError
@@ -82,17 +82,22 @@ class Endpoint:
         try:
             return await self._host.egress.request(method, url or self.url, {**self._headers, **headers}, body)
         except EgressDenied as denied:
-            raise Refusal(
-                Code.EGRESS_DENIED,
-                f"The gateway will not call {self._name}: {denied}.",
-                f"Do not retry. Ask a person to correct connectors.{self._name}.url.",
-            ) from None
+            raise self._denied(denied) from None
         except ConnectFailed as error:
             raise (ConnectionLost if error.sent else NotSent)(error.detail) from None
         except ValueError:
             raise NotSent("has a url or a header that HTTP cannot carry, such as one with a line break") from None
         except Unanswered:
             raise Dropped("ended the connection without a valid HTTP reply") from None
+
+    def _denied(self, denied: EgressDenied) -> Refusal:
+        message = f"The gateway will not call {self._name}: {denied}."
+        recovery = f"Do not retry. Ask a person to correct connectors.{self._name}.url."
+        if not denied.sent:
+            return Refusal(Code.EGRESS_DENIED, message, recovery)
+        refused = RedirectRefused(Code.EGRESS_DENIED, message, recovery)
+        refused.reason = str(denied)
+        return refused
 
     async def body(self, response: HttpResponse) -> bytes:
         try:

@@ -18,7 +18,7 @@ from swarmgate.connectors.base import (
     Request,
 )
 from swarmgate.connectors.delegation import delegation_token
-from swarmgate.connectors.mcp.transport import HANDSHAKES, Transport
+from swarmgate.connectors.mcp.transport import HANDSHAKES, RedirectRefused, Transport
 from swarmgate.protocol import delegation, eras, jsonrpc
 from swarmgate.protocol.headers import NAME_PARAM, encode_value, param_values
 from swarmgate.protocol.jsonrpc import INVALID_REQUEST, METHOD_NOT_FOUND, Json, RpcError, is_id, meta_of
@@ -72,8 +72,12 @@ class McpLink:
         for rounds in range(self._host.config.limits.input_rounds + 1):
             try:
                 result = await self.send(method, params, request)
+            except RedirectRefused as refused:
+                if request.is_query:
+                    raise
+                raise ConnectionLost(f"gave no answer, as {refused.reason}") from None
             except NotSent as error:
-                if rounds and not request.is_query:  # an earlier round did run
+                if rounds and not request.is_query:  # An earlier round did run.
                     raise ConnectionLost(str(error)) from None
                 raise
             kind = result.pop("resultType", "complete")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from swarmgate.connectors.base import ConnectionLost, ConnectorError, NotSent
 from swarmgate.connectors.mcp.messages import Unreadable
 from swarmgate.protocol.jsonrpc import PARSE_ERROR, Json, RequestId, RpcError, is_id
+from swarmgate.protocol.refusal import Refusal
 
 Receiver = Callable[[Json], None]
 HANDSHAKES = ("initialize", "server/discover")
@@ -18,6 +19,12 @@ class Gone(NotSent):
 
 class Rejected(NotSent):
     """The server does not speak what it was sent, and did not run it."""
+
+
+class RedirectRefused(Refusal):
+    """The server answered with a redirect that the gateway does not follow. It may have run the request first."""
+
+    reason: str
 
 
 class Transport(ABC):

@@ -112,6 +112,8 @@ class RestConnector(Connector, Generic[Description]):
         answer = RestAnswer.of(reply, filter(None, [*builder.credentials, token]))
         if reply.status in _PROXY_ERRORS and not request.is_query:
             raise ConnectionLost(f"got {answer.status}")
+        if reply.status < 400 and not answer.succeeded and not request.is_query:
+            raise ConnectionLost(f"got {answer.status}, a redirect that was not followed, as a write is sent only once")
         return answer
 
     def _denied(self, denied: EgressDenied) -> Refusal:

@@ -108,7 +108,7 @@ class RestAnswer:
     def _recovery(self, is_query: bool) -> str:
         status = self.reply.status
         if status < 400:
-            return "The redirect was not followed, as a write is sent only once. Check the state, and tell a person."
+            return "The redirect could not be followed. Do not retry. Tell a person."
         if status < 500:
             return _RECOVERY.get(status, "Correct the arguments by what the API says, then call again.")
         if is_query:
