@@ -108,7 +108,7 @@ class Backend:
     async def _read(self) -> None:
         ticket, self._read_at = self.health.failures, self.connector.host.clock.now()
         try:
-            surface = await self.connector.surface()
+            surface = await self.connector.listing()
         except (ConnectorError, Refusal) as error:
             reason = self._maskers.scrub(str(error), self.name)
             if reason != self.health.last_error or not self.health.failures:

@@ -1,4 +1,17 @@
-"""What stands behind the gateway. `base` is the one interface; each kind of connector has its own module."""
+"""Connectors, which are the sources of the tools behind the gateway.
+
+Every kind implements `base.Connector`. It lists what it offers, and answers requests in MCP's shapes, so the rest of
+the gateway treats all kinds alike. A failure always says whether the request may have run: see `base.NotSent` and
+`base.ConnectionLost`. `build` picks the kind from a connector's settings:
+
+- `mcp` calls an MCP server, either over HTTP or as a child process. A Python connector is such a child.
+- `openapi` and `manifest` call an HTTP API from its description. What they share is in `rest`.
+- `a2a` calls another agent.
+- `bundle` runs JavaScript in the sandbox.
+
+`resource_pool` bounds what connectors keep alive between calls, `delegation` signs the token that tells an upstream
+who is calling, and `output` masks a connector's logs.
+"""
 
 from dataclasses import replace
 
@@ -14,6 +27,7 @@ from swarmgate.connectors.base import Connector, ConnectorContext
 
 
 def build(name: str, config: ConnectorConfig, host: ConnectorContext) -> Connector:
+    """Make a connector. Each kind is imported only when it is used, which saves memory and start-up time."""
     host = replace(host)
     if isinstance(config, McpConfig):
         from swarmgate.connectors.mcp.connector import McpConnector

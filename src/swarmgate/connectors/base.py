@@ -19,8 +19,8 @@ from swarmgate.protocol.trace import Trace
 from swarmgate.sandbox.sandbox import Sandbox
 
 STDERR_LINES = 20
-PING = "ping"  # a `Request.method` that every connector takes, to show that it can be reached
-CONNECTION_LOST = "connection_lost"  # a `Notice.method` that is for the gateway alone
+PING = "ping"  # Every connector takes a request with this method, to show that it can be reached.
+CONNECTION_LOST = "connection_lost"  # A notification with this method is for the gateway alone.
 Answers = dict[str, Json | RpcError]
 
 
@@ -52,7 +52,7 @@ class Agent:
         return f"{self.token_id}/{self.label}"
 
     def share(self, sharing: Sharing) -> str:
-        """The same text for all agents that share an upstream session, child or isolate."""
+        """The name of this agent's share. Agents with the same share use the same session, child or isolate."""
         if sharing == "agent":
             return self.id
         return self.token_id if sharing == "token" else ""
@@ -64,7 +64,8 @@ class Agent:
 class Caller(Protocol):
     """The way back to whoever is waiting for a request."""
 
-    def notify(self, method: str, params: Json) -> None: ...
+    def notify(self, method: str, params: Json) -> None:
+        """Pass a notification, such as progress, to the client."""
 
     async def ask(self, requests: dict[str, Json]) -> Answers:
         """Put input requests (`{method, params}` by key) to the client."""
@@ -78,16 +79,18 @@ class Caller(Protocol):
 
 @dataclass(slots=True)
 class Request:
+    """One request to a connector, after the guards have admitted it."""
+
     method: str
-    params: Json  # with the connector's own names, and without the caller's hop keys
+    params: Json  # They use the connector's own names, and lack the `_meta` keys that were meant for the gateway.
     agent: Agent
     caller: Caller
     trace: Trace
-    is_query: bool = True  # only a query may be sent twice
+    is_query: bool = True  # Only a query may be sent twice.
     capabilities: Json = field(default_factory=dict)
     log_level: str | None = None
     param_headers: ParamHeaders = field(default_factory=dict)
-    claims: Json = field(default_factory=dict)  # for its delegation token
+    claims: Json = field(default_factory=dict)  # These go into the delegation token.
 
 
 @dataclass(frozen=True)
@@ -101,11 +104,11 @@ class ConnectorListing:
     capabilities: Json = field(default_factory=dict)
     instructions: str | None = None
     protocol: str | None = None
-    problems: list[str] = field(default_factory=list)  # whatever was left out, and why
-    credentials: tuple[str, ...] = ()  # the names of the secrets that it says it requires
-    hosts: tuple[str, ...] = ()  # each host or host:port that its own files say it calls, with no secret in it
-    bundle: str | None = None  # the hash of its code
-    changes_unseen: bool = False  # it announces no changes, and has no session whose end would show a restart
+    problems: list[str] = field(default_factory=list)  # Each says what was left out, and why.
+    credentials: tuple[str, ...] = ()  # These name the secrets that the connector says it requires.
+    hosts: tuple[str, ...] = ()  # Its own files say that it calls these, as host or host:port. None holds a secret.
+    bundle: str | None = None  # This is the hash of a bundle's code.
+    changes_unseen: bool = False  # It announces no changes, and has no session whose end would show a restart.
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +116,7 @@ class ConnectorNotification:
     """A notification that belongs to no request."""
 
     connector: str
-    share: str  # who may hear it: see `Agent.share`
+    share: str  # Only agents in this share may hear it. See `Agent.share`.
     method: str
     params: Json
 
@@ -132,13 +135,16 @@ class ConnectorContext:
     sandbox: Sandbox
     oauth: TokenSources
     announce: Callable[[ConnectorNotification], None]
-    scrub: Callable[[str], str]  # hides secrets in text that is about to be logged or kept
-    derive: Callable[[str], bytes]  # a key for a purpose, the same on every replica
-    mask: Callable[[str, str], str]  # hides what the named connector's answers would hide, too
+    scrub: Callable[[str], str]  # This hides secrets in text that is about to be logged or kept.
+    derive: Callable[[str], bytes]  # This derives a key for a purpose, which is the same on every replica.
+    mask: Callable[[str, str], str]  # This masks a text as the named connector's answers are masked.
 
 
 class Connector(ABC):
-    grace = 0.0  # seconds past a tool's `timeout`, for a connector that keeps that deadline itself and names the cause
+    """A source of tools, prompts and resources. Only the abstract methods must be implemented."""
+
+    # A connector that enforces a tool's `timeout` itself gets this many more seconds, so that it can name the cause.
+    grace = 0.0
 
     def __init__(self, name: str, config: ConnectorConfig, host: ConnectorContext) -> None:
         self.name = name
@@ -147,19 +153,19 @@ class Connector(ABC):
         self.stderr: deque[str] = deque(maxlen=STDERR_LINES)
 
     @abstractmethod
-    async def surface(self) -> ConnectorListing:
+    async def listing(self) -> ConnectorListing:
         """Connect if need be, and list everything. Raises `ConnectorError`."""
 
     @abstractmethod
     async def request(self, request: Request) -> Json:
-        """The complete result. Raises `RpcError` for the connector's own errors, else `ConnectorError` or `Refusal`."""
+        """Return the whole result. Raises `RpcError` for the upstream's errors, else `ConnectorError` or `Refusal`."""
 
     @abstractmethod
     async def close(self) -> None:
         """End every child and session. Safe to call twice."""
 
     async def own_resources(self, agent: Agent) -> list[Json] | None:
-        """The resources of this agent's upstream session, where they differ from the surface's."""
+        """The resources of this agent's upstream session, where they differ from those in the listing."""
         return None
 
     async def watch(self, agent: Agent, uri: str) -> None:  # noqa: B027
@@ -169,14 +175,14 @@ class Connector(ABC):
         """Undo one `watch`."""
 
     def release(self, share: str) -> None:  # noqa: B027
-        """Nobody in this share will call again, so what is held for it can go."""
+        """Free what is held for a share, since nobody in it will call again."""
 
     def take_over(self, old: "Connector") -> None:  # noqa: B027
-        """A reload puts this connector in the place of `old`, which only finishes its calls."""
+        """Inherit what should outlive a reload from `old`, which now only finishes its calls."""
 
     def token_source(self) -> TokenSource | None:
         """Where its OAuth token comes from, if it uses one. Raises `ConnectorError`."""
         return None
 
     def refresh_credentials(self) -> None:  # noqa: B027
-        """A secret that this connector uses has changed."""
+        """Start to use the new value of a secret that has changed."""

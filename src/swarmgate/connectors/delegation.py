@@ -1,4 +1,4 @@
-"""A fresh delegation token for each request to a connector that has a delegation secret."""
+"""Signing the token that tells an upstream on whose behalf a request is made."""
 
 from uuid import uuid4
 
@@ -9,6 +9,7 @@ from swarmgate.protocol.jsonrpc import Json
 
 
 def delegation_token(host: ConnectorContext, connector: str, claims: Json) -> str | None:
+    """A fresh token for one request, or None if the connector has no delegation secret."""
     if (config := host.config.connectors[connector].delegation) is None:
         return None
     try:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from swarmgate.masking.markers import MARKER, OPENING
 
-_LINE = 500  # The characters that are shown of one line.
-_GATHER = 0.1  # The seconds for which a line waits for those that follow it.
-_GATHER_KEY = 5.0  # The same, while a private key has begun and not ended.
+_LINE = 500  # At most this many characters of a line are shown.
+_GATHER = 0.1  # A line waits this many seconds for those that follow it.
+_GATHER_KEY = 5.0  # It waits this long while a private key has begun and not ended.
 _BATCH = 64 * 1024
 _CONTEXT = 16 * 1024
 _PIECE = _CONTEXT // 4
@@ -41,8 +41,8 @@ class MaskedLog:
         self._waiting_size = 0
         self._within_key = False
         self._timer: asyncio.TimerHandle | None = None
-        self._context = ""  # The earlier lines, as they were written.
-        self._masked = ""  # The same lines, masked.
+        self._context = ""  # This holds the earlier lines as they were written.
+        self._masked = ""  # This holds the same lines, masked.
 
     def add(self, line: str) -> None:
         self._waiting.append(line + self._line_end)

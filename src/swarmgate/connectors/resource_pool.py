@@ -1,4 +1,4 @@
-"""Things kept alive between calls, such as children and upstream sessions, under one cap across connectors."""
+"""Bounding what is kept alive between calls, such as children, upstream sessions and isolates."""
 
 from typing import Protocol
 
@@ -7,24 +7,28 @@ from swarmgate.protocol.refusal import Code, Refusal
 
 
 class PooledResource(Protocol):
+    """Something that a connector keeps alive, and that can be closed when it is not in use."""
+
     last_used: float
 
     @property
     def busy(self) -> bool:
-        """A busy resident is never evicted."""
+        """Whether a call is using it. A busy resource is never evicted."""
 
     @property
     def watched(self) -> bool:
-        """Someone is listening to it, so time alone does not end it."""
+        """Whether someone is listening to it. If so, being idle does not end it."""
 
     def evict(self) -> None:
-        """Start closing, and call `Residents.leave` at once."""
+        """Start closing, and call `ResourcePool.leave` at once."""
 
     async def close(self) -> None:
-        """Returns once its memory is free."""
+        """Close it, and return once its memory is free."""
 
 
 class ResourcePool:
+    """Holds one kind of resource, of all connectors, under the limit that `setting` names."""
+
     def __init__(self, clock: Clock, setting: str, cap: int) -> None:
         self._clock = clock
         self._setting = setting
@@ -34,7 +38,8 @@ class ResourcePool:
     def __len__(self) -> int:
         return len(self._all)
 
-    def admit(self, resident: PooledResource) -> None:
+    def admit(self, resource: PooledResource) -> None:
+        """Add a resource. A full pool evicts an idle one, or refuses the call if there is none."""
         if len(self._all) >= self._cap:
             if not (idle := self.idle()):
                 raise Refusal(
@@ -45,17 +50,18 @@ class ResourcePool:
                     retry_after=2,
                 )
             idle[0].evict()
-        self._all.add(resident)
+        self._all.add(resource)
 
-    def leave(self, resident: PooledResource) -> None:
-        self._all.discard(resident)
+    def leave(self, resource: PooledResource) -> None:
+        self._all.discard(resource)
 
     def idle(self) -> list[PooledResource]:
-        """In the order of eviction: the longest idle first, and watched ones last."""
+        """The idle resources in the order of eviction: the longest idle first, and watched ones last."""
         return sorted((each for each in self._all if not each.busy), key=lambda each: (each.watched, each.last_used))
 
     def sweep(self, idle_for: float) -> None:
+        """Evict what nobody has used for `idle_for` seconds, unless it is watched."""
         oldest = self._clock.now() - idle_for
-        for resident in self.idle():
-            if resident.last_used <= oldest and not resident.watched:
-                resident.evict()
+        for resource in self.idle():
+            if resource.last_used <= oldest and not resource.watched:
+                resource.evict()

@@ -35,7 +35,7 @@ class _Damaged(Connector):
         super().__init__(name, config, host)
         self.hash = hash
 
-    async def surface(self) -> ConnectorListing:
+    async def listing(self) -> ConnectorListing:
         raise NotSent(self._REASON)
 
     async def request(self, request: Request) -> Json:

@@ -146,7 +146,7 @@ class Flight:
 
 
 class _Scripted(Connector):
-    async def surface(self):
+    async def listing(self):
         return ConnectorListing([{"name": name, "inputSchema": {"type": "object"}} for name in self.config.tools])
 
     async def request(self, request):

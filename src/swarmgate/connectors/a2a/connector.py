@@ -45,7 +45,7 @@ class A2aConnector(Connector):
     def _remote(self) -> RemoteAgent:
         return RemoteAgent(self.name, self.config, self.host)
 
-    async def surface(self) -> ConnectorListing:
+    async def listing(self) -> ConnectorListing:
         remote, limit = self._remote(), self.host.config.limits.list_wait
         try:
             async with self.host.clock.timeout(limit):

@@ -55,7 +55,7 @@ class BundleConnector(Connector):
         """The bundle that serves, once one has been loaded."""
         return self._current[0] if self._current else None
 
-    async def surface(self) -> ConnectorListing:
+    async def listing(self) -> ConnectorListing:
         bundle, contract = await self._loaded()
         return replace(contract.listing, credentials=tuple(contract.credentials), bundle=bundle.hash)
 

@@ -53,7 +53,7 @@ class ManifestConnector(RestConnector[LoadedManifest]):
         config = self.host.config
         return await asyncio.to_thread(LoadedManifest, config.path(self.config.manifest), config.limits.json_depth)
 
-    async def surface(self) -> ConnectorListing:
+    async def listing(self) -> ConnectorListing:
         loaded = await self.description()
         listing = loaded.listing()
         listing.problems.extend(

@@ -1,5 +1,15 @@
 """MCP servers as connectors.
 
-A *transport* moves messages: stdio, Streamable HTTP or the 2024-11-05 SSE. A *link* is one conversation over a
-transport, in one era, with the gateway's own request ids. The *connector* keeps one link per share.
+A call passes through three layers:
+
+- The *connector* (`connector`) picks the link that belongs to the caller, and decides whether a failed request may be
+  sent again. It keeps one link for each share, which is a set of agents that may use the same session or child. Each
+  link sits in a `slot`, which opens it, counts its users and closes it.
+- A *link* (`link`) is one conversation with the server, in one era, with the gateway's own request ids. It routes the
+  server's notifications and questions to the callers that they concern. `handshake` opens it, `listing` reads the
+  server's lists through it, and `subscriptions` keeps it subscribed to changes.
+- A *transport* (`transport`) moves messages: over a child's pipes (`stdio`), over Streamable HTTP (`http`), or over
+  the event stream of 2024-11-05 (`old_sse`). The last two reach the server through an `endpoint`.
+
+Every failure says whether the request may have run, because only a query may be sent twice.
 """

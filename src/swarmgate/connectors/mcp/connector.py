@@ -26,7 +26,7 @@ from swarmgate.connectors.mcp.endpoint import Dropped, Endpoint
 from swarmgate.connectors.mcp.handshake import Handshake
 from swarmgate.connectors.mcp.http import HttpTransport
 from swarmgate.connectors.mcp.link import McpLink
-from swarmgate.connectors.mcp.listing import read_list, read_surface
+from swarmgate.connectors.mcp.listing import read_list, read_listing
 from swarmgate.connectors.mcp.old_sse import OldSseTransport
 from swarmgate.connectors.mcp.slot import Slot
 from swarmgate.connectors.mcp.stdio import StdioTransport
@@ -37,58 +37,58 @@ from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Refusal
 from swarmgate.tasks import Tasks
 
-_ATTEMPTS = 3  # one finds the link dead, one finds the new era, one goes through
-_ROOTS_WAIT = 0.5  # seconds for a new child to ask for roots, which it must have before its first call
+_RETRIES = 2  # The first attempt may find the link dead, and the second may find that the era has changed.
+_ROOTS_WAIT = 0.5  # A new child gets this many seconds to ask for roots, which it must have before its first call.
 
 
 class McpConnector(Connector):
+    """Keeps one link to an MCP server for each share, and opens it when it is first needed."""
+
     config: ChildConfig | UrlConfig
 
     def __init__(self, name: str, config: McpConfig, host: ConnectorContext) -> None:
         super().__init__(name, config, host)
         self._limits = host.config.limits
         self._is_child = isinstance(config, ChildConfig)
+        self._sharing: Sharing = config.sharing or ("token" if self._is_child else "agent")
         self._handshake = Handshake(config.era, host.clock, self._is_child)
-        self._slots: dict[str | None, Slot] = {}  # by share; None is a link that so far has only been listed
+        self._slots: dict[str | None, Slot] = {}  # The key is the share, or None for a link used only for listing.
         self._retiring: set[Slot] = set()
-        self._watched: dict[str, Counter[str]] = {}
+        self._watched: dict[str, Counter[str]] = {}  # For each share, this counts the watchers of each URI.
         self._resources: list[Json] = []
         self._tasks = Tasks()
         self._closed = False
         one_at_a_time = isinstance(config, ChildConfig) and not config.concurrent and config.sharing != "agent"
-        self._write_turn = asyncio.Lock() if one_at_a_time else None
+        self._write_lock = asyncio.Lock() if one_at_a_time else None
 
     def _share(self, agent: Agent) -> str:
         dialect = self._handshake.dialect
-        sharing: Sharing
-        if not self._is_child and dialect and dialect.modern:
-            sharing = "shared"  # there is no session to keep apart
-        else:
-            sharing = self.config.sharing or ("token" if self._is_child else "agent")
-        return agent.share(sharing)
+        if dialect and dialect.modern and not self._is_child:
+            return ""  # A modern HTTP server has no sessions to keep apart.
+        return agent.share(self._sharing)
 
-    async def surface(self) -> ConnectorListing:
+    async def listing(self) -> ConnectorListing:
         try:
-            return await self._read_surface()
+            return await self._read_listing()
         except (Gone, Dropped, Rejected):
-            return await self._read_surface()
+            return await self._read_listing()
 
-    async def _read_surface(self) -> ConnectorListing:
+    async def _read_listing(self) -> ConnectorListing:
         complete = (share for share, slot in self._slots.items() if slot.declares is None)
         share = next((share for share in (None, "") if share in self._slots), next(complete, None))
         async with self._using(share) as link:
             try:
                 async with self.host.clock.timeout(self._limits.stdio_start):
-                    surface = await read_surface(link, self._limits)
+                    listing = await read_listing(link, self._limits)
             except TimeoutError:
                 raise NotSent("did not finish listing its tools within limits.stdio_start") from None
             # One caller's own resources are not for the list that everyone sees.
             if not link.own_resources:
-                self._resources = surface.resources
+                self._resources = listing.resources
             tools = link.capabilities.get("tools")
             announces = isinstance(tools, dict) and tools.get("listChanged")
             unseen = link.modern and not self._is_child and not announces
-            return replace(surface, resources=self._resources, changes_unseen=unseen)
+            return replace(listing, resources=self._resources, changes_unseen=unseen)
 
     async def own_resources(self, agent: Agent) -> list[Json] | None:
         slot = self._slots.get(self._share(agent))
@@ -97,42 +97,40 @@ class McpConnector(Connector):
         return await read_list(slot.link, "resources", self._limits, [])
 
     def request(self, request: Request) -> Coroutine[Any, Any, Json]:
-        if self._write_turn is None or request.is_query:
+        if self._write_lock is None or request.is_query:
             return self._request(request)
-        return WriteLock(self._write_turn, request).run(self._request)
+        return WriteLock(self._write_lock, request).run(self._request)
 
-    async def _request(self, request: Request) -> Json:
-        for _ in range(_ATTEMPTS - 1):
-            try:
-                return await self._attempt(request)
-            except (Gone, Rejected):
-                pass  # it did not run, and a new link may do better
-            except Dropped:
-                if not request.is_query:
-                    raise
-                break
-        return await self._attempt(request)
-
-    async def _attempt(self, request: Request) -> Json:
-        slot = self._slot(self._share(request.agent), request)
-        slot.enter()
+    async def _request(self, request: Request, retries: int = _RETRIES) -> Json:
+        """Send a request on its caller's link. It is sent again only if it did not run, or if it is a query."""
+        slot = self._slots.get(share := self._share(request.agent))
+        if slot is None or (request.capabilities and slot.declares is not None):
+            slot = self._slot(share, request)
+        slot.users += 1
         try:
             if (link := slot.link) is None:
                 link = await slot.opened()
-                if slot.share != self._share(request.agent):  # a legacy session must not serve a modern link's share
+                if slot.share != self._share(request.agent):  # A legacy session must not serve a modern link's share.
                     raise Gone("has changed its era")
             request.caller.sending()
             return await link.call(request)
         except (Gone, Rejected):
             slot.retire()
-            raise
+            if not retries:
+                raise
+        except Dropped:
+            if not (retries and request.is_query):
+                raise
+            retries = 1  # A broken connection earns only one more attempt.
         finally:
             slot.leave()
+        return await self._request(request, retries - 1)
 
     @asynccontextmanager
     async def _using(self, share: str | None) -> AsyncIterator[McpLink]:
+        """Hold a share's link for the gateway's own requests."""
         slot = self._slot(share)
-        slot.enter()
+        slot.users += 1
         try:
             yield slot.link or await slot.opened()
         except (Gone, Rejected):
@@ -142,10 +140,11 @@ class McpConnector(Connector):
             slot.leave()
 
     def _slot(self, share: str | None, request: Request | None = None) -> Slot:
+        """Find a share's slot, or start to open one."""
         slot, declares = self._slots.get(share), self._declared_by(request, share)
         if slot and slot.declares is not None and declares and declares.keys() - slot.declares.keys():
             declares |= slot.declares
-            slot.retire()  # a session learns capabilities once, and this agent now has more
+            slot.retire()  # A session learns capabilities only once, and this agent now has more.
         elif slot:
             return slot
         if self._closed:
@@ -156,14 +155,17 @@ class McpConnector(Connector):
             slot = self._slots[share] = self._slots.pop(None)
             slot.assign(share)
             return slot
-        residents = self.host.children if self._is_child else self.host.upstream_sessions
-        slot = Slot(share, self.host.clock, residents, self._retired, self._tasks)
+        pool = self.host.children if self._is_child else self.host.upstream_sessions
+        slot = Slot(share, self.host.clock, pool, self._retired, self._tasks)
         self._slots[share], slot.declares = slot, declares
         slot.open(self._open(slot, request if wants_roots else None))
         return slot
 
     def _declared_by(self, request: Request | None, share: str | None) -> Json | None:
-        """An agent's own HTTP session declares what that agent can do, so that the server can do without the rest."""
+        """The capabilities to declare, or None for all of them.
+
+        An agent's own HTTP session declares only what that agent can do, so that the server can do without the rest.
+        """
         dialect = self._handshake.dialect
         if request is None or self._is_child or not dialect or dialect.old_sse or share != request.agent.share("agent"):
             return None
@@ -185,7 +187,7 @@ class McpConnector(Connector):
             said = f"; its last output was: {self.stderr[-1]}" if self.stderr else ""
             raise NotSent(f"did not shake hands within {show_duration(limit)} (limits.{setting}){said}") from None
         except ConnectorError as error:
-            raise NotSent(str(error)) from None  # whatever became of the handshake, no call was sent
+            raise NotSent(str(error)) from None  # Whatever became of the handshake, no call was sent.
         watches = slot.attach(link)
         if roots_from and not link.modern and "roots" in roots_from.capabilities:
             with suppress(TimeoutError):
@@ -207,7 +209,7 @@ class McpConnector(Connector):
         if self._slots.get(slot.share) is slot:
             del self._slots[slot.share]
         self._retiring = {each for each in (*self._retiring, slot) if not each.closed}
-        if died and not self._closed:  # it may come back with other tools, and has forgotten its subscriptions
+        if died and not self._closed:  # The server may come back with other tools, and without its subscriptions.
             self.host.announce(ConnectorNotification(self.name, "", CONNECTION_LOST, {}))
             if slot.share in self._watched:
                 self._in_background(self._restore_watches(slot.share))
@@ -223,7 +225,7 @@ class McpConnector(Connector):
 
     def unwatch(self, agent: Agent, uri: str) -> None:
         share = self._share(agent)
-        if uri not in self._watched.get(share, ()):  # the server's era, and so the share, changed since `watch`
+        if uri not in self._watched.get(share, ()):  # The server's era, and so the share, has changed since `watch`.
             share = next((each for each, uris in self._watched.items() if uri in uris and agent.is_in(each)), share)
         if uris := self._watched.pop(share, Counter()) - Counter([uri]):
             self._watched[share] = uris
@@ -231,7 +233,7 @@ class McpConnector(Connector):
             self._in_background(self._rewatch(share))
 
     async def _restore_watches(self, share: str) -> None:
-        """A watcher makes no call that would open a new link, so this does, until the server is back."""
+        """Keep trying to subscribe again, since a watcher makes no call that would open a new link."""
         pause = self._limits.pause_min
         while share in self._watched:
             await self.host.clock.sleep(pause)
@@ -241,6 +243,7 @@ class McpConnector(Connector):
             pause = min(pause * 2, self._limits.pause_max)
 
     async def _rewatch(self, share: str) -> None:
+        """Tell the server which resources this share watches now."""
         if share not in self._watched and share not in self._slots:
             return
         async with self._using(share):
@@ -254,7 +257,7 @@ class McpConnector(Connector):
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
         async def quietly() -> None:
-            with suppress(ConnectorError, Refusal):  # the next call finds out, and says why
+            with suppress(ConnectorError, Refusal):  # The next call meets the same failure, and reports it.
                 await work
 
         self._tasks.spawn(quietly()).add_done_callback(lambda _: work.close())

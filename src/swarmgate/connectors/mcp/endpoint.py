@@ -1,7 +1,7 @@
 """An upstream's URL and credentials, and the sorting of HTTP failures into "not sent" and "may have run"."""
 
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Mapping
 from http import HTTPStatus
 from urllib.parse import quote
 
@@ -12,28 +12,27 @@ from swarmgate.auth.vault import Vault
 from swarmgate.config.connectors import UrlConfig
 from swarmgate.connectors.base import ConnectionLost, ConnectorContext, ConnectorError, NotSent
 from swarmgate.connectors.delegation import delegation_token
-from swarmgate.connectors.mcp.messages import read_message, too_large
+from swarmgate.connectors.mcp.messages import too_large
 from swarmgate.connectors.mcp.transport import RedirectRefused, Rejected
 from swarmgate.connectors.output import cut
 from swarmgate.egress import ConnectFailed, EgressDenied, HttpResponse, TooLarge, Unanswered
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol import delegation, sse
-from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Refusal
 
 EVENT_STREAM = "text/event-stream"
 
-# Statuses given before a request is acted on. Others, such as 408 and 409, do not promise that.
+# A server gives these statuses before it acts on a request. Others, such as 408 and 409, do not promise that.
 _NOT_UNDERSTOOD = frozenset({400, 404, 405, 406, 410, 415, 422})
 _NOT_TAKEN = frozenset({402, 407, 411, 413, 414, 431})
 
-# The parts of a url in which a reference is one value: the user and password, and each value in the query.
+# In these parts of a URL a reference stands for one value: the user and password, and each value in the query.
 _VALUES = re.compile(r"(?<=://)[^/?@]*(?=@)|(?<==)[^&#]*")
 _REFERENCE = re.compile(r"(?<!\$)\$\{[^}]*\}")
 
 
 def filled_url(template: str, vault: Vault) -> URL:
-    """A value is percent-encoded, or a `+`, `&` or `/` in a key would change or cut it."""
+    """Fill in a URL's references. Values are percent-encoded, or a `+`, `&` or `/` in a key would change the URL."""
 
     def encoded(part: re.Match[str]) -> str:
         return _REFERENCE.sub(lambda reference: quote(vault.fill(reference[0]), safe=""), part[0])
@@ -41,15 +40,22 @@ def filled_url(template: str, vault: Vault) -> URL:
     return URL(vault.fill(_VALUES.sub(encoded, template)))
 
 
+def is_event_stream(response: HttpResponse) -> bool:
+    content_type = response.headers.get(b"content-type", b"")
+    return content_type.lower().startswith(b"text/event-stream") and response.status == 200
+
+
 class Dropped(ConnectionLost):
     """The connection ended early. A pooled one may simply have been stale."""
 
 
 class Endpoint:
+    """Sends HTTP requests to one MCP server with its credentials, and raises the errors of a connector."""
+
     def __init__(self, name: str, config: UrlConfig, host: ConnectorContext) -> None:
         self._name = name
         self._host = host
-        self._limits = host.config.limits
+        self.limits = host.config.limits
         try:
             self.url = filled_url(config.url, host.vault)
             self._headers = {name.lower(): host.vault.fill(value).strip() for name, value in config.headers.items()}
@@ -64,23 +70,27 @@ class Endpoint:
     def open(
         self, method: str, headers: Mapping[str, str], body: bytes | None = None, url: URL | None = None
     ) -> Awaitable[HttpResponse]:
+        """Send a request, and return its response with the body unread. The caller closes the response."""
         if self.oauth is None:
-            return self._open(method, headers, body, url)
-        return self._signed_in(self.oauth, lambda own: self._open(method, {**headers, **own}, body, url))
+            return self._send(method, url or self.url, {**self._headers, **headers}, body)
+        return self._send_signed_in(self.oauth, method, url or self.url, {**self._headers, **headers}, body)
 
-    async def _signed_in(
-        self, oauth: TokenSource, send: Callable[[Mapping[str, str]], Awaitable[HttpResponse]]
+    def delegation_header(self) -> dict[str, str]:
+        """The delegation token for a request that belongs to no call, such as a stream or a notification."""
+        token = delegation_token(self._host, self._name, {})
+        return {delegation.HEADER: token} if token else {}
+
+    async def _send_signed_in(
+        self, oauth: TokenSource, method: str, url: URL, headers: dict[str, str], body: bytes | None
     ) -> HttpResponse:
         try:
-            return await oauth.send(send, HttpResponse.close)
+            return await oauth.send(lambda bearer: self._send(method, url, headers | bearer, body), HttpResponse.close)
         except NoToken as error:
             raise NotSent(f"cannot be called, as {error}") from None
 
-    async def _open(self, method: str, headers: Mapping[str, str], body: bytes | None, url: URL | None) -> HttpResponse:
-        if delegation.HEADER not in headers and (token := delegation_token(self._host, self._name, {})):
-            headers = {**headers, delegation.HEADER: token}  # a stream or a notification, which belongs to no call
+    async def _send(self, method: str, url: URL, headers: dict[str, str], body: bytes | None) -> HttpResponse:
         try:
-            return await self._host.egress.request(method, url or self.url, {**self._headers, **headers}, body)
+            return await self._host.egress.request(method, url, headers, body)
         except EgressDenied as denied:
             raise self._denied(denied) from None
         except ConnectFailed as error:
@@ -100,32 +110,31 @@ class Endpoint:
         return refused
 
     async def body(self, response: HttpResponse) -> bytes:
+        """Read a whole body, within `limits.response_size`."""
         try:
-            return await response.read(self._limits.response_size)
+            return await response.read(self.limits.response_size)
         except TooLarge:
-            raise too_large(self._limits) from None
+            raise too_large(self.limits) from None
         except Unanswered:
             raise Dropped("ended the connection in the middle of its reply") from None
 
-    async def events(self, response: HttpResponse, parser: sse.Parser) -> AsyncIterator[sse.SseEvent]:
-        """Ends quietly when the stream does, cleanly or not."""
+    async def next_events(self, response: HttpResponse, parser: sse.Parser) -> list[sse.SseEvent]:
+        """Wait for a stream's next events. The list is empty once the stream has ended, cleanly or not."""
         try:
             while chunk := await response.read_some():
-                for event in parser.feed(chunk):
-                    yield event
+                if events := parser.feed(chunk):
+                    return events
         except sse.EventTooLarge:
-            raise too_large(self._limits) from None
+            raise too_large(self.limits) from None
         except Unanswered:
-            return
+            pass
+        return []
 
     def parser(self) -> sse.Parser:
-        return sse.Parser(self._limits.response_size)
-
-    def message(self, data: bytes) -> Awaitable[Json | None]:
-        return read_message(data, self._limits)
+        return sse.Parser(self.limits.response_size)
 
     def failure(self, status: int, detail: str = "") -> ConnectorError:
-        """What an HTTP status without a JSON-RPC answer means."""
+        """The error for an HTTP status that came without a JSON-RPC answer."""
         answered = f"answered HTTP {status}" + (f" ({cut(self._host.mask(self._name, detail), 200)})" if detail else "")
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             setting = f"connectors.{self._name}.{'oauth' if self.oauth else 'headers'}"

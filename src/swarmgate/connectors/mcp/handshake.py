@@ -1,4 +1,4 @@
-"""Finding out what a server speaks, and opening a link in it."""
+"""Finding out which era and transport a server speaks, and opening a link to it."""
 
 import asyncio
 from collections.abc import Callable
@@ -12,14 +12,16 @@ from swarmgate.connectors.mcp.transport import Gone, Rejected
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION, Json, RpcError
 
-# A legacy server learns these once per session, and may list tools by them. A session that is listed or shared
-# declares all, and a request that the actual caller cannot serve is answered with an error.
+# A legacy server learns these capabilities once per session, and may list tools by them. A session that is listed or
+# shared declares all, and a request that the actual caller cannot serve is answered with an error.
 _CAPABILITIES: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
-_PROBE_WAIT = 2.0  # seconds; some legacy stdio servers never answer a method that they do not know
+_PROBE_WAIT = 2.0  # The wait is bounded, as some legacy stdio servers never answer a method that they do not know.
 
 
 @dataclass(frozen=True)
 class Dialect:
+    """An era, and whether the transport is the SSE of 2024-11-05."""
+
     modern: bool
     old_sse: bool = False
 
@@ -34,7 +36,7 @@ class Handshake:
         self.dialect: Dialect | None = None
 
     async def open(self, new_link: Callable[[bool], McpLink]) -> McpLink:
-        """`new_link(old_sse)` makes a link on a transport that has not been started."""
+        """Open a link that is ready for calls. `new_link(old_sse)` makes one whose transport has not been started."""
         if self.dialect is not None:
             with suppress(Rejected):
                 return await self._open_as(self.dialect, new_link)
@@ -48,7 +50,7 @@ class Handshake:
             except Rejected as rejected:
                 failures.append(rejected)
         self.dialect = None
-        raise failures[1 if self._era is None else 0]  # what it said to `initialize` tells most
+        raise failures[1 if self._era is None else 0]  # The answer to `initialize` tells the most.
 
     async def _open_as(self, dialect: Dialect, new_link: Callable[[bool], McpLink]) -> McpLink:
         link = new_link(dialect.old_sse)
@@ -82,9 +84,9 @@ class Handshake:
                 await probe
                 link.modern = True
             else:
-                if probe.done() and not probe.exception():  # it speaks both, and chose by the first request
+                if probe.done() and not probe.exception():  # It speaks both eras, and chose by the first request.
                     await _discover(link)
-        except (ConnectionLost, Gone) as died:  # some legacy servers exit on anything before `initialize`
+        except (ConnectionLost, Gone) as died:  # Some legacy servers exit on anything before `initialize`.
             raise Rejected(str(died)) from None
         finally:
             if not probe.cancel() and not probe.cancelled():
@@ -92,7 +94,8 @@ class Handshake:
 
 
 async def _discover(link: McpLink) -> None:
-    link.modern, link.transport.version = True, None
+    link.modern = True
+    link.transport.use_version(None)
     try:
         hello = await link.send("server/discover", {})
     except RpcError as error:
@@ -103,7 +106,7 @@ async def _discover(link: McpLink) -> None:
     supported = hello.get("supportedVersions")
     if not isinstance(supported, list) or eras.MODERN not in supported:
         raise Rejected(f"does not speak MCP {eras.MODERN}")
-    link.hello = hello
+    link.use_hello(hello)
 
 
 async def _initialize(link: McpLink) -> None:
@@ -121,9 +124,10 @@ async def _initialize(link: McpLink) -> None:
     if version not in (*eras.LEGACY, eras.OLD_SSE):
         raise NotSent(f"speaks MCP {version!r}, which the gateway does not know")
     transport = link.transport
-    link.hello, transport.version = hello, version
+    link.use_hello(hello)
+    transport.use_version(version)
     await transport.send(jsonrpc.notification("notifications/initialized", {}))
     await transport.listen()
-    if "logging" in link.capabilities:  # each caller's own level is applied in the gateway
+    if "logging" in link.capabilities:  # The gateway applies each caller's own level, so it asks for everything.
         with suppress(RpcError, ConnectorError, TimeoutError):
             await asyncio.wait_for(link.send("logging/setLevel", {"level": "debug"}), 1)

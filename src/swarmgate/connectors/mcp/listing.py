@@ -6,7 +6,7 @@ from swarmgate.connectors.mcp.link import McpLink
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import METHOD_NOT_FOUND, Json, RpcError, encode
 
-# The field of a listing -> its capability, its method, and the field that identifies an entry.
+# Each kind of list has a capability, a method, and a field that identifies its entries.
 LISTS = {
     "tools": ("tools", "tools/list", "name"),
     "prompts": ("prompts", "prompts/list", "name"),
@@ -16,6 +16,7 @@ LISTS = {
 
 
 async def read_list(link: McpLink, field: str, limits: Limits, problems: list[str]) -> list[Json]:
+    """Read every page of one list. Whatever is left out is explained in `problems`."""
     capability, method, identity = LISTS[field]
     entries: dict[str, Json] = {}
     cursors: list[object] = []
@@ -24,7 +25,8 @@ async def read_list(link: McpLink, field: str, limits: Limits, problems: list[st
         try:
             page = await link.send(method, {"cursor": cursors[-1]} if cursors else {})
         except RpcError as error:
-            if error.code != METHOD_NOT_FOUND and field == "tools":  # so the last listing stays, and it is read again
+            if error.code != METHOD_NOT_FOUND and field == "tools":
+                # Raising keeps the previous listing in place, and has the lists read again later.
                 raise NotSent(f"failed to list its tools: {error.message}") from None
             if error.code != METHOD_NOT_FOUND:
                 problems.append(f"{method} failed: {error.message}")
@@ -41,7 +43,7 @@ async def read_list(link: McpLink, field: str, limits: Limits, problems: list[st
                 entries.setdefault(entry[identity], entry)
             else:
                 problems.append(f"{method} has an entry with no {identity}, which is left out")
-        if (cursor := page.get("nextCursor")) is None:  # an empty string is a cursor like any other
+        if (cursor := page.get("nextCursor")) is None:  # An empty string is a cursor like any other.
             break
         if cursor in cursors or len(cursors) + 1 >= limits.list_pages:
             problems.append(f"{method} never ends: it repeats a cursor or passes limits.list_pages")
@@ -50,7 +52,7 @@ async def read_list(link: McpLink, field: str, limits: Limits, problems: list[st
     return list(entries.values())
 
 
-async def read_surface(link: McpLink, limits: Limits) -> ConnectorListing:
+async def read_listing(link: McpLink, limits: Limits) -> ConnectorListing:
     problems: list[str] = []
     tools, prompts, resources, templates = [await read_list(link, field, limits, problems) for field in LISTS]
     instructions = link.hello.get("instructions")

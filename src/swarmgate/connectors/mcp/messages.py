@@ -9,12 +9,12 @@ from swarmgate.connectors.base import ConnectionLost, ConnectorError, ReplyTooLa
 from swarmgate.protocol.jsonrpc import PARSE_ERROR, Json, RpcError, decode
 from swarmgate.protocol.large_json import parse
 
-EDGE = 200  # bytes at each end of a message in which its id is looked for: SDKs put it first or last
+EDGE = 200  # SDKs put a message's id first or last, so it is looked for in this many bytes at each end.
 
-_LARGE = 2**20  # bytes; a message past it is read in a thread, so that other callers are answered meanwhile
-_BOM = b"\xef\xbb\xbf"
+_LARGE = 2**20  # A message of more bytes is read in a thread, so that other callers are answered meanwhile.
 _REPLY = re.compile(
-    rb'\s*\{\s*(?:"jsonrpc":\s*"2\.0",\s*)?(?:"id":\s*(\d+),\s*)?(?:"jsonrpc":\s*"2\.0",\s*)?"(?:result|error)"'
+    r'\s*\{\s*(?:"jsonrpc":\s*"2\.0",\s*)?(?:"id":\s*(\d+),\s*)?(?:"jsonrpc":\s*"2\.0",\s*)?"(?:result|error)"',
+    re.ASCII,
 )
 _LAST_ID = re.compile(rb'"id":\s*(\d+)(?:,\s*"jsonrpc":\s*"2\.0")?\s*\}\s*$')
 
@@ -32,13 +32,11 @@ def too_large(limits: Limits) -> ReplyTooLarge:
 
 
 async def read_message(data: bytes | bytearray, limits: Limits) -> Json | None:
-    """None for what is no message at all, such as a banner. Raises `Unreadable`."""
+    """Parse a message. Returns None for text that is not one, such as a banner. Raises `Unreadable`."""
     return await asyncio.to_thread(_read, data, limits) if len(data) > _LARGE else _read(data, limits)
 
 
 def _read(data: bytes | bytearray, limits: Limits) -> Json | None:
-    if data.startswith(_BOM):
-        data = data[len(_BOM) :]
     try:
         message = decode(data, limits.json_depth, parse)
     except RpcError as error:
@@ -50,13 +48,15 @@ def _read(data: bytes | bytearray, limits: Limits) -> Json | None:
         return None
     if not isinstance(message, dict):
         return None
-    is_reply = "id" in message and ("result" in message or "error" in message)
-    if is_reply and type(sent := message["id"]) is str and sent.isdecimal() and len(sent) < 20:
-        message["id"] = int(sent)  # our ids are integers, which some servers hand back as text
-    return message if is_reply or "jsonrpc" in message else None
+    if "id" not in message or ("result" not in message and "error" not in message):
+        return message if "jsonrpc" in message else None
+    if type(sent := message["id"]) is str and sent.isdecimal() and len(sent) < 20:
+        message["id"] = int(sent)  # The gateway's ids are integers, which some servers hand back as text.
+    return message
 
 
 def raise_if_reply(data: bytes | bytearray, error: ConnectorError) -> None:
-    if start := _REPLY.match(data[:EDGE]):
+    """Raise `Unreadable` if text that could not be parsed begins as a reply does."""
+    if start := _REPLY.match(data[:EDGE].decode("utf-8-sig", errors="replace")):
         found = start if start[1] else _LAST_ID.search(data[-EDGE:])
         raise Unreadable(error, int(found[1]) if found else None)

@@ -7,8 +7,8 @@ from contextlib import closing
 from yarl import URL
 
 from swarmgate.connectors.base import NotSent, ReplyTooLarge
-from swarmgate.connectors.mcp.endpoint import EVENT_STREAM, Endpoint
-from swarmgate.connectors.mcp.messages import Unreadable
+from swarmgate.connectors.mcp.endpoint import EVENT_STREAM, Endpoint, is_event_stream
+from swarmgate.connectors.mcp.messages import Unreadable, read_message
 from swarmgate.connectors.mcp.transport import Channel, Gone, Rejected
 from swarmgate.egress import HttpResponse, origin_of
 from swarmgate.protocol.jsonrpc import Json, encode
@@ -16,6 +16,8 @@ from swarmgate.tasks import Tasks
 
 
 class OldSseTransport(Channel):
+    """The stream's first event names the URL to which requests are posted. The session lasts as long as the stream."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__()
         self._endpoint = endpoint
@@ -23,8 +25,8 @@ class OldSseTransport(Channel):
         self._tasks = Tasks()
 
     async def start(self) -> None:
-        response = await self._endpoint.open("GET", {"accept": EVENT_STREAM})
-        if response.status != 200 or not (response.header("content-type") or "").lower().startswith(EVENT_STREAM):
+        response = await self._endpoint.open("GET", {"accept": EVENT_STREAM, **self._endpoint.delegation_header()})
+        if not is_event_stream(response):
             response.close()
             raise (
                 Rejected("offers no event stream") if response.status < 400 else self._endpoint.failure(response.status)
@@ -41,12 +43,14 @@ class OldSseTransport(Channel):
             raise NotSent("named an endpoint on another origin, where the gateway will not send its credentials")
 
     async def _read(self, response: HttpResponse, announced: asyncio.Future[str | None]) -> None:
+        parser = self._endpoint.parser()
         try:
-            async for event in self._endpoint.events(response, self._endpoint.parser()):
-                if event.name == b"endpoint" and not announced.done():
-                    announced.set_result(event.data.decode(errors="replace").strip())
-                elif event.name == b"message":
-                    await self._take(event.data)
+            while events := await self._endpoint.next_events(response, parser):
+                for event in events:
+                    if event.name == b"endpoint" and not announced.done():
+                        announced.set_result(event.data.decode(errors="replace").strip())
+                    elif event.name == b"message":
+                        await self._take(event.data)
         except ReplyTooLarge as error:
             self._discard(Unreadable(error, None))
         finally:
@@ -57,13 +61,13 @@ class OldSseTransport(Channel):
 
     async def _take(self, data: bytes) -> None:
         try:
-            if message := await self._endpoint.message(data):
+            if message := await read_message(data, self._endpoint.limits):
                 self._deliver(message)
         except Unreadable as reply:
             self._discard(reply)
 
     async def _write(self, message: Json, headers: Mapping[str, str]) -> None:
-        headers = {**headers, "content-type": "application/json"}
+        headers = {**self._endpoint.delegation_header(), **headers, "content-type": "application/json"}
         with closing(await self._endpoint.open("POST", headers, encode(message), self._post_to)) as response:
             await self._endpoint.body(response)
         if response.status == 404:

@@ -14,45 +14,48 @@ from swarmgate.tasks import Tasks
 
 
 class Slot:
+    """Holds one link in a `ResourcePool`. A user adds one to `users`, and calls `leave` when it is done."""
+
     def __init__(
         self,
         share: str | None,
         clock: Clock,
-        residents: ResourcePool,
+        pool: ResourcePool,
         on_retired: Callable[["Slot", bool], None],
         tasks: Tasks,
     ) -> None:
         self.share = share
-        self.declares: Json | None = None  # see `Link.declares`
-        self.link: McpLink | None = None  # once it is ready for calls
+        self.declares: Json | None = None  # This becomes `McpLink.declares`.
+        self.link: McpLink | None = None  # This is set once the link is ready for calls.
         self.watches: Subscriptions | None = None
         self.watched = False
         self.last_used = clock.now()
         self._clock = clock
-        self._residents = residents
+        self._pool = pool
         self._on_retired = on_retired
         self._tasks = tasks
-        self._users = 0
+        self.users = 0
         self._retired = False
         self._attached: McpLink | None = None
         self._opening: asyncio.Task[McpLink] | None = None
         self._closing: asyncio.Task[None] | None = None
-        residents.admit(self)
+        pool.admit(self)
 
     @property
     def busy(self) -> bool:
-        return self._users > 0
+        return self.users > 0
 
     @property
     def closed(self) -> bool:
         return self._closing is not None and self._closing.done()
 
     def open(self, opening: Coroutine[Any, Any, McpLink]) -> None:
-        """In a task of its own, so that a caller who gives up does not fail the others who wait."""
+        """Open the link in a task of its own, so that a caller who gives up does not fail the others who wait."""
         self._opening = asyncio.create_task(opening)
         self._opening.add_done_callback(self._opened)
 
     def attach(self, link: McpLink) -> Subscriptions:
+        """Take charge of a link that has shaken hands, and return its subscriptions."""
         self._attached, link.share = link, self.share
         link.transport.on_end = lambda: self.retire(died=True)
         self.watches = Subscriptions(link, self._clock)
@@ -65,6 +68,7 @@ class Slot:
             self.link = opening.result()
 
     async def opened(self) -> McpLink:
+        """Wait until the link is ready for calls."""
         assert self._opening
         await asyncio.wait([self._opening])
         if self._opening.cancelled():
@@ -76,22 +80,19 @@ class Slot:
         if self._attached:
             self._attached.share = share
 
-    def enter(self) -> None:
-        self._users += 1
-
     def leave(self) -> None:
-        self._users -= 1
+        self.users -= 1
         self.last_used = self._clock.now()
-        if self._retired and not self._users:
+        if self._retired and not self.users:
             self._start_closing()
 
     def retire(self, died: bool = False) -> None:
-        """Running calls finish first."""
+        """Take no new calls, and close once the running ones have finished."""
         if not self._retired:
             self._retired = True
-            self._residents.leave(self)
+            self._pool.leave(self)
             self._on_retired(self, died)
-        if not self._users:
+        if not self.users:
             self._start_closing()
 
     def evict(self) -> None:

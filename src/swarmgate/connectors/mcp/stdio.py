@@ -2,19 +2,20 @@
 
 import asyncio
 import logging
+import sys
 from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from functools import partial
 
-from swarmgate.children import CannotStart, Child
-from swarmgate.config.connectors import ChildConfig, PythonConfig
+from swarmgate.children import CannotStart, Child, inherited_environment
+from swarmgate.config.connectors import EGRESS_VARIABLE, ChildConfig, CommandConfig, PythonConfig
 from swarmgate.connectors.base import ConnectorContext, NotSent
 from swarmgate.connectors.mcp.messages import EDGE, Unreadable, raise_if_reply, read_message, too_large
-from swarmgate.connectors.mcp.program import program_of
 from swarmgate.connectors.mcp.transport import Channel
 from swarmgate.connectors.output import MaskedLog
 from swarmgate.errors import SwarmgateError
+from swarmgate.protocol import delegation
 from swarmgate.protocol.jsonrpc import Json, encode
 from swarmgate.tasks import Tasks
 
@@ -24,8 +25,24 @@ _LOG_LINE = 64 * 1024
 _LAST_LINES = 5
 
 
+def _program(name: str, config: ChildConfig, host: ConnectorContext) -> tuple[list[str], dict[str, str]]:
+    """The command line and environment of a child. Raises `SwarmgateError` for a reference that cannot be filled."""
+    fill = host.vault.fill
+    env = inherited_environment() | {key: fill(value) for key, value in config.env.items()}
+    if isinstance(config, CommandConfig):
+        return [fill(each) for each in (config.command, *config.args)], env
+    assert isinstance(config, PythonConfig)
+    env |= {key: fill(value) for key, value in config.secrets.items()}
+    env |= {delegation.NAME_VARIABLE: name, EGRESS_VARIABLE: config.egress.model_dump_json(exclude_none=True)}
+    if config.delegation:
+        env[delegation.SECRET_VARIABLE] = fill(config.delegation.secret)
+    python = host.config.path(config.interpreter) if config.interpreter else sys.executable
+    # -P keeps the working folder off the import path, where a file could stand in for a library.
+    return [str(python), "-P", "-m", "swarmgate.sdk", str(host.config.path(config.python))], env
+
+
 async def _lines(stream: asyncio.StreamReader, limit: int) -> AsyncIterator[tuple[bytearray, bool]]:
-    """Each line, and whether it is whole. Of a line past the limit, only the two ends are kept."""
+    """Yield each line, and whether it is whole. Of a line past the limit, only the two ends are kept."""
     line, whole = bytearray(), True
     while chunk := await stream.read(256 * 1024):
         pieces = chunk.split(b"\n")
@@ -42,12 +59,14 @@ async def _lines(stream: asyncio.StreamReader, limit: int) -> AsyncIterator[tupl
 
 
 def _text_of(line: bytearray, whole: bool) -> str:
-    if not whole or len(line) > _LOG_LINE:  # a cut could leave part of a secret, which would not be recognised
+    if not whole or len(line) > _LOG_LINE:  # A cut could leave part of a secret, which would not be recognised.
         return "(a line too long to show)"
     return line.decode(errors="replace").removesuffix("\r")
 
 
 class StdioTransport(Channel):
+    """Runs a child and exchanges messages over its pipes. Anything else that it prints is masked and logged."""
+
     def __init__(self, name: str, config: ChildConfig, host: ConnectorContext, stderr: deque[str]) -> None:
         super().__init__()
         self._name = name
@@ -57,13 +76,13 @@ class StdioTransport(Channel):
         self._all_stderr = stderr
         self._stderr = MaskedLog(partial(host.mask, name), self._log_stderr)
         self._printed = MaskedLog(partial(host.mask, name), partial(log.info, "%s printed: %s", name))
-        self._quotable = True  # whether its log may be quoted when it ends, which agents get to read
+        self._quotable = True  # The child's log may be quoted to agents when the child ends.
         self._tasks = Tasks()
         self._child: Child | None = None
 
     async def start(self) -> None:
         try:
-            (command, *args), env = program_of(self._name, self._config, self._host)
+            (command, *args), env = _program(self._name, self._config, self._host)
         except SwarmgateError as error:
             raise NotSent(f"cannot start, as {error}") from None
         try:
@@ -75,8 +94,8 @@ class StdioTransport(Channel):
 
     async def _write(self, message: Json, headers: Mapping[str, str]) -> None:
         assert self._child
-        with suppress(ConnectionError, RuntimeError):  # `_supervise` fails the call, and knows why the pipe broke
-            await self._child.stdin.drain()  # first, so that nothing piles up for a child that has stopped reading
+        with suppress(ConnectionError, RuntimeError):  # `_supervise` fails the call, as it knows why the pipe broke.
+            await self._child.stdin.drain()  # Draining first keeps writes from piling up for a child that is stuck.
             self._child.stdin.write(encode(message) + b"\n")
 
     async def _read(self, child: Child) -> None:
@@ -89,7 +108,8 @@ class StdioTransport(Channel):
                 self._discard(reply)
                 continue
             if message:
-                self._quotable = not isinstance(self._config, PythonConfig)  # it now logs what handlers raise
+                # From now on a Python connector logs what its handlers raise, which is not for agents to read.
+                self._quotable = not isinstance(self._config, PythonConfig)
                 self._printed.flush()
                 self._deliver(message)
             else:
@@ -105,9 +125,10 @@ class StdioTransport(Channel):
         log.info("%s: %s", self._name, line)
 
     async def _supervise(self, child: Child, readers: list[asyncio.Task[None]]) -> None:
+        """End the channel when the child exits or closes its output."""
         exited = self._tasks.spawn(child.exited())
         await asyncio.wait([exited, readers[0]], return_when=asyncio.FIRST_COMPLETED)
-        await asyncio.wait([exited, *readers], timeout=0.5)  # for its last words
+        await asyncio.wait([exited, *readers], timeout=0.5)  # This lets its last output arrive.
         reason = exited.result() if exited.done() else "closed its output"
         said = " | ".join(self._stderr.last(_LAST_LINES))
         self._end(f"{reason}; its last output was: {said}" if said and self._quotable else reason)

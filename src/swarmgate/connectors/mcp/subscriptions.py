@@ -16,6 +16,8 @@ _ACKNOWLEDGED_WITHIN = 2.0
 
 
 class Subscriptions:
+    """A legacy server is sent one request for each resource. A modern one gets a single `subscriptions/listen`."""
+
     def __init__(self, link: McpLink, clock: Clock) -> None:
         self._link = link
         self._clock = clock
@@ -37,7 +39,7 @@ class Subscriptions:
         changes = (("resources/subscribe", wanted - self._uris), ("resources/unsubscribe", self._uris - wanted))
         for method, uris in changes:
             for uri in sorted(uris):
-                with suppress(RpcError):  # a server without subscriptions simply never announces a change
+                with suppress(RpcError):  # A server without subscriptions simply never announces a change.
                     await self._link.send(method, {"uri": uri})
 
     async def _listen_for(self, uris: frozenset[str]) -> None:
@@ -55,7 +57,7 @@ class Subscriptions:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._link.acknowledged.wait(), _ACKNOWLEDGED_WITHIN)
         if previous:
-            previous.cancel()  # only now, so that no change falls between the two streams
+            previous.cancel()  # The old stream ends only now, so that no change falls between the two.
 
     async def _listen(self, wanted: Json) -> None:
         delay = _RETRY

@@ -1,4 +1,4 @@
-"""What a link needs from a transport, and the part shared by those that carry all messages on one channel."""
+"""The interface of a transport, its errors, and a base for transports that carry all messages on one channel."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -28,12 +28,18 @@ class RedirectRefused(Refusal):
 
 
 class Transport(ABC):
-    over_http = False  # requests carry MCP's headers, and a modern one is cancelled by hanging up
+    """Moves JSON-RPC messages between a link and its server."""
+
+    over_http = False  # If so, requests carry MCP's headers, and a modern one is cancelled by hanging up.
 
     def __init__(self) -> None:
-        self.on_message: Receiver = lambda message: None  # for messages that belong to no request
-        self.on_end: Callable[[], None] = lambda: None
-        self.version: str | None = None  # once a legacy handshake has settled it
+        self.on_message: Receiver = lambda message: None  # This takes messages that belong to no request.
+        self.on_end: Callable[[], None] = lambda: None  # This is called when the session or the child has ended.
+        self.version: str | None = None
+
+    def use_version(self, version: str | None) -> None:
+        """Note the protocol version that a legacy handshake settled on. A modern link has none."""
+        self.version = version
 
     @abstractmethod
     async def start(self) -> None: ...
@@ -53,14 +59,16 @@ class Transport(ABC):
         """Receive a legacy server's unprompted messages, where that takes a stream of its own."""
 
     def abandon(self, request_id: RequestId) -> None:  # noqa: B027
-        """The server says that it will not answer. Over HTTP, the end of the stream says so too."""
+        """Fail a request that the server says it will not answer. Over HTTP, the end of its stream does that."""
 
 
 class Channel(Transport):
+    """A transport on which all responses arrive together, and are matched to their requests by id."""
+
     def __init__(self) -> None:
         super().__init__()
         self._pending: dict[RequestId, asyncio.Future[Json]] = {}
-        self._ended: str | None = None
+        self._ended: str | None = None  # This says why the channel ended, once it has.
 
     @abstractmethod
     async def _write(self, message: Json, headers: Mapping[str, str]) -> None: ...
@@ -78,7 +86,7 @@ class Channel(Transport):
         finally:
             del self._pending[request["id"]]
             if not answer.cancel() and not answer.cancelled():
-                answer.exception()  # a failed write has told the caller already
+                answer.exception()  # The failed write has raised already, so asyncio need not log this one.
 
     def _deliver(self, message: Json) -> None:
         if "method" in message:
@@ -89,6 +97,7 @@ class Channel(Transport):
             self._fail(ConnectionLost("could not parse a request, and did not say which"))
 
     def _discard(self, reply: Unreadable) -> None:
+        """Fail the request whose reply cannot be read, or every request if it is not known which one that is."""
         if reply.request_id is None and len(self._pending) > 1:
             self._fail(ConnectionLost(f"{reply.error}, and did not say for which call"))
         else:

@@ -1,4 +1,4 @@
-"""Writes to a child, one at a time."""
+"""Sending writes to a child one at a time, because many stdio servers lose writes that overlap."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,7 +9,11 @@ from swarmgate.protocol.jsonrpc import Json
 
 
 class WriteLock:
-    """One write's hold on the connector's lock. It lets go while a person is asked, who may never answer."""
+    """One write's hold on the connector's lock.
+
+    It stands in for the write's `Caller`, so that it can release the lock while a person is asked. That person may
+    never answer.
+    """
 
     def __init__(self, lock: asyncio.Lock, request: Request) -> None:
         self._lock = lock
@@ -21,28 +25,28 @@ class WriteLock:
 
     async def run(self, send: Callable[[Request], Awaitable[Json]]) -> Json:
         try:
-            await self._take()
+            await self._acquire()
             return await send(replace(self._request, caller=self))
         finally:
             self._ended = True
-            self._give()
+            self._release()
 
     async def ask(self, requests: dict[str, Json]) -> Answers:
-        self._give()
+        self._release()
         try:
             return await self._request.caller.ask(requests)
         finally:
             if (task := asyncio.current_task()) and not task.cancelling():
-                await self._take()
+                await self._acquire()
 
-    async def _take(self) -> None:
+    async def _acquire(self) -> None:
         if not self._held:
             await self._lock.acquire()
             self._held = True
             if self._ended:
-                self._give()
+                self._release()
 
-    def _give(self) -> None:
+    def _release(self) -> None:
         if self._held:
             self._held = False
             self._lock.release()

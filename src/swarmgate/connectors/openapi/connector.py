@@ -80,7 +80,7 @@ class OpenApiConnector(RestConnector[Spec]):
             raise NotSent("has a base_url that does not start with http:// or https:// and a host")
         return self.host.oauth.get(self.name, self.config.oauth, URL(base))
 
-    async def surface(self) -> ConnectorListing:
+    async def listing(self) -> ConnectorListing:
         return (await self.description()).listing(self.name)
 
     async def answer(self, description: Spec, request: Request) -> Json | None:
