@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,12 @@ from swarmgate.protocol.jsonrpc import Json
 
 KeyPath = tuple[str, ...]
 MAX_SERVERS = 500  # One section may list this many, which is far more than a client could start.
+# A parser's message does not name these mistakes, which come with pasted text or cannot be seen in an editor.
+_HIDDEN_CAUSES = {
+    re.compile(r"(?m)^```"): "is a Markdown fence; remove it",
+    re.compile("[\N{NO-BREAK SPACE}\N{ZERO WIDTH SPACE}]"): "holds a no-break or invisible space",
+    re.compile(r"\r(?!\n)"): "ends in a carriage return alone; save the file with LF or CRLF line ends",
+}
 
 
 @dataclass(frozen=True)
@@ -41,9 +48,10 @@ class ClientFile:
         try:
             self._data = self._syntax.loads(self.content.text)
         except json.JSONDecodeError as error:
-            raise SwarmgateError(f"{path}:{error.lineno}: {invalid}: {error.msg} (column {error.colno}).") from None
+            problem = f"{error.msg} (column {error.colno}).{_likely_cause(self.content.text)}"
+            raise SwarmgateError(f"{path}:{error.lineno}: {invalid}: {problem}") from None
         except ValueError as error:
-            raise SwarmgateError(f"{path}: {invalid}: {error}.") from None
+            raise SwarmgateError(f"{path}: {invalid}: {error}.{_likely_cause(self.content.text)}") from None
         except RecursionError:
             raise SwarmgateError(f"{path}: nests too deeply.") from None
 
@@ -92,6 +100,15 @@ class ClientFile:
             pass
         advice = f" Write each server as a table of its own, such as [{place[0]}.NAME]." * self.is_toml
         raise SwarmgateError(f"{self.path} cannot be changed safely as it is laid out, so it was left alone.{advice}")
+
+
+def _likely_cause(text: str) -> str:
+    """Return a sentence to add to a syntax error, or nothing."""
+    for pattern, cause in _HIDDEN_CAUSES.items():
+        if found := pattern.search(text):
+            line = text.count("\n", 0, found.start()) + 1
+            return f" Line {line} {cause}."
+    return ""
 
 
 def _holder(data: Json, place: KeyPath) -> Json:
