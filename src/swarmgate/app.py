@@ -1,258 +1,265 @@
-"""The parts put together, and their life from start to shutdown."""
+"""Builds every part of a gateway and lists its guards in order. It is the only module that knows them all."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext, suppress
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from functools import partial
 
-from swarmgate import connectors
-from swarmgate.audit.entry import AuditEntry
-from swarmgate.audit.ledger import AuditUnavailable
+from swarmgate import a2a_tasks, connectors, fleet, sessions
 from swarmgate.audit.signing import Authority
 from swarmgate.auth.master_key import MasterKey
 from swarmgate.auth.oauth.source import TokenSources
-from swarmgate.auth.tokens import OPERATOR, Token
 from swarmgate.catalogue.catalogue import Catalogue
-from swarmgate.catalogue.listeners import Listeners
 from swarmgate.catalogue.maskers import Maskers
 from swarmgate.clock import Clock
-from swarmgate.config.changes import own_copy
-from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.models import Config
-from swarmgate.connectors.base import Agent, ConnectorContext, ConnectorNotification
+from swarmgate.connectors.base import ConnectorContext, ConnectorNotification
 from swarmgate.connectors.resource_pool import ResourcePool
 from swarmgate.egress import Egress
 from swarmgate.fleet.peers import Peers
 from swarmgate.fleet.replica_sync import ReplicaSync
+from swarmgate.gateway import RELEASE, Gateway
+from swarmgate.guards import budgets, handoff, shared_state, workflows
 from swarmgate.guards.approvals.guard import ApprovalGuard
 from swarmgate.guards.budgets.guard import BudgetGuard
 from swarmgate.guards.halts.guard import HaltGuard
+from swarmgate.guards.halts.sync import StopSync
 from swarmgate.guards.handoff.guard import HandoffGuard
 from swarmgate.guards.handoff.tools import HandoffTools
 from swarmgate.guards.lockfile.guard import LockfileGuard
 from swarmgate.guards.shared_state.declarations import StateRules
-from swarmgate.guards.shared_state.guard import SharedStateGuard
+from swarmgate.guards.shared_state.guard import SharedStateGuard, StateNotices
 from swarmgate.guards.shared_state.immutable_keys import ImmutableKeys
+from swarmgate.guards.traps.guard import TrapGuard
 from swarmgate.guards.workflows.guard import WorkflowGuard
 from swarmgate.installation import Installation, open_installation
-from swarmgate.live_stores import LiveStores
-from swarmgate.paging.pager import Pager
+from swarmgate.listeners import Listeners
+from swarmgate.memory.gauge import memory_in_use
+from swarmgate.memory.pressure import MemoryPressure
 from swarmgate.pipeline.builtin_tools import BuiltinTools
-from swarmgate.pipeline.ending import Ending
+from swarmgate.pipeline.chain import Guards
+from swarmgate.pipeline.guard import Guard
+from swarmgate.pipeline.pager import Pager
 from swarmgate.pipeline.recorder import Recorder
 from swarmgate.pipeline.references import References
-from swarmgate.pipeline.refusals import busy
-from swarmgate.pipeline.run import Pipeline, Stages
+from swarmgate.pipeline.run import Pipeline
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json
+from swarmgate.reload.broadcast import ReloadBroadcast
 from swarmgate.reload.deployments import Deployments
 from swarmgate.reload.overrides import Overrides
-from swarmgate.reload.reloading import Reloader
+from swarmgate.reload.reloader import Reloader
+from swarmgate.reload.secrets import sync_secrets
 from swarmgate.reports.indexer import ReportIndexer
+from swarmgate.retention.expiry import expire
 from swarmgate.sandbox.sandbox import Sandbox
 from swarmgate.scheduler import Scheduler
-from swarmgate.server.memory_gauge import memory_in_use
-from swarmgate.server.memory_pressure import MemoryPressure
 from swarmgate.sinks.sinks import Sinks
 from swarmgate.sinks.worker import SinkContext
+from swarmgate.storage import expiring
 from swarmgate.storage.records.bundles import StoredBundles
 from swarmgate.storage.records.leases import Leases
 from swarmgate.tasks import Tasks
 from swarmgate.telemetry.monitoring import Monitoring
 from swarmgate.telemetry.posting import Poster
+from swarmgate.telemetry.spans import Spans
 
-if TYPE_CHECKING:
-    from swarmgate.auth.oidc.callers import Callers
+_RELIST = "relist"  # With this message, a replica tells the others that a connector's lists have changed.
 
 
-class Gateway:
-    def __init__(self, installation: Installation, egress: Egress) -> None:
-        config, clock, limits = installation.config, installation.clock, installation.config.limits
-        self.installation = installation
-        self.config, self.clock, self.limits = config, clock, limits
-        self.tokens, self.vault, self.ledger = installation.tokens, installation.vault, installation.ledger
-        self.halts, self.approvals = installation.halts, installation.approvals
-        self.stops = HaltGuard(
-            config.traps, self.halts, self.vault, self.ledger, lambda: self.following.stopping.secure()
-        )
-        self.live = (
-            LiveStores.on_redis(installation.redis, limits)
-            if installation.redis
-            else LiveStores.in_memory(clock, limits)
-        )
-        self.peers = Peers(self.live.broadcast, installation.master.derive("broadcast"), limits)
-        self.maskers = Maskers(config, self.vault)
-        self.lock = LockfileGuard(config, self.maskers, self._note)
-        self.catalogue = Catalogue(clock, limits, self.maskers, self.lock, lambda notice: self.listeners.tell(notice))
-        self.listeners: Listeners = Listeners(self.catalogue, self.maskers, self.stops, self.peers, limits)
-        self.budgets = BudgetGuard(config, self.live.budgets, installation.records, self.ledger, clock)
-        recorder = self._recorder = Recorder(self.ledger, self.maskers, config, limits)
-        self.tasks = Tasks()
-        self.state_book = StateRules(config, self.catalogue, self.maskers)
-        state = SharedStateGuard(
-            self.state_book, self.live.state, ImmutableKeys(installation.records, clock), limits, self.tasks
-        )
-        self.handoffs = HandoffGuard(
-            self.live.handoffs, self.catalogue, self.listeners, self.stops, self.ledger, clock, limits
-        )
-        self.own_tools, handoff_tools = (
-            BuiltinTools(),
-            HandoffTools(self.handoffs, self.catalogue, self.maskers, limits),
-        )
-        self._handoff_tools = handoff_tools
-        self._offer_handoffs()
-        gates = WorkflowGuard(self.live.gates, self.catalogue, self.tasks)
-        self.references = References(config, self.live.references, self.maskers, installation.master, limits)
-        approving = ApprovalGuard(self.approvals, self.ledger, clock, limits)
-        pages = Pager(self.live.pages, self.stops, limits)
-        self.own_tools.add(pages.tool)
-        ending = Ending(self.budgets, approving, gates, state, self.handoffs, self.maskers, recorder, self.ledger)
-        poster, authority = Poster(egress, self.vault.fill), Authority(installation.master.derive("audit"))
-        self.sinks = Sinks(
-            config, poster, SinkContext(installation.records, authority, clock, limits, self.maskers.scrub)
-        )
-        self.monitoring = Monitoring(self, poster)
-        stages = Stages(
-            self.stops,
-            self.catalogue,
-            self.own_tools,
-            self.handoffs,
-            handoff_tools,
-            self.references,
-            self.budgets,
-            approving,
-            gates,
-            state,
-            self.maskers,
-            pages,
-            recorder,
-            ending,
-            self.monitoring,
-        )
-        self.pipeline = Pipeline(stages, clock, limits)
-        exclusive = Leases(installation.records, limits.replica_lease).hold if installation.redis else nullcontext
-        self.host = ConnectorContext(
-            config,
-            clock,
-            self.vault,
-            egress,
-            children=ResourcePool(clock, "children", limits.children),
-            upstream_sessions=ResourcePool(clock, "upstream_sessions", limits.upstream_sessions),
-            isolates=ResourcePool(clock, "isolates", limits.isolates),
-            sandbox=Sandbox(
-                config.path(config.data_dir) / "sandbox", installation.master.derive("code-cache"), clock, limits
-            ),
-            oauth=TokenSources(egress, self.vault, clock, limits, exclusive),
-            announce=self._hear,
-            scrub=self.maskers.scrub,
-            derive=installation.master.derive,
-            mask=self.maskers.mask,
-        )
-        self.callers = self.callers_of(config)
-        self.memory = MemoryPressure(
-            limits, memory_in_use, [self.host.children, self.host.upstream_sessions, self.host.isolates]
-        )
-        for name, connector in config.connectors.items():
-            self.catalogue.add(connectors.build(name, connector, self.host))
-        self.follower = ReportIndexer(installation.records, clock)
-        self.deployments = Deployments(StoredBundles(installation.records), self.host, self.catalogue, self._in_use)
-        self.reloading = Reloader(self)
-        self.overrides = Overrides(installation.records, self.reloading, clock)
-        self.following: ReplicaSync = ReplicaSync(self)
-        self.upkeep = Scheduler(self)
-        self.peers.on("relist", self._relist)
-        self.peers.on("release", self._release)
+def _guards(
+    installation: Installation,
+    catalogue: Catalogue,
+    maskers: Maskers,
+    tools: BuiltinTools,
+    stops: StopSync,
+    tasks: Tasks,
+) -> list[Guard]:
+    """Every guard, in the order in which a call meets them."""
+    records, ledger, live = installation.records, installation.ledger, installation.live
+    clock, limits = installation.clock, installation.limits
+    halts = HaltGuard(installation.halts, stops)
+    handoffs = HandoffGuard(handoff.open_store(live), catalogue, halts.refusal, ledger, clock, limits)
+    state, state_rules = shared_state.open_store(live), StateRules(catalogue, maskers)
+    return [
+        LockfileGuard(installation.config, maskers, installation.record_in_background),
+        halts,
+        TrapGuard(installation.halts, stops, installation.vault, ledger),
+        BudgetGuard(budgets.open_store(live), records, ledger, clock),
+        ApprovalGuard(installation.approvals, ledger, clock, limits),  # It comes before the locks, as it waits longest.
+        handoffs,
+        HandoffTools(handoffs, tools, catalogue, maskers, limits),
+        WorkflowGuard(workflows.open_store(live), catalogue, tasks),
+        SharedStateGuard(state_rules, state, ImmutableKeys(records, clock), limits, tasks),
+        StateNotices(state_rules, state, limits),
+    ]
 
-    def reconfigure(self) -> None:
-        """After a reload. A part that works something out from the configuration, and keeps it, belongs here."""
-        self.maskers.configure(self.config, {each.name for each in self.catalogue.retired})
-        self.budgets.configure(self.config)
-        self.references.configure(self.config)
-        self.stops.configure(self.config.traps)
-        self._recorder.configure(self.config)
-        self.sinks.configure()
-        self._offer_handoffs()
 
-    def _offer_handoffs(self) -> None:
-        if any(each.expose == "handoff" for each in self.config.connectors.values()):
-            self._handoff_tools.add_to(self.own_tools)
+def build_gateway(installation: Installation, egress: Egress, extra_guards: Sequence[Guard] = ()) -> Gateway:
+    """Build the parts, each from those before it. Nothing is loaded or started yet."""
+    settings, clock, limits, live = installation.settings, installation.clock, installation.limits, installation.live
+    records, ledger, master = installation.records, installation.ledger, installation.master
+    config, tokens, vault, tasks = settings.current, installation.tokens, installation.vault, Tasks()
 
-    def _hear(self, notice: ConnectorNotification) -> None:
-        self.catalogue.hear(notice)
-        if not notice.share and notice.method in eras.LIST_CHANGES.values():  # an upstream may tell only one replica
-            self.peers.offer("relist", {"connector": notice.connector})
+    peers = Peers(fleet.open_broadcast(live), master.derive("broadcast"), limits)
+    stops = StopSync(peers, tokens, installation.halts)
+    maskers, guards, builtin_tools = Maskers(config, vault), Guards(), BuiltinTools()
+    settings.subscribe(maskers.configure)
+    catalogue = Catalogue(settings, clock, maskers, guards)
+    listeners = Listeners(catalogue, maskers, guards, peers, limits)
+    guards.extend([*_guards(installation, catalogue, maskers, builtin_tools, stops, tasks), *extra_guards])
+    settings.subscribe(guards.configure)
 
-    async def _relist(self, word: Json) -> None:
-        if (backend := self.catalogue.backends.get(word["connector"])) and backend.surface:
+    poster, authority = Poster(egress, vault.fill), Authority(master.derive("audit"))
+    sinks = Sinks(config, poster, SinkContext(records, authority, clock, limits, maskers.scrub))
+    settings.subscribe(sinks.configure)
+    monitoring = Monitoring(Spans(settings, poster, clock), limits)
+
+    pages, masked_values = expiring.open_store(live, "pages"), expiring.open_store(live, "references")
+    references = References(masked_values, maskers, master, limits)
+    settings.subscribe(references.configure)
+    recorder = Recorder(ledger, maskers, limits)
+    settings.subscribe(recorder.configure)
+    pager = Pager(pages, guards, limits)
+    builtin_tools.add(pager.tool)
+    pipeline = Pipeline(
+        guards, catalogue, builtin_tools, maskers, references, pager, recorder, monitoring.observe, clock, limits
+    )
+
+    host = _connector_context(installation, egress, catalogue, maskers, peers)
+    for name, connector in config.connectors.items():
+        catalogue.add(connectors.build(name, connector, host))
+    deployments = Deployments(StoredBundles(records), settings, host, catalogue, pipeline.running)
+    reloader = Reloader(installation, egress, pipeline, guards[LockfileGuard], listeners, deployments, tasks)
+    overrides = Overrides(records, reloader, clock)
+    reload_broadcast = ReloadBroadcast(installation, peers, reloader, maskers.scrub)
+
+    replicas = ReplicaSync(peers, limits, stops.keep_up)
+    replicas.follow("tokens", tokens.load, by_subject=tokens.load, every_sweep=False)
+    replicas.follow("halts", installation.halts.load, every_sweep=False)
+    replicas.follow("guards", guards.load, every_sweep=False)
+    replicas.follow("secrets", secrets := partial(sync_secrets, vault, catalogue), by_subject=secrets)
+    replicas.follow("orders", reload_broadcast.sync)
+    replicas.follow("deployments", deployments.sync)
+    replicas.follow("overrides", overrides.sync)
+    tokens.on_enrol = partial(replicas.tell, "tokens")
+    tokens.on_revoke = catalogue.release
+
+    session_store, task_store = sessions.open_store(live), a2a_tasks.open_store(live)
+    memory = MemoryPressure(limits, memory_in_use, [host.children, host.upstream_sessions, host.isolates])
+    indexer = ReportIndexer(records, clock)
+
+    async def check_access() -> None:
+        pipeline.end_barred_calls()
+        listeners.end_expired(clock.now())
+
+    async def close_idle() -> None:
+        host.children.sweep(limits.connection_idle)
+        host.upstream_sessions.sweep(limits.connection_idle)
+        host.isolates.sweep(limits.isolate_idle)
+        await egress.sweep()
+        await memory.climb()
+        catalogue.refresh_due()
+        await session_store.sweep(memory.session_idle)
+
+    async def expire_bodies() -> None:
+        if retention := settings.current.audit.retention:
+            await expire(records, clock.now() - retention)
+
+    stops.on_change.append(check_access)
+    sweeps = [*(part.sweep for part in (replicas, *guards, pages, masked_values, task_store)), close_idle]
+    scheduler = Scheduler(clock, limits, check_access, sweeps, long_jobs=[expire_bodies, indexer.maintain])
+
+    return Gateway(
+        installation=installation,
+        clock=clock,
+        limits=limits,
+        tokens=tokens,
+        vault=vault,
+        ledger=ledger,
+        pipeline=pipeline,
+        guards=guards,
+        catalogue=catalogue,
+        maskers=maskers,
+        listeners=listeners,
+        sessions=session_store,
+        a2a_tasks=task_store,
+        host=host,
+        reloader=reloader,
+        overrides=overrides,
+        deployments=deployments,
+        reload_broadcast=reload_broadcast,
+        peers=peers,
+        replicas=replicas,
+        tasks=tasks,
+        scheduler=scheduler,
+        memory=memory,
+        monitoring=monitoring,
+        sinks=sinks,
+        indexer=indexer,
+    )
+
+
+def _connector_context(
+    installation: Installation, egress: Egress, catalogue: Catalogue, maskers: Maskers, peers: Peers
+) -> ConnectorContext:
+    """What connectors are lent. What concerns every replica's copy of a connector is passed between the replicas."""
+    config, clock, limits, master = installation.config, installation.clock, installation.limits, installation.master
+
+    def announce(notification: ConnectorNotification) -> None:
+        catalogue.hear(notification)
+        if not notification.share and notification.method in eras.LIST_CHANGES.values():
+            peers.offer(_RELIST, {"connector": notification.connector})  # An upstream may tell only one replica.
+
+    async def relist(message: Json) -> None:
+        if (backend := catalogue.backends.get(message["connector"])) and backend.listing:
             backend.refresh()
 
-    async def _release(self, word: Json) -> None:
-        self.release(word["share"])
+    async def release(message: Json) -> None:
+        catalogue.release(message["share"])
 
-    def callers_of(self, config: Config) -> "Callers | None":
-        if (oidc := config.auth.oidc) is None:
-            return None
-        from swarmgate.auth.oidc.callers import Callers
+    peers.on(_RELIST, relist)
+    peers.on(RELEASE, release)
+    exclusive = Leases(installation.records, limits.replica_lease).hold if installation.redis else nullcontext
+    return ConnectorContext(
+        config,
+        limits,
+        clock,
+        installation.vault,
+        egress,
+        children=ResourcePool(clock, "children", limits.children),
+        upstream_sessions=ResourcePool(clock, "upstream_sessions", limits.upstream_sessions),
+        isolates=ResourcePool(clock, "isolates", limits.isolates),
+        sandbox=Sandbox(config.path(config.data_dir) / "sandbox", master.derive("code-cache"), clock, limits),
+        oauth=TokenSources(egress, installation.vault, clock, limits, exclusive),
+        announce=announce,
+        scrub=maskers.scrub,
+        derive=master.derive,
+        mask=maskers.mask,
+    )
 
-        id_key = self.installation.master.derive("sign-in")
-        return Callers(oidc, self.tokens, id_key, self.record, self.host.egress, self.clock, self.limits)
 
-    def start(self) -> None:
-        """Connect to every connector, and begin the upkeep. A command that only reads or writes records does not."""
-        self.catalogue.start()
-        self.sinks.start()
-        self.tasks.spawn(self.monitoring.spans.run())
-        self.upkeep.start()
+async def _join_fleet(gateway: Gateway) -> None:
+    """Join the other replicas, and read again whatever may have changed since it was loaded."""
+    await gateway.reload_broadcast.load()
+    await gateway.peers.join()
+    gateway.peers.on_missed.append(gateway.listeners.resume_after_gap)
+    await gateway.guards[HaltGuard].sync.sync()
+    await sync_secrets(gateway.vault, gateway.catalogue)
+    gateway.replicas.start(gateway.tasks, stale={"deployments", "overrides"})
 
-    def _in_use(self, connector: str) -> bool:
-        return any(call.connector == connector for call in self.pipeline.running)
 
-    def release(self, share: str) -> None:
-        for backend in self.catalogue.backends.values():
-            backend.connector.release(share)
-
-    async def forget(self, agent: Agent) -> None:
-        """An agent has said that it is done."""
-        self.release(agent.id)
-        self.peers.tell("release", {"share": agent.id})
-        await self.live.state.forget(agent.id)
-        await self.live.gates.forget(agent.token_id, agent.label)
-        await self.handoffs.end_all(agent.token_id, agent.label)
-
-    async def record(self, event: str, actor: Token, **fields: object) -> None:
-        """Write to the gateway's own chain. Raises `AuditUnavailable`."""
-        await self.ledger.append(AuditEntry(GATEWAY, event, {"token": actor.id, **fields}))
-
-    def _note(self, entry: AuditEntry) -> None:
-        """Record what the gateway noticed by itself. The ledger reports its own failures."""
-        if self.installation.folder:
-            self.ledger.append(entry).cancel()
-
-    async def audit_works(self) -> bool:
-        """Tries again after a failure, since an unready gateway is sent no call that would."""
-        if self.ledger.failure:
-            with suppress(AuditUnavailable):
-                await self.record("audit.resume", OPERATOR)
-        return self.ledger.failure is None
-
-    async def drain(self) -> None:
-        """Take no new calls, and give the running ones `shutdown_wait` to finish."""
-        self.pipeline.draining = True
-        for listener in list(self.listeners.open):
-            listener.end()
-        with suppress(TimeoutError):
-            async with self.clock.timeout(self.limits.shutdown_wait):
-                await self._idle()
-        self.cut_running_calls()
-        await self._idle()
-
-    def cut_running_calls(self) -> None:
-        for call in list(self.pipeline.running):
-            call.cancel(busy("The gateway shut down before the call finished."))
-
-    async def _idle(self) -> None:
-        while self.pipeline.running:
-            await asyncio.sleep(0.01)
+async def _shut_down(gateway: Gateway) -> None:
+    await gateway.drain()
+    await gateway.peers.leave()
+    await gateway.tasks.cancel()
+    try:
+        await gateway.guards.close()
+    finally:
+        await asyncio.gather(gateway.sinks.close(), gateway.monitoring.spans.close())
+        await gateway.catalogue.close()
+        await gateway.host.oauth.close()
+        await gateway.host.sandbox.close()
 
 
 @asynccontextmanager
@@ -262,26 +269,19 @@ async def open_gateway(
     clock: Clock | None = None,
     egress: Egress | None = None,
     own: bool = True,
+    guards: Sequence[Guard] = (),
 ) -> AsyncIterator[Gateway]:
-    config = own_copy(config)
-    async with open_installation(config, master or MasterKey.load(), clock or Clock(), own) as installation:
-        egress = egress or Egress(config.limits, clock=installation.clock)
-        try:
-            gateway = Gateway(installation, egress)
-            await gateway.budgets.load()
-            await gateway.deployments.load(may_write=own)
-            await gateway.overrides.sync()
-            try:
-                if own:
-                    await gateway.following.begin()
-                yield gateway
-            finally:
-                await gateway.drain()
-                await gateway.peers.leave()
-                await gateway.tasks.cancel()
-                await asyncio.gather(gateway.sinks.close(), gateway.monitoring.spans.close())
-                await gateway.catalogue.close()
-                await gateway.host.oauth.close()
-                await gateway.host.sandbox.close()
-        finally:
-            await egress.close()
+    """A gateway with its stored state loaded. `guards` come after its own. Without `own` it only reads the records."""
+    async with AsyncExitStack() as stack:
+        opening = open_installation(config, master or MasterKey.load(), clock or Clock(), own)
+        installation = await stack.enter_async_context(opening)
+        egress = egress or Egress(installation.limits, clock=installation.clock)
+        stack.push_async_callback(egress.close)
+        gateway = build_gateway(installation, egress, guards)
+        await gateway.guards.load()
+        await gateway.deployments.load(may_write=own)
+        await gateway.overrides.sync()
+        stack.push_async_callback(_shut_down, gateway)
+        if own and gateway.peers.name:
+            await _join_fleet(gateway)
+        yield gateway

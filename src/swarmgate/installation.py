@@ -5,44 +5,69 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from swarmgate.audit.entry import Encoded
+from swarmgate.audit.entry import AuditEntry, Encoded
 from swarmgate.audit.ledger import AuditWriter, Ledger
 from swarmgate.audit.local_writer import LocalAuditWriter
 from swarmgate.audit.sealer import Sealer
 from swarmgate.audit.signing import Authority
 from swarmgate.auth.master_key import MasterKey
-from swarmgate.auth.tokens import Tokens
+from swarmgate.auth.tokens import Token, Tokens
 from swarmgate.auth.vault import Vault
 from swarmgate.clock import Clock
+from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.fleet import require_drivers
+from swarmgate.config.limits import Limits
 from swarmgate.config.models import Config
+from swarmgate.config.settings import Settings
 from swarmgate.errors import SwarmgateError
 from swarmgate.guards.approvals.requests import Approvals
 from swarmgate.guards.halts.store import Halts
 from swarmgate.storage.folder import DataFolder
+from swarmgate.storage.live import LiveStorage
 from swarmgate.storage.records import Records, sqlite
 
 if TYPE_CHECKING:
     from swarmgate.audit.fleet.member import Member
     from swarmgate.storage.redis.link import RedisLink
 
-_STREAM = "audit-stream"  # the purpose of the key that authenticates batches
+_STREAM = "audit-stream"  # The key that authenticates batches is derived with this label.
 
 
 @dataclass(frozen=True)
 class Installation:
-    config: Config
+    settings: Settings
     clock: Clock
     master: MasterKey
-    folder: DataFolder | None  # None when another process owns it, and this one only looks
+    folder: DataFolder | None  # It is None when another process owns it, and this one only reads.
     records: Records
     tokens: Tokens
     vault: Vault
     halts: Halts
     approvals: Approvals
     ledger: Ledger
-    redis: "RedisLink | None"  # in a fleet
-    member: "Member | None"  # in a fleet, if this process owns the data folder
+    redis: "RedisLink | None"  # Only a fleet has one.
+    member: "Member | None"  # A replica of a fleet has one, if it owns its data folder.
+
+    @property
+    def config(self) -> Config:
+        return self.settings.current
+
+    @property
+    def limits(self) -> Limits:
+        return self.settings.limits
+
+    @property
+    def live(self) -> LiveStorage:
+        return LiveStorage(self.clock, self.limits, self.redis)
+
+    async def record(self, event: str, actor: Token, **fields: object) -> None:
+        """Write an event to the gateway's own chain. Raises `AuditUnavailable`."""
+        await self.ledger.append(AuditEntry(GATEWAY, event, {"token": actor.id, **fields}))
+
+    def record_in_background(self, entry: AuditEntry) -> None:
+        """Record something that the gateway noticed by itself. The ledger reports its own failures."""
+        if self.folder:
+            self.ledger.append(entry).cancel()
 
 
 @asynccontextmanager
@@ -50,7 +75,7 @@ async def open_installation(
     config: Config, master: MasterKey, clock: Clock, own: bool = True
 ) -> AsyncIterator[Installation]:
     """Raises `FolderTaken` if `own` is set and another process owns the data folder."""
-    path = config.path(config.data_dir)
+    path, settings = config.path(config.data_dir), Settings(config)
     async with AsyncExitStack() as stack:
         folder = DataFolder(path) if own else None
         if folder:
@@ -60,7 +85,7 @@ async def open_installation(
             require_drivers()
             from swarmgate.storage.redis import link
 
-            redis = link.RedisLink(config.redis, clock, config.limits)
+            redis = link.RedisLink(config.redis, clock, settings.limits)
             stack.push_async_callback(redis.close)
         records = await stack.enter_async_context(_open_records(config, master))
         tokens, vault = Tokens(records, clock, master.cli_token), Vault(records, master, clock)
@@ -69,21 +94,21 @@ async def open_installation(
         halts, approvals = Halts(records, clock), Approvals(records, master, clock)
         await halts.load()
         sealer, member = _sealer(config, master, clock), None
-        outlet: AuditWriter = _Onlooker()
+        writer: AuditWriter = _NoWriter()
         if redis is None:
-            outlet = direct = LocalAuditWriter(records, sealer)
+            writer = direct = LocalAuditWriter(records, sealer)
             if folder:
                 await direct.recover()
         elif folder:
             from swarmgate.audit.fleet.member import join
 
-            joined = join(redis, records, sealer, master.derive(_STREAM), path, clock, config.limits)
+            joined = join(redis, records, sealer, master.derive(_STREAM), path, clock, settings.limits)
             member = await stack.enter_async_context(joined)
-            outlet = member.sender
-        ledger = Ledger(outlet)
+            writer = member.sender
+        ledger = Ledger(writer)
         stack.push_async_callback(ledger.close)
         yield Installation(
-            config, clock, master, folder, records, tokens, vault, halts, approvals, ledger, redis, member
+            settings, clock, master, folder, records, tokens, vault, halts, approvals, ledger, redis, member
         )
 
 
@@ -122,6 +147,6 @@ def _sealer(config: Config, master: MasterKey, clock: Clock) -> Sealer:
     return Sealer(Authority(master.derive("audit")), clock, config.limits.signing_key_lifetime)
 
 
-class _Onlooker:
+class _NoWriter:
     async def commit(self, entries: Sequence[Encoded]) -> None:
         raise SwarmgateError("Another process owns the data folder.")

@@ -1,83 +1,48 @@
-"""What a running gateway does by the clock: it ends what is idle or expired, and what a token may no longer do."""
+"""Runs the work that a gateway does by the clock. A job that fails is logged, and runs again the next time."""
 
 import logging
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 
+from swarmgate.clock import Clock
+from swarmgate.config.limits import Limits
 from swarmgate.errors import SwarmgateError
-from swarmgate.pipeline.refusals import token_ended
-from swarmgate.retention.expiry import expire
-
-if TYPE_CHECKING:
-    from swarmgate.app import Gateway
+from swarmgate.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
-Chore = Callable[[], Awaitable[None]]
-_TOKEN_CHECK = 0.25  # seconds between looks at the tokens of open streams and running calls
+Job = Callable[[], Awaitable[None]]
+_ACCESS_CHECK = 0.25  # Running calls and open streams are checked again after this many seconds.
 
 
+@dataclass(frozen=True)
 class Scheduler:
-    def __init__(self, gateway: "Gateway") -> None:
-        self._gateway = gateway
+    clock: Clock
+    limits: Limits
+    check_access: Job
+    sweeps: Sequence[Job]  # These are quick, and run one after another every `limits.sweep_interval`.
+    long_jobs: Sequence[Job]  # These run as often, each by itself, so that none holds up the sweeps.
 
-    def start(self) -> None:
-        gateway = self._gateway
-        gateway.tasks.spawn(self._every(_TOKEN_CHECK, self.cut_ended_tokens))
-        for chore in (self.sweep, self._expire_bodies, gateway.follower.maintain):  # the last two can take long
-            gateway.tasks.spawn(self._every(gateway.limits.sweep_interval, chore))
+    def start(self, tasks: Tasks) -> None:
+        tasks.spawn(self._every(_ACCESS_CHECK, self.check_access))
+        for job in (self.sweep, *self.long_jobs):
+            tasks.spawn(self._every(self.limits.sweep_interval, job))
 
-    async def _every(self, interval: float, chore: Chore) -> None:
+    async def _every(self, interval: float, job: Job) -> None:
         while True:
-            await self._gateway.clock.sleep(interval)
-            await _attempt(chore)
+            await self.clock.sleep(interval)
+            await _attempt(job)
 
     async def sweep(self) -> None:
-        """A store that is away fails its own part, and the others still run."""
-        gateway, live = self._gateway, self._gateway.live
-        stored = (
-            gateway.following,
-            live.budgets,
-            live.state,
-            live.pages,
-            live.tasks,
-            live.references,
-            gateway.handoffs,
-        )
-        for chore in (*(each.sweep for each in stored), self._end_idle, gateway.approvals.sweep):
-            await _attempt(chore)
-
-    async def _end_idle(self) -> None:
-        gateway, host, limits = self._gateway, self._gateway.host, self._gateway.limits
-        host.children.sweep(limits.connection_idle)
-        host.upstream_sessions.sweep(limits.connection_idle)
-        host.isolates.sweep(limits.isolate_idle)
-        await host.egress.sweep()
-        await gateway.memory.climb()
-        gateway.catalogue.refresh_due()
-        await gateway.live.sessions.sweep(gateway.memory.session_idle)
-
-    async def _expire_bodies(self) -> None:
-        gateway = self._gateway
-        if retention := gateway.config.audit.retention:
-            await expire(gateway.installation.records, gateway.clock.now() - retention)
-
-    async def cut_ended_tokens(self) -> None:
-        gateway, now = self._gateway, self._gateway.clock.now()
-        for call in list(gateway.pipeline.running):
-            if fault := call.token.fault(now):
-                call.cancel(token_ended(fault))
-            elif halted := gateway.stops.refusal(call.token.id, call.connector):
-                call.cancel(halted)
-        for listener in list(gateway.listeners.open):
-            if listener.token.fault(now) or listener.token.expired(now):
-                listener.end()
+        """A store that is unavailable fails its own sweep, and the others still run."""
+        for job in self.sweeps:
+            await _attempt(job)
 
 
-async def _attempt(chore: Chore) -> None:
+async def _attempt(job: Job) -> None:
     try:
-        await chore()
-    except SwarmgateError as error:  # a store is away, which a traceback would not explain
+        await job()
+    except SwarmgateError as error:  # A store is unavailable, which a traceback would not explain.
         log.error("Upkeep failed, and will run again. %s", error)
     except Exception:
         log.exception("Upkeep failed, and will run again")

@@ -1,7 +1,6 @@
 """Whose a task is, how long it lasts, and which replica can answer for it."""
 
 import asyncio
-from dataclasses import replace
 
 import pytest
 from a2a import types
@@ -61,7 +60,7 @@ async def test_another_replica_answers_and_cancels_through_the_store(start, desk
     first, folder = await start({"desk": desk.config}, auth={"anonymous": True}), tmp_path_factory.mktemp("second")
     write_config(folder, {"desk": desk.config}, auth={"anonymous": True})
     second = await stack.enter_async_context(Project(folder).run())
-    second.gateway.live = replace(second.gateway.live, tasks=first.gateway.live.tasks)
+    second.gateway.a2a_tasks = first.gateway.a2a_tasks
     here, there = Plain(first, ""), Plain(second, "")
     del here.headers["authorization"], there.headers["authorization"]
 
@@ -75,7 +74,7 @@ async def test_another_replica_answers_and_cancels_through_the_store(start, desk
 
 async def test_a_task_whose_runner_is_gone_fails_with_an_unknown_outcome(start, desk):
     running = await start({"desk": desk.config})
-    plain, store = Plain(running, await running.token()), running.gateway.live.tasks
+    plain, store = Plain(running, await running.token()), running.gateway.a2a_tasks
     waiting = asyncio.ensure_future(plain.task("desk__slow"))
     await desk.began.wait()
     [call], [listed] = running.gateway.pipeline.running, (await plain.result("ListTasks"))["tasks"]

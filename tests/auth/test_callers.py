@@ -246,5 +246,5 @@ async def test_what_callers_can_grow_is_bounded(start, provider, oidc):
     running = await start({}, auth=oidc(), limits={"checked_jwts": 3, "signed_in_callers": 2})
     tokens = [provider.jwt("ec-1", sub=f"s{number % 2}") for number in range(6)]
     assert [await status(running, each) for each in tokens * 2] == [200] * 12
-    assert len(running.gateway.callers.checked) == 3
+    assert len(running.gateway.reloader.callers.checked) == 3
     assert await status(running, provider.jwt(sub="s2")) == 503

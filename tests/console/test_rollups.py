@@ -53,7 +53,7 @@ async def test_a_report_leaves_a_long_backlog_alone_while_calls_run(start, monke
     running = await start({})
     await report(running, "overview")
     await plant(running, [call(running.clock.now(), "a", "ok", 1, "t") for _ in range(6)])
-    indexer = running.gateway.follower
+    indexer = running.gateway.indexer
     behind = await indexer.catch_up(busy=True)
     assert await indexer.catch_up(busy=True) == behind > 5
     assert await indexer.catch_up() < behind

@@ -54,7 +54,7 @@ async def test_bytes_and_the_trace_go_through_and_the_gateway_sweeps_the_pool(ru
     assert headers["traceparent"].startswith(f"00-{trace}-") and "forged" not in str(headers)
     assert site.open
     await clock.skip(56)
-    await gateway.gateway.upkeep.sweep()
+    await gateway.gateway.scheduler.sweep()
     await eventually(lambda: not site.open)
 
 

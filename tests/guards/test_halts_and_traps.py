@@ -74,7 +74,7 @@ async def test_the_commands_say_what_is_still_halted(cli, project, up):
 
 async def test_a_halt_that_comes_during_a_resume_stands(start, up):
     running = await start({"up": up.config})
-    halts = running.gateway.halts
+    halts = running.gateway.installation.halts
     resuming = asyncio.ensure_future(halts.resume(halts.halt("all", "first", "operator")))
     await asyncio.sleep(0)
     halts.halt("all", "second", "operator")

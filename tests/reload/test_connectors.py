@@ -8,6 +8,7 @@ from aiohttp import web
 
 from swarmgate.guards.lockfile.admin import survey
 from swarmgate.guards.lockfile.file import write_lock
+from swarmgate.guards.lockfile.guard import LockfileGuard
 from tests.pipeline.upstream import Upstream, tool
 from tests.support.clock import eventually
 from tests.support.gateway import code_of, messages, text_of
@@ -108,7 +109,7 @@ async def test_a_specialist_comes_and_goes(start, shop, reload):
 async def test_the_lockfile_is_read_too(start, shop, reload):
     running = await start({"shop": shop()})
     agent, both = await running.wire(), {"shop": shop(), "new": shop("new")}
-    write_lock(running.gateway.lock.path, (await survey(running.gateway, [])).contracts)
+    write_lock(running.gateway.guards[LockfileGuard].path, (await survey(running.gateway, [])).contracts)
     done = await reload(running, both)
     assert done["lock_changed"] and done["withheld"] == ["new"]
     assert [code_of(await agent.call(f"{name}__get")) for name in both] == [None, "CONTRACT_CHANGED"]

@@ -60,7 +60,7 @@ async def test_sign_in_can_be_turned_on(start, reload):
     for settings, status in (({"auth": {"oidc": oidc}}, 200), ({}, 404)):
         await reload(running, {}, **settings)
         async with running.http.get(f"{running.url}/.well-known/oauth-protected-resource") as response:
-            assert (response.status, running.gateway.callers is not None) == (status, status == 200)
+            assert (response.status, running.gateway.reloader.callers is not None) == (status, status == 200)
 
 
 def test_anonymous_access_is_judged_by_the_address_in_use():

@@ -1,26 +1,27 @@
-"""Every administrative act, once, for the API and the command line alike.
+"""The admin operations that belong to no guard, and `perform`, which runs any operation by its name.
 
-An *act* is an async function that takes an `Admin` and JSON arguments, and returns JSON. Its name is its route
-under `/api/`.
+Importing this package fills `OPERATIONS`, with its own operations and with those in each guard's `admin.py`.
 """
 
+from importlib import import_module
+from importlib.util import find_spec
+from pkgutil import iter_modules
+
+from swarmgate import guards
 from swarmgate.admin import console, deploy, erase, login, overrides, reload, reports, secrets, sinks, tokens, tools
-from swarmgate.admin.operations import OPERATIONS, Admin, perform
-from swarmgate.guards.approvals import admin as approvals
-from swarmgate.guards.budgets import admin as budgets
-from swarmgate.guards.halts import admin as halts
-from swarmgate.guards.lockfile import admin as lock
+from swarmgate.admin.context import Admin, perform
+from swarmgate.operations import OPERATIONS
+
+for _folder in iter_modules(guards.__path__, f"{guards.__name__}."):
+    if _folder.ispkg and find_spec(f"{_folder.name}.admin"):
+        import_module(f"{_folder.name}.admin")
 
 __all__ = [
     "OPERATIONS",
     "Admin",
-    "approvals",
-    "budgets",
     "console",
     "deploy",
     "erase",
-    "halts",
-    "lock",
     "login",
     "overrides",
     "perform",

@@ -1,15 +1,16 @@
 """Connecting to every connector, and reporting on each.
 
-It is not an act: it is about the file as it is now, which a running gateway may not have read.
+It is not an admin operation: it is about the file as it is now, which a running gateway may not have read.
 """
 
 from dataclasses import dataclass
 
 from swarmgate.admin.findings import FINDINGS
-from swarmgate.app import Gateway
 from swarmgate.auth.credentials import in_plain_text
 from swarmgate.catalogue.backend import Backend
 from swarmgate.catalogue.catalogue import KINDS
+from swarmgate.gateway import Gateway
+from swarmgate.guards.shared_state.guard import SharedStateGuard
 from swarmgate.sinks.sinks import SinkStatus
 
 
@@ -20,7 +21,7 @@ class Report:
     protocol: str | None
     counts: dict[str, int]
     error: str | None
-    stderr: list[str]  # a child's last lines, if it failed
+    stderr: list[str]  # These are a child's last lines, if it failed.
     warnings: list[str]
 
 
@@ -28,7 +29,7 @@ class Report:
 class Checked:
     connectors: list[Report]
     sinks: list[SinkStatus]
-    state_errors: list[str]  # shared state spans connectors
+    state_errors: list[str]  # These are not by connector, as shared state spans connectors.
     state_warnings: list[str]
     fleet_errors: list[str]
     fleet_warnings: list[str]
@@ -36,7 +37,7 @@ class Checked:
 
 async def check(gateway: Gateway) -> Checked:
     await gateway.catalogue.settle(patiently=True)
-    slips = gateway.state_book.slips
+    findings = gateway.guards[SharedStateGuard].rules.findings
     fleet: tuple[list[str], list[str]] = [], []
     if link := gateway.installation.redis:
         from swarmgate.admin.fleet_check import check_redis
@@ -45,8 +46,8 @@ async def check(gateway: Gateway) -> Checked:
     return Checked(
         [_report(gateway, backend) for backend in gateway.catalogue.backends.values()],
         await gateway.sinks.status(),
-        [gateway.maskers.scrub(slip.text) for slip in slips if slip.is_error],
-        [gateway.maskers.scrub(slip.text) for slip in slips if not slip.is_error],
+        [gateway.maskers.scrub(finding.text) for finding in findings if finding.is_error],
+        [gateway.maskers.scrub(finding.text) for finding in findings if not finding.is_error],
         *fleet,
     )
 
@@ -61,15 +62,15 @@ def _report(gateway: Gateway, backend: Backend) -> Report:
             text = text.replace(value, "[REDACTED:secret]")
         return text
 
-    surface = backend.surface
-    stderr = [] if surface else list(backend.connector.stderr)
+    listing = backend.listing
+    stderr = [] if listing else list(backend.connector.stderr)
     reason = (backend.health.last_error or "did not answer").partition("; its last output was:")[0]
     return Report(
         name=backend.name,
         kind=backend.connector.config.kind,
-        protocol=surface.protocol if surface else None,
+        protocol=listing.protocol if listing else None,
         counts={kind: len(getattr(backend.entries, kind)) for kind in KINDS},
-        error=None if surface else scrub(reason),
-        stderr=[scrub(line) for line in dict.fromkeys(stderr)],  # a child is started once for each era
+        error=None if listing else scrub(reason),
+        stderr=[scrub(line) for line in dict.fromkeys(stderr)],  # A child is started once for each era.
         warnings=[scrub(warning) for finding in FINDINGS for warning in finding(gateway, backend)],
     )

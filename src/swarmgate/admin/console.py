@@ -5,25 +5,26 @@ from typing import Annotated
 
 from pydantic import Field
 
-from swarmgate.admin.operations import Admin, operation
+from swarmgate.admin.context import Admin
 from swarmgate.audit import stored
 from swarmgate.audit.signing import Authority
 from swarmgate.audit.verify import VerificationError, public_key, verify_stored
 from swarmgate.auth.console_tickets import LINK_LIFETIME, ConsoleTickets
 from swarmgate.masking import Tally
+from swarmgate.operations import operation
 from swarmgate.protocol.jsonrpc import Json
 
 PREVIEW_LENGTH = 100_000
 
 
-def passes_of(admin: Admin) -> ConsoleTickets:
+def _tickets(admin: Admin) -> ConsoleTickets:
     return ConsoleTickets(admin.gateway.installation.records, admin.gateway.clock)
 
 
 @operation("console/link")
 async def link(admin: Admin) -> Json:
     """A `path` under the gateway's address that signs one browser in as the caller, within `expires_in` seconds."""
-    code = await passes_of(admin).issue("link", admin.actor)
+    code = await _tickets(admin).issue("link", admin.actor)
     await admin.record("console.link")
     return {"path": f"/console/sign-in#{code}", "expires_in": LINK_LIFETIME}
 

@@ -3,8 +3,9 @@
 from base64 import b64decode
 from dataclasses import asdict
 
-from swarmgate.admin.operations import Admin, operation
+from swarmgate.admin.context import Admin
 from swarmgate.errors import SwarmgateError
+from swarmgate.operations import operation
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.sandbox.bundle import Bundle
 from swarmgate.sandbox.bundler import check_size, read_built

@@ -4,15 +4,16 @@ import os
 import re
 from functools import partial
 
-from swarmgate.admin.operations import Admin, operation
+from swarmgate.admin.context import Admin
 from swarmgate.admin.tokens import Line
 from swarmgate.audit import stored
 from swarmgate.auth.tokens import ANONYMOUS, ERASED, OPERATOR, SIGNED_IN, Token, Tokens
 from swarmgate.errors import SwarmgateError
+from swarmgate.operations import operation
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.retention import erasure
 
-_BETWEEN_LOOKS = 0.05
+_POLL = 0.05
 _IN_POSTGRES = (
     "PostgreSQL keeps deleted rows in its files until they are rewritten (VACUUM FULL audit_bodies, tokens, "
     "approvals, halts), and in its write-ahead log and standbys until those move on. Redis keeps what passed "
@@ -34,10 +35,10 @@ async def erase(
     tokens = _owned_by(gateway.tokens, owner) if owner else [_named(gateway.tokens, token)] if token else []
     ids = [each.id for each in tokens]
     await _record(admin, subject=trace or " ".join(ids), by="trace" if trace else "token")
-    await gateway.halts.save()  # or a reason could be stored after it was erased
+    await gateway.installation.halts.save()  # Otherwise a halt's reason could be stored after it was erased.
     counts = await erasure.erase(records, erasure.Subject(frozenset(ids), trace))
-    await gateway.halts.load()
-    # Last, so that an erasure that fails half way can be asked for again in the same words.
+    await gateway.installation.halts.load()
+    # This comes last, so that an erasure that fails half way can be asked for again in the same words.
     await gateway.tokens.forget_names([each for each in tokens if each not in (ANONYMOUS, OPERATOR)])
     await admin.spread("tokens")
     await admin.spread("halts")
@@ -71,7 +72,7 @@ async def _record(admin: Admin, **fields: object) -> None:
     try:
         async with gateway.clock.timeout(2 * gateway.limits.replica_lease):
             while not await records.read(partial(erasure.is_recorded, erasure=id, after=last)):
-                await gateway.clock.sleep(_BETWEEN_LOOKS)
+                await gateway.clock.sleep(_POLL)
     except TimeoutError:
         raise SwarmgateError("The fleet's sealer is behind or away, so nothing was erased. Try again later.") from None
 

@@ -9,15 +9,15 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from swarmgate.app import Gateway
 from swarmgate.auth.credentials import in_plain_text, templates
 from swarmgate.auth.master_key import key_file
 from swarmgate.catalogue.backend import Backend
-from swarmgate.catalogue.names import COMFORTABLE_LENGTH, SEPARATOR
 from swarmgate.config.errors import show_place
 from swarmgate.config.references import references
 from swarmgate.errors import SwarmgateError
+from swarmgate.gateway import Gateway
 from swarmgate.masking.references import steps_of
+from swarmgate.protocol.tool_names import COMFORTABLE_LENGTH, SEPARATOR
 
 Finding = Callable[[Gateway, Backend], Iterator[str]]
 

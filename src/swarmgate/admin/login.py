@@ -1,10 +1,10 @@
-"""Logging a connector in. The command line, where the browser is, carries a sealed ticket from one act to the next."""
+"""Logging a connector in. The command line, where the browser is, carries an encrypted ticket between the steps."""
 
 from base64 import b64decode, b64encode
 
 import msgspec
 
-from swarmgate.admin.operations import Admin, operation
+from swarmgate.admin.context import Admin
 from swarmgate.auth.oauth import login
 from swarmgate.auth.oauth.provider import ProviderError
 from swarmgate.auth.oauth.source import TokenSource, entry_name
@@ -14,6 +14,7 @@ from swarmgate.config.signin import OAuth
 from swarmgate.connectors.base import ConnectorError
 from swarmgate.connectors.mcp.endpoint import Endpoint
 from swarmgate.errors import SwarmgateError
+from swarmgate.operations import operation
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reload.secrets import apply_secret
 
@@ -61,7 +62,7 @@ async def begin_login(admin: Admin, connector: str, redirect_uri: str, use_defau
 @operation("login/finish")
 async def finish_login(admin: Admin, connector: str, ticket: str, answer: dict[str, str]) -> Json:
     """`answer` is the query that the browser came back with. Says whether the login `renews`, and when it `expires`."""
-    source = _source(admin, connector, use_defaults=True)  # the ticket is bound to the settings that it was made for
+    source = _source(admin, connector, use_defaults=True)  # The ticket is bound to the settings that it was made for.
     try:
         begun = msgspec.json.decode(decrypt(_key(admin), b64decode(ticket), connector), type=login.PendingLogin)
     except (SwarmgateError, ValueError):
@@ -70,7 +71,7 @@ async def finish_login(admin: Admin, connector: str, ticket: str, answer: dict[s
         new = await login.finish(source, begun, answer)
     except ProviderError as error:
         raise _failed(admin, connector, error) from None
-    apply_secret(admin.gateway, entry_name(connector))
+    apply_secret(admin.gateway.catalogue, entry_name(connector))
     await admin.spread("secrets", entry_name(connector))
     await admin.record("connector.login", subject=connector)
     return {"connector": connector, "renews": bool(new.refresh_token), "expires": new.expires}

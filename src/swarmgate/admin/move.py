@@ -1,4 +1,4 @@
-"""Moving an embedded installation into a fleet. It is not an act, since no gateway may run meanwhile."""
+"""Moving an embedded installation into a fleet. It is no admin operation, since no gateway may run meanwhile."""
 
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from swarmgate.storage.records import Records, moving, sqlite
 
 @dataclass(frozen=True)
 class Moved:
-    rows: dict[str, int]  # by table
+    rows: dict[str, int]  # It counts the rows of each table.
     old_file: Path
 
 

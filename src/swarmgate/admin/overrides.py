@@ -5,9 +5,10 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from swarmgate.admin.operations import Admin, operation
+from swarmgate.admin.context import Admin
 from swarmgate.config.overrides import Path, applies
 from swarmgate.errors import SwarmgateError
+from swarmgate.operations import operation
 from swarmgate.protocol.jsonrpc import Json
 
 _MOST_CHANGES = 100
@@ -54,6 +55,6 @@ async def list_overrides(admin: Admin) -> list[Json]:
     """`applies` is false while the file does not have the override's connector."""
     gateway, names = admin.gateway, admin.token_names()
     return [
-        asdict(each) | {"actor_name": names.get(each.actor), "applies": applies(gateway.reloading.file, each.path)}
+        asdict(each) | {"actor_name": names.get(each.actor), "applies": applies(gateway.reloader.file, each.path)}
         for each in await gateway.overrides.stored()
     ]

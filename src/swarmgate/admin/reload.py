@@ -2,15 +2,19 @@
 
 import logging
 from dataclasses import asdict
+from functools import partial
 
-from swarmgate.admin.operations import Admin, operation
-from swarmgate.app import Gateway
+from swarmgate.admin.context import Admin
 from swarmgate.auth.tokens import OPERATOR
 from swarmgate.config.load import load_config
 from swarmgate.errors import SwarmgateError
-from swarmgate.fleet.reload_broadcast import RELOAD
+from swarmgate.gateway import Gateway
+from swarmgate.guards.lockfile.admin import status
+from swarmgate.guards.lockfile.guard import LockfileGuard
+from swarmgate.operations import operation
 from swarmgate.protocol.jsonrpc import Json
-from swarmgate.reload.reloading import ReloadChanges
+from swarmgate.reload.broadcast import LOCK, RELOAD
+from swarmgate.reload.reloader import ReloadChanges
 
 log = logging.getLogger(__name__)
 
@@ -24,20 +28,32 @@ async def reload(admin: Admin, restart: tuple[str, ...] = ()) -> Json:
         await admin.record("config.reload", **asdict(changes))
 
     try:
-        changes = await gateway.reloading.apply(load_config(gateway.config.file), record, restart)
+        changes = await gateway.reloader.apply(load_config(gateway.config.file), record, restart)
     except SwarmgateError as error:
-        await admin.record("config.refused")  # without the reason, which may quote the file
+        await admin.record("config.refused")  # The reason is left out, as it may quote the file.
         raise SwarmgateError(f"{error}\nNothing was reloaded: the gateway goes on as it was.") from None
-    admin.warn(await gateway.following.orders.give(RELOAD, asdict(changes), restart))
+    admin.warn(await gateway.reload_broadcast.send(RELOAD, asdict(changes), restart))
     backends = gateway.catalogue.backends
     log.info("Reloaded %s", gateway.config.file)
     if changes.needs_restart:
         log.warning("It takes a restart to change: %s", ", ".join(changes.needs_restart))
     return asdict(changes) | {
         "file": str(gateway.config.file),
-        "unavailable": {name: each.health.last_error for name, each in backends.items() if not each.surface},
-        "withheld": [name for name, each in backends.items() if any(change.withheld for change in each.drift)],
+        "unavailable": {name: each.health.last_error for name, each in backends.items() if not each.listing},
+        "withheld": [
+            name
+            for name, each in backends.items()
+            if any(change.withheld for change in gateway.guards[LockfileGuard].drift(each))
+        ],
     }
+
+
+@operation("lock/load")
+async def load_lock(admin: Admin) -> Json:
+    """Enforce the lockfile as it is now. A broken one is refused, and the last one stays in force."""
+    enforced = await admin.gateway.reloader.load_lock(partial(admin.record, "lock.load"))
+    admin.warn(await admin.gateway.reload_broadcast.send(LOCK, {"lock": enforced}))
+    return await status(admin)
 
 
 async def reload_on_signal(gateway: Gateway) -> None:

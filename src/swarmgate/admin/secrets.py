@@ -1,9 +1,10 @@
-"""Setting, listing and deleting secrets. No act returns a value."""
+"""Setting, listing and deleting secrets. No operation returns a value."""
 
-from swarmgate.admin.operations import Admin, operation
+from swarmgate.admin.context import Admin
 from swarmgate.config.references import references
 from swarmgate.config.sinks import templates_of
 from swarmgate.masking.weak import is_weak
+from swarmgate.operations import operation
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reload.secrets import apply_secret, users_of
 
@@ -13,7 +14,7 @@ def _used_by(admin: Admin, secret: str) -> list[str]:
     config = admin.gateway.config
     sinks = {f"audit.sinks.{name}": sink for name, sink in config.audit.sinks.items()}
     sections = {**sinks, "telemetry.metrics_token": config.telemetry, "telemetry.traces": config.telemetry.traces}
-    return users_of(admin.gateway, secret) + [
+    return users_of(admin.gateway.catalogue, secret) + [
         place
         for place, section in sections.items()
         if section and any(("secret", secret) in references(text) for text in templates_of(section))
@@ -24,7 +25,7 @@ def _used_by(admin: Admin, secret: str) -> list[str]:
 async def set_secret(admin: Admin, name: str, value: str) -> Json:
     """`used_by` names what uses the secret. `weak` says that it is a common word or a well-known default."""
     await admin.gateway.vault.set(name, value)
-    apply_secret(admin.gateway, name)
+    apply_secret(admin.gateway.catalogue, name)
     await admin.spread("secrets")
     await admin.record("secret.set", subject=name)
     return {"name": name, "used_by": _used_by(admin, name), "weak": is_weak(value)}
@@ -49,7 +50,7 @@ async def rotate_key(admin: Admin) -> Json:
 @operation("secrets/delete")
 async def delete_secret(admin: Admin, name: str) -> Json:
     await admin.gateway.vault.delete(name)
-    apply_secret(admin.gateway, name)
+    apply_secret(admin.gateway.catalogue, name)
     await admin.spread("secrets")
     await admin.record("secret.delete", subject=name)
     return {"name": name, "used_by": _used_by(admin, name)}

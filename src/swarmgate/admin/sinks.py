@@ -2,7 +2,8 @@
 
 from dataclasses import asdict
 
-from swarmgate.admin.operations import Admin, operation
+from swarmgate.admin.context import Admin
+from swarmgate.operations import operation
 from swarmgate.protocol.jsonrpc import Json
 
 

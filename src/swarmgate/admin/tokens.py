@@ -6,16 +6,19 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from swarmgate.admin.operations import Admin, operation
+from swarmgate.admin.context import Admin
 from swarmgate.auth.scopes import Scopes
 from swarmgate.auth.tokens import Token
 from swarmgate.config.kinds import Kind, unknown_kind
 from swarmgate.config.units import Duration
 from swarmgate.errors import SwarmgateError
+from swarmgate.guards.halts.guard import HaltGuard
+from swarmgate.guards.handoff.guard import HandoffGuard
+from swarmgate.operations import operation
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.storage.redis import StoreUnavailable
 
-_LONGEST_LIFE = 36500 * 86400  # seconds; keeps an expiry within the dates that can be shown
+_LONGEST_LIFE = 36500 * 86400  # This many seconds keeps an expiry within the dates that can be shown.
 
 
 def _one_line(text: str) -> str:
@@ -76,9 +79,10 @@ async def revoke_token(admin: Admin, name: str) -> Json:
     gateway = admin.gateway
     token = gateway.tokens.find(name)
     gateway.tokens.revoke(token.id, gateway.clock.now())
-    await gateway.upkeep.cut_ended_tokens()
-    admin.warn(await gateway.following.stopping.secure())
-    with suppress(StoreUnavailable):  # they are of no use without the token, and expire
-        await gateway.handoffs.end_all(token.id)
+    stops = gateway.guards[HaltGuard].sync
+    await stops.enforce()
+    admin.warn(await stops.spread_and_store())
+    with suppress(StoreUnavailable):  # Its handoffs are of no use without it, and expire.
+        await gateway.guards[HandoffGuard].end_all(token.id)
     await admin.record("token.revoke", subject=token.id)
     return _shown(token, gateway.clock.now())

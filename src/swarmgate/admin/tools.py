@@ -1,9 +1,10 @@
 """Listing and calling tools as an agent would, through the real pipeline."""
 
-from swarmgate.admin.operations import Admin, operation
+from swarmgate.admin.context import Admin
 from swarmgate.auth.tokens import Token
 from swarmgate.connectors.base import Agent
 from swarmgate.errors import SwarmgateError
+from swarmgate.operations import operation
 from swarmgate.pipeline.call import TOOL_CALL, Call
 from swarmgate.protocol.jsonrpc import Json, RpcError
 from swarmgate.protocol.trace import Trace
@@ -27,7 +28,7 @@ async def list_tools(admin: Admin, token: str | None = None) -> Json:
             {**entry.listed, "connector": entry.connector, "verb": entry.verb, "by_handoff": entry.by_handoff}
             for entry in catalogue.permitted("tools", scopes)
         ],
-        "unavailable": {name: each.health.last_error for name, each in catalogue.backends.items() if not each.surface},
+        "unavailable": {name: each.health.last_error for name, each in catalogue.backends.items() if not each.listing},
     }
 
 

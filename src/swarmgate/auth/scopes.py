@@ -6,8 +6,8 @@ from fnmatch import translate
 from functools import cached_property
 from urllib.parse import unquote
 
-from swarmgate.catalogue.names import SEPARATOR
 from swarmgate.config.policy import Verb
+from swarmgate.protocol.tool_names import SEPARATOR
 
 _PARENT_SEGMENT = re.compile(r"[/\\:]\.\.(?:[/\\?#]|$)")
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]*")

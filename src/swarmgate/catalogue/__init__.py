@@ -1,1 +1,7 @@
-"""What the connectors offer. A *backend* is a connector with its health, and an *entry* is one thing that it lists."""
+"""What the connectors offer, and the view of it that each token gets.
+
+A `Backend` is a connector with its health and its latest listing. It reads the listing in the background, lets the
+guards review it, and turns it into *entries*: one `CatalogueEntry` for each tool, prompt, resource and template, under
+the name that agents see. The `Catalogue` merges every backend's entries into one table, which it replaces whole at each
+change, and announces what changed.
+"""

@@ -3,45 +3,68 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
 
 from swarmgate.catalogue.entries import CatalogueEntries, entries_of, withheld_entries
 from swarmgate.catalogue.health import Health
 from swarmgate.catalogue.maskers import Maskers
 from swarmgate.connectors.base import Connector, ConnectorError, ConnectorListing, Request
-from swarmgate.guards.lockfile.contracts import ContractChange
-from swarmgate.guards.lockfile.guard import LockfileGuard
-from swarmgate.guards.shared_state.tool_keys import attach_keys
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Refusal
 from swarmgate.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
-_BETWEEN_READS = 0.1  # seconds; a server that announces changes without end cannot keep the gateway busy
-_SUBJECTS = {"connector": "all of it is", "instructions": "its instructions are"}
+_BETWEEN_READS = 0.1  # This pause, in seconds, stops a server that announces changes without end from hogging the loop.
+
+
+@dataclass(frozen=True)
+class Review:
+    """What the guards let through of a connector's listing."""
+
+    listing: ConnectorListing
+    withheld: dict[str, list[str]] = field(default_factory=dict)  # These are the connector's own names, by table.
+    whole: bool = False  # Nothing of the connector may be used.
+    problems: list[str] = field(default_factory=list)  # They tell the operator why.
+
+    def then(self, later: "Review") -> "Review":
+        """This review, followed by another guard's review of what it let through."""
+        tables = self.withheld | later.withheld
+        withheld = {table: self.withheld.get(table, []) + later.withheld.get(table, []) for table in tables}
+        return Review(later.listing, withheld, self.whole or later.whole, self.problems + later.problems)
+
+
+class ListingHooks(Protocol):
+    """The guards' part in building the catalogue. `Guard` describes the first two."""
+
+    def review_listing(self, connector: Connector, listing: ConnectorListing) -> Review: ...
+
+    def prepare_tools(self, connector: Connector, entries: CatalogueEntries) -> None: ...
+
+    def tools_changed(self) -> None: ...
 
 
 class Backend:
-    """A connector that dies keeps its last listing: the list depends on configuration and credential alone."""
+    """A connector that dies keeps its last listing, so that the list depends on configuration and credential alone."""
 
     def __init__(
-        self, connector: Connector, maskers: Maskers, lock: LockfileGuard, on_read: Callable[["Backend", bool], None]
+        self, connector: Connector, maskers: Maskers, hooks: ListingHooks, on_read: Callable[["Backend", bool], None]
     ) -> None:
         self.name = connector.name
         self.connector = connector
-        self.health = Health(connector.host.clock, connector.host.config.limits)
-        self.slow: dict[str | None, Health] = {}  # timeouts by listed name: one slow tool pauses no other
-        self.offered: ConnectorListing | None = None  # by the connector, and never for an agent's eyes
-        self.surface: ConnectorListing | None = None  # what the lockfile lets through
-        self.drift: list[ContractChange] = []
-        self.withheld = False  # all of it
+        self.health = Health(connector.host.clock, connector.host.limits)
+        self.slow: dict[str | None, Health] = {}  # Timeouts count by listed name, so one slow tool pauses no other.
+        self.offered: ConnectorListing | None = None  # This is what the connector said, and no agent may see it.
+        self.listing: ConnectorListing | None = None  # This is what the guards let through.
+        self.withheld = False  # The guards let nothing through.
         self.entries = CatalogueEntries()
         self.stale = True
-        self.refusal: Refusal | None = None  # if it was the gateway itself that stopped the last read
+        self.refusal: Refusal | None = None  # It is set if the gateway itself stopped the last read.
         self.reading: asyncio.Task[None] | None = None
-        self.requests = 0  # under way; a guarded write outlasts its call
+        self.requests = 0  # This many are under way. A guarded write can outlast its call.
         self._maskers = maskers
-        self._lock = lock
+        self._hooks = hooks
         self._on_read = on_read
         self._again = False
         self._read_at = 0.0
@@ -55,19 +78,19 @@ class Backend:
             self.requests -= 1
 
     def refresh(self) -> None:
-        """Read the surface in the background, once more if a read is under way."""
+        """Read the listing in the background, once more if a read is under way."""
         self._again = True
         self.reading = self.reading or self._tasks.spawn(self._read_until_current())
 
     async def read_once(self) -> None:
-        """Wait for a first surface, or for the attempt to fail."""
-        if self.surface is None:
+        """Wait for a first listing, or for the attempt to fail."""
+        if self.listing is None:
             self.refresh()
             await self.first_read()
 
     async def first_read(self) -> None:
-        """The same, for the read that is under way. One that announces changes without end is not waited for."""
-        while self.reading and not self.reading.done() and self.surface is None:
+        """Wait for the read under way to give a first listing or to fail. Later reads are not waited for."""
+        while self.reading and not self.reading.done() and self.listing is None:
             await asyncio.wait([self.reading], timeout=_BETWEEN_READS)
 
     async def settled(self) -> None:
@@ -84,7 +107,7 @@ class Backend:
 
     def withdraw(self) -> None:
         """List nothing from now on."""
-        self.offered, self.surface, self.entries, self.stale = None, ConnectorListing([]), CatalogueEntries(), False
+        self.offered, self.listing, self.entries, self.stale = None, ConnectorListing([]), CatalogueEntries(), False
         self._on_read(self, True)
 
     def refresh_if_due(self) -> None:
@@ -108,7 +131,7 @@ class Backend:
     async def _read(self) -> None:
         ticket, self._read_at = self.health.failures, self.connector.host.clock.now()
         try:
-            surface = await self.connector.listing()
+            listing = await self.connector.listing()
         except (ConnectorError, Refusal) as error:
             reason = self._maskers.scrub(str(error), self.name)
             if reason != self.health.last_error or not self.health.failures:
@@ -116,9 +139,9 @@ class Backend:
             self.health.failed(ticket, reason)
             self.stale, self.refusal = True, error if isinstance(error, Refusal) else None
             return
-        if self.surface is None:
+        if self.listing is None:
             self.health.succeeded()
-        changed, self.offered, self.stale = surface != self.offered, surface, False
+        changed, self.offered, self.stale = listing != self.offered, listing, False
         if changed:
             self.relist()
             for problem in self.entries.problems:
@@ -126,33 +149,21 @@ class Backend:
         self._on_read(self, changed)
 
     def relist(self) -> None:
-        if self.offered:
-            self.surface, self.entries = (
-                ConnectorListing(),
-                CatalogueEntries(),
-            )  # so that a failure below leaves nothing unchecked
-            screened = self._lock.screen(self.connector, self.offered)
-            self.surface, self.drift, self.withheld = screened.surface, screened.drift, screened.whole
-            masker = self._maskers.get(self.name)
-            self.entries = entries_of(
-                self.name, self.connector.config, self.surface, masker, self._maskers.rules(self.name)
-            )
-            attach_keys(self.entries, self.connector.config, self.connector.host.config)
-            self.entries.withheld = withheld_entries(self.name, self.connector.config, screened.withheld)
-            self.entries.problems += self._drift_notes()
-            self.entries.problems = [self._maskers.scrub(problem) for problem in self.entries.problems]
-
-    def _drift_notes(self) -> list[str]:
-        notes = (
-            f"{_SUBJECTS.get(each.part) or f'the {each.part} {each.name} is'} withheld, "
-            f"for a difference from {self._lock.path.name}; review it with: swarmgate lock --check"
-            for each in self.drift
-            if each.withheld
-        )
-        return list(dict.fromkeys(notes))
+        """Build the entries again from what the connector last offered."""
+        if not self.offered:
+            return
+        # Nothing is listed meanwhile, so that a failure below leaves nothing unchecked.
+        self.listing, self.entries = ConnectorListing(), CatalogueEntries()
+        config, maskers = self.connector.config, self._maskers
+        review = self._hooks.review_listing(self.connector, self.offered)
+        entries = entries_of(self.name, config, review.listing, maskers.get(self.name), maskers.rules(self.name))
+        self._hooks.prepare_tools(self.connector, entries)
+        entries.withheld = withheld_entries(self.name, config, review.withheld)
+        entries.problems = [maskers.scrub(problem) for problem in (*entries.problems, *review.problems)]
+        self.listing, self.withheld, self.entries = review.listing, review.whole, entries
 
     def offers(self, capability: str) -> bool:
-        return self.surface is not None and self.surface.capabilities.get(capability) is not None
+        return self.listing is not None and self.listing.capabilities.get(capability) is not None
 
     async def close(self) -> None:
         await self._tasks.cancel()

@@ -3,63 +3,73 @@
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from swarmgate.auth.scopes import Scopes
-from swarmgate.catalogue.backend import Backend
+from swarmgate.catalogue.backend import Backend, ListingHooks
 from swarmgate.catalogue.entries import CatalogueEntries, CatalogueEntry, resource_entry
 from swarmgate.catalogue.maskers import Maskers
-from swarmgate.catalogue.names import SEPARATOR
 from swarmgate.clock import Clock
 from swarmgate.config.connectors import ConnectorConfig
-from swarmgate.config.limits import Limits
 from swarmgate.config.models import Config
+from swarmgate.config.settings import Settings
 from swarmgate.connectors.base import CONNECTION_LOST, Agent, Connector, ConnectorError, ConnectorNotification
-from swarmgate.guards.lockfile.guard import LockfileGuard
 from swarmgate.protocol import eras
 from swarmgate.protocol.refusal import Refusal
+from swarmgate.protocol.tool_names import SEPARATOR
 
 KINDS = ("tools", "prompts", "resources", "templates")
-_BRIEF_WAIT = 0.25  # seconds that a listing gives a connector that is being read again
+_BRIEF_WAIT = 0.25  # A listing waits this many seconds for a connector that is being read again.
 
 
 class Catalogue:
-    def __init__(
-        self,
-        clock: Clock,
-        limits: Limits,
-        maskers: Maskers,
-        lock: LockfileGuard,
-        tell: Callable[[ConnectorNotification], None],
-    ) -> None:
+    def __init__(self, settings: Settings, clock: Clock, maskers: Maskers, hooks: ListingHooks) -> None:
         self.backends: dict[str, Backend] = {}
-        self.retired: set[Backend] = set()  # replaced or removed, and finishing their calls
+        self.retired: set[Backend] = set()  # These were replaced or removed, and are finishing their calls.
         self.entries = CatalogueEntries()
+        self.on_notification: list[Callable[[ConnectorNotification], None]] = []
+        self._settings = settings
         self._clock = clock
-        self._limits = limits
+        self._limits = settings.limits
         self._maskers = maskers
-        self._lock = lock
-        self._tell = tell
+        self._hooks = hooks
         self._started: float | None = None
         self._has_served = False
-        self._earlier: dict[
-            str, CatalogueEntries
-        ] = {}  # while a change is announced, so that whoever lost a tool hears of it
-        self._announced: dict[str, set[str]] = {}  # list changes to pass on once the connector has been read again
+        # The old entries are kept while a change is announced, so that a token that lost a tool hears of it.
+        self._earlier: dict[str, CatalogueEntries] = {}
+        self._announced: dict[str, set[str]] = {}  # These list changes are passed on after the connector's next read.
+        settings.subscribe(self._configure)
+
+    def _configure(self, config: Config) -> None:
+        for backend in self.backends.values():
+            if backend not in self.retired:
+                backend.connector.host.config = config
+
+    def notify(self, notification: ConnectorNotification) -> None:
+        """Pass a notification on to the agents that may hear it."""
+        for subscriber in self.on_notification:
+            subscriber(notification)
 
     def add(self, connector: Connector) -> None:
-        """The table is replaced and never changed, as a listing may be walking it."""
-        self.backends = self.backends | {connector.name: Backend(connector, self._maskers, self._lock, self._was_read)}
+        """Serve a connector. The table is replaced and never changed, as a listing may be walking it."""
+        connector.host.config = self._settings.current
+        self.backends = self.backends | {connector.name: Backend(connector, self._maskers, self._hooks, self._was_read)}
+
+    def release(self, share: str) -> None:
+        """Let every connector drop what it holds for a token or an agent that will not call again."""
+        for backend in self.backends.values():
+            backend.connector.release(share)
 
     def remove(self, name: str) -> None:
         self.backends = {each: backend for each, backend in self.backends.items() if each != name}
 
-    def retire(self, backend: Backend, settings: Config) -> None:
-        """It goes on under the settings that it had, and is no longer heard."""
-        backend.connector.host.config, backend.connector.host.announce = settings, lambda notice: None
+    def retire(self, backend: Backend) -> None:
+        """Let a connector finish its calls under the configuration that it has. It is no longer heard."""
+        backend.connector.host.announce = lambda notice: None
         self.retired.add(backend)
 
     def rearrange(self, configs: Mapping[str, ConnectorConfig], fresh: dict[str, Connector]) -> None:
-        """Serve exactly these. Listings wait for the fresh ones as they do at the start."""
+        """Serve exactly these connectors. Listings wait for the fresh ones as they do at the start."""
         self._has_served, old = self.ready, self.backends
         moved = [name for name in configs.keys() & old if configs[name].expose != old[name].connector.config.expose]
         for connector in fresh.values():
@@ -72,7 +82,7 @@ class Catalogue:
         self.refresh_due()
         self.relist(old)
         for name in moved:
-            self._tell(ConnectorNotification(name, "", eras.LIST_CHANGES["toolsListChanged"], {}))
+            self.notify(ConnectorNotification(name, "", eras.LIST_CHANGES["toolsListChanged"], {}))
 
     def start(self) -> None:
         if self._started is None:
@@ -85,7 +95,7 @@ class Catalogue:
 
     def _grace_left(self) -> float:
         """How much longer listings wait for connectors that have neither answered nor failed."""
-        if all(each.surface or each.health.failures for each in self.backends.values()):
+        if all(each.listing or each.health.failures for each in self.backends.values()):
             return 0
         return max(0, (self._started or self._clock.now()) + self._limits.list_wait - self._clock.now())
 
@@ -102,7 +112,7 @@ class Catalogue:
                 wait = self._limits.stdio_start * 2 if patiently else max(self._grace_left(), _BRIEF_WAIT)
                 async with self._clock.timeout(wait):
                     await asyncio.wait(reading)
-        if self.backends is not backends:  # a reload has replaced what was waited for
+        if self.backends is not backends:  # A reload has replaced what was waited for.
             await self.settle(patiently)
 
     async def await_owner(self, name: str) -> Backend | None:
@@ -113,12 +123,12 @@ class Catalogue:
             return None
         backend.refresh_if_due()
         if backend.reading:
-            await asyncio.wait([backend.reading], timeout=_BRIEF_WAIT * 4 if backend.surface else None)
+            await asyncio.wait([backend.reading], timeout=_BRIEF_WAIT * 4 if backend.listing else None)
         if self.backends.get(backend.name) is not backend:
             return await self.await_owner(name)
-        if backend.surface is None and (refusal := backend.refusal):
-            raise refusal.with_message(refusal.message)  # a copy, as one that is raised again keeps every traceback
-        return None if backend.surface else backend
+        if backend.listing is None and (refusal := backend.refusal):
+            raise refusal.with_message(refusal.message)  # A copy is raised, or the tracebacks would pile up.
+        return None if backend.listing else backend
 
     async def once_read(self, connector: str) -> Backend | None:
         """The connector of this name, after any first read that is under way. A reload may replace it meanwhile."""
@@ -136,14 +146,14 @@ class Catalogue:
             self._announced.setdefault(backend.name, set()).add(notice.method)
             backend.refresh()
         else:
-            self._tell(notice)
+            self.notify(notice)
 
     def _was_read(self, backend: Backend, changed: bool) -> None:
         if backend in self.retired:
             return
         methods = self._announced.pop(backend.name, set())
         for method in sorted(methods | self._merge() if changed else methods):
-            self._tell(ConnectorNotification(backend.name, "", method, {}))
+            self.notify(ConnectorNotification(backend.name, "", method, {}))
 
     def relist(self, listed: dict[str, Backend] | None = None) -> None:
         """List again under the present rules, and announce what differs from the entries of `listed`."""
@@ -155,7 +165,7 @@ class Catalogue:
         try:
             for name, before in earlier.items():
                 for method in sorted(_differences(before, self._entries_of(name))):
-                    self._tell(ConnectorNotification(name, "", method, {}))
+                    self.notify(ConnectorNotification(name, "", method, {}))
         finally:
             self._earlier = {}
 
@@ -173,10 +183,11 @@ class Catalogue:
                         self.entries.problems.append(f"{name} of {backend.name} is hidden by {first.connector}'s")
         for backend in self.backends.values():
             self.entries.withheld |= backend.entries.withheld
+        self._hooks.tools_changed()
         return _differences(before, self.entries)
 
     def withheld(self, kind: str, name: str) -> CatalogueEntry | None:
-        """What the lockfile keeps from being used under this name, which nothing that is listed has."""
+        """The withheld entry that this name stands for, unless a listed entry has the name."""
         withheld = self.entries.withheld
         if name in getattr(self.entries, kind):
             return None
@@ -185,7 +196,7 @@ class Catalogue:
         templates = (entry for (table, _), entry in withheld.items() if table == "templates")
         barred = next((each for each in templates if each.name == name or each.uri_pattern.fullmatch(name)), None)
         if barred and not any(each.uri_pattern.fullmatch(name) for each in self.entries.templates.values()):
-            return resource_entry(barred.connector, name)
+            return replace(resource_entry(barred.connector, name), withheld=True)
         return None
 
     def permitted(self, kind: str, scopes: Scopes) -> list[CatalogueEntry]:
@@ -231,7 +242,7 @@ class Catalogue:
         )
 
     def instructions(self, scopes: Scopes) -> str | None:
-        """A specialist's come with its handoff."""
+        """The connectors' instructions for a token. A specialist's are left out, as they come with its handoff."""
         parts = [
             f"## {name}\n{text}"
             for name, backend in self.backends.items()
@@ -242,7 +253,7 @@ class Catalogue:
         return "\n\n".join(parts) or None
 
     def instructions_of(self, backend: Backend) -> str | None:
-        text = backend.surface.instructions if backend.surface else None
+        text = backend.listing.instructions if backend.listing else None
         return text and self._maskers.get(backend.name).definition({"text": text}, {})["text"]
 
     async def close(self) -> None:
@@ -250,7 +261,7 @@ class Catalogue:
 
 
 def _differences(before: CatalogueEntries, after: CatalogueEntries) -> set[str]:
-    """As the notifications that announce them."""
+    """The notifications that announce the differences between two tables."""
     return {
         eras.LIST_CHANGES[f"{kind.replace('templates', 'resources')}ListChanged"]
         for kind in KINDS

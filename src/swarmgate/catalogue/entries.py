@@ -1,27 +1,26 @@
-"""A connector's surface, turned into what is listed. No I/O."""
+"""Turns a connector's listing into the entries that agents see. It does no I/O."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import re2
 from pydantic import ValidationError
 
 from swarmgate.catalogue.arguments import ArgumentCheck
-from swarmgate.catalogue.names import RESERVED_PREFIX, SEPARATOR, listed_names
 from swarmgate.catalogue.search import Words, words_of
-from swarmgate.catalogue.verbs import annotations_for, verb_of
 from swarmgate.config.connectors import ConnectorConfig
 from swarmgate.config.policy import Mask, ToolRule, Verb
-from swarmgate.config.state import StateRule
 from swarmgate.connectors.base import ConnectorListing
-from swarmgate.guards.shared_state.rules import KeyAccess
 from swarmgate.masking import Masker, widen
 from swarmgate.paging import accept_cuts
 from swarmgate.protocol import eras
 from swarmgate.protocol.headers import ParamHeaders, param_headers
 from swarmgate.protocol.jsonrpc import Json, meta_of
 from swarmgate.protocol.notices import allow_notice
+from swarmgate.protocol.tool_names import RESERVED_PREFIX, SEPARATOR, listed_names
+from swarmgate.protocol.verbs import annotations_for, verb_of
 from swarmgate.protocol.workflow import GateSpec, WorkflowSpec, first_problem
 
 _NO_RULE = ToolRule()
@@ -33,21 +32,23 @@ _OPTIONAL = {
 }
 
 
-@dataclass
+@dataclass(eq=False)
 class CatalogueEntry:
+    """One tool, prompt, resource or template."""
+
     connector: str
-    name: str  # as listed; a resource's is its URI
-    own_name: str
-    scope_name: str  # what a token's globs are matched against
+    name: str  # Agents see this name. A resource's is its URI.
+    own_name: str  # The connector knows it by this name.
+    scope_name: str  # A token's globs are matched against this.
     listed: Json
     verb: Verb = "query"
     rule: ToolRule = _NO_RULE
     input_schema: Json = field(default_factory=dict)
     param_headers: ParamHeaders = field(default_factory=dict)
-    by_handoff: bool = False  # a specialist's tool
-    gate: GateSpec | None = None  # its place in a workflow
-    access: KeyAccess | None = None  # its keys of shared state
-    state_rules: dict[str, StateRule] = field(default_factory=dict)  # the marks that its connector declares with it
+    by_handoff: bool = False  # It is a specialist's tool.
+    gate: GateSpec | None = None  # This is its place in a workflow.
+    withheld: bool = False  # A guard has kept it out of the list, and refuses its calls.
+    state: dict[type, Any] = field(default_factory=dict)  # A guard keeps its notes here, under a class of its own.
 
     @cached_property
     def arguments(self) -> ArgumentCheck | None:
@@ -74,9 +75,8 @@ class CatalogueEntries:
     resources: dict[str, CatalogueEntry] = field(default_factory=dict)
     templates: dict[str, CatalogueEntry] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
-    withheld: dict[tuple[str, str], CatalogueEntry] = field(
-        default_factory=dict
-    )  # by table and name; they hold no text
+    # These are by table and name, and hold none of the connector's text.
+    withheld: dict[tuple[str, str], CatalogueEntry] = field(default_factory=dict)
 
 
 def resource_entry(connector: str, uri: str, listed: Json | None = None) -> CatalogueEntry:
@@ -93,13 +93,13 @@ def _mended(definition: Json, what: str, problems: list[str]) -> Json:
 
 
 def entries_of(
-    name: str, config: ConnectorConfig, surface: ConnectorListing, masker: Masker, mask: Mask
+    name: str, config: ConnectorConfig, listing: ConnectorListing, masker: Masker, mask: Mask
 ) -> CatalogueEntries:
-    entries = CatalogueEntries(problems=list(surface.problems))
+    entries = CatalogueEntries(problems=list(listing.problems))
     prefix = name if config.prefix else None
-    names = listed_names(prefix, [tool["name"] for tool in surface.tools])
+    names = listed_names(prefix, [tool["name"] for tool in listing.tools])
     workflows: dict[str | None, WorkflowSpec] = {}
-    for tool in surface.tools:
+    for tool in listing.tools:
         rule = config.rule_for(tool["name"])
         if rule.hidden:
             continue
@@ -114,15 +114,15 @@ def entries_of(
         else:
             entry.by_handoff = config.expose == "handoff"
             entries.tools[entry.name] = entry
-    names = listed_names(prefix, [prompt["name"] for prompt in surface.prompts])
-    for prompt in surface.prompts:
+    names = listed_names(prefix, [prompt["name"] for prompt in listing.prompts])
+    for prompt in listing.prompts:
         listed = names[prompt["name"]]
         prompt = _mended(prompt, f"the prompt {prompt['name']}", entries.problems)
         shown = {**masker.definition(prompt, {}), "name": listed}
         entries.prompts[listed] = CatalogueEntry(name, listed, prompt["name"], listed, shown)
     for table, identity, found in (
-        (entries.resources, "uri", surface.resources),
-        (entries.templates, "uriTemplate", surface.templates),
+        (entries.resources, "uri", listing.resources),
+        (entries.templates, "uriTemplate", listing.templates),
     ):
         for resource in found:
             uri = resource[identity]
@@ -141,7 +141,7 @@ def withheld_entries(
                 entries[table, name] = CatalogueEntry(connector, name, own, name, {})
         else:
             entries |= {(table, uri): resource_entry(connector, uri) for uri in names}
-    return entries
+    return {key: replace(entry, withheld=True) for key, entry in entries.items()}
 
 
 def _gate_of(tool: Json, workflows: dict[str | None, WorkflowSpec]) -> GateSpec | None:
@@ -169,7 +169,7 @@ def _tool_entry(connector: str, name: str, tool: Json, rule: ToolRule, masker: M
         raise ValueError("its inputSchema does not describe an object, which would make clients reject the whole list")
     listed = {**masker.definition({**tool, "inputSchema": {"type": "object", **schema}}, {}), "name": name}
     listed.pop("execution", None)
-    if eras.GATE in (meta := meta_of(listed)):  # a copy of the workflow in every tool would only fill the list
+    if eras.GATE in (meta := meta_of(listed)):  # A copy of the workflow in every tool would only fill the list.
         listed["_meta"] = {key: value for key, value in meta.items() if key != eras.GATE}
     if rule.verb:
         hints = listed.get("annotations")

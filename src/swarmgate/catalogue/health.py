@@ -1,4 +1,4 @@
-"""Skipping an upstream that keeps failing, for a growing pause, so that callers fail fast."""
+"""Skips an upstream that keeps failing, for a growing pause, so that callers fail fast."""
 
 from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
@@ -10,7 +10,7 @@ class Health:
         self._limits = limits
         self._pause = 0.0
         self._until = 0.0
-        self.failures = 0  # in a row
+        self.failures = 0  # It counts failures in a row.
         self.last_error: str | None = None
 
     def pause_left(self) -> float:
@@ -27,7 +27,7 @@ class Health:
 
     def failed(self, ticket: int, reason: str) -> None:
         self.last_error = reason
-        if ticket != self.failures:  # one crash fails every running call, and counts once
+        if ticket != self.failures:  # One crash fails every running call, and counts once.
             return
         self.failures += 1
         if self.failures >= self._limits.failures_before_pause:

@@ -1,7 +1,5 @@
 """The masker for a connector and a token, rebuilt whenever the vault changes."""
 
-from collections.abc import Collection
-
 from swarmgate.auth.credentials import as_echoed, outside_vault, secrets_of
 from swarmgate.auth.vault import Vault
 from swarmgate.config.models import Config
@@ -9,7 +7,6 @@ from swarmgate.config.policy import Mask
 from swarmgate.errors import SwarmgateError
 from swarmgate.masking import Masker
 from swarmgate.masking.weak import NO_WORDS, WeakWords
-from swarmgate.pipeline.call import Call
 
 
 class Maskers:
@@ -20,14 +17,13 @@ class Maskers:
         self._rules: dict[str, Mask] = {}
         self.configure(config)
 
-    def configure(self, config: Config, leaving: Collection[str] = ()) -> None:
-        """A connector that is `leaving` keeps its rules for its last calls. A credential stays hidden for good."""
+    def configure(self, config: Config) -> None:
+        """A removed connector keeps its rules, for its last calls. A credential stays hidden for good."""
         for connector, settings in config.connectors.items():
             outside = set(outside_vault(settings))
             self._outside |= outside
             self._given.setdefault(connector, set()).update(outside)
         self._secret_names = {name: secrets_of(each) for name, each in config.connectors.items()}
-        self._rules = {name: rules for name, rules in self._rules.items() if name in leaving}
         self._rules |= {name: each.mask.over(config.mask) for name, each in config.connectors.items()}
         self._default = config.mask
         self._renew()
@@ -46,7 +42,7 @@ class Maskers:
         self._secrets = as_echoed(values | self._outside)
         self._for_logs = Masker(Mask(mode="secrets"), self._secrets)
         self._built: dict[tuple[Mask, tuple[str, ...], WeakWords], Masker] = {}
-        self._chosen: dict[tuple[str | None, tuple[str, ...]], Masker] = {}  # spares each call the hashing of rules
+        self._chosen: dict[tuple[str | None, tuple[str, ...]], Masker] = {}  # It spares each call the hashing of rules.
         self._made_from = values
 
     def rules(self, connector: str | None) -> Mask:
@@ -61,16 +57,12 @@ class Maskers:
             self._chosen[connector, reveal] = self._built[rules, reveal, words] = masker
         return masker
 
-    def of(self, call: Call) -> Masker:
-        """For what travels to the call's agent."""
-        return call.masker or self.get(call.connector, call.token.scopes.reveal)
-
     def mask(self, connector: str, text: str) -> str:
-        """For what a connector logs, which may quote its data."""
+        """Mask what a connector logs, which may quote its data."""
         return self.scrub(self.get(connector).text(text, {}), connector)
 
     def scrub(self, text: str, connector: str = "") -> str:
-        """For logs and for errors that an operator reads. Name the connector if the text may quote it."""
+        """Hide secrets in a log line or an operator's error. Name the connector if the text may quote it."""
         if self._made_from is not self._vault.values:
             self._renew()
         scrubbed = self._for_logs.credentials(text, {})

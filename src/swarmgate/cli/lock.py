@@ -68,6 +68,7 @@ def _survey(config: "Config", only: list[str], write: bool) -> tuple["Survey", b
     from swarmgate.auth.tokens import OPERATOR
     from swarmgate.guards.lockfile.admin import survey
     from swarmgate.guards.lockfile.file import digest, write_lock
+    from swarmgate.guards.lockfile.guard import LockfileGuard
     from swarmgate.server.logs import log_to_stderr
 
     async def look(own: bool) -> "Survey":
@@ -75,10 +76,10 @@ def _survey(config: "Config", only: list[str], write: bool) -> tuple["Survey", b
             log_to_stderr(gateway.maskers.scrub, logging.ERROR)
             found = await survey(gateway, only)
             if write and own:
-                previous = digest(gateway.lock.locked)
+                previous = digest(gateway.guards[LockfileGuard].locked)
                 await gateway.record("lock.load", OPERATOR, lock=digest(found.contracts), previous=previous)
             if write:
-                write_lock(gateway.lock.path, found.contracts)
+                write_lock(gateway.guards[LockfileGuard].path, found.contracts)
             return found
 
     try:

@@ -24,7 +24,7 @@ _RULES = frozenset({"prefix", "tools", "mask", "budget", "max_items", "result_si
 
 @dataclass(frozen=True)
 class ApplicableConfig:
-    config: Config  # what was wanted, with the running value of whatever needs a restart
+    config: Config  # It is what was wanted, with the running value of whatever needs a restart.
     applied: list[str]
     needs_restart: list[str]
 
@@ -67,16 +67,3 @@ def reachable(running: Config, wanted: Config) -> ApplicableConfig:
 
 def needs_new_connector(old: ConnectorConfig, new: ConnectorConfig) -> bool:
     return type(old) is not type(new) or not _RULES.issuperset(differing(old, new))
-
-
-def own_copy(config: Config) -> Config:
-    """One that `overwrite` may change. Default sections are otherwise shared by every configuration."""
-    return config.model_copy(update={"connectors": dict(config.connectors), "limits": config.limits.model_copy()})
-
-
-def overwrite(running: Config, new: Config) -> None:
-    """In place: every part of a gateway holds this one object, its `limits` or its `connectors`."""
-    running.connectors.clear()
-    running.connectors.update(new.connectors)
-    vars(running.limits).update(vars(new.limits))
-    vars(running).update(vars(new), connectors=running.connectors, limits=running.limits)

@@ -10,6 +10,7 @@ from swarmgate.auth.oauth.source import TokenSource, TokenSources
 from swarmgate.auth.vault import Vault
 from swarmgate.clock import Clock
 from swarmgate.config.connectors import ConnectorConfig, Sharing
+from swarmgate.config.limits import Limits
 from swarmgate.config.models import Config
 from swarmgate.connectors.resource_pool import ResourcePool
 from swarmgate.egress import Egress
@@ -125,7 +126,8 @@ class ConnectorNotification:
 class ConnectorContext:
     """What the gateway lends to its connectors. Each has a copy, so that a replaced one can keep its old settings."""
 
-    config: Config
+    config: Config  # A reload replaces it, so read it when it is needed.
+    limits: Limits  # This view always shows the limits in force, so it can be kept.
     clock: Clock
     vault: Vault
     egress: Egress

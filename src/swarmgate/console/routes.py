@@ -12,12 +12,12 @@ from starlette.staticfiles import StaticFiles
 
 from swarmgate.admin import OPERATIONS, perform
 from swarmgate.admin.reports.calls import MAX_CALLS
-from swarmgate.app import Gateway
 from swarmgate.config.units import show_size
 from swarmgate.console.exports import audit_lines, calls_csv
 from swarmgate.console.pages import PAGES, render
 from swarmgate.console.sessions import ConsoleSessions
 from swarmgate.errors import SwarmgateError
+from swarmgate.gateway import Gateway
 from swarmgate.protocol.jsonrpc import Json, RpcError, decode, encode
 
 Handler = Callable[[Request], Awaitable[Response]]

@@ -13,10 +13,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from swarmgate.admin import Admin
-from swarmgate.app import Gateway
 from swarmgate.auth.console_tickets import SESSION_LIFETIME, ConsoleTickets
 from swarmgate.auth.tokens import OPERATOR, Token
 from swarmgate.errors import SwarmgateError
+from swarmgate.gateway import Gateway
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,11 @@ class ConsoleSessions:
         """Return the token's admin, or None if the token is no admin token, has ended or is halted."""
         gateway = self._gateway
         is_valid = token and token.scopes.admin and not token.fault(gateway.clock.now())
-        if token is None or not is_valid or (token is not OPERATOR and f"token:{token.id}" in gateway.halts.in_force):
+        if (
+            token is None
+            or not is_valid
+            or (token is not OPERATOR and f"token:{token.id}" in gateway.installation.halts.in_force)
+        ):
             return None
         return Admin(gateway, token)
 

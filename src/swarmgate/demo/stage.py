@@ -19,12 +19,13 @@ import aiohttp
 from rich.console import Console
 
 from swarmgate.admin import Admin, perform
-from swarmgate.app import Gateway, open_gateway
+from swarmgate.app import open_gateway
 from swarmgate.auth import master_key
 from swarmgate.auth.tokens import OPERATOR
 from swarmgate.config.load import FILE_NAME, load_config
 from swarmgate.demo.client import DemoAnswer, DemoClient
 from swarmgate.errors import SwarmgateError
+from swarmgate.gateway import Gateway
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.server.logs import log_to_stderr
 from swarmgate.server.server import serving

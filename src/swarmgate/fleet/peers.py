@@ -1,4 +1,4 @@
-"""This replica's talk with the others. Messages are encrypted, so Redis can neither read nor forge them."""
+"""Messages between this replica and the others. They are encrypted, so Redis can neither read nor forge them."""
 
 import asyncio
 import logging
@@ -22,8 +22,9 @@ Handler = Callable[[Json], Awaitable[Json | None]]
 
 _PURPOSE = "broadcast"
 _ANSWER, _MISSED = "answer", "missed"
-_ENVELOPE = 8  # levels of nesting around a client's own JSON
-_MOST_OFFERED, _LARGEST_OFFER = 100, 16 * 1024  # messages on their way to Redis, and bytes
+_ENVELOPE = 8  # A message adds at most this many levels of nesting around a client's own JSON.
+_MOST_OFFERED = 100  # This many offered messages may be on their way to Redis.
+_LARGEST_OFFER = 16 * 1024  # An offered message may have this many bytes.
 
 
 @dataclass
@@ -46,16 +47,16 @@ class BroadcastResult:
 
 @dataclass
 class _Question:
-    answers: dict[str, Json] = field(default_factory=dict)  # by replica
+    answers: dict[str, Json] = field(default_factory=dict)  # They are keyed by replica.
     news: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Peers:
     def __init__(self, broadcast: Broadcast, key: bytes, limits: Limits) -> None:
-        self.name = broadcast.replica  # empty if it is alone
+        self.name = broadcast.replica  # It is empty on a single gateway.
         self.present: frozenset[str] = frozenset()
-        self.away = False  # Redis is out of reach
-        self.misses = 0  # how often messages may have been lost
+        self.away = False  # Redis is out of reach.
+        self.misses = 0  # Messages may have been lost this many times.
         self.on_missed: list[Callable[[], Coroutine[None, None, None]]] = []
         self._broadcast = broadcast
         self._key = key
@@ -75,7 +76,7 @@ class Peers:
         return f"{self.name}.{handle}" if self.name else handle
 
     def holder(self, handle: object) -> str | None:
-        """The other replica that marked it."""
+        """The other replica that marked this handle, if one did."""
         name, dot, _ = handle.partition(".") if isinstance(handle, str) else ("", "", "")
         is_a_name = len(name) == len(self.name) and name.isalnum()
         return name if dot and is_a_name and name != self.name else None
@@ -104,12 +105,12 @@ class Peers:
                 posted.add_done_callback(self._offered.discard)
 
     def send(self, replica: str, topic: str, body: Json) -> asyncio.Future[int]:
-        """To one. The reply is 0 if it has stopped, and may raise `StoreUnavailable`."""
+        """Send to one replica. The reply is 0 if it has stopped, and may raise `StoreUnavailable`."""
         sent = self._broadcast.send(replica, self._pack(topic, body))
         sent.add_done_callback(self._note_failure)
         return sent
 
-    async def ask(self, topic: str, body: Json, patience: float | None = None) -> BroadcastResult:
+    async def ask(self, topic: str, body: Json, timeout: float | None = None) -> BroadcastResult:
         """Tell all, and wait until each has done its part or has gone."""
         if not self.name:
             return BroadcastResult()
@@ -118,7 +119,7 @@ class Peers:
         try:
             asked = {each.decode() for each in await self._post(self._pack(topic, body, id))}
             self.present |= asked
-            async with asyncio.timeout(patience or self._limits.redis_timeout):
+            async with asyncio.timeout(timeout or self._limits.redis_timeout):
                 while (asked & self.present) - question.answers.keys() and not self.away:
                     question.news.clear()
                     await question.news.wait()
@@ -190,7 +191,7 @@ class Peers:
     async def _answer(self, sender: str, topic: str, body: Json, question: str | None) -> None:
         answer: Json = {"done": {}}
         try:
-            if handler := self._handlers.get(topic):  # a command has no doors, and a later release may say more
+            if handler := self._handlers.get(topic):  # A command serves no clients, and a later release may add topics.
                 answer = {"done": await handler(body) or {}}
         except SwarmgateError as error:
             answer = {"failed": str(error)}

@@ -1,94 +1,90 @@
-"""Keeping what this replica holds in memory in step with the records, which any replica may change."""
+"""Keeps what this replica holds in memory in step with the records, which any replica may change."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Awaitable, Callable, Collection
 
+from swarmgate.config.limits import Limits
 from swarmgate.errors import SwarmgateError
-from swarmgate.fleet.reload_broadcast import ReloadBroadcast
-from swarmgate.fleet.stop_sync import StopSync
+from swarmgate.fleet.peers import Peers
 from swarmgate.protocol.jsonrpc import Json
-from swarmgate.reload.secrets import sync_secrets
 from swarmgate.storage.records.database import RecordsError
-
-if TYPE_CHECKING:
-    from swarmgate.app import Gateway
+from swarmgate.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
-Part = Literal["tokens", "halts", "secrets", "deployments", "overrides"]
+Sync = Callable[[], Awaitable[None]]
 
 _TOPIC = "changed"
-_POLL = 0.5  # seconds
+_POLL = 0.5  # The pollers pause for this many seconds.
 
 
 class ReplicaSync:
-    def __init__(self, gateway: "Gateway") -> None:
-        self._gateway = gateway
-        self._peers = gateway.peers
-        self.stopping, self.orders = StopSync(gateway), ReloadBroadcast(gateway)
-        self._parts: dict[str, Callable[[], Awaitable[None]]] = {
-            "tokens": gateway.tokens.load,
-            "halts": gateway.halts.load,
-            "breakers": gateway.budgets.load,
-            "secrets": lambda: sync_secrets(gateway),
-            "orders": self.orders.sync,
-            "deployments": gateway.deployments.sync,
-            "overrides": gateway.overrides.sync,
-        }
+    """Reads a *part* of the stored state again when another replica says that it has changed, or may have said so."""
+
+    def __init__(self, peers: Peers, limits: Limits, sync_stops: Sync) -> None:
+        self._peers = peers
+        self._limits = limits
+        self._sync_stops = sync_stops
+        self._parts: dict[str, Sync] = {}
+        self._by_subject: dict[str, Callable[[str | None], Awaitable[None]]] = {}
+        self._swept: set[str] = set()
         self._stale: set[str] = set()
-        self._failing: set[str] = set()  # so that each is logged once
-        self._peers.on(_TOPIC, self._changed)
-        self._peers.on_missed.append(self._doubt_all)
-        gateway.tokens.on_enrol = lambda id: self._peers.tell(_TOPIC, {"part": "tokens", "subject": id})
+        self._failing: set[str] = set()  # A part's failure is logged only when it begins.
+        peers.on(_TOPIC, self._changed)
+        peers.on_missed.append(self._doubt_all)
 
-    async def begin(self) -> None:
-        """Join the others. Whatever changed since it was loaded is read again."""
-        gateway = self._gateway
-        if self._peers.name:
-            await self.orders.load()
-            await self._peers.join()
-            await self.stopping.sync()
-            await sync_secrets(gateway)
-            self._stale |= {"deployments", "overrides"}
-            gateway.tasks.spawn(self._poll_stops())
-            gateway.tasks.spawn(self._poll_the_rest())
+    def follow(
+        self,
+        part: str,
+        sync: Sync,
+        by_subject: Callable[[str | None], Awaitable[None]] | None = None,
+        every_sweep: bool = True,
+    ) -> None:
+        """Register a part. `sync` reads all of it again, and `by_subject` the one item that a message names."""
+        self._parts[part] = sync
+        if by_subject:
+            self._by_subject[part] = by_subject
+        if every_sweep:
+            self._swept.add(part)
 
-    async def spread(self, part: Part, subject: str | None = None) -> list[str]:
+    def start(self, tasks: Tasks, stale: Collection[str]) -> None:
+        self._stale.update(stale)
+        tasks.spawn(self._poll_stops())
+        tasks.spawn(self._poll_the_rest())
+
+    def tell(self, part: str, subject: str | None = None) -> None:
+        """Tell the others of a change that is stored, without waiting for them."""
+        self._peers.tell(_TOPIC, {"part": part, "subject": subject})
+
+    async def spread(self, part: str, subject: str | None = None) -> list[str]:
         """Have the others take on a change that is stored. Returns what the operator must know."""
-        patience = 2 * self._gateway.limits.stdio_start if part == "deployments" else None
-        return (await self._peers.ask(_TOPIC, {"part": part, "subject": subject}, patience)).warnings()
+        timeout = 2 * self._limits.stdio_start if part == "deployments" else None
+        return (await self._peers.ask(_TOPIC, {"part": part, "subject": subject}, timeout)).warnings()
 
     async def _changed(self, body: Json) -> None:
-        part, subject = body["part"], body["subject"]
+        part = body["part"]
         try:
-            if part == "tokens":
-                await self._gateway.tokens.load(subject)
-            elif part == "secrets":
-                await sync_secrets(self._gateway, subject)
-            else:
-                await self._parts[part]()
+            await (self._by_subject[part](body["subject"]) if part in self._by_subject else self._parts[part]())
         except SwarmgateError:
             self._stale.add(part)
             raise
 
     async def _doubt_all(self) -> None:
         self._stale |= self._parts.keys()
-        self._gateway.listeners.tell_of_own_tools()  # a handoff may have opened or ended
 
     async def sweep(self) -> None:
-        """A replica can die between storing a change and telling of it."""
+        """Read the parts again in any case, since a replica can die between storing a change and telling of it."""
         if self._peers.name:
-            self._stale |= self._parts.keys() - {"tokens", "halts", "breakers"}
+            self._stale |= self._swept
         else:
-            await self._attempt("stops", self.stopping.keep_up)
+            await self._attempt("stops", self._sync_stops)
 
     async def _poll_stops(self) -> None:
-        """Always, since it may be only the sender that cannot reach Redis."""
+        """Halts and revocations are always polled, since it may be only their sender that cannot reach Redis."""
         while True:
             await asyncio.sleep(_POLL)
-            await self._attempt("stops", self.stopping.keep_up)
+            await self._attempt("stops", self._sync_stops)
 
     async def _poll_the_rest(self) -> None:
         while True:
@@ -98,9 +94,9 @@ class ReplicaSync:
             due, self._stale = self._stale, set()
             for part, sync in self._parts.items():
                 if part in due and isinstance(await self._attempt(part, sync), RecordsError):
-                    self._stale.add(part)  # any other failure waits for the next sweep
+                    self._stale.add(part)  # Any other failure waits for the next sweep.
 
-    async def _attempt(self, part: str, sync: Callable[[], Awaitable[None]]) -> Exception | None:
+    async def _attempt(self, part: str, sync: Sync) -> Exception | None:
         try:
             await sync()
         except Exception as error:

@@ -16,21 +16,21 @@ from swarmgate.protocol.refusal import text_block
 MORE = "gateway__more"  # The tool that gives the next page.
 
 T = TypeVar("T")
-_FEW_BLOCKS = 16  # so few all start on the first page, so that rules and hints after the data are not put off
+_FEW_BLOCKS = 16  # Up to this many all start on the first page, so that hints after the data are not put off.
 _BYTES_PER_TOKEN = 4
-_FRAME = 32  # bytes that a continuation takes beside its value and its path
+_FRAME = 32  # A continuation takes this many bytes beside its value and its path.
 _NAMED_PATHS = 160  # A notice spends at most this many characters on paths.
 
 
 @dataclass(slots=True)
 class Sizes:
-    page: int  # bytes
+    page: int  # It is in bytes.
     max_items: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Page:
-    cursor: str  # which asks for it; empty for the first
+    cursor: str  # An agent asks for the page with this. The first page's is empty.
     result: Json
 
 
@@ -74,12 +74,13 @@ def tokens_in(result: Json) -> int:
 def size_of(result: Json) -> int:
     """The bytes that a model reads: a client shows it the text or the structured form, and not both."""
     size = 0
-    for block in _blocks(result):  # every call comes here twice, nearly always with plain text
-        text = block.get("text") if type(block) is dict else None
-        size += len(text) if type(text) is str and text.isascii() else _weight(block)
-    if (structured := result.get("structuredContent")) is not None:
-        size = max(size, len(encode(structured)))
-    return size
+    try:
+        for block in result["content"]:  # Nearly every block is plain text, which is tried first.
+            size += len(text) if (text := block["text"]).isascii() else len(text.encode())
+    except (KeyError, TypeError, AttributeError):
+        size = sum(map(_weight, _blocks(result)))
+    structured = result.get("structuredContent")
+    return size if structured is None else max(size, len(encode(structured)))
 
 
 def paginate(result: Json, sizes: Sizes, schema: Json | None, new_cursor: Callable[[], str]) -> list[Page] | None:

@@ -1,4 +1,4 @@
-"""The gateway's own tools. They take the same pipeline, and each masks its own result."""
+"""The gateway's built-in tools. They take the same pipeline as any other, and each masks its own result."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -13,11 +13,12 @@ from swarmgate.protocol.refusal import text_block
 
 @dataclass(frozen=True)
 class BuiltinTool:
-    """Any token may call one: what it reaches is checked against the token's scopes instead."""
+    """A tool that any token may call. What it reaches is checked against the token's scopes instead."""
 
     entry: CatalogueEntry
     run: Callable[[Call], Awaitable[Json]]
-    describe: Callable[[Scopes], str | None]  # None leaves it out of this token's list
+    describe: Callable[[Scopes], str | None]  # None leaves the tool out of this token's list.
+    wraps_a_call: bool = False  # `run` returns the params of another call, which then takes this one's place.
 
 
 def builtin_entry(name: str, required: Json, optional: Json | None = None, reads_only: bool = True) -> CatalogueEntry:

@@ -1,38 +1,35 @@
-"""One call, as a door hands it to the pipeline and as the stages fill it in."""
+"""One call: what was asked, who asked, the tool, and how far the request has got."""
 
 import asyncio
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from enum import IntEnum
 from time import perf_counter
-from typing import TYPE_CHECKING, Protocol
+from typing import Any, Protocol
 
-from msgspec import Raw
+from msgspec import Raw, Struct, field
 
 from swarmgate.auth.tokens import Token
+from swarmgate.catalogue.backend import Backend
 from swarmgate.catalogue.entries import CatalogueEntry
+from swarmgate.catalogue.maskers import Maskers
+from swarmgate.config.connectors import GATEWAY
 from swarmgate.connectors.base import Agent, Answers
-from swarmgate.guards.handoff.store import OpenHandoff
-from swarmgate.guards.shared_state.store import Seen
-from swarmgate.guards.shared_state.transaction import StateTransaction
-from swarmgate.guards.workflows.store import WorkflowLease
 from swarmgate.masking import Masker, Tally
 from swarmgate.protocol.jsonrpc import MISSING_CAPABILITY, Json, RpcError
 from swarmgate.protocol.refusal import Code, Outcome, Refusal
 from swarmgate.protocol.trace import Trace
 
-if TYPE_CHECKING:
-    from swarmgate.catalogue.backend import Backend
-
 TOOL_CALL = "tools/call"
 METHODS = frozenset({TOOL_CALL, "prompts/get", "resources/read", "completion/complete"})
+UNRESOLVED = CatalogueEntry(GATEWAY, "", "", "", {})  # This is a call's tool until its name has been looked up.
 
 
 class ClientChannel(Protocol):
-    """The door's way back to its client. What passes through it is already masked."""
+    """The handler's way back to its client. Whatever passes through it is already masked."""
 
     @property
     def present(self) -> bool:
-        """Whether an answer given now would be sent to it."""
+        """Whether an answer given now would be sent to the client."""
 
     def notify(self, method: str, params: Json) -> None: ...
 
@@ -54,86 +51,118 @@ class SilentChannel:
 SILENT = SilentChannel()
 
 
-@dataclass(slots=True, eq=False)
-class Call:
-    # What the door knows.
+class Delivery(IntEnum):
+    """How far a request has got. Only `Dispatch` changes it, and only a call that is not sent counts as false.
+
+    From      To        When
+    NOT_SENT  SENT      The connector is about to write the request.
+    SENT      NOT_SENT  The connector finds that the request certainly did not run.
+    SENT      ANSWERED  A result or an error comes back.
+    SENT      UNKNOWN   The call ends in any other way, so the request may or may not have run.
+    """
+
+    NOT_SENT = 0
+    SENT = 1
+    ANSWERED = 2
+    UNKNOWN = 3
+
+
+class Seen(Struct, frozen=True):
+    """A key of shared state that a reply shows to its agent, and the version that it shows."""
+
+    key: tuple[str, ...]
+    version: int
+    complete: bool = False  # The reply covers every key under this one's wildcards.
+
+
+class Restored(Struct):
+    """What is kept about a call whose masked references were replaced by their values."""
+
+    given: Json  # These are the arguments as the agent sent them.
+    masker: Masker  # It also hides the restored values, should the connector echo them.
+    unmasked: Collection[str]  # These references were restored by an `unmask` rule, and not by a round trip.
+
+
+class CallRecord(Struct):
+    """What is gathered along the way for the call's audit record and for telemetry."""
+
+    outcome: Outcome = Outcome.OK
+    code: Code | None = None
+    fields: Json = {}  # A guard may add fields of its own to the record here.
+    masked: Tally = {}
+    saved: int = 0  # Paging put off about this many tokens. It is negative for a later page.
+    inputs: list[tuple[Json, Json | None]] = []  # Each is a question that the client was asked, and its answer.
+    latency: dict[str, float] = {}  # It holds milliseconds by stage.
+    salt: bytes = b""
+    has_intent: bool = False
+    content_json: bytes | None = None  # A long answer's content is encoded once, for the record and the reply.
+    stage_began: float = field(default_factory=perf_counter)
+
+    def end_stage(self, stage: str) -> None:
+        """Note the time since the last stage ended, to the microsecond."""
+        now = perf_counter()
+        self.latency[stage] = (now - self.stage_began) * 1e6 // 1 / 1000
+        self.stage_began = now
+
+
+class Call(Struct, eq=False):
+    # The handler gives the caller and the request.
     token: Token
     agent: Agent
     method: str
     params: Json
     trace: Trace
     client: ClientChannel = SILENT
-    capabilities: Json = field(default_factory=dict)
+    capabilities: Json = {}
     log_level: str | None = None
-    mirrored: Mapping[str, str] | None = None  # a modern request's headers, which must agree with its arguments
-    has_session: bool = False  # so its list of tools may change
-    by_operator: bool = False  # an administrative act, which reaches a specialist without a handoff
+    mirrored: Mapping[str, str] | None = None  # A modern request's headers must agree with its arguments.
+    has_session: bool = False  # The client can be told that its list of tools has changed.
+    by_operator: bool = False  # An admin operation reaches a specialist without a handoff.
 
-    # What the stages find out.
-    entry: CatalogueEntry | None = None
-    target: CatalogueEntry = field(init=False, repr=False)  # the same, for the stages that come after `resolve`
-    connector: str | None = None
-    backend: "Backend | None" = None  # which it stays with, whatever is reloaded meanwhile
-    given: Json | None = None  # the arguments as the agent sent them, if references in them have been restored
-    masker: Masker | None = None  # its own, which also hides what was restored
-    approval: str | None = None  # which it uses
-    receipt: float | None = None  # from the budget
-    handoff: OpenHandoff | None = None  # which it runs in
-    passage: WorkflowLease | None = None  # through a workflow's gate
-    stake: StateTransaction | None = None  # in shared state
-    expects_notices: Callable[[], bool] | None = None  # if the store was asked ahead
-    salt: bytes = b""
-    has_intent: bool = False
-    sent: bool = False
-    masked: Tally = field(default_factory=dict)
-    has_references: bool = False  # Its result has a marker that an `unmask` rule can restore.
-    round_trips: Collection[str] = ()  # The kinds of the markers in its result that can make a round trip.
-    unmasked: Collection[str] = ()  # The references that an `unmask` rule restored in it.
-    saved: int = 0  # estimated tokens that sizing put off; negative for a later page
-    paged: Sequence[Seen] = ()  # the reads of a cut result, if this call gets its last page
-    inputs: list[tuple[Json, Json | None]] = field(default_factory=list)  # what the client was asked, and its answer
-    latency: dict[str, float] = field(default_factory=dict)  # milliseconds by stage
+    # The pipeline fills these in.
+    tool: CatalogueEntry = UNRESOLVED  # It may also be a prompt or a resource.
+    backend: Backend | None = None  # The call stays with it, whatever is reloaded. A built-in tool has none.
+    restored: Restored | None = None
+    delivery: Delivery = Delivery.NOT_SENT
+    succeeded: bool = False  # The connector's own answer was no error, whatever became of it afterwards.
+    unfinished: asyncio.Task[Json] | None = None  # The upstream is still working on a call that `must_finish`.
+    record: CallRecord = field(default_factory=CallRecord)
 
-    # How it ended.
-    outcome: Outcome = Outcome.OK
-    code: Code | None = None
-    succeeded: bool = False  # by the connector's own answer, whatever then became of it
-    content_json: bytes | None = None  # of a long answer, as the record has encoded it
+    # Guards fill these in.
+    state: dict[type, Any] = {}  # A guard keeps what it must remember here, under a class of its own.
+    must_finish: bool = False  # Once sent, the request runs to its end even if the caller leaves.
+    claims: Json = {}  # They are added to the connector's delegation token.
+    reads: Sequence[Seen] = ()  # They count once the agent has the whole reply, so paging moves them to the last page.
+
+    # These belong to `cancel`.
     cancelled: bool = False
     stopped_by: Refusal | None = None
-    task: asyncio.Task[object] | None = None  # while it can still be cancelled
-    unfinished: asyncio.Task[Json] | None = None  # a guarded write that the upstream is still working on
-    _mark: float = field(default_factory=perf_counter)
-
-    def aim(self, entry: CatalogueEntry) -> None:
-        self.entry, self.target, self.connector = entry, entry, entry.connector
+    task: asyncio.Task[object] | None = None  # It is None once the call can no longer be cancelled.
 
     @property
     def arguments(self) -> Json:
         return self.params.get("arguments") or {}
 
     @property
-    def may_have_written(self) -> bool:
-        return self.sent and self.target.verb != "query"
+    def sent(self) -> bool:
+        return bool(self.delivery)
 
     @property
-    def is_guarded(self) -> bool:
-        """It holds keys or moves a workflow, so the gateway must learn how it ends even if its caller leaves."""
-        return bool(self.stake and self.stake.hold) or (self.passage is not None and self.passage.leads_to is not None)
+    def may_have_written(self) -> bool:
+        return self.sent and self.tool.verb != "query"
+
+    def masker(self, maskers: Maskers) -> Masker:
+        """The masker for whatever travels to this call's agent."""
+        return self.restored.masker if self.restored else maskers.get(self.tool.connector, self.token.scopes.reveal)
 
     def ready_to_encode(self, answer: Json | RpcError) -> Json | RpcError:
-        """The pipeline's answer, for a door that will do nothing with its content but encode it."""
-        if self.content_json is None or isinstance(answer, RpcError):
+        """The pipeline's answer, for a handler that will do nothing with its content but encode it."""
+        if self.record.content_json is None or isinstance(answer, RpcError):
             return answer
-        return {**answer, "content": Raw(self.content_json)}
-
-    def passed(self, stage: str) -> None:
-        now = perf_counter()
-        self.latency[stage] = (now - self._mark) * 1e6 // 1 / 1000  # to the microsecond
-        self._mark = now
+        return {**answer, "content": Raw(self.record.content_json)}
 
     def cancel(self, reason: Refusal | None = None) -> None:
-        """Stop the call, for the client or, with a reason, for the gateway. It is still recorded."""
+        """Stop the call for the client or, with a reason, for the gateway. It is still recorded."""
         if not self.cancelled:
             self.cancelled, self.stopped_by = True, reason
             if self.task:

@@ -1,20 +1,21 @@
-"""The stage that sends a call to its connector, keeps its deadlines, and relays what comes back meanwhile."""
+"""Sends a call to its connector, keeps its timeouts, and relays the notifications and questions that come back."""
 
-from collections.abc import Callable
+import asyncio
+
+from msgspec import Struct
 
 from swarmgate.catalogue.backend import Backend
 from swarmgate.catalogue.entries import CatalogueEntry
 from swarmgate.catalogue.health import Health
-from swarmgate.clock import Clock
+from swarmgate.catalogue.maskers import Maskers
+from swarmgate.clock import Clock, Timer
 from swarmgate.config.limits import Limits
 from swarmgate.config.units import show_duration
 from swarmgate.connectors.base import Answers, ConnectorError, NotSent, ReplyTooLarge, Request
-from swarmgate.guards.halts.guard import HaltGuard
-from swarmgate.guards.handoff.guard import claims_of
-from swarmgate.masking import Masker
-from swarmgate.pipeline.call import TOOL_CALL, Call
+from swarmgate.pipeline.call import TOOL_CALL, Call, Delivery
+from swarmgate.pipeline.chain import Chain, Guards
 from swarmgate.pipeline.markers import refused_marker
-from swarmgate.pipeline.refusals import busy, outcome_unknown, unavailable
+from swarmgate.pipeline.refusals import busy, outcome_unknown, token_ended, unavailable
 from swarmgate.pipeline.resolve import wanted
 from swarmgate.pipeline.shielded_write import ShieldedWrite
 from swarmgate.protocol import eras
@@ -30,123 +31,173 @@ from swarmgate.protocol.jsonrpc import (
 from swarmgate.protocol.refusal import Code, Refusal
 from swarmgate.threads import is_large, run_in_thread
 
-_MAX_INPUTS = 1000  # each is kept until the call is recorded
+_MAX_INPUTS = 1000  # Each question is kept until the call is recorded.
 
 
-def refuse_if_paused(backend: Backend, entry: CatalogueEntry) -> None:
-    if not backend.health.failures and not backend.slow:
-        return
-    for health in (backend.health, backend.slow.get(entry.listed.get("name"))):
+def check_caller(call: Call, now: float) -> None:
+    """Raise if the caller has left or its token has ended. It runs on arrival, and again just before sending."""
+    if call.cancelled:
+        raise asyncio.CancelledError
+    if fault := call.token.fault(now):
+        raise token_ended(fault)
+
+
+def refuse_if_paused(backend: Backend, tool: CatalogueEntry) -> None:
+    for health in (backend.health, backend.slow.get(tool.listed.get("name"))):
         if health and (pause := health.pause_left()):
             raise unavailable(backend.name, f"keeps failing; last time it {health.last_error}", pause)
 
 
-class Dispatch:
-    """One call's time with its connector. It is the `Caller` that the connector talks back to."""
+def delegation_claims(call: Call) -> Json:
+    """What a delegation token says about a call."""
+    return {"agent": call.agent.id, "traceparent": call.trace.fields()["traceparent"], **call.claims}
 
-    def __init__(
-        self,
-        call: Call,
-        backend: Backend,
-        masker: Callable[[Call], Masker],
-        clock: Clock,
-        limits: Limits,
-        recheck: Callable[[Call], None],
-        stops: HaltGuard,
-    ) -> None:
-        self._call = call
-        self._backend = backend
-        self._masker = masker
-        self._clock = clock
-        self._limits = limits
-        self._recheck = recheck
-        self._stops = stops
-        own = call.target.rule.timeout and call.target.rule.timeout + backend.connector.grace
-        self._patience = own or limits.call_timeout
-        self._ceiling = max(limits.call_ceiling, own or 0)
-        self._ends = clock.now() + self._ceiling
-        self._at_ceiling = self._ceiling < self._patience  # which of the two the deadline stands for
-        self._deadline = clock.timeout(min(self._patience, self._ceiling))
-        self._steadfast = ShieldedWrite(call, clock, self._ends) if call.is_guarded else None
-        self._questions = 0
-        self._fault: Exception | None = None
+
+class Dispatch(Struct, eq=False):
+    """One call's time with its connector. It is the `Caller` that the connector talks back to.
+
+    The timeout starts again with each sign of progress, but never runs past the ceiling. When it runs out, it cancels
+    the call's task, as `asyncio.timeout` would, which cannot be restarted on an injected clock.
+    """
+
+    _call: Call
+    _backend: Backend
+    _chain: Chain
+    _guards: Guards
+    _maskers: Maskers
+    _clock: Clock
+    _limits: Limits
+    _timeout: float = 0.0
+    _ceiling: float = 0.0
+    _ends: float = 0.0  # The ceiling is reached at this time.
+    _at_ceiling: bool = False  # The running timer stands for the ceiling, and not for the timeout.
+    _timer: Timer | None = None
+    _expired: bool = False
+    _shielded: ShieldedWrite | None = None
+    _questions: int = 0  # The client has yet to answer this many.
+    _fault: Exception | None = None
 
     async def run(self) -> Json:
-        call, health = self._call, self._backend.health
-        refuse_if_paused(self._backend, call.target)
-        name, slow = call.target.listed.get("name"), self._backend.slow
-        ticket, slow_ticket = health.attempt(), slow[name].attempt() if name in slow else 0
+        call, backend = self._call, self._backend
+        health, slow, ticket, slow_ticket = backend.health, backend.slow, 0, 0
+        if health.failures or slow:
+            refuse_if_paused(backend, call.tool)
+            ticket = health.attempt()
+            slow_ticket = own.attempt() if (own := slow.get(call.tool.listed.get("name"))) else 0
+        self._start_timer()
         try:
-            async with self._deadline:
-                request = self._backend.request(self._request())
-                result = await (self._steadfast.run(request) if self._steadfast else request)
+            request = backend.request(self._request())
+            if call.must_finish:
+                self._shielded = ShieldedWrite(call, self._clock, self._ends)
+                request = self._shielded.run(request)
+            result = await request
         except RpcError:
-            health.succeeded()
+            self._answered()
             raise
         except ReplyTooLarge as error:
-            health.succeeded()
+            self._answered()
             raise self._too_large(error) from None
         except ConnectorError as error:
-            call.sent = call.sent and not isinstance(error, NotSent)
-            health.failed(ticket, self._backend.connector.host.mask(self._backend.name, str(error)))
+            if isinstance(error, NotSent):
+                call.delivery = Delivery.NOT_SENT
+            health.failed(ticket, backend.connector.host.mask(backend.name, str(error)))
             if call.may_have_written:
-                raise outcome_unknown(f"The connector {self._backend.name} {error}.") from None
-            raise unavailable(self._backend.name, str(error)) from None
-        except TimeoutError:
+                raise outcome_unknown(f"The connector {backend.name} {error}.") from None
+            raise unavailable(backend.name, str(error)) from None
+        except (TimeoutError, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and not self._only_expired():
+                raise
             if call.sent and not (self._questions or self._at_ceiling or self._fault):
-                own = slow.setdefault(name, Health(self._clock, self._limits))
+                own = slow.setdefault(call.tool.listed.get("name"), Health(self._clock, self._limits))
                 own.failed(slow_ticket, "did not answer in time")
             raise self._timed_out() from None
         else:
-            health.succeeded()
-            slow.pop(name, None)
+            self._answered()
+            if slow:
+                slow.pop(call.tool.listed.get("name"), None)
             return result
         finally:
+            if self._timer:
+                self._timer.cancel()
+                self._timer = None
+            elif self._expired and call.task:
+                call.task.uncancel()
+            if call.delivery is Delivery.SENT:
+                call.delivery = Delivery.UNKNOWN
             if self._fault:
                 raise self._fault
 
+    def _start_timer(self) -> None:
+        timeout, ceiling = self._limits.call_timeout, self._limits.call_ceiling
+        if own := self._call.tool.rule.timeout:
+            timeout = own + self._backend.connector.grace
+            ceiling = max(ceiling, timeout)
+        self._timeout, self._ceiling, self._ends = timeout, ceiling, self._clock.now() + ceiling
+        self._at_ceiling = ceiling < timeout
+        self._timer = self._clock.call_later(min(timeout, ceiling), self._expire)
+
+    def _expire(self) -> None:
+        self._timer, self._expired = None, True
+        if task := self._call.task:
+            task.cancel()
+
+    def _only_expired(self) -> bool:
+        """Whether it was the timer, and nobody else, that cancelled the call's task."""
+        return self._expired and self._call.task is not None and self._call.task.cancelling() == 1
+
+    def _answered(self) -> None:
+        if self._backend.health.failures:
+            self._backend.health.succeeded()
+        if self._call.delivery:  # A connector may also answer by itself, without sending anything.
+            self._call.delivery = Delivery.ANSWERED
+
     def _request(self) -> Request:
-        call, entry = self._call, self._call.target
-        params = dict(call.params)
-        params.pop("task", None)  # a task's result would be fetched outside the pipeline
-        params["_meta"] = {key: value for key, value in meta_of(params).items() if key not in eras.HOP_KEYS}
-        if call.method == "completion/complete" and wanted(call)[0] == "prompt":
-            params["ref"] = {**params["ref"], "name": entry.own_name}
-        elif call.method in (TOOL_CALL, "prompts/get"):
-            params["name"] = entry.own_name
-        is_query = entry.verb == "query"
+        call, tool = self._call, self._call.tool
+        params = {**call.params, "_meta": (meta := {**meta_of(call.params)})}
+        params.pop("task", None)  # A task's result would be fetched outside the pipeline.
+        for key in meta.keys() & eras.HOP_KEYS:
+            del meta[key]
+        if call.method in (TOOL_CALL, "prompts/get"):
+            params["name"] = tool.own_name
+        elif call.method == "completion/complete" and wanted(call)[0] == "prompt":
+            params["ref"] = {**params["ref"], "name": tool.own_name}
         return Request(
             call.method,
             params,
             call.agent,
             self,
             call.trace,
-            is_query,
+            tool.verb == "query",
             call.capabilities,
             call.log_level,
-            entry.param_headers,
-            claims_of(call, call.handoff) if self._backend.connector.config.delegation else {},
+            tool.param_headers,
+            delegation_claims(call) if self._backend.connector.config.delegation else {},
         )
 
     def sending(self) -> None:
-        self._recheck(self._call)
-        self._call.sent = True
+        call = self._call
+        check_caller(call, self._clock.now())
+        for recheck in self._chain.recheck:
+            recheck(call)
+        call.delivery = Delivery.SENT
 
     async def mask_error(self, text: str) -> str:
-        masker, tally = self._masker(self._call), dict(self._call.masked)
+        masker, tally = self._call.masker(self._maskers), dict(self._call.record.masked)
 
         def mask() -> str:
             return str(masker.weak_words.hide(masker.text(text, tally), tally))
 
         masked = await run_in_thread(mask) if is_large(text) else mask()
-        self._call.masked = tally
+        self._call.record.masked = tally
         return masked
 
     def _keep_alive(self) -> None:
-        patience = self._limits.input_wait if self._questions else self._patience
+        timeout = self._limits.input_wait if self._questions else self._timeout
         left = self._ends - self._clock.now()
-        self._at_ceiling = left < patience
-        self._deadline.restart(0 if self._fault else max(0, min(patience, left)))
+        self._at_ceiling = left < timeout
+        if self._timer:
+            self._timer.cancel()
+            self._timer = self._clock.call_later(0 if self._fault else max(0, min(timeout, left)), self._expire)
 
     def _fail(self, fault: Exception) -> None:
         """End this call alone: `notify` and `ask` run in the connector's tasks, which other calls depend on."""
@@ -166,11 +217,11 @@ class Dispatch:
                 self._keep_alive()
             if not is_id(token := meta_of(call.params).get("progressToken")):
                 return
-            masked = {**self._masker(call).message(method, params, call.masked), "progressToken": token}
+            masked = {**call.masker(self._maskers).message(method, params, call.record.masked), "progressToken": token}
         elif method == eras.LOG_MESSAGE and not eras.passes_level(params.get("level"), call.log_level):
             return
         else:
-            masked = self._masker(call).message(method, params, call.masked)
+            masked = call.masker(self._maskers).message(method, params, call.record.masked)
         call.client.notify(method, masked)
 
     async def ask(self, requests: dict[str, Json]) -> Answers:
@@ -184,34 +235,37 @@ class Dispatch:
         except Exception as fault:
             self._fail(fault)
             raise RpcError(INTERNAL_ERROR, "The gateway could not pass this request on.") from None
-        if len(call.inputs) + len(masked) > _MAX_INPUTS:
+        if len(call.record.inputs) + len(masked) > _MAX_INPUTS:
             raise RpcError(INVALID_PARAMS, f"One call may ask the client for input {_MAX_INPUTS} times.")
-        first = len(call.inputs)
-        call.inputs += [(request, None) for request in masked.values()]
+        first = len(call.record.inputs)
+        call.record.inputs += [(request, None) for request in masked.values()]
         self._questions += 1
         self._keep_alive()
         try:
-            answers = await (self._steadfast or call.client).ask(masked)
+            answers = await (self._shielded or call.client).ask(masked)
         finally:
-            if call.task and not call.task.cancelling():  # else `_questions` tells what the call died waiting for
+            if call.task and not call.task.cancelling():  # Otherwise the count shows what the call was waiting for.
                 self._questions -= 1
                 self._keep_alive()
         for place, (key, request) in enumerate(masked.items(), first):
             if isinstance(answer := answers.get(key), dict):
-                call.inputs[place] = request, answer
+                call.record.inputs[place] = request, answer
         given = [[each.message, each.data] if isinstance(each, RpcError) else each for each in answers.values()]
-        if halted := await self._stops.screen(call.token, given, call.trace):
-            call.stopped_by = call.stopped_by or halted
-            self._fail(halted)
+        if refusal := await self._guards.screen_input(call.token, given, call.trace):
+            call.stopped_by = call.stopped_by or refusal
+            self._fail(refusal)
             raise RpcError(INTERNAL_ERROR, "The gateway withheld the client's answer.")
-        if refused_marker(call.target, [answer for answer in answers.values() if isinstance(answer, dict)]):
+        if refused_marker(call.tool, [answer for answer in answers.values() if isinstance(answer, dict)]):
             raise RpcError(INVALID_PARAMS, "The client's answer holds a masking marker, so it was withheld.")
         return answers
 
     def _masked(self, request: Json) -> Json:
         if not isinstance(params := request.get("params"), dict):
             return {"method": request["method"]}
-        return {**request, "params": self._masker(self._call).message(request["method"], params, self._call.masked)}
+        return {
+            **request,
+            "params": self._call.masker(self._maskers).message(request["method"], params, self._call.record.masked),
+        }
 
     def _timed_out(self) -> Refusal:
         if not self._call.sent:
@@ -221,7 +275,7 @@ class Dispatch:
         elif self._questions:
             what = f"The client did not answer a request for input within {show_duration(self._limits.input_wait)}."
         else:
-            what = f"{self._call.target.name} gave no answer and no progress for {show_duration(self._patience)}."
+            what = f"{self._call.tool.name} gave no answer and no progress for {show_duration(self._timeout)}."
         if self._call.may_have_written:
             return outcome_unknown(what)
         return Refusal(Code.TIMEOUT, what, "Nothing was changed. Try once more, asking for less if you can.")

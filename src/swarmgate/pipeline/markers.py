@@ -1,4 +1,4 @@
-"""The stage that refuses a marker where a call could store it, or would take it for the value that it hides."""
+"""Refuses a masking marker where a call could store it, or would take it for the value that it hides."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -6,11 +6,11 @@ from typing import Any
 
 from swarmgate.catalogue.entries import CatalogueEntry
 from swarmgate.catalogue.maskers import Maskers
-from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.policy import Mask
 from swarmgate.masking.markers import MARKER, find_marker
 from swarmgate.masking.references import Path, marked_strings, may_round_trip
 from swarmgate.pipeline.call import TOOL_CALL, Call
+from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Refusal
 
 _EXPLAINED = 100  # With more markers than this, a refusal does not look for a way to let them through.
@@ -31,12 +31,10 @@ def _refused(entry: CatalogueEntry, outgoing: Any) -> Iterator[tuple[Path, str]]
     return ((path, text) for path, text in marked_strings(outgoing) if is_refused(text.strip()))
 
 
-def refuse_markers(call: Call, maskers: Maskers) -> None:
-    """It runs after references have been restored. The gateway's own tools check what they pass on themselves."""
-    entry = call.target
-    if entry.connector == GATEWAY:
-        return
-    if not (marker := refused_marker(entry, [call.arguments, call.params.get("inputResponses")])):
+def refuse_markers(call: Call, arguments: Json, maskers: Maskers) -> None:
+    """Refuse a call that still holds a marker after its references have been restored."""
+    entry = call.tool
+    if not (marker := refused_marker(entry, [arguments, call.params.get("inputResponses")])):
         return
     if entry.verb == "query":
         harm = "It stands as a whole value, where the connector would take the marker itself for the data"
@@ -56,7 +54,7 @@ def refuse_markers(call: Call, maskers: Maskers) -> None:
 
 def _about_round_trips(call: Call, rules: Mask) -> str:
     """Advice for a call in which every refused marker stands where a round trip would restore it."""
-    entry, arguments = call.target, call.arguments
+    entry, arguments = call.tool, call.arguments
     if call.method != TOOL_CALL or rules.mode != "all":
         return ""
     places = list(islice(_refused(entry, arguments), _EXPLAINED + 1))

@@ -1,6 +1,7 @@
-"""The stages that write a call's intent and its outcome to the ledger."""
+"""Writes a call's intent and its outcome to the audit ledger."""
 
 import os
+from contextlib import suppress
 
 from msgspec import Raw
 
@@ -8,77 +9,102 @@ from swarmgate.audit.entry import CALL, INTENT, AuditBody, AuditEntry
 from swarmgate.audit.ledger import AuditUnavailable, Ledger
 from swarmgate.audit.signing import commitment
 from swarmgate.catalogue.maskers import Maskers
-from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.limits import Limits
 from swarmgate.config.models import Config
-from swarmgate.paging import tokens_for, tokens_in
-from swarmgate.pipeline.call import Call
+from swarmgate.masking import Masker
+from swarmgate.paging import size_of, tokens_for
+from swarmgate.pipeline.call import TOOL_CALL, UNRESOLVED, Call
 from swarmgate.pipeline.refusals import outcome_unknown
 from swarmgate.pipeline.resolve import MAX_NAME, wanted
 from swarmgate.protocol.jsonrpc import Json, RpcError, encode
-from swarmgate.protocol.refusal import Code, Refusal
+from swarmgate.protocol.refusal import Code, Outcome, Refusal
 
 _NAME_LENGTH = 256
-_LONG = 1024  # tokens, from which it pays to encode an answer once for both the record and the reply
+_LONG = 1024  # From this many tokens, it pays to encode an answer once for both the record and the reply.
 
 
 class Recorder:
-    def __init__(self, ledger: Ledger, maskers: Maskers, config: Config, limits: Limits) -> None:
+    def __init__(self, ledger: Ledger, maskers: Maskers, limits: Limits) -> None:
         self._ledger = ledger
         self._maskers = maskers
         self._limits = limits
-        self.configure(config)
 
     def configure(self, config: Config) -> None:
         self._bodies, self._prices = config.audit.bodies, config.prices
 
     async def intent(self, call: Call) -> None:
-        if call.target.verb != "query":
-            entry = self._entry(call, INTENT)
-            call.has_intent = True
-            await self._append(call, entry)
+        """Make a record durable before a call that can change things is sent."""
+        entry = self._entry(call, INTENT)
+        call.record.has_intent = True
+        try:
+            await self._ledger.append(entry)
+        except AuditUnavailable:
+            raise _unrecorded(call) from None
 
     async def outcome(self, call: Call, answer: Json | RpcError) -> None:
-        for request, reply in call.inputs:
-            await self._append(call, self._input(call, request, reply))
-        entry = self._entry(call, CALL)
-        content = self._close(entry, call, answer.to_json() if isinstance(answer, RpcError) else answer)
-        await self._append(call, entry)
-        call.content_json = content
+        """Record the call and its answer, after any questions that its client was asked."""
+        try:
+            for request, reply in call.record.inputs:
+                await self._ledger.append(self._input(call, request, reply))
+            entry = self._entry(call, CALL)
+            content = self._close(entry, call, answer.to_json() if isinstance(answer, RpcError) else answer)
+            await self._ledger.append(entry)
+        except AuditUnavailable:
+            raise _unrecorded(call) from None
+        call.record.content_json = content
+
+    async def bare_outcome(self, call: Call) -> None:
+        """Record a call when masking itself has failed. The record holds no text from the caller or from the reply."""
+        known = call.tool is not UNRESOLVED
+        fields: Json = {
+            "call_id": call.trace.span_id,
+            "token": call.token.id,
+            "agent": "",
+            "method": call.method,
+            "tool": call.tool.name if known and call.method == TOOL_CALL else None,
+            "verb": call.tool.verb if known else None,
+            "trace_id": call.trace.trace_id,
+            "outcome": Outcome.GATEWAY,
+            "code": Code.INTERNAL_ERROR,
+            "sent": call.sent,
+            "latency_ms": call.record.latency,
+        }
+        with suppress(AuditUnavailable):
+            await self._ledger.append(
+                AuditEntry(call.tool.connector, CALL, fields, closes_intent=call.record.has_intent)
+            )
 
     def _close(self, entry: AuditEntry, call: Call, shown: Json) -> bytes | None:
         """Add the outcome to the entry. Returns the JSON of the answer's content, if that is long."""
-        fields, read = entry.fields, tokens_in(shown) if "content" in shown else tokens_for(len(encode(shown)))
+        fields, record, sent = entry.fields, call.record, call.sent
+        read = tokens_for(size_of(shown) if "content" in shown else len(encode(shown)))
+        written = tokens_for(fields["sizes"]["arguments"])
         content = encode(shown["content"]) if read > _LONG and shown.get("content") else None
         result = encode({**shown, "content": Raw(content)} if content else shown)
-        fields["outcome"] = call.outcome
-        if call.code:
-            fields["code"] = call.code
+        fields["outcome"] = record.outcome
+        if record.code:
+            fields["code"] = record.code
         if call.cancelled:
             fields["cancelled"] = True
-        fields |= {"sent": call.sent, "latency_ms": call.latency, "masked": call.masked}
-        fields["sizes"]["result"] = len(result)
-        fields["estimate"] = self._estimate(call, fields["sizes"]["arguments"], read)
-        fields["commitments"]["result"] = commitment(call.salt, result)
-        if self._bodies == "all" and entry.body and len(result) <= self._limits.recorded_body:
-            if call.token.scopes.reveal:  # what one token may see is still kept out of the record
-                masked = encode(self._maskers.get(call.connector).message(call.method, shown, {}))
-                if masked != result:
-                    result, fields["commitments"]["masked_result"] = masked, commitment(call.salt, masked)
-            entry.body.result = result.decode()
-        entry.closes_intent = call.has_intent
-        return content
-
-    def _estimate(self, call: Call, argument_bytes: int, read: int) -> Json:
-        written = tokens_for(argument_bytes)
-        cost = (written * self._prices.output + read * self._prices.input) / 1e6
-        cost += call.target.rule.price if call.sent else 0
+        cost = (written * self._prices.output + read * self._prices.input) / 1e6 + (call.tool.rule.price if sent else 0)
         estimate = {"argument_tokens": written, "result_tokens": read, "cost": round(cost, 9)}
-        return estimate | {"saved_tokens": call.saved} if call.saved else estimate
+        if record.saved:
+            estimate["saved_tokens"] = record.saved
+        fields |= {"sent": sent, "latency_ms": record.latency, "masked": record.masked, "estimate": estimate}
+        fields["sizes"]["result"] = len(result)
+        fields["commitments"]["result"] = commitment(record.salt, result)
+        if self._bodies == "all" and entry.body and len(result) <= self._limits.recorded_body:
+            if call.token.scopes.reveal:  # What one token may see is still kept out of the record.
+                masked = encode(self._maskers.get(call.tool.connector).message(call.method, shown, {}))
+                if masked != result:
+                    result, fields["commitments"]["masked_result"] = masked, commitment(record.salt, masked)
+            entry.body.result = result.decode()
+        entry.closes_intent = record.has_intent
+        return content
 
     def _input(self, call: Call, request: Json, reply: Json | None) -> AuditEntry:
         """What the connector asked of the client is stored as the arguments, and the answer as the result."""
-        masker, body = self._maskers.get(call.connector), AuditBody(os.urandom(16))
+        masker, body = self._maskers.get(call.tool.connector), AuditBody(os.urandom(16))
         commitments = {}
         for part, value, kept in (
             ("arguments", request, self._bodies != "none"),
@@ -92,49 +118,51 @@ class Recorder:
                     commitments[f"masked_{part}"] = commitment(body.salt, masked)
         fields = {"call_id": call.trace.span_id, "token": call.token.id, "trace_id": call.trace.trace_id}
         fields_of_input = {"method": request["method"], "answered": reply is not None, "commitments": commitments}
-        return AuditEntry(call.target.connector, "input", {**fields, **fields_of_input}, body)
+        return AuditEntry(call.tool.connector, "input", {**fields, **fields_of_input}, body)
 
     def _entry(self, call: Call, event: str) -> AuditEntry:
-        masker = self._maskers.get(call.connector)
-        call.salt = call.salt or os.urandom(16)
-        given = call.given or call.arguments
+        tool, trace, record = call.tool, call.trace, call.record
+        masker = self._maskers.get(tool.connector)
+        salt = record.salt = record.salt or os.urandom(16)
+        given = call.restored.given if call.restored else call.arguments
         arguments = encode(given)
-        kind, name = wanted(call)
-        if call.entry is None or kind == "resource":  # the caller's own text
-            name = masker.text(name, {})[:_NAME_LENGTH] if isinstance(name, str) and len(name) <= MAX_NAME else None
+        commitments = {"arguments": commitment(salt, arguments)}
         fields: Json = {
-            "call_id": call.trace.span_id,
+            "call_id": trace.span_id,
             "token": call.token.id,
             "agent": call.agent.label and masker.text(call.agent.label, {}),
             "method": call.method,
-            "tool": name,
-            "verb": call.entry.verb if call.entry else None,
-            "trace_id": call.trace.trace_id,
-            "parent_id": call.trace.parent_id,
+            "tool": tool.name if call.method == TOOL_CALL and tool is not UNRESOLVED else _name_given(call, masker),
+            "verb": None if tool is UNRESOLVED else tool.verb,
+            "trace_id": trace.trace_id,
+            "parent_id": trace.parent_id,
             "sizes": {"arguments": len(arguments)},
-            "commitments": {"arguments": commitment(call.salt, arguments)},
+            "commitments": commitments,
+            **record.fields,
         }
-        if call.handoff:
-            fields["handoff"] = call.handoff.id
-        if call.approval:
-            fields["approval"] = call.approval
-        body = AuditBody(call.salt)
-        most = self._limits.recorded_body if call.sent or event == INTENT else self._limits.recorded_refusal
+        body = AuditBody(salt)
+        most = self._limits.recorded_body if call.delivery or event == INTENT else self._limits.recorded_refusal
         if self._bodies != "none" and len(arguments) <= most:
             masked = encode(masker.data(given, {}))
-            if masked != arguments:  # so that an edit of the stored body shows too
-                fields["commitments"]["masked_arguments"] = commitment(call.salt, masked)
+            if masked != arguments:  # An edit of the stored body must show too.
+                commitments["masked_arguments"] = commitment(salt, masked)
             body.arguments = masked.decode()
-        return AuditEntry(call.connector or GATEWAY, event, fields, body)
+        return AuditEntry(tool.connector, event, fields, body)
 
-    async def _append(self, call: Call, entry: AuditEntry) -> None:
-        try:
-            await self._ledger.append(entry)
-        except AuditUnavailable:
-            if call.may_have_written:
-                raise outcome_unknown("The gateway could not record the answer, and so withholds it.") from None
-            raise Refusal(
-                Code.AUDIT_UNAVAILABLE,
-                "The gateway cannot write its audit record, and answers no call without one. Nothing was changed.",
-                "Try again later, and tell a person if it keeps failing.",
-            ) from None
+
+def _name_given(call: Call, masker: Masker) -> str | None:
+    """The name or URI that a call asked for. A URI or an unknown name is the caller's own text, so it is masked."""
+    kind, name = wanted(call)
+    if kind == "prompt" and call.tool is not UNRESOLVED:
+        return call.tool.name
+    return masker.text(name, {})[:_NAME_LENGTH] if isinstance(name, str) and len(name) <= MAX_NAME else None
+
+
+def _unrecorded(call: Call) -> Refusal:
+    if call.may_have_written:
+        return outcome_unknown("The gateway could not record the answer, and so withholds it.")
+    return Refusal(
+        Code.AUDIT_UNAVAILABLE,
+        "The gateway cannot write its audit record, and answers no call without one. Nothing was changed.",
+        "Try again later, and tell a person if it keeps failing.",
+    )

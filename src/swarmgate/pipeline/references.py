@@ -1,8 +1,12 @@
-"""The stages that let an agent use a value that it may not see: a marker gets a reference, and later its value back."""
+"""Masks a result, and lets an agent use a value that it may not see.
+
+A marker in a result carries a reference. When a later call holds that marker where a rule allows it, the value is put
+back. Meanwhile the value is stored encrypted.
+"""
 
 import re
 from base64 import b32encode
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import groupby, islice
 from typing import Any, NamedTuple
@@ -26,15 +30,15 @@ from swarmgate.masking.references import (
     steps_of,
     with_values,
 )
-from swarmgate.pipeline.call import TOOL_CALL, Call
+from swarmgate.pipeline.call import TOOL_CALL, Call, Restored
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Refusal
 from swarmgate.storage.expiring.store import ExpiringStore
 from swarmgate.threads import run_in_thread
 
 _READ_ON_THE_LOOP = 8192  # The readers take up to about ten milliseconds for this many characters.
-_PER_CALL = 1000  # references restored; each is then looked for in the whole reply
-_LONGEST = 100_000  # bytes that they stand for
+_PER_CALL = 1000  # A call may restore this many references. Each is then looked for in the whole reply.
+_LONGEST = 100_000  # Together they may stand for this many bytes.
 
 
 class _Use(NamedTuple):
@@ -54,15 +58,20 @@ def _key(kind: str, reference: str, source: str = "") -> str:
     return f"{kind}:{reference}@{source}" if source else f"{kind}:{reference}"
 
 
+class Restorable(NamedTuple):
+    """Which of a result's markers a later call can restore."""
+
+    by_rule: bool  # An `unmask` rule accepts at least one of them.
+    round_trips: Collection[str]  # Markers of these kinds can go back to the same connector.
+
+
 class References:
-    def __init__(
-        self, config: Config, stash: ExpiringStore, maskers: Maskers, master: MasterKey, limits: Limits
-    ) -> None:
-        self._stash = stash
+    def __init__(self, store: ExpiringStore, maskers: Maskers, master: MasterKey, limits: Limits) -> None:
+        self._store = store
         self._maskers = maskers
         self._limits = limits
-        self._cipher = AESSIV(master.derive("references"))  # deterministic, which makes a reference stable
-        self.configure(config)
+        self._cipher = AESSIV(master.derive("references"))  # It is deterministic, so a reference is stable.
+        self.kinds = self.round_trips = frozenset[str]()
 
     def configure(self, config: Config) -> None:
         rules = (rule for connector in config.connectors.values() for rule in connector.tools.values())
@@ -70,81 +79,81 @@ class References:
         masks = {name: connector.mask.over(config.mask) for name, connector in config.connectors.items()}
         self.round_trips = frozenset(name for name, mask in masks.items() if mask.round_trip)
 
-    async def mask(self, call: Call, result: Json, large: bool) -> Json:
+    async def mask(self, call: Call, result: Json, large: bool) -> tuple[Json, Restorable | None]:
         """The masked result. Its markers of the kinds that some call can restore carry references."""
-        sealed: dict[tuple[str, str], bytes] = {}
-        mask = self._maskers.of(call).message
+        encrypted: dict[tuple[str, str], bytes] = {}
+        mask = call.masker(self._maskers).message
         if not large:
-            tally = self._tally(call, sealed)
+            tally = self._tally(call, encrypted)
             tally.characters_left = _READ_ON_THE_LOOP
             try:
                 result = mask(call.method, result, tally)
             except OverBudget:
                 large = True
         if large:
-            result = await run_in_thread(mask, call.method, result, tally := self._tally(call, sealed))
-        call.masked = dict(tally)
-        if sealed:
-            await self._keep(call, sealed)
-        return result
+            result = await run_in_thread(mask, call.method, result, tally := self._tally(call, encrypted))
+        call.record.masked = dict(tally)
+        return result, await self._keep(call, encrypted) if encrypted else None
 
-    def _tally(self, call: Call, sealed: dict[tuple[str, str], bytes]) -> Budgeted:
-        kinds = self.kinds | ROUND_TRIP_KINDS if call.connector in self.round_trips else self.kinds
+    def _tally(self, call: Call, encrypted: dict[tuple[str, str], bytes]) -> Budgeted:
+        kinds = self.kinds | ROUND_TRIP_KINDS if call.tool.connector in self.round_trips else self.kinds
         return (
-            Referring(kinds, partial(self._refer, call.token.id, sealed), call.masked)
+            Referring(kinds, partial(self._refer, call.token.id, encrypted), call.record.masked)
             if kinds
-            else Budgeted(call.masked)
+            else Budgeted(call.record.masked)
         )
 
     def _refer(self, token: str, kept: dict[tuple[str, str], bytes], kind: str, value: str) -> str:
-        sealed = self._cipher.encrypt(value.encode(errors="surrogatepass"), [token.encode(), kind.encode()])
-        reference = b32encode(sealed[:5]).decode().lower()
+        encrypted = self._cipher.encrypt(value.encode(errors="surrogatepass"), [token.encode(), kind.encode()])
+        reference = b32encode(encrypted[:5]).decode().lower()
         key = kind, reference
-        kept[key] = sealed if kept.get(key, sealed) == sealed else b""  # One that two values share restores neither.
+        kept[key] = (
+            encrypted if kept.get(key, encrypted) == encrypted else b""
+        )  # One that two values share restores neither.
         return reference
 
-    async def _keep(self, call: Call, sealed: dict[tuple[str, str], bytes]) -> None:
-        kept = {_key(*key): value for key, value in sealed.items() if key[0] in self.kinds}
-        call.has_references = bool(kept)
-        if call.connector in self.round_trips:
+    async def _keep(self, call: Call, encrypted: dict[tuple[str, str], bytes]) -> Restorable:
+        kept = {_key(*key): value for key, value in encrypted.items() if key[0] in self.kinds}
+        by_rule, own = bool(kept), []
+        if call.tool.connector in self.round_trips:
             # A value that `unmask` brought here does not become this connector's own by being echoed.
-            own = [key for key in sealed if key[0] in ROUND_TRIP_KINDS and _key(*key) not in call.unmasked]
-            kept |= {_key(*key, call.target.connector): sealed[key] for key in own}
-            call.round_trips = {kind for kind, _ in own}
-        await self._stash.keep(call.token.id, kept, self._limits.reference_lifetime, self._limits.stored_references)
+            unmasked = call.restored.unmasked if call.restored else ()
+            own = [key for key in encrypted if key[0] in ROUND_TRIP_KINDS and _key(*key) not in unmasked]
+            kept |= {_key(*key, call.tool.connector): encrypted[key] for key in own}
+        await self._store.keep(call.token.id, kept, self._limits.reference_lifetime, self._limits.stored_references)
+        return Restorable(by_rule, {kind for kind, _ in own})
 
     async def restore(self, call: Call) -> None:
-        """Put the values of references into the arguments. Any other marker is left for the next stage to judge."""
+        """Put the values of references into the arguments. Any other marker is left for `refuse_markers`."""
         if not (uses := self._uses(call)):
             return
         values = await self._values(call.token.id, uses)
-        call.given = call.arguments
-        call.params = {**call.params, "arguments": _restored(call, uses, values)}
-        call.unmasked = {use.key for use in uses if not use.source}
-        call.masker = Concealing(self._maskers.of(call), {values[use.key]: use.found[0] for use in uses})
+        given, call.params = call.arguments, {**call.params, "arguments": _restored(call, uses, values)}
+        masker = Concealing(call.masker(self._maskers), {values[use.key]: use.found[0] for use in uses})
+        call.restored = Restored(given, masker, {use.key for use in uses if not use.source})
 
     def _uses(self, call: Call) -> list[_Use]:
         uses = list(islice(self._candidates(call), _PER_CALL + 1))
         if len(uses) > _PER_CALL:
             raise Refusal(Code.VALIDATION_ERROR, f"One call may use {_PER_CALL} references.", "Send fewer at a time.")
-        schema, arguments = call.target.input_schema, call.arguments
+        schema, arguments = call.tool.input_schema, call.arguments
         return [use for use in uses if not use.source or may_round_trip(use.found[1], schema, arguments, use.path)]
 
     def _candidates(self, call: Call) -> Iterator[_Use]:
         """The references that an `unmask` rule names, and those that are a whole value and so may make a round trip."""
-        named = {(steps_of(path), kind) for path, kind in call.target.rule.unmask.items()}
-        has_round_trips = call.method == TOOL_CALL and call.connector in self.round_trips
+        named = {(steps_of(path), kind) for path, kind in call.tool.rule.unmask.items()}
+        has_round_trips = call.method == TOOL_CALL and call.tool.connector in self.round_trips
         for path, text in marked_strings(call.arguments):
             keys = keys_of(path)
             for found in REFERENCE.finditer(text):
                 if (keys, found[1]) in named:
                     yield _Use(path, found, "")
                 elif has_round_trips and found[0] == text:
-                    yield _Use(path, found, call.target.connector)
+                    yield _Use(path, found, call.tool.connector)
 
     async def _values(self, token: str, uses: list[_Use]) -> dict[str, str]:
-        sealed = await self._stash.get(token, list({use.key for use in uses}))
-        if unknown := next((use for use in uses if not sealed.get(use.key)), None):
+        encrypted = await self._store.get(token, list({use.key for use in uses}))
+        if unknown := next((use for use in uses if not encrypted.get(use.key)), None):
             by = f" by the connector {unknown.source}" if unknown.source else ""
             raise Refusal(
                 Code.MASKED_VALUE,
@@ -152,7 +161,7 @@ class References:
                 f"Read the value again{' from that connector' if by else ''}, "
                 "and pass the marker from that result exactly as it is.",
             )
-        if sum(len(sealed[use.key]) for use in uses) > _LONGEST:
+        if sum(len(encrypted[use.key]) for use in uses) > _LONGEST:
             raise Refusal(
                 Code.VALIDATION_ERROR,
                 f"The references of one call may stand for {_LONGEST:,} bytes.",
@@ -160,7 +169,7 @@ class References:
             )
         return {
             key: self._cipher.decrypt(each, [token.encode(), key.split(":")[0].encode()]).decode(errors="replace")
-            for key, each in sealed.items()
+            for key, each in encrypted.items()
         }
 
 
@@ -172,5 +181,5 @@ def _restored(call: Call, uses: list[_Use], values: dict[str, str]) -> Json:
         text = within[0].found.string
         changed[path] = edited(text, [(*use.found.span(), values[use.key]) for use in within])
         if text == within[0].found[0]:
-            changed[path] = as_declared(changed[path], call.target.input_schema, call.arguments, path)
+            changed[path] = as_declared(changed[path], call.tool.input_schema, call.arguments, path)
     return with_values(call.arguments, changed)

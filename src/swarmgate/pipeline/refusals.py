@@ -1,4 +1,4 @@
-"""The refusals that more than one stage gives, worded for a model."""
+"""The refusals that several parts give, worded for a model."""
 
 from swarmgate.protocol.refusal import Code, Refusal
 

@@ -1,17 +1,17 @@
-"""The stages that find what a call is for, and check that it may be sent as it is."""
+"""Finds the tool, prompt or resource that a call asks for, and checks the form of its arguments."""
 
 from difflib import get_close_matches
 from typing import Any
 
 from swarmgate.catalogue.catalogue import Catalogue
 from swarmgate.catalogue.entries import CatalogueEntry
-from swarmgate.pipeline.call import TOOL_CALL, Call
+from swarmgate.pipeline.call import TOOL_CALL, UNRESOLVED, Call
 from swarmgate.pipeline.refusals import unavailable
 from swarmgate.protocol.headers import check_params
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError
 from swarmgate.protocol.refusal import Code, Refusal
 
-MAX_NAME = 8192  # a name or a URI
+MAX_NAME = 8192  # A name or a URI may have this many characters.
 
 
 def wanted(call: Call) -> tuple[str, Any]:
@@ -31,32 +31,36 @@ def _look_up(catalogue: Catalogue, kind: str, name: str) -> CatalogueEntry | Non
     return (catalogue.entries.tools if kind == "tool" else catalogue.entries.prompts).get(name)
 
 
+def resolve_listed(call: Call, catalogue: Catalogue) -> bool:
+    """Resolve the usual call, of a listed tool that the token may use. Any other is left to `resolve`."""
+    name = call.params.get("name")
+    tool = catalogue.entries.tools.get(name) if call.method == TOOL_CALL and isinstance(name, str) else None
+    if tool is None or not call.token.scopes.permits(tool.scope_name, tool.verb):
+        return False
+    call.tool, call.backend = tool, catalogue.backends[tool.connector]
+    return True
+
+
 async def resolve(call: Call, catalogue: Catalogue) -> None:
+    """Set the call's tool and backend, or refuse it. An unknown name waits for a connector that is still starting."""
+    call.tool = UNRESOLVED
     kind, name = wanted(call)
     if not isinstance(name, str) or len(name) > MAX_NAME:
         field = "uri" if kind == "resource" else "name"
         raise RpcError(INVALID_PARAMS, f"{call.method} needs the {kind}'s {field}, in at most {MAX_NAME} characters.")
     scopes = call.token.scopes
     if (entry := _look_up(catalogue, kind, name)) is None:
-        if kind != "resource" and not scopes.allows(name):  # says nothing of whether it exists
+        if kind != "resource" and not scopes.allows(name):  # The refusal does not show whether it exists.
             raise _forbidden(name)
         unread = await catalogue.await_owner(name)
         entry = _look_up(catalogue, kind, name)
         if unread:
             raise unavailable(unread.name, unread.health.last_error or "is still starting", unread.health.pause_left())
-    withheld = catalogue.withheld(f"{kind}s", name)
-    if (entry := withheld or entry) is None:
+    if (entry := catalogue.withheld(f"{kind}s", name) or entry) is None:
         raise _unknown(call, catalogue, kind, name)
-    call.aim(entry)
-    call.backend = catalogue.backends[entry.connector]
+    call.tool, call.backend = entry, catalogue.backends[entry.connector]
     if not scopes.allows(entry.scope_name):
         raise _forbidden(name)
-    if withheld:
-        raise Refusal(
-            Code.CONTRACT_CHANGED,
-            f"{name[:200]} is withheld, as its connector differs from what was reviewed and locked. Nothing was sent.",
-            "Do not retry. Go on without it, and tell a person, who can review it with: swarmgate lock --check",
-        )
     if not scopes.permits(entry.scope_name, entry.verb):
         raise _forbidden(name, ": the token is read-only, and this tool can change things")
 
@@ -79,16 +83,11 @@ def _unknown(call: Call, catalogue: Catalogue, kind: str, name: str) -> RpcError
 
 
 def check_form(call: Call) -> None:
-    entry, arguments = call.target, call.params.get("arguments")
+    entry, arguments = call.tool, call.params.get("arguments")
     if arguments is not None and not isinstance(arguments, dict):
         raise RpcError(INVALID_PARAMS, "arguments must be an object.")
     if call.mirrored is not None and entry.param_headers:
         check_params(entry.param_headers, arguments, call.mirrored)
-
-
-def validate(call: Call) -> None:
-    if call.method == TOOL_CALL:
-        refuse_unfit(call.target, call.arguments)
 
 
 def refuse_unfit(entry: CatalogueEntry, arguments: Any) -> None:

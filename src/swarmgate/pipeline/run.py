@@ -1,175 +1,212 @@
-"""The one path of every call, from any door to any connector.
+"""Runs a call. The guards' hooks are in brackets.
 
-identify > resolve > validate > budget > approve > gate > hold > intent > call > mask > size -+-> release > record
-    |         |          |         |        |       |      |       |       |      |      |    |
-    +---------+----------+---------+--------+-------+------+-------+-------+------+------+----+
-                        a refusal, an error, a crash or a cancellation
+token > [screen] > resolve > [authorize] > arguments > [validate] > [admit] > intent > [recheck] > send
+      > [on_result] > mask > page > [on_masked] ---+---> [release] > [on_reply] > record > [on_delivery]
+                                                   |
+      a refusal, an error, a crash or a cancellation, at any step above
 """
 
 import asyncio
-from collections.abc import Awaitable
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 from swarmgate.catalogue.catalogue import Catalogue
 from swarmgate.catalogue.maskers import Maskers
 from swarmgate.clock import Clock
-from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.limits import Limits
-from swarmgate.guards.approvals.guard import ApprovalGuard
-from swarmgate.guards.budgets.guard import BudgetGuard
-from swarmgate.guards.halts.guard import HaltGuard
-from swarmgate.guards.handoff.guard import HandoffGuard
-from swarmgate.guards.handoff.refusals import CALL
-from swarmgate.guards.handoff.tools import HandoffTools
-from swarmgate.guards.shared_state.guard import SharedStateGuard
-from swarmgate.guards.workflows.guard import WorkflowGuard
 from swarmgate.masking import closing_note
-from swarmgate.paging.pager import Pager
 from swarmgate.pipeline.builtin_tools import BuiltinTools
 from swarmgate.pipeline.call import TOOL_CALL, Call
-from swarmgate.pipeline.dispatch import Dispatch, refuse_if_paused
-from swarmgate.pipeline.ending import Ending
+from swarmgate.pipeline.chain import Chain, Guards
+from swarmgate.pipeline.dispatch import Dispatch, check_caller, refuse_if_paused
+from swarmgate.pipeline.failures import crashed, explain, withheld
 from swarmgate.pipeline.markers import refuse_markers
+from swarmgate.pipeline.pager import Pager
 from swarmgate.pipeline.recorder import Recorder
 from swarmgate.pipeline.references import References
 from swarmgate.pipeline.refusals import busy, token_ended
-from swarmgate.pipeline.resolve import check_form, resolve, validate
+from swarmgate.pipeline.resolve import check_form, refuse_unfit, resolve, resolve_listed
 from swarmgate.protocol.jsonrpc import Json, RpcError
 from swarmgate.protocol.notices import with_notice, without_notice
-from swarmgate.protocol.refusal import Outcome
-from swarmgate.telemetry.monitoring import Monitoring
+from swarmgate.protocol.refusal import Outcome, Refusal
 from swarmgate.threads import is_large
 
-
-@dataclass(frozen=True)
-class Stages:
-    stops: HaltGuard
-    catalogue: Catalogue
-    own_tools: BuiltinTools
-    handoffs: HandoffGuard
-    handoff_tools: HandoffTools
-    references: References
-    budgets: BudgetGuard
-    approving: ApprovalGuard
-    gates: WorkflowGuard
-    state: SharedStateGuard
-    maskers: Maskers
-    pages: Pager
-    recorder: Recorder
-    ending: Ending
-    monitoring: Monitoring
+log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False)
 class Pipeline:
-    def __init__(self, stages: Stages, clock: Clock, limits: Limits) -> None:
-        self._stages = stages
-        self._clock = clock
-        self._limits = limits
-        self._admitted: set[Call] = set()  # a call that is only being refused takes nobody's place
-        self.running: set[Call] = set()
-        self.draining = False
+    guards: Guards
+    catalogue: Catalogue
+    builtin_tools: BuiltinTools
+    maskers: Maskers
+    references: References
+    pager: Pager
+    recorder: Recorder
+    observe: Callable[[Call], None]  # It is given each call that has ended, for telemetry.
+    clock: Clock
+    limits: Limits
+    running: set[Call] = field(default_factory=set)
+    draining: bool = False
+    _in_flight: set[Call] = field(default_factory=set)  # A call that is only being refused takes nobody's place.
 
     async def run(self, call: Call) -> Json | RpcError:
         """The masked and recorded answer. Nothing is raised: every way out is an answer."""
         self.running.add(call)
         call.task = asyncio.current_task()
-        stages = self._stages
-        answer: Json | BaseException
+        chain, record = self.guards.full_chain, call.record
+        ending: Json | BaseException
         try:
-            self._identify(call)
-            if trap := stages.stops.trap(call):
-                raise await stages.stops.spring(call, trap)
-            await self._resolve(call)
+            check_caller(call, self.clock.now())
+            for hook in chain.screen:
+                if waiting := hook(call):
+                    await waiting
+            if self.draining or len(self._in_flight) >= self.limits.calls_in_flight:
+                raise self._no_room()
+            self._in_flight.add(call)
+
+            if not resolve_listed(call, self.catalogue):
+                await self._resolve(call)
+            tool, backend = call.tool, call.backend
+            chain = self.guards.chain_for(tool)
+            for hook in chain.authorize:
+                if waiting := hook(call):
+                    await waiting
+
             check_form(call)
-            if call.target.rule.unmask or call.connector in stages.references.round_trips:
-                await stages.references.restore(call)
-            refuse_markers(call, stages.maskers)
-            validate(call)
-            await stages.state.arrive(call)
-            await self._spend(call)
-            call.passed("check")
-            if call.target.rule.approve:
-                await stages.approving.wait(call)
-                call.passed("approve")
-            if gate := call.target.gate:
-                await stages.gates.enter(call, gate)
-            await stages.state.hold(call)
-            call.passed("hold")
-            await stages.recorder.intent(call)
-            call.passed("intent")
-            answer = await self._call(call)
-            call.passed("call")
-            answer = await self._present(call, answer)
-            call.passed("mask")
+            if tool.rule.unmask or tool.connector in self.references.round_trips:
+                await self.references.restore(call)
+            arguments = call.arguments
+            if backend:  # A built-in tool checks for markers itself, in what it passes on.
+                refuse_markers(call, arguments, self.maskers)
+            if call.method == TOOL_CALL:
+                refuse_unfit(tool, arguments)
+            for hook in chain.validate:
+                if waiting := hook(call):
+                    await waiting
+
+            if backend and (backend.health.failures or backend.slow):
+                refuse_if_paused(backend, tool)  # Retries on a dead connector must not use up a budget.
+            for hook in chain.admit:
+                if waiting := hook(call):
+                    await waiting
+            record.end_stage("hold")
+            if tool.verb != "query":
+                await self.recorder.intent(call)
+            record.end_stage("intent")
+
+            if backend:
+                result = await Dispatch(call, backend, chain, self.guards, self.maskers, self.clock, self.limits).run()
+            else:
+                result = await self.builtin_tools[tool.name].run(call)
+            record.end_stage("call")
+            ending = await self._present(call, chain, result)
+            record.end_stage("mask")
         except (Exception, asyncio.CancelledError) as failure:
-            call.passed("call" if call.sent else "refuse")
-            answer = failure
-        call.task = None  # from here on it cannot be cancelled
+            record.end_stage("refuse" if not call.sent else "mask" if "call" in record.latency else "call")
+            ending = failure
+        call.task = None
         try:
-            return await stages.ending.answer(call, answer)
+            return await self._finish(call, chain, ending)
         finally:
             self.running.discard(call)
-            self._admitted.discard(call)
-            stages.monitoring.observe(call)
+            self._in_flight.discard(call)
+            record.end_stage("record")
+            self.observe(call)
 
-    def _identify(self, call: Call) -> None:
-        self._recheck(call)
+    def _no_room(self) -> Refusal:
         if self.draining:
-            raise busy("The gateway is shutting down.")
-        if len(self._admitted) >= self._limits.calls_in_flight:
-            raise busy(f"The gateway is running {self._limits.calls_in_flight} calls (limits.calls_in_flight).")
-        self._admitted.add(call)
-
-    def _recheck(self, call: Call) -> None:
-        """Also run just before sending, as a call may have waited."""
-        if call.cancelled:
-            raise asyncio.CancelledError
-        if fault := call.token.fault(self._clock.now()):
-            raise token_ended(fault)
-        if halted := self._stages.stops.refusal(call.token.id, call.connector):
-            raise halted
-        if call.stake:
-            self._stages.state.check_held(call)
+            return busy("The gateway is shutting down.")
+        return busy(f"The gateway is running {self.limits.calls_in_flight} calls (limits.calls_in_flight).")
 
     async def _resolve(self, call: Call) -> None:
-        stages, name = self._stages, call.params.get("name")
-        own = stages.own_tools.get(name) if call.method == TOOL_CALL and isinstance(name, str) else None
-        if own and name != CALL:
-            call.aim(own.entry)
-            return
-        if own:
-            await stages.handoff_tools.unwrap(call)
-        await resolve(call, stages.catalogue)
-        if halted := stages.stops.refusal(call.token.id, call.connector):
-            raise halted
-        if call.handoff or call.target.by_handoff:
-            await stages.handoffs.admit(call)
+        name = call.params.get("name")
+        if call.method == TOOL_CALL and isinstance(name, str) and (builtin := self.builtin_tools.get(name)):
+            call.tool = builtin.entry
+            if not builtin.wraps_a_call:
+                return
+            call.params, call.mirrored = await builtin.run(call), None
+        await resolve(call, self.catalogue)
 
-    def _spend(self, call: Call) -> Awaitable[None]:
+    async def _present(self, call: Call, chain: Chain, result: Json) -> Json:
+        """Turn a result into what the agent may see. A built-in tool has masked its own."""
+        record, is_tool_call, restorable = call.record, call.method == TOOL_CALL, None
+        call.succeeded = not result.get("isError")
         if backend := call.backend:
-            refuse_if_paused(backend, call.target)  # first, so that retries on a dead one open no breaker
-        return self._stages.budgets.spend(call)
-
-    def _call(self, call: Call) -> Awaitable[Json]:
-        stages, clock = self._stages, self._clock
-        if (backend := call.backend) is None:
-            return stages.own_tools[call.target.name].run(call)
-        return Dispatch(call, backend, stages.maskers.of, clock, self._limits, self._recheck, stages.stops).run()
-
-    async def _present(self, call: Call, result: Json) -> Json:
-        stages, call.succeeded = self._stages, not result.get("isError")
-        if call.connector != GATEWAY:
-            result, asked = stages.handoff_tools.take_request(without_notice(result))
-            result = await stages.references.mask(call, result, large := is_large(result))
-            if call.method == TOOL_CALL:
-                result = await stages.pages.size(call, result, large)
-                if asked:
-                    result = await stages.handoff_tools.follow(call, result, asked)
+            result = without_notice(result)
+            for hook in chain.on_result:
+                result = hook(call, result)
+            result, restorable = await self.references.mask(call, result, large := is_large(result))
+            if is_tool_call:
+                if large or not self.pager.fits(backend, result):
+                    result = await self.pager.cut(call, backend, result, large)
+                for hook in chain.on_masked:
+                    if waiting := hook(call, result):
+                        result = await waiting
         if not call.succeeded:
-            call.outcome = Outcome.UPSTREAM
-        elif call.masked or call.saved > 0:
-            call.outcome = Outcome.POLICY
-        if call.masked and call.method == TOOL_CALL:
-            note = closing_note(call.masked, call.has_references, call.round_trips, call.target.connector)
-            return with_notice(result, note)
+            record.outcome = Outcome.UPSTREAM
+        elif record.masked or record.saved > 0:
+            record.outcome = Outcome.POLICY
+        if record.masked and is_tool_call:
+            has_references, round_trips = restorable or (False, ())
+            return with_notice(result, closing_note(record.masked, has_references, round_trips, call.tool.connector))
         return result
+
+    async def _finish(self, call: Call, chain: Chain, ending: Json | BaseException) -> Json | RpcError:
+        """The one way out, which writes the record. An answer that cannot be masked or recorded is withheld."""
+        shown = ending
+        for hook in chain.release:
+            try:
+                if waiting := hook(call, ending):
+                    await waiting
+            except (Exception, asyncio.CancelledError) as failure:
+                if shown is ending:
+                    shown, call.reads = failure, ()
+                elif not isinstance(failure, Refusal):
+                    log.error("Call %s also failed in another guard", call.trace.span_id, exc_info=failure)
+        try:
+            reply = shown if isinstance(shown, dict) else explain(call, shown, self.maskers)
+            for hook in chain.on_reply:
+                if isinstance(reply, dict):
+                    reply = await hook(call, reply)
+            await self.recorder.outcome(call, reply)
+        except Refusal as unrecorded:
+            return withheld(call, unrecorded)
+        except Exception as failure:
+            await self.recorder.bare_outcome(call)
+            return withheld(call, crashed(call, failure))
+        for hook in chain.on_delivery:
+            try:
+                if waiting := hook(call):
+                    await waiting
+            except Exception:
+                log.exception("A guard failed after call %s was recorded", call.trace.span_id)
+        return reply
+
+    def end_barred_calls(self) -> None:
+        """End each running call whose token has ended, or which a guard now refuses outright."""
+        now = self.clock.now()
+        for call in list(self.running):
+            if fault := call.token.fault(now):
+                call.cancel(token_ended(fault))
+            elif refusal := self.guards.refusal(call.token.id, call.tool.connector):
+                call.cancel(refusal)
+
+    async def drain(self) -> None:
+        """Take no new calls, give the running ones `limits.shutdown_wait` to finish, and then end them."""
+        self.draining = True
+        with suppress(TimeoutError):
+            async with self.clock.timeout(self.limits.shutdown_wait):
+                await self._idle()
+        self.cut_running_calls()
+        await self._idle()
+
+    def cut_running_calls(self) -> None:
+        for call in list(self.running):
+            call.cancel(busy("The gateway shut down before the call finished."))
+
+    async def _idle(self) -> None:
+        while self.running:
+            await asyncio.sleep(0.01)

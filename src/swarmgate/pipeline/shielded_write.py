@@ -1,6 +1,6 @@
-"""A guarded write, which goes on when its caller leaves.
+"""A write that goes on when its caller leaves.
 
-Its holds must last until the upstream has finished. A cancelled request is never answered, so cancelling it upstream
+Its locks must last until the upstream has finished. A cancelled request is never answered, so cancelling it upstream
 would leave no way to know when that is.
 """
 

@@ -2,16 +2,20 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from swarmgate import connectors
 from swarmgate.catalogue.catalogue import Catalogue
 from swarmgate.config.connectors import AnyConnector, BundleConfig, ConnectorConfig, check_name
+from swarmgate.config.models import Config
+from swarmgate.config.settings import Settings
 from swarmgate.connectors.base import Connector, ConnectorContext, ConnectorListing, NotSent, Request
 from swarmgate.errors import SwarmgateError
+from swarmgate.pipeline.call import Call
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.sandbox.bundle import Bundle
 from swarmgate.sandbox.bundler import read_built
@@ -21,7 +25,7 @@ if TYPE_CHECKING:
     from swarmgate.connectors.bundle.connector import BundleConnector
     from swarmgate.connectors.bundle.contract import BundleContract
 
-_DEFAULTS = BundleConfig(bundle=Path())  # for a connector that only a deploy has made; its file is never read
+_DEFAULTS = BundleConfig(bundle=Path())  # A connector that only a deploy has made gets these. Its file is never read.
 _NEEDS_NODE = re.compile(r"Dynamic require of|\b(require|process|module|exports) is not defined")
 _NO_NODE = "A bundle has web APIs, and no `process`, files or sockets. Choose libraries that work in a browser."
 
@@ -47,22 +51,34 @@ class _Damaged(Connector):
 
 class Deployments:
     def __init__(
-        self, stored: StoredBundles, host: ConnectorContext, catalogue: Catalogue, in_use: Callable[[str], bool]
+        self,
+        stored: StoredBundles,
+        settings: Settings,
+        host: ConnectorContext,
+        catalogue: Catalogue,
+        running: Collection[Call],
     ) -> None:
         self.stored = stored
-        self.serving: dict[str, str] = {}  # hashes by connector
-        self.changing = asyncio.Lock()  # held from the check of a change to its end
+        self.serving: dict[str, str] = {}  # It gives each connector's deployed hash.
+        self.changing = asyncio.Lock()  # It is held from the check of a change to its end.
         self._host = host
         self._catalogue = catalogue
-        self._in_use = in_use
-        self._configs = host.config.connectors
+        self._settings = settings
+        self._running = running
+        settings.subscribe(self._configure)
+
+    def _configure(self, config: Config) -> None:
+        self._host, self._configs = replace(self._host, config=config), config.connectors
+
+    def _set_connectors(self, configs: dict[str, AnyConnector]) -> None:
+        self._settings.replace(self._settings.current.model_copy(update={"connectors": configs}))
 
     async def load(self, may_write: bool) -> None:
         """Put deployed bundles in the place of the file's, and add the connectors that only a deploy has made."""
         for each in await self.stored.deployments():
             name = each.connector
-            if not each.in_file:
-                self._configs.setdefault(name, _DEFAULTS)
+            if not each.in_file and name not in self._configs:
+                self._set_connectors(self._configs | {name: _DEFAULTS})
             if isinstance(config := self._configs.get(name), BundleConfig):
                 self.serving[name] = each.hash
                 self._catalogue.add(await self.build(name, config))
@@ -113,11 +129,12 @@ class Deployments:
         if adopted := [name for name in unnamed if configs.get(name, _DEFAULTS) is not _DEFAULTS]:
             await self.stored.mark_in_file(adopted)
 
-    def carry_over(self, configs: dict[str, AnyConnector]) -> None:
-        """Add the connectors that only a deploy has made to those of a new file."""
-        for name in self._configs:
-            if not self.in_file(name):
-                configs.setdefault(name, _DEFAULTS)
+    def carried_over(self, config: Config) -> Config:
+        """A new file's configuration, with the connectors that only a deploy has made."""
+        deployed = {
+            name: _DEFAULTS for name in self._configs if not self.in_file(name) and name not in config.connectors
+        }
+        return config.model_copy(update={"connectors": config.connectors | deployed})
 
     def switched(self, removed: Collection[str], fresh: dict[str, Connector]) -> None:
         for name in (*removed, *fresh):
@@ -133,7 +150,7 @@ class Deployments:
 
     def _add(self, name: str) -> "BundleConnector":
         connector = self._new(name)
-        self._configs[name] = connector.config
+        self._set_connectors(self._configs | {name: connector.config})
         self._catalogue.add(connector)
         return connector
 
@@ -160,7 +177,7 @@ class Deployments:
         return self.serving.get(name) == bundle.hash and self._live(name) is not None
 
     async def try_out(self, name: str, bundle: Bundle) -> "BundleContract":
-        """Boot it beside whatever serves."""
+        """Boot a bundle beside whatever serves."""
         trial = self._new(name)
         try:
             return await trial.inspect(bundle)
@@ -182,7 +199,7 @@ class Deployments:
 
     async def _switch(self, name: str, bundle: Bundle, contract: "BundleContract", deployed: bool) -> None:
         if old := self._catalogue.backends.get(name):
-            await old.settled()  # a first read that is under way would put the old bundle back
+            await old.settled()  # A first read that is under way would put the old bundle back.
         connector = self._live(name) or self._add(name)
         connector.deployed = bundle if deployed else None
         connector.switch(bundle, contract)
@@ -204,8 +221,8 @@ class Deployments:
         backend.withdraw()
         with suppress(TimeoutError):
             async with self._host.clock.timeout(self._host.config.limits.shutdown_wait):
-                while self._in_use(name):
+                while any(call.tool.connector == name for call in self._running):
                     await asyncio.sleep(0.01)
         await backend.close()
         self._catalogue.remove(name)
-        del self._configs[name]
+        self._set_connectors({other: config for other, config in self._configs.items() if other != name})

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, delete, insert, select
 
 from swarmgate.clock import Clock
 from swarmgate.config.overrides import Path, check_path
-from swarmgate.reload.reloading import Reloader
+from swarmgate.reload.reloader import Reloader
 from swarmgate.storage.records import Records
 from swarmgate.storage.records.tables import overrides
 
@@ -18,15 +18,15 @@ from swarmgate.storage.records.tables import overrides
 @dataclass(frozen=True)
 class Override:
     path: Path
-    value: Any  # as it would be written in the file
+    value: Any  # It is as it would be written in the file.
     actor: str
     time: float
 
 
 class Overrides:
-    def __init__(self, records: Records, reloading: Reloader, clock: Clock) -> None:
+    def __init__(self, records: Records, reloader: Reloader, clock: Clock) -> None:
         self._records = records
-        self._reloading = reloading
+        self._reloader = reloader
         self._clock = clock
         self._changing = asyncio.Lock()
 
@@ -41,15 +41,15 @@ class Overrides:
     async def sync(self) -> None:
         """Take on what is stored: at the start, and when another replica has changed it."""
         async with self._changing:
-            if (values := await self._values()) != self._reloading.overrides:
-                await self._reloading.override(values)
+            if (values := await self._values()) != self._reloader.overrides:
+                await self._reloader.override(values)
 
     async def change(
         self, values: Mapping[Path, Any], reverted: Collection[Path], actor: str, record: Callable[[], Awaitable[None]]
     ) -> None:
-        """Checked, recorded, stored and put in force, in that order. All of it happens, or none."""
+        """Check, record, store and apply a change, in that order. All of it happens, or none."""
         for path in values:
-            check_path(self._reloading.file, path)
+            check_path(self._reloader.file, path)
         now = self._clock.now()
 
         def store(connection: Connection) -> None:
@@ -64,4 +64,4 @@ class Overrides:
 
         async with self._changing:
             kept = {path: value for path, value in (await self._values()).items() if path not in reverted}
-            await self._reloading.override(kept | dict(values), commit)
+            await self._reloader.override(kept | dict(values), commit)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from swarmgate.catalogue.names import listed_names
 from swarmgate.config.policy import Mask
 from swarmgate.masking import Masker
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json, meta_of
+from swarmgate.protocol.tool_names import listed_names
 from swarmgate.protocol.trace import Trace
 from swarmgate.sdk.outcomes import ToolError, sendable
 

@@ -6,11 +6,11 @@ from typing import Any, TypedDict
 
 from pydantic import ValidationError
 
-from swarmgate.catalogue.verbs import annotations_for
 from swarmgate.config.policy import Verb
 from swarmgate.config.state import Declared, arguments_in
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json
+from swarmgate.protocol.verbs import annotations_for
 from swarmgate.sdk.context import Context
 from swarmgate.sdk.handler import Function, Handler, Returns
 

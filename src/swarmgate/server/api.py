@@ -5,8 +5,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from swarmgate.admin import OPERATIONS, Admin, perform
-from swarmgate.app import Gateway
 from swarmgate.errors import SwarmgateError
+from swarmgate.gateway import Gateway
 from swarmgate.protocol.jsonrpc import RpcError, decode, encode
 from swarmgate.server.inbound import ClientDisconnected, HttpError, authenticate, headers_of, read_body
 

@@ -7,8 +7,8 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from swarmgate.app import Gateway
 from swarmgate.console.routes import console_routes
+from swarmgate.gateway import Gateway
 from swarmgate.protocol import jsonrpc
 from swarmgate.server.a2a.endpoint import A2A_PATHS, A2aEndpoint
 from swarmgate.server.api import api_routes
@@ -52,7 +52,12 @@ class GatewayApp:
         self._a2a = A2aEndpoint(gateway)
         health = [Route("/healthz", self._alive), Route("/readyz", self._ready), metrics_route(gateway)]
         self._rest = Starlette(
-            routes=[*health, *api_routes(gateway), *console_routes(gateway), *metadata_routes(gateway.config)]
+            routes=[
+                *health,
+                *api_routes(gateway),
+                *console_routes(gateway),
+                *metadata_routes(gateway.installation.settings),
+            ]
         )
         self._cors = CORSMiddleware(
             lambda scope, receive, send: self._route(scope, headers_of(scope), receive, send),

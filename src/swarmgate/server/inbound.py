@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 from starlette.types import Receive, Scope, Send
 
-from swarmgate.app import Gateway
 from swarmgate.auth.oauth.provider import ProviderError
 from swarmgate.auth.oidc import BadToken, NotGranted
 from swarmgate.auth.tokens import ANONYMOUS, Token
 from swarmgate.config.units import show_size
 from swarmgate.errors import SwarmgateError
+from swarmgate.gateway import Gateway
 from swarmgate.protocol.jsonrpc import encode
 from swarmgate.server.signin import challenge
 
@@ -65,8 +65,8 @@ async def authenticate(gateway: Gateway, headers: Headers) -> Token:
     if scheme.lower() != "bearer":
         message = "Send a token as 'Authorization: Bearer TOKEN'. To make one: swarmgate token create NAME"
         raise HttpError(401, message, challenge(gateway.config, headers))
-    if gateway.callers and secret.count(".") == 2:
-        return await _signed_in(gateway, gateway.callers, headers, secret.strip())
+    if gateway.reloader.callers and secret.count(".") == 2:
+        return await _signed_in(gateway, gateway.reloader.callers, headers, secret.strip())
     token = gateway.tokens.identify(secret.strip())
     fault = token.fault(gateway.clock.now()) if token else "not known to this gateway"
     if token is None or fault:

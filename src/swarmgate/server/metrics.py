@@ -6,8 +6,8 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from swarmgate.app import Gateway
 from swarmgate.errors import SwarmgateError
+from swarmgate.gateway import Gateway
 from swarmgate.server.inbound import Headers, HttpError, authenticate, headers_of
 from swarmgate.telemetry.metrics import CONTENT_TYPE
 
@@ -21,7 +21,7 @@ def metrics_route(gateway: Gateway) -> Route:
             await _admit(gateway, headers_of(request.scope))
         except HttpError as error:
             return PlainTextResponse(f"{error}\n", error.status, error.headers)
-        return Response(await gateway.monitoring.scrape(), 200, {"cache-control": "no-store"}, CONTENT_TYPE)
+        return Response(await gateway.metrics(), 200, {"cache-control": "no-store"}, CONTENT_TYPE)
 
     return Route(METRICS, handle)
 
@@ -43,5 +43,5 @@ async def _admit(gateway: Gateway, headers: Headers) -> None:
         raise HttpError(error.status, f"{error}{note}", error.headers) from None
     if not token.scopes.admin:
         raise HttpError(403, _WHO)
-    if f"token:{token.id}" in gateway.halts.in_force:
+    if f"token:{token.id}" in gateway.installation.halts.in_force:
         raise HttpError(403, "This token is halted.")

@@ -5,10 +5,10 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from swarmgate.app import Gateway
 from swarmgate.auth.tokens import OPERATOR
 from swarmgate.config.models import Address
 from swarmgate.errors import SwarmgateError
+from swarmgate.gateway import Gateway
 from swarmgate.server.app import GatewayApp
 from swarmgate.server.http import BACKLOG, HttpServer
 

@@ -9,6 +9,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from swarmgate.config.models import Config
+from swarmgate.config.settings import Settings
 
 METADATA = "/.well-known/oauth-protected-resource"
 
@@ -29,9 +30,10 @@ def challenge(config: Config, headers: Mapping[str, str], error: str | None = No
     return {"www-authenticate": f"Bearer {listed}".strip()}
 
 
-def metadata_routes(config: Config) -> list[Route]:
+def metadata_routes(settings: Settings) -> list[Route]:
     async def describe(request: Request) -> JSONResponse:
-        if (oidc := config.auth.oidc) is None:  # asked each time, as a reload can change it
+        config = settings.current  # It is read each time, as a reload can replace it.
+        if (oidc := config.auth.oidc) is None:
             raise HTTPException(404)
         return JSONResponse(
             {

@@ -4,7 +4,7 @@ import asyncio
 import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from sqlalchemy import Connection
 
@@ -12,6 +12,7 @@ from swarmgate.config.models import Config
 from swarmgate.config.sinks import SinkConfig
 from swarmgate.errors import SwarmgateError
 from swarmgate.sinks import cursors, transports
+from swarmgate.sinks.transports.base import SinkTransport
 from swarmgate.sinks.worker import SinkContext, SinkWorker
 from swarmgate.tasks import Tasks
 from swarmgate.telemetry.posting import Poster
@@ -34,24 +35,26 @@ class Sinks:
         self._config, self._poster, self._context = config, poster, context
         # Only one process owns a data folder, so its successor need not wait for the old lease to expire.
         self._holder = os.urandom(8).hex() if config.database else "embedded"
-        self._running: dict[str, tuple[SinkConfig, SinkWorker, asyncio.Task[None]]] = {}
+        self._running: dict[str, tuple[SinkTransport[Any], SinkWorker, asyncio.Task[None]]] = {}
         self._tasks = Tasks()
         self._started = False
 
     def start(self) -> None:
         self._started = True
-        self.configure()
+        self.configure(self._config)
 
-    def configure(self) -> None:
+    def configure(self, config: Config) -> None:
+        self._config = config
         wanted = self._config.audit.sinks if self._started else {}
-        for name, (sink, _, task) in list(self._running.items()):
-            if wanted.get(name) != sink:
+        for name, (transport, _, task) in list(self._running.items()):
+            transport.config = config
+            if wanted.get(name) != transport.sink:
                 task.cancel()
                 del self._running[name]
         for name in wanted.keys() - self._running.keys():
             transport = transports.build(wanted[name], self._config, self._poster)
             worker = SinkWorker(cursors.Lease(name, self._holder), transport, self._context)
-            self._running[name] = wanted[name], worker, self._tasks.spawn(worker.run())
+            self._running[name] = transport, worker, self._tasks.spawn(worker.run())
 
     async def close(self) -> None:
         self._started = False

@@ -1,17 +1,17 @@
 """All that telemetry learns of a call. It holds no text that an agent wrote, and nothing from a result."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from swarmgate.protocol.trace import Trace
 
 
-class FinishedCall(NamedTuple):
+class FinishedCall(Struct, frozen=True):
     connector: str
     method: str
-    tool: str  # or prompt, by its listed name; empty for a resource or an unknown name
+    tool: str  # It is a tool's or a prompt's listed name, and empty for a resource or an unknown name.
     outcome: str
     code: str
-    stages: dict[str, float]  # milliseconds, in order
+    stages: dict[str, float]  # It holds the milliseconds of each stage, in order.
     masked: dict[str, int]
     trace: Trace
-    token: str  # its id
+    token: str  # This is the token's id.

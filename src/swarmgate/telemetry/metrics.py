@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, chain, repeat
 from typing import TYPE_CHECKING, Any, Literal
 
 from swarmgate.config.limits import Limits
@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 OTHER = "(other)"
-_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0)  # seconds
+# These are the upper bounds of the histogram's buckets, in seconds.
+_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0)
+_BATCH = 256  # The stages of this many calls are added up together, which costs much less than one at a time.
 _CALL_LABELS = ("connector", "method", "tool", "outcome", "code")
 
 
@@ -25,7 +27,7 @@ class GaugeReading:
 
     name: str
     help: str
-    values: Mapping[Any, float]  # by a tuple of label values
+    values: Mapping[Any, float]  # Each key is a tuple of label values.
     labels: tuple[str, ...] = ()
     kind: Literal["gauge", "counter"] = "gauge"
 
@@ -34,26 +36,34 @@ class Metrics:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._calls: dict[tuple[str, ...], int] = {}
-        self._durations: dict[str, list[float]] = defaultdict(lambda: [0.0] * (len(_BOUNDS) + 2))  # then +Inf, sum
+        # A connector's row has a count for each bound, one for +Inf, and the sum.
+        self._durations: dict[str, list[float]] = defaultdict(lambda: [0.0] * (len(_BOUNDS) + 2))
+        self._timings: list[dict[str, float]] = []
         self._stages: dict[str, float] = defaultdict(float)
         self._masked: dict[str, int] = defaultdict(int)
 
     def count(self, call: FinishedCall) -> None:
-        calls, series = self._calls, call[:5]
+        calls, series = self._calls, (call.connector, call.method, call.tool, call.outcome, call.code)
         if series not in calls and len(calls) >= self._limits.metric_series:
             series = (call.connector, call.method, OTHER, call.outcome, "")
         calls[series] = calls.get(series, 0) + 1
-        stages, seconds = self._stages, 0.0
-        for stage, milliseconds in call.stages.items():
-            stages[stage] += milliseconds
-            seconds += milliseconds / 1000
+        self._timings.append(call.stages)
+        if len(self._timings) >= _BATCH:
+            self._add_up_stages()
+        seconds = sum(call.stages.values()) / 1000
         durations = self._durations[call.connector]
         durations[bisect_left(_BOUNDS, seconds)] += 1
         durations[-1] += seconds
         for kind, count in call.masked.items():
             self._masked[kind] += count
 
+    def _add_up_stages(self) -> None:
+        timings, self._timings = self._timings, []
+        for stage in dict.fromkeys(chain.from_iterable(timings)):
+            self._stages[stage] += sum(map(dict.get, timings, repeat(stage), repeat(0.0)))
+
     def snapshot(self, others: Iterable[GaugeReading]) -> "Snapshot":
+        self._add_up_stages()
         stages = {(stage,): total / 1000 for stage, total in self._stages.items()}
         masked = {(kind,): count for kind, count in self._masked.items()}
         own = [

@@ -1,84 +1,41 @@
-"""What feeds telemetry: each call as it ends, and the gateway's own state when someone asks."""
+"""Feeds telemetry: each call as it ends, and readings of the gateway's own state when someone asks for them."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
 
-from swarmgate import __version__
-from swarmgate.config.connectors import GATEWAY
+from swarmgate.config.limits import Limits
 from swarmgate.pipeline.call import TOOL_CALL, Call
-from swarmgate.sinks.sinks import SinkStatus
-from swarmgate.storage.records import RecordsError
 from swarmgate.telemetry.finished import FinishedCall
 from swarmgate.telemetry.metrics import GaugeReading, Metrics
-from swarmgate.telemetry.posting import Poster
 from swarmgate.telemetry.spans import Spans
 
-if TYPE_CHECKING:
-    from swarmgate.app import Gateway
-
-_NAMED = (TOOL_CALL, "prompts/get")  # a resource's URI is the caller's own text
+_NAMED = (TOOL_CALL, "prompts/get")  # A resource's URI is the caller's own text, so it never becomes a label.
 
 
 class Monitoring:
-    def __init__(self, gateway: "Gateway", poster: Poster) -> None:
-        self._gateway = gateway
-        self._metrics = Metrics(gateway.limits)
-        self.spans = Spans(gateway.config, poster, gateway.clock)
+    def __init__(self, spans: Spans, limits: Limits) -> None:
+        self.spans = spans
+        self._metrics = Metrics(limits)
 
     def observe(self, call: Call) -> None:
-        call.passed("record")
-        entry, method = call.entry, call.method
+        tool, method, record = call.tool, call.method, call.record
         finished = FinishedCall(
-            entry.connector if entry else GATEWAY,
+            tool.connector,
             method,
-            entry.name if entry and method in _NAMED else "",
-            call.outcome,
-            call.code or "",
-            call.latency,
-            call.masked,
+            tool.name if method in _NAMED else "",
+            record.outcome,
+            record.code or "",
+            record.latency,
+            record.masked,
             call.trace,
             call.token.id,
         )
         self._metrics.count(finished)
         self.spans.add(finished)
 
-    async def scrape(self) -> bytes:
-        sinks: list[SinkStatus] = []
-        with suppress(RecordsError):  # the rest matters most when the records are down
-            sinks = await self._gateway.sinks.status()
-        snapshot = self._metrics.snapshot([*self._state(), *_of_sinks(sinks)])
+    async def scrape(self, state: Iterable[GaugeReading]) -> bytes:
+        """The text for Prometheus: the sums over calls, the given readings, and those of the spans."""
+        fates = {("sent",): self.spans.sent, ("dropped",): self.spans.dropped}
+        spans = GaugeReading("spans", "Spans that have left the queue, or found it full.", fates, ("fate",), "counter")
+        snapshot = self._metrics.snapshot([*state, spans])
         return await asyncio.to_thread(snapshot.text)
-
-    def _state(self) -> Iterator[GaugeReading]:
-        gateway, host = self._gateway, self._gateway.host
-        yield GaugeReading("build_info", "Always 1.", {(__version__,): 1}, ("version",))
-        yield GaugeReading("calls_running", "Calls in the pipeline.", {(): len(gateway.pipeline.running)})
-        yield GaugeReading("audit_up", "Whether the latest record was written.", {(): gateway.ledger.failure is None})
-        if redis := gateway.installation.redis:
-            yield GaugeReading("redis_up", "Whether Redis answers.", {(): not redis.failure})
-            yield GaugeReading("redis_round_trips", "Round trips to Redis.", {(): redis.round_trips}, kind="counter")
-            yield GaugeReading(
-                "replicas", "Processes of the fleet that are present.", {(): len(gateway.peers.present) + 1}
-            )
-        backends = gateway.catalogue.backends.items()
-        up = {(name,): each.surface is not None and not each.health.failures for name, each in backends}
-        yield GaugeReading(
-            "connector_up", "Whether it is listed and its latest request did not fail.", up, ("connector",)
-        )
-        kept = {(name,): len(getattr(host, name)) for name in ("children", "upstream_sessions", "isolates")}
-        yield GaugeReading("residents", "What is kept alive between calls.", kept, ("kind",))
-        halts = Counter(target.partition(":")[0] for target in gateway.halts.in_force)
-        yield GaugeReading(
-            "halts", "Halts in force.", {(k,): halts[k] for k in ("all", "connector", "token")}, ("kind",)
-        )
-        spans = {("sent",): self.spans.sent, ("dropped",): self.spans.dropped}
-        yield GaugeReading("spans", "Spans that have left the queue, or found it full.", spans, ("fate",), "counter")
-
-
-def _of_sinks(sinks: list[SinkStatus]) -> Iterator[GaugeReading]:
-    yield GaugeReading("sink_up", "Whether it works.", {(each.name,): each.error is None for each in sinks}, ("sink",))
-    behind = {(each.name,): each.behind for each in sinks}
-    yield GaugeReading("sink_behind_records", "Records that it has yet to take.", behind, ("sink",))

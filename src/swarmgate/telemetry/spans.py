@@ -9,7 +9,7 @@ from importlib import import_module
 from itertools import islice
 
 from swarmgate.clock import Clock
-from swarmgate.config.models import Config
+from swarmgate.config.settings import Settings
 from swarmgate.config.telemetry import Traces
 from swarmgate.telemetry.finished import FinishedCall
 from swarmgate.telemetry.posting import Poster, Undelivered
@@ -23,15 +23,15 @@ _RANDOM_DIGITS = 14  # Sampling uses this many last digits of a trace id, which 
 class Spans:
     """The queue of sampled calls, and the loop that sends them to the collector."""
 
-    def __init__(self, config: Config, poster: Poster, clock: Clock) -> None:
-        self._config, self._limits, self._poster, self._clock = config, config.limits, poster, clock
+    def __init__(self, settings: Settings, poster: Poster, clock: Clock) -> None:
+        self._settings, self._limits, self._poster, self._clock = settings, settings.limits, poster, clock
         self._queue: deque[tuple[float, FinishedCall]] = deque()
         self._sending = asyncio.Lock()
         self._backoff = 0.0  # This is the delay before the next attempt. It is zero unless sending is failing.
         self.sent = self.dropped = 0
 
     def add(self, call: FinishedCall) -> None:
-        traces, trace = self._config.telemetry.traces, call.trace
+        traces, trace = self._settings.current.telemetry.traces, call.trace
         if traces is None or not int(trace.flags, 16) & 1:
             return
         if int(trace.trace_id[-_RANDOM_DIGITS:], 16) >= traces.sample * 16**_RANDOM_DIGITS:
@@ -55,7 +55,7 @@ class Spans:
 
     async def _flush(self) -> None:
         async with self._sending:
-            while self._queue and (traces := self._config.telemetry.traces):
+            while self._queue and (traces := self._settings.current.telemetry.traces):
                 batch = list(islice(self._queue, _BATCH))
                 if (accepted := await self._try_send(traces, batch)) is None:
                     return
@@ -88,7 +88,7 @@ class Spans:
         await asyncio.to_thread(import_module, "swarmgate.telemetry.otlp")
         from swarmgate.telemetry import otlp
 
-        body = await asyncio.to_thread(otlp.spans_request, self._config.telemetry.service, batch)
+        body = await asyncio.to_thread(otlp.spans_request, self._settings.current.telemetry.service, batch)
         url = self._poster.endpoint(traces.otlp, "/v1/traces")
         try:
             async with self._clock.timeout(self._limits.export_timeout):

@@ -5,6 +5,7 @@ import pytest
 
 from swarmgate.guards.lockfile.admin import survey
 from swarmgate.guards.lockfile.file import write_lock
+from swarmgate.guards.lockfile.guard import LockfileGuard
 from swarmgate.protocol import eras
 from tests.guards.lockfile.offers import offer, tool
 from tests.support.gateway import code_of
@@ -20,7 +21,7 @@ def locked(start):
 
     async def run(connectors):
         running = await start(connectors)
-        write_lock(running.gateway.lock.path, (await survey(running.gateway, [])).contracts)
+        write_lock(running.gateway.guards[LockfileGuard].path, (await survey(running.gateway, [])).contracts)
         assert await running.act("lock/load") == {"enforced": True, "changes": [], "unreachable": {}}
         return running
 

@@ -8,6 +8,7 @@ from mcp.server import MCPServer
 
 from swarmgate.guards.lockfile.admin import survey
 from swarmgate.guards.lockfile.file import render, write_lock
+from swarmgate.guards.lockfile.guard import LockfileGuard
 from tests.a2a.agent import serving_agent
 from tests.support.gateway import code_of
 
@@ -76,7 +77,7 @@ async def test_every_kind_is_locked_and_new_code_is_withheld(tmp_path, start, sd
     assert (bundle.bundle, bundle.egress) == (sha256(SCRIPT).hexdigest(), ["b.example"])
     assert value.encode() not in render(found.contracts)
 
-    write_lock(running.gateway.lock.path, found.contracts)
+    write_lock(running.gateway.guards[LockfileGuard].path, found.contracts)
     assert (await running.act("lock/load"))["changes"] == []
     deployed = await running.act("bundles/deploy", name="bundle", bundle=b64encode(SCRIPT + b";").decode())
     assert "all of it is withheld" in deployed["warnings"][0]
@@ -86,7 +87,7 @@ async def test_every_kind_is_locked_and_new_code_is_withheld(tmp_path, start, sd
 async def test_an_agent_is_locked_by_its_card(stack, start):
     planner = await stack.enter_async_context(serving_agent())
     running = await start({"planner": {"a2a": planner.url}})
-    wire, path = await running.wire(), running.gateway.lock.path
+    wire, path = await running.wire(), running.gateway.guards[LockfileGuard].path
     locked = (await survey(running.gateway, [])).contracts
     assert (locked["planner"].kind, locked["planner"].credentials) == ("a2a", ["staff"])
     write_lock(path, locked)

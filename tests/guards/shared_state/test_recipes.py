@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
+from swarmgate.guards.shared_state.guard import SharedStateGuard
 from tests.guards.shared_state.shop import named_call
 from tests.support.gateway import code_of, text_of
 from tests.support.outside import npm_server
@@ -48,7 +49,7 @@ async def test_two_agents_edit_one_file_however_they_spell_it(start, tmp_path):
         assert not (await write(bob, path, text_of(await bob.call(*named_call(refusal))) + "b")).get("isError")
     assert (docs / name).read_text() == ">" + "ab" * len(spellings)
     assert code_of(await write(ann, name.upper(), "")) == "STALE_STATE"
-    assert running.gateway.state_book.slips == []
+    assert running.gateway.guards[SharedStateGuard].rules.findings == []
 
 
 async def test_two_agents_edit_one_entity(start, tmp_path):
@@ -74,4 +75,4 @@ async def test_two_agents_edit_one_entity(start, tmp_path):
 
     await asyncio.gather(number_notes(ann), number_notes(bob))
     assert notes(await ann.call("memory__read_graph")) == [f"note {n}" for n in range(10)]
-    assert running.gateway.state_book.slips == []
+    assert running.gateway.guards[SharedStateGuard].rules.findings == []

@@ -8,7 +8,7 @@ from unittest.mock import patch
 from pydantic import SecretStr
 
 from swarmgate import connectors
-from swarmgate.app import Gateway
+from swarmgate.app import build_gateway
 from swarmgate.audit.entry import INTENT
 from swarmgate.auth.master_key import MasterKey
 from swarmgate.auth.tokens import ANONYMOUS
@@ -193,7 +193,7 @@ class Rig:
             link = linked(self.redis.url, self.clock, self.installation.config.limits)
             self.installation = replace(self.installation, redis=await self.link.enter_async_context(link))
         with patch.object(connectors, "build", _Scripted):
-            self.gateway = Gateway(self.installation, None)
+            self.gateway = build_gateway(self.installation, None)
         self.gateway.catalogue.backends["up"].connector.flights = self.flights
         self.gateway.catalogue.start()
         await settle()

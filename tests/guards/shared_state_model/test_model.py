@@ -8,6 +8,7 @@ import pytest
 from swarmgate.audit.entry import CALL, INTENT
 from swarmgate.audit.ledger import AuditUnavailable
 from swarmgate.connectors.base import ConnectionLost, ReplyTooLarge
+from swarmgate.guards.shared_state.guard import SharedStateGuard
 from swarmgate.protocol.jsonrpc import RpcError
 from tests.guards.shared_state_model.reference import Reading, Reference, effect
 from tests.guards.shared_state_model.rig import CEILING, ERROR, OK, STATE_WAIT, TIMEOUT, TOOLS, open_rig, settle
@@ -182,7 +183,7 @@ class Run:
             await settle()
             self.judge()
             await self.wait(1 / 64)
-            await self.rig.gateway.live.state.sweep()
+            await self.rig.gateway.guards[SharedStateGuard].store.sweep()
             self.refused |= {each.agent for each in self.rig.flights.values() if each.call.code == "STALE_STATE"}
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from swarmgate.guards.shared_state.guard import SharedStateGuard
 from tests.guards.shared_state_model.rig import CEILING, ERROR, TIMEOUT, TOOLS
 
 
@@ -76,7 +77,7 @@ async def test_a_failing_store_refuses_guarded_writes_and_answers_reads(rig, mon
         raise ConnectionError
 
     for name in broken:
-        monkeypatch.setattr(rig.gateway.live.state, name, unreachable)
+        monkeypatch.setattr(rig.gateway.guards[SharedStateGuard].store, name, unreachable)
     assert (await rig.do("x", "get_price", "a")).state == "done"
     write = await rig.do("x", "set_price", "a")
     assert write.state == ("INTERNAL_ERROR" if broken[0] in ("basis", "hold") else "READ_FIRST")

@@ -75,7 +75,7 @@ async def test_holds_end_even_if_a_seal_cannot_be_removed(start, up, monkeypatch
     async def broken(*_):
         raise RuntimeError
 
-    monkeypatch.setattr(ImmutableKeys, "unseal", broken)
+    monkeypatch.setattr(ImmutableKeys, "unmark", broken)
     wire = await (await start(up.connectors, state=SEALED)).wire()
     up.answer = lambda request: said("no", isError=True)
     assert code_of(await wire.call("up__write", A)) is None

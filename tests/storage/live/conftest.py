@@ -1,8 +1,8 @@
 import pytest
 
 from swarmgate.config.limits import Limits
-from swarmgate.live_stores import LiveStores
 from tests.guards.shared_state_model.rig import StillClock, linked, settle
+from tests.storage.live.things import open_stores
 
 
 @pytest.fixture
@@ -14,12 +14,12 @@ def clock():
 
 @pytest.fixture
 def replica(redis_url, clock, stack):
-    """`await replica(**limits)` is one more replica's `LiveStores`, and its link."""
+    """`await replica(**limits)` is one more replica's stores, and its link."""
 
     async def join(**limits):
         limits = Limits(**{"redis_timeout": "30s"} | limits)
         link = await stack.enter_async_context(linked(redis_url, clock, limits))
-        live = LiveStores.on_redis(link, limits)
+        live = open_stores(link.clock, limits, link)
         await settle()
         return live, link
 
@@ -34,6 +34,6 @@ def pair(request, clock):
     async def both(**limits):
         if replica:
             return [(await replica(**limits))[0] for _ in range(2)]
-        return [LiveStores.in_memory(clock, Limits(**limits))] * 2
+        return [open_stores(clock, Limits(**limits))] * 2
 
     return both

@@ -7,6 +7,7 @@ import pytest
 
 from swarmgate.auth.scopes import Scopes
 from swarmgate.config.load import load_config
+from swarmgate.fleet import open_broadcast
 from swarmgate.storage.records.leases import Leases
 from tests.support.clock import SkippingClock, eventually
 from tests.support.gateway import Project, write_config
@@ -45,7 +46,7 @@ async def test_redis_can_neither_read_nor_forge_a_message(pair, redis_server, ca
     second.peers.on("word", hear)
     assert (await first.peers.ask("word", {"text": "private"})).warnings() == []
     assert b"private" not in repr(redis_server.client.xrange(STREAM)).encode()
-    await first.live.broadcast.post(b'["someone", "word", {"text": "forged"}, null]')
+    await open_broadcast(first.installation.live).post(b'["someone", "word", {"text": "forged"}, null]')
     await first.peers.ask("word", {"text": "last"})
     assert heard == [{"text": "private"}, {"text": "last"}] and "is ignored" in caplog.text
 
@@ -53,7 +54,7 @@ async def test_redis_can_neither_read_nor_forge_a_message(pair, redis_server, ca
 async def test_a_replica_that_does_not_confirm_is_reported(pair):
     first, second = pair
     second.peers.on("word", lambda body: asyncio.Future())
-    [warning] = (await first.peers.ask("word", {}, patience=0.05)).warnings()
+    [warning] = (await first.peers.ask("word", {}, timeout=0.05)).warnings()
     assert "1 other replica(s) did not confirm" in warning
 
 

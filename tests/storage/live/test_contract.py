@@ -5,13 +5,14 @@ import random
 from dataclasses import replace
 from itertools import product
 
+from swarmgate.a2a_tasks.store import Command, Query
 from swarmgate.guards.budgets.store import Breaker
 from swarmgate.guards.shared_state.keys import covers, overlaps, segment
-from swarmgate.guards.shared_state.store import Author, Conflict, Hold, Seen, Stale
+from swarmgate.guards.shared_state.store import Author, Conflict, Hold, Stale
 from swarmgate.guards.workflows import store as gates
 from swarmgate.guards.workflows.store import WorkflowLease, WrongState
+from swarmgate.pipeline.call import Seen
 from swarmgate.protocol.a2a import State
-from swarmgate.server.a2a.store import Command, Query
 from tests.guards.shared_state_model.rig import settle
 from tests.storage.live.things import KEY, LOOK, PAY, account, handoff, read, session, task, waiting, write
 from tests.support.clock import eventually

@@ -8,13 +8,13 @@ import pytest
 from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
 from swarmgate.guards.budgets.store import Breaker
-from swarmgate.guards.shared_state.store import Author, Busy, Conflict, Hold, Seen, Stale
+from swarmgate.guards.shared_state.store import Author, Busy, Conflict, Hold, Stale
 from swarmgate.guards.workflows.store import WorkflowLease, WrongState
-from swarmgate.live_stores import LiveStores
+from swarmgate.pipeline.call import Seen
 from swarmgate.protocol.a2a import State
 from swarmgate.storage.redis import StoreUnavailable
 from tests.guards.shared_state_model.rig import linked, settle
-from tests.storage.live.things import KEY, PAY, account, handoff, read, session, task, waiting, write
+from tests.storage.live.things import KEY, PAY, account, handoff, open_stores, read, session, task, waiting, write
 from tests.support.clock import eventually
 from tests.support.ports import free_port
 from tests.support.stores import PASSWORD
@@ -135,7 +135,7 @@ async def test_a_user_needs_only_the_documented_rights(redis_url, redis_server, 
     rights = ("~swarmgate:*", "&swarmgate:*", "+@all", "-@dangerous")
     redis_server.client.execute_command("ACL", "SETUSER", "gate", "on", f">{PASSWORD}", *rights)
     async with linked(redis_url.replace("//", "//gate"), clock, limits := Limits(redis_timeout="30s")) as link:
-        live = LiveStores.on_redis(link, limits)
+        live = open_stores(link.clock, limits, link)
         hold = await live.state.hold(write("x"))
         second = await waiting(live.state.hold(write("y")))
         await live.state.release(hold, False)
@@ -188,7 +188,7 @@ async def test_a_waiter_whose_ring_is_lost_goes_on_at_the_next_beat(replica, clo
 
 async def test_time_is_redis_own_whatever_a_replica_thinks(redis_url, monkeypatch):
     async with linked(redis_url, Clock(), Limits()) as link:
-        budgets = LiveStores.on_redis(link, Limits()).budgets
+        budgets = open_stores(link.clock, Limits(), link).budgets
         receipt = await budgets.spend([account(1)])
         monkeypatch.setattr(Clock, "now", lambda _: receipt + 3600)
         assert isinstance(await budgets.spend([account(1)]), Breaker)

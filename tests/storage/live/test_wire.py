@@ -10,6 +10,7 @@ from swarmgate.admin.fleet_check import check_redis
 from swarmgate.config.limits import Limits
 from swarmgate.config.load import load_config
 from swarmgate.errors import SwarmgateError
+from swarmgate.guards.shared_state.guard import SharedStateGuard
 from swarmgate.storage.redis.link import RedisLink
 from swarmgate.storage.redis.script import Script
 from tests.pipeline.upstream import READS, Upstream, tool
@@ -125,7 +126,7 @@ async def test_while_redis_is_down_queries_go_on_and_guarded_writes_are_refused(
 
 
 async def test_a_write_is_not_sent_once_its_lease_may_have_run_out(running, monkeypatch):
-    state, wire = running.gateway.live.state, await running.wire()
+    state, wire = running.gateway.guards[SharedStateGuard].store, await running.wire()
 
     async def hold_and_stall(write, hold=state.hold):
         held = await hold(write)

@@ -1,14 +1,21 @@
 """What the stores are given."""
 
 import asyncio
+from types import SimpleNamespace
 
+from swarmgate import a2a_tasks, fleet, sessions
+from swarmgate.a2a_tasks.store import StoredTask
 from swarmgate.config.policy import Budget
+from swarmgate.guards import budgets, shared_state, workflows
+from swarmgate.guards import handoff as handoffs
 from swarmgate.guards.budgets.store import Account
 from swarmgate.guards.handoff.store import OpenHandoff
-from swarmgate.guards.shared_state.store import Author, Seen, Write
+from swarmgate.guards.shared_state.store import Author, Write
+from swarmgate.pipeline.call import Seen
 from swarmgate.protocol.workflow import GateSpec
-from swarmgate.server.a2a.store import StoredTask
-from swarmgate.server.sessions.store import Session
+from swarmgate.sessions.store import Session
+from swarmgate.storage import expiring
+from swarmgate.storage.live import LiveStorage
 from tests.guards.shared_state_model.rig import settle
 
 KEY = ("price", "a")
@@ -48,3 +55,19 @@ async def waiting(work):
     await settle()
     assert not started.done()
     return started
+
+
+def open_stores(clock, limits, link=None):
+    """Every feature's live store, on Redis if there is a link."""
+    live = LiveStorage(clock, limits, link)
+    return SimpleNamespace(
+        budgets=budgets.open_store(live),
+        sessions=sessions.open_store(live),
+        state=shared_state.open_store(live),
+        handoffs=handoffs.open_store(live),
+        gates=workflows.open_store(live),
+        tasks=a2a_tasks.open_store(live),
+        pages=expiring.open_store(live, "pages"),
+        references=expiring.open_store(live, "references"),
+        broadcast=fleet.open_broadcast(live),
+    )

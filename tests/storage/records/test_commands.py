@@ -109,7 +109,7 @@ async def test_a_move_keeps_every_row_and_the_chains_go_on(new_fleet, shop, proj
     async with project(shop.connectors, audit={"bodies": "all"}).run() as running:
         wire = await running.wire()
         await running.act("secrets/set", name="key", value="a long enough value")
-        await running.gateway.approvals.ask("t", "", "pay", {"to": "é"}, 600, 9)
+        await running.gateway.installation.approvals.ask("t", "", "pay", {"to": "é"}, 600, 9)
         await asyncio.gather(*(wire.call("shop__put", {"item": f"\0'{n}"}) for n in range(40)))
         project(shop.connectors, **new_fleet)
         with pytest.raises(SwarmgateError, match="is in use by"):

@@ -1,9 +1,12 @@
 """Reports what each agent has done, what it holds now, and whether it looks stuck."""
 
-from swarmgate.admin.operations import Admin, operation
+from swarmgate.admin.context import Admin
 from swarmgate.admin.reports.reading import read_report
 from swarmgate.connectors.base import Agent
+from swarmgate.guards.handoff.guard import HandoffGuard
+from swarmgate.guards.shared_state.guard import SharedStateGuard
 from swarmgate.guards.shared_state.keys import show
+from swarmgate.operations import operation
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.flags import RECENT, flags_of
 from swarmgate.reports.periods import Period
@@ -17,7 +20,7 @@ _FIGURES = (*BY_OUTCOME, "conflicts", "last_time")
 async def agents(admin: Admin, period: Period = "1h") -> Json:
     """The agents that called last, flagged ones first, with their tokens' sessions and open handoffs."""
     gateway, now = admin.gateway, admin.gateway.clock.now()
-    live, mask = gateway.live, gateway.maskers.get(None).text
+    mask = gateway.maskers.get(None).text
 
     def query(rollups: Rollups) -> Json:
         flags = flags_of(rollups.connection, now)
@@ -37,15 +40,15 @@ async def agents(admin: Admin, period: Period = "1h") -> Json:
 
     report, names = await read_report(admin, period, query), admin.token_names()
     for row in report["agents"]:
-        stale = await live.state.stale(Agent(row["token"], row["agent"]).id, _LATEST_READS)
+        stale = await gateway.guards[SharedStateGuard].store.stale(Agent(row["token"], row["agent"]).id, _LATEST_READS)
         row["stale_keys"] = list(dict.fromkeys(mask(show(each.key), {}) for each in stale))
     sessions, handoffs = [], []
     for token in dict.fromkeys([*(row["token"] for row in report["agents"]), *list(names)[-100:]]):
         owner = {"token": token, "token_name": names.get(token, token)}
-        active, asleep = await live.sessions.census(token, gateway.memory.session_idle)
+        active, asleep = await gateway.sessions.census(token, gateway.memory.session_idle)
         if active or asleep:
             sessions.append(owner | {"active": active, "asleep": asleep, "limit": gateway.limits.sessions_per_token})
-        for each in await live.handoffs.of_token(token):
+        for each in await gateway.guards[HandoffGuard].store.of_token(token):
             intent = gateway.maskers.get(each.source).text(each.intent, {})
             about = {"agent": mask(each.label, {}), "specialist": each.specialist, "intent": intent}
             handoffs.append(owner | about | {"last_time": each.last_used})

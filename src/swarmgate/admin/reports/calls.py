@@ -4,8 +4,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from swarmgate.admin.operations import Admin, operation
+from swarmgate.admin.context import Admin
 from swarmgate.admin.reports.reading import read_report
+from swarmgate.operations import operation
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.calls import CallFilter, matching, trace_of
 from swarmgate.reports.periods import Period

@@ -1,16 +1,18 @@
 """Reports the settings in force, for the four console pages that change them."""
 
-from swarmgate.admin.operations import Admin, operation
+from swarmgate.admin.context import Admin
 from swarmgate.admin.overrides import list_overrides
 from swarmgate.admin.reports.overview import health_of
 from swarmgate.admin.reports.reading import read_report
-from swarmgate.app import Gateway
 from swarmgate.catalogue.backend import Backend
-from swarmgate.catalogue.verbs import verb_of
 from swarmgate.config.policy import Budget
+from swarmgate.gateway import Gateway
 from swarmgate.guards.approvals.admin import list_approvals
+from swarmgate.guards.budgets.guard import BudgetGuard
 from swarmgate.guards.halts.admin import list_halts
+from swarmgate.operations import operation
 from swarmgate.protocol.jsonrpc import Json
+from swarmgate.protocol.verbs import verb_of
 from swarmgate.reports.calls import events
 from swarmgate.reports.periods import Period
 from swarmgate.reports.rollups import MAX_ROWS
@@ -107,7 +109,7 @@ async def breaker(admin: Admin, period: Period = "1h") -> Json:
 
     accounts: list[Json] = [
         owner_of(account.name) | {"used": used, "open_until": until, "budget": shown(account.budget)}
-        for account, used, until in await gateway.budgets.usage(gateway.tokens.all())
+        for account, used, until in await gateway.guards[BudgetGuard].usage(gateway.tokens.all())
         if used or until or not account.name.startswith("token:")
     ]
     accounts.sort(key=lambda each: (each["open_until"] is None, -each["used"] / each["budget"]["requests"]))

@@ -1,10 +1,12 @@
 """Reports an overview of the gateway, for the console's Mission Control page."""
 
-from swarmgate.admin.operations import Admin, operation
+from swarmgate.admin.context import Admin
 from swarmgate.admin.reports.reading import read_report
-from swarmgate.app import Gateway
 from swarmgate.catalogue.backend import Backend
+from swarmgate.gateway import Gateway
+from swarmgate.guards.budgets.guard import BudgetGuard
 from swarmgate.guards.halts.admin import list_halts
+from swarmgate.operations import operation
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.calls import latest
 from swarmgate.reports.periods import Period
@@ -14,13 +16,13 @@ _LATEST_CALLS = 25
 
 
 def _state(gateway: Gateway, backend: Backend) -> str:
-    if gateway.halts.in_force.keys() & {"all", f"connector:{backend.name}"}:
+    if gateway.installation.halts.in_force.keys() & {"all", f"connector:{backend.name}"}:
         return "halted"
     if backend.withheld:
         return "withheld"
     if backend.health.failures:
-        return "down" if backend.surface is None or backend.health.pause_left() else "failing"
-    return "up" if backend.surface else "starting"
+        return "down" if backend.listing is None or backend.health.pause_left() else "failing"
+    return "up" if backend.listing else "starting"
 
 
 def health_of(gateway: Gateway, backend: Backend) -> Json:
@@ -48,7 +50,9 @@ async def overview(admin: Admin, period: Period = "1h") -> Json:
         "connectors": [health_of(gateway, each) for each in gateway.catalogue.backends.values()],
         "memory": {"pressure": gateway.memory.pressure, "warn": gateway.limits.memory_warn},
         "running": len(gateway.pipeline.running),
-        "approvals": sum(each.state == "pending" for each in await gateway.approvals.open()),
+        "approvals": sum(each.state == "pending" for each in await gateway.installation.approvals.open()),
         "halts": await list_halts(admin),
-        "breakers": sum(until is not None for _, _, until in await gateway.budgets.usage(gateway.tokens.all())),
+        "breakers": sum(
+            until is not None for _, _, until in await gateway.guards[BudgetGuard].usage(gateway.tokens.all())
+        ),
     }

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict
 
-from swarmgate.admin.operations import Admin
+from swarmgate.admin.context import Admin
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.periods import Period, Window
 from swarmgate.reports.rollups import Rollups
@@ -12,7 +12,7 @@ from swarmgate.reports.rollups import Rollups
 async def read_report(admin: Admin, period: Period, query: Callable[[Rollups], Json]) -> Json:
     """Let the indexer catch up, run `query` in one read of the database, and add the name of each token."""
     gateway = admin.gateway
-    behind = await gateway.follower.catch_up(busy=bool(gateway.pipeline.running))
+    behind = await gateway.indexer.catch_up(busy=bool(gateway.pipeline.running))
     now = gateway.clock.now()
     window = Window.of(period, now)
     found = await gateway.installation.records.read(lambda connection: query(Rollups(connection, window)))

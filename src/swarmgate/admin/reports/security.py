@@ -2,9 +2,11 @@
 
 from dataclasses import asdict
 
-from swarmgate.admin.operations import Admin, operation
+from swarmgate.admin.context import Admin
 from swarmgate.admin.reports.reading import read_report
 from swarmgate.audit import stored
+from swarmgate.guards.lockfile.guard import LockfileGuard
+from swarmgate.operations import operation
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code
 from swarmgate.reports.calls import events
@@ -36,8 +38,9 @@ async def security(admin: Admin, period: Period = "1h") -> Json:
             "verified": next(iter(events(connection, ["audit.verify"], limit=1)), None),
         }
 
-    drift = [asdict(change) for backend in gateway.catalogue.backends.values() for change in backend.drift]
+    lock = gateway.guards[LockfileGuard]
+    drift = [asdict(change) for backend in gateway.catalogue.backends.values() for change in lock.drift(backend)]
     return await read_report(admin, period, query) | {
-        "lock": {"enforced": gateway.lock.locked is not None, "changes": drift},
+        "lock": {"enforced": lock.locked is not None, "changes": drift},
         "audit_works": gateway.ledger.failure is None,
     }

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from functools import cache
 
-from swarmgate.admin.operations import Admin, operation
+from swarmgate.admin.context import Admin
 from swarmgate.admin.reports.reading import read_report
 from swarmgate.admin.tokens import list_tokens
 from swarmgate.auth.scopes import Scopes
+from swarmgate.operations import operation
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.periods import ALL_TIME, Period
 from swarmgate.reports.rollups import Rollups
@@ -40,5 +41,5 @@ async def tokens(admin: Admin, period: Period = "1h") -> Json:
         unused = tools - {row["tool"] for row in uses[id] if row["sent"]}
         token |= {"calls": sum(row["calls"] for row in uses[id]), "last_used": last_used.get(id)}
         token |= {"granted": len(tools), "used": len(tools) - len(unused), "unused": sorted(unused)[:_MAX_UNUSED]}
-        token["halted"] = f"token:{id}" in gateway.halts.in_force
+        token["halted"] = f"token:{id}" in gateway.installation.halts.in_force
     return report | {"tokens": shown, "count": len(listed)}

@@ -1,7 +1,8 @@
 """The reports that come from the rollups alone: traffic, spend, reliability and failures."""
 
-from swarmgate.admin.operations import Admin, operation
+from swarmgate.admin.context import Admin
 from swarmgate.admin.reports.reading import read_report
+from swarmgate.operations import operation
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reports.periods import Period
 from swarmgate.reports.rollups import BY_OUTCOME, FAILURES, MAX_ROWS, NO_PERCENTILES, SPEND, Rollups, total

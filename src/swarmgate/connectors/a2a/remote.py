@@ -44,7 +44,7 @@ class RemoteAgent:
         self._name = name
         self._config = config
         self._host = host
-        self._limits = host.config.limits
+        self._limits = host.limits
         with self._translate_errors():
             try:
                 self.url = filled_url(config.a2a, host.vault)

@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from swarmgate.catalogue.verbs import annotations_for, verb_of
 from swarmgate.config.policy import Verb
 from swarmgate.connectors.bundle.contract import Target
 from swarmgate.protocol.jsonrpc import Json
+from swarmgate.protocol.verbs import annotations_for, verb_of
 
 _SELECT = ". Select operation via the `"  # This text follows the group's own description.
 _ACTION_LINE = re.compile(r"\n- '([^'\n]*)': ")

@@ -4,7 +4,6 @@ from typing import Any, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from swarmgate.catalogue.verbs import annotations_for
 from swarmgate.config.policy import Verb
 from swarmgate.config.state import Declared
 from swarmgate.config.units import Section
@@ -12,6 +11,7 @@ from swarmgate.connectors.bundle.contract import BundleContract, Target, listing
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json, encode
 from swarmgate.protocol.refusal import text_block
+from swarmgate.protocol.verbs import annotations_for
 from swarmgate.protocol.workflow import GateSpec, WorkflowSpec, first_problem
 
 

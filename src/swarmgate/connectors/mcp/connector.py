@@ -48,7 +48,7 @@ class McpConnector(Connector):
 
     def __init__(self, name: str, config: McpConfig, host: ConnectorContext) -> None:
         super().__init__(name, config, host)
-        self._limits = host.config.limits
+        self._limits = host.limits
         self._is_child = isinstance(config, ChildConfig)
         self._sharing: Sharing = config.sharing or ("token" if self._is_child else "agent")
         self._handshake = Handshake(config.era, host.clock, self._is_child)

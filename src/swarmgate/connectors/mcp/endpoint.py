@@ -55,7 +55,7 @@ class Endpoint:
     def __init__(self, name: str, config: UrlConfig, host: ConnectorContext) -> None:
         self._name = name
         self._host = host
-        self.limits = host.config.limits
+        self.limits = host.limits
         try:
             self.url = filled_url(config.url, host.vault)
             self._headers = {name.lower(): host.vault.fill(value).strip() for name, value in config.headers.items()}

@@ -72,7 +72,7 @@ class StdioTransport(Channel):
         self._name = name
         self._config = config
         self._host = host
-        self._limits = host.config.limits
+        self._limits = host.limits
         self._all_stderr = stderr
         self._stderr = MaskedLog(partial(host.mask, name), self._log_stderr)
         self._printed = MaskedLog(partial(host.mask, name), partial(log.info, "%s printed: %s", name))

@@ -12,10 +12,10 @@ from urllib.parse import quote, urlsplit
 
 from yarl import URL
 
-from swarmgate.catalogue.verbs import annotations_for
 from swarmgate.connectors.base import NotSent
 from swarmgate.protocol.jsonrpc import Json, encode
 from swarmgate.protocol.refusal import Code, Refusal
+from swarmgate.protocol.verbs import annotations_for
 
 JSON = "application/json"
 FORM = "application/x-www-form-urlencoded"

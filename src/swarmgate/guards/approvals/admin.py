@@ -2,44 +2,46 @@
 
 from dataclasses import asdict
 
-from swarmgate.admin.operations import Admin, operation
 from swarmgate.auth.tokens import OPERATOR
 from swarmgate.errors import SwarmgateError
+from swarmgate.guards.approvals.guard import ApprovalGuard
 from swarmgate.guards.approvals.requests import Approval, State
+from swarmgate.operations import Operator, operation
 from swarmgate.protocol.jsonrpc import Json
 
 
-def _shown(admin: Admin, approval: Approval, names: dict[str, str]) -> Json:
+def _shown(admin: Operator, approval: Approval, names: dict[str, str]) -> Json:
     """Personal data stays visible, since who is paid or mailed is what a person decides on. Secrets do not."""
     shown = admin.gateway.maskers.get(None).definition(asdict(approval), {})
     return shown | {"token_name": names.get(approval.token, approval.token)}
 
 
 @operation("approvals/list")
-async def list_approvals(admin: Admin) -> list[Json]:
+async def list_approvals(admin: Operator) -> list[Json]:
     """The requests that are pending, approved and not yet used, or denied and not yet expired."""
     names = admin.token_names()
-    return [_shown(admin, each, names) for each in await admin.gateway.approvals.open()]
+    return [_shown(admin, each, names) for each in await admin.gateway.guards[ApprovalGuard].requests.open()]
 
 
 @operation("approvals/approve")
-async def approve(admin: Admin, id: str) -> Json:
+async def approve(admin: Operator, id: str) -> Json:
     return await _decide(admin, id, "approved", "approval.approve", "")
 
 
 @operation("approvals/deny")
-async def deny(admin: Admin, id: str, reason: str = "") -> Json:
+async def deny(admin: Operator, id: str, reason: str = "") -> Json:
     """The agent is told the reason."""
     return await _decide(admin, id, "denied", "approval.deny", reason[:500])
 
 
-async def _decide(admin: Admin, approval_id: str, state: State, event: str, reason: str) -> Json:
-    approvals = admin.gateway.approvals
+async def _decide(admin: Operator, approval_id: str, state: State, event: str, reason: str) -> Json:
+    approvals = admin.gateway.guards[ApprovalGuard].requests
     asked = await approvals.get(approval_id.strip())
     if state == "approved" and asked.token == admin.actor.id and admin.actor is not OPERATOR:
         raise SwarmgateError("A token cannot approve its own call.")
     if asked.state not in (state, "used"):
-        await admin.record(event, subject=asked.id, tool=asked.tool, requester=asked.token)  # before it can be used
+        # The decision is recorded before the approval can be used.
+        await admin.record(event, subject=asked.id, tool=asked.tool, requester=asked.token)
     changed = await approvals.decide(asked.id, state, reason, admin.gateway.limits.approval_lifetime)
     now = await approvals.get(asked.id)
     if not changed and now.state != state:

@@ -1,59 +1,67 @@
-"""The stage at which a call waits for a person. It comes before the holds, so a waiting call keeps nobody out."""
+"""Makes a call wait for a person. It comes before the guards that lock, so a waiting call keeps nobody out."""
 
 import logging
 from collections import Counter
 
 from swarmgate.audit.entry import AuditEntry
 from swarmgate.audit.ledger import Ledger
+from swarmgate.catalogue.entries import CatalogueEntry
 from swarmgate.clock import Clock
 from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.limits import Limits
 from swarmgate.guards.approvals.requests import Approval, Approvals, TooManyApprovals
 from swarmgate.pipeline.call import Call
+from swarmgate.pipeline.guard import Guard
+from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Refusal
 
 log = logging.getLogger(__name__)
 
-_BETWEEN_LOOKS = 0.25  # seconds; the decision may be made on another replica
+_POLL = 0.25  # The records are read again after this many seconds, as the decision may be made on another replica.
 
 
-class ApprovalGuard:
+class ApprovalGuard(Guard):
     def __init__(self, approvals: Approvals, ledger: Ledger, clock: Clock, limits: Limits) -> None:
-        self._approvals = approvals
+        self.requests = approvals
         self._ledger = ledger
         self._clock = clock
         self._limits = limits
-        self._waiting: Counter[str] = Counter()  # calls, by token
+        self._waiting: Counter[str] = Counter()  # It counts the waiting calls of each token.
 
-    async def wait(self, call: Call) -> None:
+    def applies_to(self, tool: CatalogueEntry) -> bool:
+        return tool.rule.approve
+
+    async def admit(self, call: Call) -> None:
         token, limits = call.token.id, self._limits
-        patient = not call.by_operator and self._waiting[token] < limits.approvals_per_token
-        gives_up = self._clock.now() + (limits.approval_wait if patient else 0)
+        may_wait = not call.by_operator and self._waiting[token] < limits.approvals_per_token
+        gives_up = self._clock.now() + (limits.approval_wait if may_wait else 0)
         self._waiting[token] += 1
         try:
             asked = await self._ask(call)
             while True:
-                state, reason = await self._approvals.state(asked.id)
+                state, reason = await self.requests.state(asked.id)
                 if state == "denied":
                     raise _denied(call, reason)
                 if state == "approved":
-                    call.approval = asked.id  # first, so that it is given back if the call is cancelled meanwhile
-                    if await self._approvals.use(asked.id, call.trace.span_id):
+                    # It is noted first, so that it is given back if the call is cancelled meanwhile.
+                    call.record.fields["approval"] = asked.id
+                    if await self.requests.use(asked.id, call.trace.span_id):
+                        call.record.end_stage("approve")
                         return
-                    call.approval = None
-                elif state != "pending":  # a twin of this call has used it, or it has expired
+                    del call.record.fields["approval"]
+                elif state != "pending":  # An identical call has used it, or it has expired.
                     asked = await self._ask(call)
                 elif self._clock.now() >= gives_up:
                     raise _required(call, asked.id)
                 else:
-                    await self._clock.sleep(_BETWEEN_LOOKS)
+                    await self._clock.sleep(_POLL)
         finally:
             self._waiting -= Counter([token])
 
     async def _ask(self, call: Call) -> Approval:
-        tool, limits = call.target.name, self._limits
+        tool, limits = call.tool.name, self._limits
         try:
-            asked, is_new = await self._approvals.ask(
+            asked, is_new = await self.requests.ask(
                 call.token.id,
                 call.agent.label,
                 tool,
@@ -74,19 +82,23 @@ class ApprovalGuard:
             await self._ledger.append(AuditEntry(GATEWAY, "approval.request", fields))
         return asked
 
-    async def give_back(self, call: Call) -> None:
-        if call.approval:
-            await self._approvals.give_back(call.approval, call.trace.span_id)
-            call.approval = None
+    async def release(self, call: Call, ending: Json | BaseException) -> None:
+        """An approval whose call was never sent can be used again."""
+        if not call.sent and (approval := call.record.fields.get("approval")):
+            await self.requests.give_back(approval, call.trace.span_id)
+            del call.record.fields["approval"]
+
+    async def sweep(self) -> None:
+        await self.requests.sweep()
 
 
 def _required(call: Call, approval_id: str) -> Refusal:
     return Refusal(
         Code.APPROVAL_REQUIRED,
-        f"{call.target.name} needs a person's approval, and nobody has decided yet. Nothing was changed.",
+        f"{call.tool.name} needs a person's approval, and nobody has decided yet. Nothing was changed.",
         f"Tell a person that request {approval_id} is waiting (swarmgate approvals approve {approval_id}). "
         "Then call again with exactly the same arguments: changed ones need a new approval.",
-        actions=[call.target.name],
+        actions=[call.tool.name],
         details={"approval": approval_id},
         retry_after=30,
     )
@@ -95,6 +107,6 @@ def _required(call: Call, approval_id: str) -> Refusal:
 def _denied(call: Call, reason: str) -> Refusal:
     return Refusal(
         Code.FORBIDDEN,
-        f"A person denied this call of {call.target.name}{f': {reason}' if reason else '.'}",
+        f"A person denied this call of {call.tool.name}{f': {reason}' if reason else '.'}",
         "Nothing was changed. Do not retry it, and do not look for another way to the same effect.",
     )

@@ -1,1 +1,16 @@
-"""Budgets that stop a runaway loop."""
+"""Budgets of calls in a sliding window, for each token, each connector and the whole gateway.
+
+A call is counted against all of its accounts or none. An account that is used up opens a *breaker*, which refuses its
+calls until a cooldown ends or an operator resets it.
+"""
+
+from swarmgate.guards.budgets.store import BudgetStore, MemoryBudgets
+from swarmgate.storage.live import LiveStorage
+
+
+def open_store(live: LiveStorage) -> BudgetStore:
+    if live.redis is None:
+        return MemoryBudgets(live.clock)
+    from swarmgate.guards.budgets.redis_store import RedisBudgets
+
+    return RedisBudgets(live.redis)

@@ -1,13 +1,14 @@
 """Lifting a budget's block."""
 
-from swarmgate.admin.operations import Admin, operation
 from swarmgate.auth.tokens import BUILT_IN
+from swarmgate.guards.budgets.guard import BudgetGuard
+from swarmgate.operations import Operator, operation
 from swarmgate.protocol.jsonrpc import Json
 
 
 @operation("budgets/reset")
 async def reset_budget(
-    admin: Admin, connector: str | None = None, token: str | None = None, total: bool = False
+    admin: Operator, connector: str | None = None, token: str | None = None, total: bool = False
 ) -> Json:
     """One connector's budget, one token's, the `total` one, or with none of these, every budget."""
     gateway = admin.gateway
@@ -16,6 +17,6 @@ async def reset_budget(
         accounts.append("total")
     if token is not None:
         accounts.append(f"token:{token if token in BUILT_IN else gateway.tokens.find(token).id}")
-    reopened = [name for account in accounts or [None] for name in await gateway.budgets.reset(account)]
+    reopened = [name for account in accounts or [None] for name in await gateway.guards[BudgetGuard].reset(account)]
     await admin.record("budget.reset", accounts=accounts or "all", reopened=reopened)
     return {"reopened": reopened}

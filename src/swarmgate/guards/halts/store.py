@@ -58,8 +58,9 @@ class Halts:
 
     async def save(self) -> None:
         def replace(connection: Connection) -> None:
-            connection.execute(delete(halts).where(halts.c.target.in_([each.target for each in saving])))
-            connection.execute(insert(halts), [asdict(each) for each in saving])
+            for halt in saving:
+                if _delete_up_to(connection, halt) is None:
+                    connection.execute(insert(halts).values(asdict(halt)))
 
         async with self._in_order:
             if saving := list(self.unsaved.values()):
@@ -70,9 +71,10 @@ class Halts:
     async def resume(self, halt: Halt) -> None:
         """A newer halt on its target, made while this is under way, stays."""
         async with self._in_order:
-            lift = delete(halts).where(halts.c.target == halt.target)
-            await self._records.write(lambda connection: connection.execute(lift))
+            newer = await self._records.write(lambda connection: _delete_up_to(connection, halt))
             self._forget(halt)
+            if newer:
+                self.in_force.setdefault(newer.target, newer)
 
     async def forget(self, halt: Halt) -> None:
         """Another replica has lifted it."""
@@ -82,5 +84,12 @@ class Halts:
     def _forget(self, halt: Halt) -> None:
         self._lifted[halt.target] = halt.time
         self._settle(halt)
-        if halt.target not in self.unsaved:
-            self.in_force.pop(halt.target, None)
+        if (known := self.in_force.get(halt.target)) and known.time <= halt.time and halt.target not in self.unsaved:
+            del self.in_force[halt.target]
+
+
+def _delete_up_to(connection: Connection, halt: Halt) -> Halt | None:
+    """Delete the stored halt on this one's target, unless another replica has stored a newer one, which is returned."""
+    connection.execute(delete(halts).where(halts.c.target == halt.target, halts.c.time <= halt.time))
+    row = connection.execute(select(halts).where(halts.c.target == halt.target)).first()
+    return Halt(**row._mapping) if row else None

@@ -1,15 +1,16 @@
 """The four fixed tools of a handoff, and the handoff that a tool's result asks for."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from swarmgate.auth.scopes import Scopes
 from swarmgate.catalogue.catalogue import Catalogue
 from swarmgate.catalogue.entries import CatalogueEntry
 from swarmgate.catalogue.maskers import Maskers
-from swarmgate.catalogue.names import SEPARATOR
 from swarmgate.catalogue.search import rank
 from swarmgate.config.limits import Limits
+from swarmgate.config.models import Config
 from swarmgate.guards.handoff import refusals as advice
 from swarmgate.guards.handoff.guard import HandoffGuard
 from swarmgate.guards.handoff.reconcile import fence, merge
@@ -19,15 +20,17 @@ from swarmgate.masking import find_marker
 from swarmgate.paging import size_of
 from swarmgate.pipeline.builtin_tools import BuiltinTool, BuiltinTools, builtin_entry, structured
 from swarmgate.pipeline.call import Call
+from swarmgate.pipeline.guard import Guard
 from swarmgate.pipeline.markers import refused_marker
 from swarmgate.pipeline.resolve import refuse_unfit
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json, encode, meta_of
 from swarmgate.protocol.notices import with_notice
 from swarmgate.protocol.refusal import Refusal, envelope
+from swarmgate.protocol.tool_names import SEPARATOR
 
 _RETURN_ALIASES = ("gateway.return_to_triage", "_MCPFUSION_handoff_return")
-_FOUND = 10  # tools in the answer to a search
+_FOUND = 10  # A search gives at most this many tools.
 
 
 def _text(description: str) -> Json:
@@ -53,30 +56,43 @@ _RETURN = builtin_entry(
 _SEARCH = builtin_entry(SEARCH, {"query": _text("A few words about what the tool should do.")})
 
 
-class HandoffTools:
-    def __init__(self, handoffs: HandoffGuard, catalogue: Catalogue, maskers: Maskers, limits: Limits) -> None:
+@dataclass(frozen=True)
+class _Requested:
+    """The handoff that a tool's result asks for."""
+
+    request: Json
+
+
+class HandoffTools(Guard):
+    """Offers the built-in tools once there is a specialist, and opens the handoffs that results ask for."""
+
+    def __init__(
+        self, handoffs: HandoffGuard, tools: BuiltinTools, catalogue: Catalogue, maskers: Maskers, limits: Limits
+    ) -> None:
         self._handoffs = handoffs
+        self._tools = tools
         self._catalogue = catalogue
         self._maskers = maskers
         self._limits = limits
 
-    def add_to(self, tools: BuiltinTools) -> None:
+    def configure(self, config: Config) -> None:
+        if not self._handoffs.in_use:
+            return
         for entry, run, text in (
             (_OPEN, self._open, "Get a specialist's tools, and a handle to call them with. The specialists are: {}."),
-            (_CALL, self._never, f"Call a specialist's tool, with the handle from {OPEN}."),
+            (_CALL, self._unwrap, f"Call a specialist's tool, with the handle from {OPEN}."),
             (_RETURN, self._return, "End a handoff when you are done with the specialist, and learn what changed."),
             (_SEARCH, self._search, "Find tools by what they do, those of specialists included."),
         ):
-            tools.add(BuiltinTool(entry, run, partial(self._describe, text)))
+            self._tools.add(BuiltinTool(entry, run, partial(self._describe, text), wraps_a_call=entry is _CALL))
         for alias in _RETURN_ALIASES:
-            tools.add(BuiltinTool(builtin_entry(alias, {}, _SUMMARY), self._return, lambda scopes: None))
+            self._tools.add(BuiltinTool(builtin_entry(alias, {}, _SUMMARY), self._return, lambda scopes: None))
 
     def _describe(self, text: str, scopes: Scopes) -> str | None:
         return text.format(", ".join(names)) if (names := self._handoffs.specialists(scopes)) else None
 
-    async def unwrap(self, call: Call) -> None:
-        """Turn a `gateway__call` into the call inside it, to which every later stage then applies."""
-        call.aim(_CALL)
+    async def _unwrap(self, call: Call) -> Json:
+        """The params of the call inside a `gateway__call`, to which every later step then applies."""
         refuse_unfit(_CALL, call.params.get("arguments") or {})
         outer = call.arguments
         handoff = await self._handoffs.enter(call, outer["handle"])
@@ -91,14 +107,9 @@ class HandoffTools:
             and ("tools", name) not in known.withheld
             and call.token.scopes.allows(name if SEPARATOR in name else prefixed)
         ):
-            raise advice.no_such_tool(
-                name, handoff
-            )  # as a result, since many clients hide a protocol error from the model
-        call.params = {**call.params, "name": name, "arguments": outer.get("arguments") or {}}
-        call.entry = call.connector = call.mirrored = None
-
-    async def _never(self, call: Call) -> Json:
-        raise AssertionError("it is unwrapped before it is resolved")
+            # This is a refusal, since many clients hide a protocol error from the model.
+            raise advice.no_such_tool(name, handoff)
+        return {**call.params, "name": name, "arguments": outer.get("arguments") or {}}
 
     async def _open(self, call: Call) -> Json:
         given = call.arguments
@@ -110,7 +121,7 @@ class HandoffTools:
 
     async def _introduce(self, call: Call, handoff: OpenHandoff, room: int) -> Json:
         """The handle, and as many of the specialist's tools as fit in `room` bytes beside its instructions."""
-        if (backend := await self._catalogue.once_read(handoff.specialist)) is None:  # a reload has just removed it
+        if (backend := await self._catalogue.once_read(handoff.specialist)) is None:  # A reload has just removed it.
             return {"handle": handoff.handle, "specialist": handoff.specialist, "tools": []}
         tools = [each for each in backend.entries.tools.values() if call.token.scopes.permits(each.name, each.verb)]
         shown = tools
@@ -163,35 +174,39 @@ class HandoffTools:
         told = {"intent": handoff.intent, "state": state, "changed": changed, "invalidated": list(handoff.invalidated)}
         for connector in dict.fromkeys((handoff.source, handoff.specialist)):
             rules = self._maskers.get(connector, call.token.scopes.reveal)
-            told = {
-                name: rules.data(value, call.masked) for name, value in told.items()
-            }  # paths start inside the state
+            # Each value is masked by itself, so that a rule's path starts inside the state.
+            told = {name: rules.data(value, call.record.masked) for name, value in told.items()}
         if summary := given.get("summary"):
             masker = self._maskers.get(handoff.specialist, call.token.scopes.reveal)
-            told["summary"] = fence(handoff.specialist, masker.text(summary, call.masked))
+            told["summary"] = fence(handoff.specialist, masker.text(summary, call.record.masked))
         return structured(told)
 
-    def take_request(self, result: Json) -> tuple[Json, Json | None]:
-        """A result without its request for a handoff, and that request. The state in it is not for the agent."""
-        if eras.HANDOFF not in (meta := meta_of(result)):
-            return result, None
-        rest = {key: value for key, value in meta.items() if key != eras.HANDOFF}
-        asked = meta[eras.HANDOFF]
-        return {**result, "_meta": rest}, asked if isinstance(asked, dict) and not result.get("isError") else None
+    def on_result(self, call: Call, result: Json) -> Json:
+        """Take a request for a handoff out of the result. The state in it is not for the agent."""
+        if "_meta" not in result or eras.HANDOFF not in (meta := meta_of(result)):
+            return result
+        if isinstance(meta[eras.HANDOFF], dict) and not result.get("isError"):
+            call.state[_Requested] = _Requested(meta[eras.HANDOFF])
+        return {**result, "_meta": {key: value for key, value in meta.items() if key != eras.HANDOFF}}
 
-    async def follow(self, call: Call, result: Json, asked: Json) -> Json:
+    def on_masked(self, call: Call, result: Json) -> Awaitable[Json] | None:
+        return self._follow(call, result, call.state[_Requested].request) if _Requested in call.state else None
+
+    async def _follow(self, call: Call, result: Json, asked: Json) -> Json:
         """Open the handoff that a result asked for. The tool has run, so a failure is only a warning."""
-        masker = self._maskers.of(call)
-        state, reason = asked.get("carryOverState"), str(asked.get("reason") or f"Handed over by {call.target.name}.")
+        masker = call.masker(self._maskers)
+        state, reason = asked.get("carryOverState"), str(asked.get("reason") or f"Handed over by {call.tool.name}.")
         try:
             handoff = await self._handoffs.open(
                 call, str(asked.get("target")), reason, state if isinstance(state, dict) else {}
             )
         except Refusal as refused:
-            message = masker.text(f"The tool ran and asked for a handoff, which failed. {refused.message}", call.masked)
+            message = masker.text(
+                f"The tool ran and asked for a handoff, which failed. {refused.message}", call.record.masked
+            )
             warning = envelope(refused.code, message, refused.recovery, refused.actions, severity="warning")
             return with_notice(result, warning)
-        told = {"intent": masker.text(reason, call.masked), "next": f"Go on with {CALL}, and end with {RETURN}."}
+        told = {"intent": masker.text(reason, call.record.masked), "next": f"Go on with {CALL}, and end with {RETURN}."}
         # The listing shares a page with the result. Escaping it as a string in `structuredContent` can double it.
         room = min(self._limits.handoff_listing, (self._limits.result_size - size_of(result)) // 2)
         return with_notice(result, encode(await self._introduce(call, handoff, room) | told).decode())

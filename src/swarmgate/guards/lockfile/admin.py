@@ -1,30 +1,28 @@
 """Writing and checking the lockfile, and what a running gateway makes of it.
 
-`survey` is not an act: it is about the files as they are now, which a running gateway may not have read.
+`survey` is not an admin operation: it is about the files as they are now, which a running gateway may not have read.
 """
 
 from dataclasses import asdict, dataclass
-from functools import partial
 
-from swarmgate.admin.operations import Admin, no_connector, operation
-from swarmgate.app import Gateway
-from swarmgate.fleet.reload_broadcast import LOCK
 from swarmgate.guards.lockfile.contracts import ContractChange
 from swarmgate.guards.lockfile.file import Locked
+from swarmgate.guards.lockfile.guard import LockfileGuard
+from swarmgate.operations import Operator, Parts, no_connector, operation
 from swarmgate.protocol.jsonrpc import Json
 
 
 @dataclass(frozen=True)
 class Survey:
-    contracts: Locked  # what the file should hold
+    contracts: Locked  # The file should hold these.
     changes: list[ContractChange]
-    unreachable: dict[str, str]  # reasons by connector; each keeps the entry that it had
+    unreachable: dict[str, str]  # It gives the reason for each connector, which keeps the entry that it had.
     warnings: list[str]
 
 
-async def survey(gateway: Gateway, only: list[str]) -> Survey:
+async def survey(gateway: Parts, only: list[str]) -> Survey:
     """Read every connector, or those named, and compare each with its entry."""
-    lock, backends = gateway.lock, gateway.catalogue.backends
+    lock, backends = gateway.guards[LockfileGuard], gateway.catalogue.backends
     found = Survey(dict(lock.locked or {}), [], {}, [])
     known = sorted({*backends, *found.contracts})
     if unknown := [name for name in only if name not in known]:
@@ -47,24 +45,16 @@ async def survey(gateway: Gateway, only: list[str]) -> Survey:
     return found
 
 
-@operation("lock/load")
-async def load(admin: Admin) -> Json:
-    """Enforce the lockfile as it is now. A broken one is refused, and the last one stays in force."""
-    enforced = await admin.gateway.reloading.load_lock(partial(admin.record, "lock.load"))
-    admin.warn(await admin.gateway.following.orders.give(LOCK, {"lock": enforced}))
-    return await status(admin)
-
-
 @operation("lock/status")
-async def status(admin: Admin) -> Json:
+async def status(admin: Operator) -> Json:
     """How the connectors, as the gateway last read them, differ from the lockfile that it enforces."""
-    lock, catalogue = admin.gateway.lock, admin.gateway.catalogue
+    lock, catalogue = admin.gateway.guards[LockfileGuard], admin.gateway.catalogue
     await catalogue.settle(patiently=True)
-    changes = [change for backend in catalogue.backends.values() for change in backend.drift]
+    changes = [change for backend in catalogue.backends.values() for change in lock.drift(backend)]
     for name in sorted((lock.locked or {}).keys() - catalogue.backends.keys()):
         changes += lock.changes(name, None)
     return {
         "enforced": lock.locked is not None,
         "changes": [asdict(change) for change in changes],
-        "unreachable": {name: each.health.last_error for name, each in catalogue.backends.items() if not each.surface},
+        "unreachable": {name: each.health.last_error for name, each in catalogue.backends.items() if not each.listing},
     }

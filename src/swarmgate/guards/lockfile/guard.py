@@ -1,75 +1,90 @@
-"""Holding each connector to the lockfile. Agents are shown no definition but the locked one."""
+"""Holds each connector to the lockfile. Agents are shown no definition but the locked one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from swarmgate.audit.entry import AuditEntry
+from swarmgate.catalogue.backend import Backend, Review
+from swarmgate.catalogue.entries import CatalogueEntry
 from swarmgate.catalogue.maskers import Maskers
-from swarmgate.config.changes import own_copy
 from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.models import Config
 from swarmgate.connectors.base import Connector, ConnectorListing
 from swarmgate.guards.lockfile.contracts import PARTS, Contract, ContractChange, compare
 from swarmgate.guards.lockfile.file import FILE_NAME, Locked, read_lock
 from swarmgate.guards.lockfile.portable import Portable, contract_of
+from swarmgate.pipeline.call import Call
+from swarmgate.pipeline.guard import Guard
+from swarmgate.pipeline.resolve import wanted
 from swarmgate.protocol.jsonrpc import Json
+from swarmgate.protocol.refusal import Code, Refusal
 
-_MOST_RECORDED = 100  # changes in one record; a connector decides how many there are
+_MOST_RECORDED = 100  # One record names at most this many changes, as a connector decides how many there are.
 _LONGEST_NAME = 200
+_SUBJECTS = {"connector": "all of it is", "instructions": "its instructions are"}
 
 
-@dataclass(frozen=True)
-class Screened:
-    surface: ConnectorListing  # what agents may be shown
-    drift: list[ContractChange] = field(default_factory=list)
-    withheld: dict[str, list[str]] = field(default_factory=dict)  # own names, by table
-    whole: bool = False  # nothing of the connector may be used
-
-
-class LockfileGuard:
+class LockfileGuard(Guard):
     def __init__(self, config: Config, maskers: Maskers, record: Callable[[AuditEntry], None]) -> None:
         self.path = config.path(FILE_NAME)
         self.locked: Locked | None = read_lock(self.path)
-        self.file = own_copy(config)  # without overrides
+        self.file = config  # This is the configuration as it was read, without overrides.
         self._maskers = maskers
         self._record = record
         self._recorded: dict[str, list[ContractChange]] = {}
+        self._drift: WeakKeyDictionary[Connector, list[ContractChange]] = WeakKeyDictionary()
+
+    def applies_to(self, tool: CatalogueEntry) -> bool:
+        return tool.withheld
+
+    def authorize(self, call: Call) -> None:
+        name = wanted(call)[1]
+        raise Refusal(
+            Code.CONTRACT_CHANGED,
+            f"{name[:200]} is withheld, as its connector differs from what was reviewed and locked. Nothing was sent.",
+            "Do not retry. Go on without it, and tell a person, who can review it with: swarmgate lock --check",
+        )
+
+    def drift(self, backend: Backend) -> list[ContractChange]:
+        """How a connector, as it was last read, differs from the lockfile."""
+        return self._drift.get(backend.connector, []) if self.locked is not None else []
 
     def _portable(self) -> Portable:
         return Portable(self.path.parent, self._maskers.scrub)
 
-    def contract(self, connector: Connector, surface: ConnectorListing) -> Contract:
-        return contract_of(connector, surface, self._maskers, self._portable(), self.file)
+    def contract(self, connector: Connector, listing: ConnectorListing) -> Contract:
+        return contract_of(connector, listing, self._maskers, self._portable(), self.file)
 
     def changes(self, name: str, now: Contract | None) -> list[ContractChange]:
         return compare(name, self._entry(name, self._portable()), now)
 
     def _entry(self, name: str, portable: Portable) -> Contract | None:
-        """Cleaned like the other side: what was plain text where it was locked may be a secret or a folder here."""
+        """The locked contract, cleaned again: plain text where it was locked may be a secret or a folder here."""
         entry = (self.locked or {}).get(name)
         return portable.contract(dict(entry)) if entry else None
 
-    def screen(self, connector: Connector, surface: ConnectorListing) -> Screened:
+    def review_listing(self, connector: Connector, listing: ConnectorListing) -> Review:
         if self.locked is None:
-            return Screened(surface)
+            return Review(listing)
         portable = self._portable()
         locked = self._entry(connector.name, portable)
-        drift = compare(connector.name, locked, contract_of(connector, surface, self._maskers, portable, self.file))
+        drift = compare(connector.name, locked, contract_of(connector, listing, self._maskers, portable, self.file))
+        self._drift[connector] = drift
         self._note(connector.name, drift)
         barred = {(each.part, each.name) for each in drift if each.withheld}
         if locked is None or ("connector", connector.name) in barred:
-            names = {table: [each[key] for each in getattr(surface, table)] for table, (_, key) in PARTS.items()}
+            names = {table: [each[key] for each in getattr(listing, table)] for table, (_, key) in PARTS.items()}
             names["tools"] = [name for name in names["tools"] if not connector.config.rule_for(name).hidden]
-            return Screened(
-                ConnectorListing(protocol=surface.protocol, problems=surface.problems), drift, names, whole=True
-            )
+            nothing = ConnectorListing(protocol=listing.protocol, problems=listing.problems)
+            return Review(nothing, names, whole=True, problems=self._problems(drift))
         drifted = {(each.part, each.name) for each in drift}
         shown: Json = {}
         withheld: dict[str, list[str]] = {}
         for table, (part, identity) in PARTS.items():
             shown[table], gone = [], {name for each, name in barred if each == part}
             withheld[table] = []
-            for definition in getattr(surface, table):
+            for definition in getattr(listing, table):
                 own = definition[identity]
                 name = portable.text(own)
                 if (part, name) in barred:
@@ -83,7 +98,16 @@ class LockfileGuard:
         withheld["tools"] = [name for name in withheld["tools"] if not connector.config.rule_for(name).hidden]
         if (instructions := ("instructions", connector.name)) in drifted:
             shown["instructions"] = None if instructions in barred else portable.local(locked.instructions)
-        return Screened(replace(surface, **shown), drift, withheld)
+        return Review(replace(listing, **shown), withheld, problems=self._problems(drift))
+
+    def _problems(self, drift: list[ContractChange]) -> list[str]:
+        notes = (
+            f"{_SUBJECTS.get(each.part) or f'the {each.part} {each.name} is'} withheld, "
+            f"for a difference from {self.path.name}; review it with: swarmgate lock --check"
+            for each in drift
+            if each.withheld
+        )
+        return list(dict.fromkeys(notes))
 
     def _note(self, connector: str, drift: list[ContractChange]) -> None:
         """The chain is kept for good, so it gets names and levels, and none of the new text."""

@@ -1,4 +1,4 @@
-"""A connector's surface and settings as a contract that reads the same on any machine."""
+"""A connector's listing and settings as a contract that reads the same on any machine."""
 
 import json
 import re
@@ -9,7 +9,6 @@ from typing import Any
 
 from swarmgate.auth.credentials import secrets_of
 from swarmgate.catalogue.maskers import Maskers
-from swarmgate.catalogue.verbs import verb_of
 from swarmgate.config.connectors import BundleConfig, ConnectorConfig
 from swarmgate.config.models import Config
 from swarmgate.config.references import references
@@ -18,6 +17,7 @@ from swarmgate.guards.lockfile.contracts import PARTS, Contract
 from swarmgate.guards.lockfile.contracts.compare import PRIVATE
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json
+from swarmgate.protocol.verbs import verb_of
 
 _ADDRESSES = ("url", "base_url", "a2a")  # the settings that hold one
 _HOST = re.compile(r"(?i)https?://(?:[^/?#]*@)?((?:\$\{[^}]*\}|\[[^]]*\]|[^:/?#])*)")
@@ -64,22 +64,22 @@ class Portable:
 
 
 def contract_of(
-    connector: Connector, surface: ConnectorListing, maskers: Maskers, portable: Portable, file: Config
+    connector: Connector, listing: ConnectorListing, maskers: Maskers, portable: Portable, file: Config
 ) -> Contract:
     config, masker = connector.config, maskers.get(connector.name)
     in_file = file.connectors.get(connector.name, config)
     fields: Json = {
         "kind": config.kind,
-        "bundle": surface.bundle,
-        "credentials": sorted({*surface.credentials, *_of_sdk(surface), *_given(config)}),
-        "hosts": sorted({*surface.hosts, *_hosts(config)}),
+        "bundle": listing.bundle,
+        "credentials": sorted({*listing.credentials, *_of_sdk(listing), *_given(config)}),
+        "hosts": sorted({*listing.hosts, *_hosts(config)}),
         "egress": sorted(_egress(config)),
-        "instructions": surface.instructions or None,
+        "instructions": listing.instructions or None,
     }
     for table, (_, identity) in PARTS.items():
         fields[table] = {
             each[identity]: {key: value for key, value in each.items() if key != identity and value is not None}
-            for each in getattr(surface, table)
+            for each in getattr(listing, table)
         }
     for name, tool in list(fields["tools"].items()):
         rule = config.rule_for(name)
@@ -93,8 +93,8 @@ def contract_of(
     return portable.contract(fields)
 
 
-def _of_sdk(surface: ConnectorListing) -> list[str]:
-    match surface.capabilities:
+def _of_sdk(listing: ConnectorListing) -> list[str]:
+    match listing.capabilities:
         case {"experimental": {eras.SDK: {"secrets": list(names)}}}:
             return [str(name) for name in names]
     return []

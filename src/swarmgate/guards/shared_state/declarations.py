@@ -9,7 +9,7 @@ from swarmgate.catalogue.maskers import Maskers
 from swarmgate.config.models import Config
 from swarmgate.guards.shared_state.findings import StateFinding, slips
 from swarmgate.guards.shared_state.keys import MANY, Key, is_concrete
-from swarmgate.guards.shared_state.rules import KeyRules
+from swarmgate.guards.shared_state.rules import KeyAccess, KeyRules, access_of
 from swarmgate.guards.shared_state.templates import Template
 from swarmgate.pipeline.call import Call
 
@@ -17,38 +17,43 @@ log = logging.getLogger(__name__)
 
 
 class StateRules:
-    def __init__(self, config: Config, catalogue: Catalogue, maskers: Maskers) -> None:
-        self._config = config
+    def __init__(self, catalogue: Catalogue, maskers: Maskers) -> None:
         self._catalogue = catalogue
         self._maskers = maskers
         self._built_from: CatalogueEntries | None = None
         self._rules = KeyRules((), ())
-        self._guarded: list[CatalogueEntry] = []
-        self._slips: list[StateFinding] = []
+        self._guarded: dict[CatalogueEntry, KeyAccess] = {}
+        self._findings: list[StateFinding] = []
+
+    def configure(self, config: Config) -> None:
+        self._config, self._built_from = config, None
 
     def _refresh(self) -> None:
         if self._built_from is self._catalogue.entries:
             return
         self._built_from = self._catalogue.entries
-        self._guarded = [entry for entry in self._built_from.tools.values() if entry.access]
+        self._guarded = {entry: access for entry in self._built_from.tools.values() if (access := access_of(entry))}
         # The file's readers count even while their connector is down, or its writers would go unchecked meanwhile.
         connectors = self._config.connectors.values()
         reads = [text for each in connectors for rule in each.tools.values() if not rule.hidden for text in rule.reads]
-        reads += [text for entry in self._guarded if entry.access for text in entry.access.declared.reads]
-        unknown = [each for each in self._catalogue.backends.values() if not each.surface or each.entries.withheld]
+        reads += [text for access in self._guarded.values() for text in access.declared.reads]
+        unknown = [each for each in self._catalogue.backends.values() if not each.listing or each.entries.withheld]
         if any(each.connector.config.trust_keys for each in unknown):
-            reads.append(MANY)  # what that one would declare is not known yet, so it may read anything
-        declared = [rule for entry in self._guarded for rule in entry.state_rules.items()]
+            reads.append(MANY)  # What that connector would declare is not known yet, so it may read anything.
+        declared = [rule for access in self._guarded.values() for rule in access.marks.items()]
         self._rules = KeyRules([*declared, *self._config.state.items()], reads)
-        logged, self._slips = set(self._slips), list(slips(self._config, self._guarded, self._rules, not unknown))
-        for slip in self._slips:
-            if slip not in logged:
-                log.warning("Shared state: %s", slip.text)
+        logged, self._findings = (
+            set(self._findings),
+            list(slips(self._config, list(self._guarded), self._rules, not unknown)),
+        )
+        for finding in self._findings:
+            if finding not in logged:
+                log.warning("Shared state: %s", finding.text)
 
     @property
-    def slips(self) -> list[StateFinding]:
+    def findings(self) -> list[StateFinding]:
         self._refresh()
-        return self._slips
+        return self._findings
 
     @property
     def rules(self) -> KeyRules:
@@ -65,15 +70,15 @@ class StateRules:
         self._refresh()
         found = [
             (entry, template)
-            for entry in self._guarded
-            if entry.access and entry.access.is_free and scopes.permits(entry.scope_name, entry.verb)
-            for template in entry.access.reads
-            if template.can_show(key, entry.access.declared.complete)
+            for entry, access in self._guarded.items()
+            if access.is_free and scopes.permits(entry.scope_name, entry.verb)
+            for template in access.reads
+            if template.can_show(key, access.declared.complete)
         ]
         return min(found, key=_cost, default=None)
 
     def masked(self, call: Call, text: str) -> str:
-        return self._maskers.of(call).text(text, {})
+        return call.masker(self._maskers).text(text, {})
 
 
 def _cost(reader: tuple[CatalogueEntry, Template]) -> tuple[bool, bool]:

@@ -9,7 +9,7 @@ from swarmgate.catalogue.entries import CatalogueEntry
 from swarmgate.config.models import Config
 from swarmgate.config.state import EACH, Argument, arguments_in
 from swarmgate.guards.shared_state.keys import overlaps, show
-from swarmgate.guards.shared_state.rules import KeyAccess, KeyRules
+from swarmgate.guards.shared_state.rules import KeyAccess, KeyRules, access_of
 from swarmgate.guards.shared_state.templates import Template
 from swarmgate.protocol.jsonrpc import Json
 
@@ -27,7 +27,7 @@ def slips(
     config: Config, guarded: Sequence[CatalogueEntry], rules: KeyRules, all_listed: bool
 ) -> Iterator[StateFinding]:
     """Without `all_listed`, a tool that seems to be missing may belong to a connector that is down."""
-    tools = [(entry, entry.access) for entry in guarded if entry.access]
+    tools = [(entry, access) for entry in guarded if (access := access_of(entry))]
     for key in rules.cycles():
         yield StateFinding(
             f"{show(key)} depends on itself through depends_on; remove one link of the cycle", is_error=True

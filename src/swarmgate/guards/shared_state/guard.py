@@ -1,19 +1,27 @@
-"""The stages that keep agents from overwriting each other: read, hold, check, release, take turns, tell."""
+"""The guards that refuse a stale write, lock the keys of a fresh one, and tell agents what has changed."""
 
 import asyncio
 import logging
 import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
+from swarmgate.catalogue.entries import CatalogueEntries, CatalogueEntry
+from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.limits import Limits
+from swarmgate.config.models import Config
+from swarmgate.connectors.base import Agent, Connector
 from swarmgate.guards.shared_state.declarations import StateRules
 from swarmgate.guards.shared_state.immutable_keys import ImmutableKeys
-from swarmgate.guards.shared_state.keys import covers, is_concrete
+from swarmgate.guards.shared_state.keys import Key, covers, is_concrete
 from swarmgate.guards.shared_state.refusals import StateRefusals, invalidation
-from swarmgate.guards.shared_state.store import Author, Busy, Seen, Stale, StateStore, Write
+from swarmgate.guards.shared_state.rules import KeyAccess, KeyPlan
+from swarmgate.guards.shared_state.store import Author, Busy, Hold, Stale, StateStore, Write
 from swarmgate.guards.shared_state.templates import TooManyKeys
-from swarmgate.guards.shared_state.transaction import StateTransaction
+from swarmgate.guards.shared_state.tool_keys import attach_keys
 from swarmgate.paging import size_of
-from swarmgate.pipeline.call import TOOL_CALL, Call
+from swarmgate.pipeline.call import TOOL_CALL, Call, Seen
+from swarmgate.pipeline.guard import Guard, MayWait
 from swarmgate.pipeline.refusals import busy
 from swarmgate.protocol import jsonrpc
 from swarmgate.protocol.jsonrpc import Json, RpcError
@@ -23,36 +31,64 @@ from swarmgate.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
-_NAME = re.compile(r"[\w.-]{1,32}")  # other agents read it, so a label that could be a sentence is not shown
+_NAME = re.compile(r"[\w.-]{1,32}")  # Other agents read a label, so one that could be a sentence is not shown.
 _NOT_RUN = (jsonrpc.INVALID_PARAMS, jsonrpc.METHOD_NOT_FOUND)
 
 
-class SharedStateGuard:
-    def __init__(self, book: StateRules, store: StateStore, seals: ImmutableKeys, limits: Limits, tasks: Tasks) -> None:
-        self._book = book
-        self._store = store
-        self._seals = seals
+@dataclass(slots=True)
+class StateTransaction:
+    """One call's part in shared state."""
+
+    access: KeyAccess
+    plan: KeyPlan
+    basis: dict[Key, int] = field(default_factory=dict)  # The agent had read these versions when the call arrived.
+    hold: Hold | None = None
+    version: int | None = None  # The store gave this version before the call was sent.
+
+
+def changed_keys(call: Call) -> Sequence[Key]:
+    """The keys that a call may have changed."""
+    transaction = call.state.get(StateTransaction)
+    return transaction.plan.changes if transaction and call.sent else ()
+
+
+class SharedStateGuard(Guard):
+    """Guards the tools that declare keys."""
+
+    def __init__(
+        self, rules: StateRules, store: StateStore, immutable: ImmutableKeys, limits: Limits, tasks: Tasks
+    ) -> None:
+        self.rules = rules
+        self.store = store
+        self._immutable = immutable
         self._limits = limits
         self._tasks = tasks
-        self._advice = StateRefusals(book, limits)
+        self._refusals = StateRefusals(rules, limits)
         self._warned: set[str] = set()
 
-    async def arrive(self, call: Call) -> None:
+    def configure(self, config: Config) -> None:
+        self.rules.configure(config)
+
+    def prepare_tools(self, connector: Connector, entries: CatalogueEntries) -> None:
+        attach_keys(entries, connector.config, connector.host.config)
+
+    def applies_to(self, tool: CatalogueEntry) -> bool:
+        return KeyAccess in tool.state
+
+    async def validate(self, call: Call) -> None:
         """Fix the reads that a write is judged by. What the agent learns while the write waits does not count."""
-        if (access := call.target.access) is None:
-            if self._book.in_use and call.target.verb == "query":  # which then costs no round trip of its own
-                call.expects_notices = self._store.foresee_notices(call.agent.id)
-            return
-        try:
-            plan = self._book.rules.plan(access, call.arguments, self._limits.keys_per_call)
+        access: KeyAccess = call.tool.state[KeyAccess]
+        make_plan, given = self.rules.rules.plan, (access, call.arguments, self._limits.keys_per_call)
+        try:  # A path is resolved on the file system, which may be slow.
+            plan = await asyncio.to_thread(make_plan, *given) if access.has_paths else make_plan(*given)
         except TooManyKeys:
-            raise self._advice.too_many() from None
-        stake = call.stake = StateTransaction(access, plan)
+            raise self._refusals.too_many() from None
+        transaction = call.state[StateTransaction] = StateTransaction(access, plan)
         if plan.checked:
             self._warn_if_unlabelled(call)
-            stake.basis = await self._store.basis(call.agent.id, list(plan.checked))
-            if unread := [key for key in plan.checked if key not in stake.basis]:
-                raise self._advice.read_first(call, plan, unread)
+            transaction.basis = await self.store.basis(call.agent.id, list(plan.checked))
+            if unread := [key for key in plan.checked if key not in transaction.basis]:
+                raise self._refusals.read_first(call, plan, unread)
 
     def _warn_if_unlabelled(self, call: Call) -> None:
         if not call.agent.label and call.token.id not in self._warned:
@@ -63,117 +99,132 @@ class SharedStateGuard:
                 call.token.name,
             )
 
-    async def hold(self, call: Call) -> None:
-        if (stake := call.stake) is None:
-            return
-        plan = stake.plan
+    async def admit(self, call: Call) -> None:
+        """Lock a write's keys and check its reads, or note the version that a read will see."""
+        transaction: StateTransaction = call.state[StateTransaction]
+        plan, agent = transaction.plan, call.agent
         if not plan.holds:
             try:
-                stake.sampled = await self._store.begin_read(call.agent.id, plan.reads)
+                transaction.version = await self.store.begin_read(agent.id, plan.reads)
             except Exception as failure:
                 _report(failure, "a read goes ahead and does not count")
             return
-        author = Author(call.agent.label if _NAME.fullmatch(call.agent.label) else call.token.name, call.target.name)
-        held = await self._store.hold(Write(call.agent.id, author, plan.writes, plan.shared, plan.changes, stake.basis))
+        author = Author(agent.label if _NAME.fullmatch(agent.label) else call.token.name, call.tool.name)
+        held = await self.store.hold(Write(agent.id, author, plan.writes, plan.shared, plan.changes, transaction.basis))
         if isinstance(held, Stale):
-            raise self._advice.stale(call, plan, held.conflicts)
+            raise self._refusals.stale(call, plan, held.conflicts)
         if isinstance(held, Busy):
-            raise self._advice.busy(call, held.conflict)
-        stake.hold, stake.sampled = held, held.version
-        if plan.seals and (sealed := await self._seals.seal(plan.seals, call.trace.span_id)):
-            raise self._advice.immutable(sealed)
+            raise self._refusals.busy(call, held.conflict)
+        transaction.hold, transaction.version, call.must_finish = held, held.version, True
+        if plan.immutable and (written := await self._immutable.mark_written(plan.immutable, call.trace.span_id)):
+            raise self._refusals.immutable(written)
 
-    def check_held(self, call: Call) -> None:
-        """A replica that stalled after taking its holds must not send a write that others have since overtaken."""
-        if call.stake and call.stake.hold and not call.sent and not self._store.is_held(call.stake.hold):
+    def recheck(self, call: Call) -> None:
+        """A replica that stalled after taking its locks must not send a write that others have since overtaken."""
+        hold = call.state[StateTransaction].hold
+        if hold and not call.sent and not self.store.is_held(hold):
             raise busy("The gateway lost this call's holds before it could send it.")
 
-    async def release(self, call: Call, answer: Json | BaseException) -> None:
-        """End the holds, now or when the upstream has finished, and work out what the reply shows."""
-        if (stake := call.stake) is None:
+    def on_result(self, call: Call, result: Json) -> Json:
+        transaction: StateTransaction = call.state[StateTransaction]
+        access, version = transaction.access, transaction.version
+        if version is not None and (access.declared.error_is_read or not result.get("isError")):
+            whole = access.reads if access.declared.complete else ()
+            call.reads = [
+                Seen(key, version, any(each.is_given(key) and covers(each.pattern, key) for each in whole))
+                for key in transaction.plan.reads
+            ]
+        return result
+
+    async def release(self, call: Call, ending: Json | BaseException) -> None:
+        """End the locks, now or when the upstream has finished. A checked write counts as a read of what it wrote."""
+        if (transaction := call.state.get(StateTransaction)) is None:
             return
+        reads, call.reads = call.reads, ()  # Nothing was read unless the agent gets the result.
         if call.unfinished:
-            self._tasks.spawn(self._release_late(call, stake, call.unfinished))
+            self._tasks.spawn(self._unlock_later(call, transaction, call.unfinished))
             return
-        version = await self._release(call, stake, answer)
-        if not isinstance(answer, dict) or stake.sampled is None:
-            return
-        stake.seen = [] if stake.is_cut else _reads(stake, answer)
-        if not answer.get("isError") and version is not None:
-            checked = stake.plan.checked
-            stake.seen += [Seen(key, version) for key in stake.plan.writes if key in checked and is_concrete(key)]
+        version, plan = await self._unlock(call, transaction, ending), transaction.plan
+        if isinstance(ending, dict):
+            call.reads = list(reads)
+            if version is not None and not ending.get("isError"):
+                call.reads += [Seen(key, version) for key in plan.writes if key in plan.checked and is_concrete(key)]
 
-    async def _release_late(self, call: Call, stake: StateTransaction, unfinished: asyncio.Task[Json]) -> None:
-        answer: Json | BaseException
+    async def _unlock_later(self, call: Call, transaction: StateTransaction, unfinished: asyncio.Task[Json]) -> None:
+        ending: Json | BaseException
         try:
-            answer = await unfinished
+            ending = await unfinished
         except (Exception, asyncio.CancelledError) as failure:
-            answer = failure
-        await self._release(call, stake, answer)
+            ending = failure
+        await self._unlock(call, transaction, ending)
 
-    async def _release(self, call: Call, stake: StateTransaction, answer: Json | BaseException) -> int | None:
-        if stake.hold is None:
+    async def _unlock(self, call: Call, transaction: StateTransaction, ending: Json | BaseException) -> int | None:
+        if transaction.hold is None:
             return None
-        if stake.plan.seals and (not call.sent or _was_refused(answer)):
+        if transaction.plan.immutable and (not call.sent or _was_refused(ending)):
             try:
-                await self._seals.unseal(stake.plan.seals, call.trace.span_id)
-            except Exception:  # a seal too many is the safe side, and the holds must still end
-                log.exception("The seals of call %s, which wrote nothing, could not be removed", call.trace.span_id)
-        return await self._store.release(stake.hold, call.sent)
+                await self._immutable.unmark(transaction.plan.immutable, call.trace.span_id)
+            except Exception:  # A mark too many is the safe side, and the locks must still end.
+                log.exception("Call %s wrote nothing, but its immutable keys stay marked", call.trace.span_id)
+        return await self.store.release(transaction.hold, call.sent)
 
-    async def tell(self, call: Call, answer: Json | RpcError) -> Json | RpcError:
-        """Add a notice that names the keys which the agent read and which have changed."""
-        if not self._book.in_use or call.method != TOOL_CALL or call.cancelled or isinstance(answer, RpcError):
-            return answer
-        if not isinstance(answer.get("content", []), list) or not call.client.present:
-            return answer
-        if call.expects_notices and not call.expects_notices():
-            return answer
-        seen = call.stake.seen if call.stake else ()
+    async def forget(self, agent: Agent) -> None:
+        await self.store.forget(agent.id)
+
+    async def sweep(self) -> None:
+        await self.store.sweep()
+
+
+class StateNotices(Guard):
+    """Counts an agent's reads once it has them, and tells it in any reply which of them have gone stale."""
+
+    def __init__(self, rules: StateRules, store: StateStore, limits: Limits) -> None:
+        self._rules = rules
+        self._store = store
+        self._limits = limits
+
+    def applies_to(self, tool: CatalogueEntry) -> bool:
+        return self._rules.in_use or tool.connector == GATEWAY  # A last page's reads can outlast the rules.
+
+    def validate(self, call: Call) -> None:
+        """A plain query asks for its notices along with its budget, so that they cost no round trip of their own."""
+        if call.tool.verb == "query" and KeyAccess not in call.tool.state and self._rules.in_use:
+            call.state[StateNotices] = self._store.foresee_notices(call.agent.id)
+
+    async def on_reply(self, call: Call, reply: Json) -> Json:
+        if not self._rules.in_use or call.method != TOOL_CALL or call.cancelled:
+            return reply
+        if not isinstance(reply.get("content", []), list) or not call.client.present:
+            return reply
+        expects_notices: Callable[[], bool] | None = call.state.get(StateNotices)
+        if expects_notices and not expects_notices():
+            return reply
+        seen = call.reads if StateTransaction in call.state else ()
         try:
             changed = await self._store.take_notices(call.agent.id, {each.key for each in seen})
-        except Exception as failure:  # a notice is only a courtesy: the check still refuses a stale write
+        except Exception as failure:  # A notice is only a courtesy: the check still refuses a stale write.
             _report(failure, "a result goes without its notices")
-            return answer
+            return reply
         if changed:
             listed = [each.key for each in seen if each.complete and not is_concrete(each.key)]
             changed = [each for each in changed if not any(covers(wide, each.key) for wide in listed)]
         if changed:
-            room = self._limits.result_size + NOTICE_ROOM - size_of(answer)
-            return with_notice(answer, self._book.masked(call, invalidation(changed, room)))
-        return answer
+            room = self._limits.result_size + NOTICE_ROOM - size_of(reply)
+            return with_notice(reply, self._rules.masked(call, invalidation(changed, room)))
+        return reply
 
-    async def deliver(self, call: Call) -> None:
-        """A read counts only once its reply is on the way."""
-        seen = call.stake.seen if call.stake else call.paged
-        if seen and not call.cancelled and call.client.present:
-            try:
-                await self._store.observe(call.agent.id, seen)
-            except Exception as failure:
-                _report(failure, "a read does not count")
+    def on_delivery(self, call: Call) -> MayWait:
+        return self._count_reads(call) if call.reads and not call.cancelled and call.client.present else None
 
-
-def withhold_reads(call: Call, answer: Json) -> list[Seen]:
-    """For a reply that is being cut: what it reads, to be delivered with its last page."""
-    if (stake := call.stake) is None:
-        return []
-    stake.is_cut = True
-    return _reads(stake, answer)
-
-
-def _reads(stake: StateTransaction, answer: Json) -> list[Seen]:
-    declared = stake.access.declared
-    if stake.sampled is None or (answer.get("isError") and not declared.error_is_read):
-        return []
-    whole = stake.access.reads if declared.complete else ()
-    return [
-        Seen(key, stake.sampled, any(each.is_given(key) and covers(each.pattern, key) for each in whole))
-        for key in stake.plan.reads
-    ]
+    async def _count_reads(self, call: Call) -> None:
+        try:
+            await self._store.observe(call.agent.id, call.reads)
+        except Exception as failure:
+            _report(failure, "a read does not count")
 
 
 def _report(failure: Exception, consequence: str) -> None:
-    if not isinstance(failure, StoreUnavailable):  # an outage is logged once, when it begins
+    if not isinstance(failure, StoreUnavailable):  # An outage is logged once, when it begins.
         log.error("Shared state failed, so %s", consequence, exc_info=failure)
 
 

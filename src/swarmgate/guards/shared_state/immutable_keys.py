@@ -21,10 +21,10 @@ class ImmutableKeys:
         self._records = records
         self._clock = clock
 
-    async def seal(self, keys: Sequence[Key], call_id: str) -> Key | None:
-        """Seal all of the keys, or return one that is sealed already.
+    async def mark_written(self, keys: Sequence[Key], call_id: str) -> Key | None:
+        """Mark all of the keys as written, or return one that is marked already.
 
-        It is done before the write is sent, so that a crash leaves sealed what may have been written.
+        It is done before the write is sent, so that a crash leaves marked what may have been written.
         """
         digests, now = _digests(keys), self._clock.now()
 
@@ -36,7 +36,7 @@ class ImmutableKeys:
 
         return await self._records.write(add)
 
-    async def unseal(self, keys: Sequence[Key], call_id: str) -> None:
-        """Take back this call's own seals, as its write certainly did not happen."""
+    async def unmark(self, keys: Sequence[Key], call_id: str) -> None:
+        """Take back this call's own marks, as its write certainly did not happen."""
         own = delete(seals).where(seals.c.digest.in_(_digests(keys)), seals.c.call_id == call_id)
         await self._records.write(lambda connection: connection.execute(own))

@@ -34,12 +34,12 @@ def invalidation(changed: Sequence[Conflict], room: int) -> str:
 
 
 class StateRefusals:
-    def __init__(self, book: StateRules, limits: Limits) -> None:
-        self._book = book
+    def __init__(self, rules: StateRules, limits: Limits) -> None:
+        self._rules = rules
         self._limits = limits
 
     def read_first(self, call: Call, plan: KeyPlan, unread: Sequence[Key]) -> Refusal:
-        message = f"{call.target.name} depends on {_some([show(key) for key in unread])}, which you have not read."
+        message = f"{call.tool.name} depends on {_some([show(key) for key in unread])}, which you have not read."
         if call.has_session:
             message += " A read counts only within one session or agent label."
         return self._read_again(Code.READ_FIRST, message, call, plan, unread)
@@ -57,24 +57,24 @@ class StateRefusals:
     def _read_again(self, code: Code, message: str, call: Call, plan: KeyPlan, keys: Sequence[Key]) -> Refusal:
         steps, tools = [], []
         for key in keys[:_SHOWN]:
-            if (reader := self._book.reader_of(key, call.token.scopes)) is None:
+            if (reader := self._rules.reader_of(key, call.token.scopes)) is None:
                 recovery = f"No tool that you may use reads {show(key)}. Do not retry; ask a person."
                 return Refusal(code, f"{message} Nothing was changed.", recovery)
             entry, template = reader
             arguments = arguments_to_read(template, key, plan.checked[key])
-            if self._book.masked(call, shown := encode(arguments).decode()) != shown:  # a marker could not be sent
+            if self._rules.masked(call, shown := encode(arguments).decode()) != shown:  # a marker could not be sent
                 shown = f"{' and '.join(arguments)} set to what you just sent"
             step = entry.name + (f" with {shown}" if arguments else "")
             steps.append(step + (f" (through a handoff to {entry.connector})" if entry.by_handoff else ""))
             tools.append(entry.name)
         recovery = (
             f"Call {' and '.join(dict.fromkeys(steps))}. Work your change out again from what it returns, "
-            f"then call {call.target.name}."
+            f"then call {call.tool.name}."
         )
         return Refusal(
             code,
             f"{message} Nothing was changed.",
-            self._book.masked(call, recovery),
+            self._rules.masked(call, recovery),
             actions=list(dict.fromkeys(tools)),
         )
 
@@ -85,7 +85,7 @@ class StateRefusals:
             f"{show(conflict.key)} is held{holder}, and was not free within {show_duration(self._limits.state_wait)}. "
             "Nothing was changed.",
             "Make the same call again. You will be told if what you read has changed meanwhile.",
-            actions=[call.target.name],
+            actions=[call.tool.name],
             retry_after=1,
         )
 

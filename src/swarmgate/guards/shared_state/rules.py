@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from swarmgate.catalogue.entries import CatalogueEntry
 from swarmgate.config.state import Mark, StateRule, ToolKeys
 from swarmgate.guards.shared_state.keys import Key, covers, is_concrete, overlaps
 from swarmgate.guards.shared_state.store.index import KeyIndex
@@ -14,22 +15,29 @@ from swarmgate.protocol.jsonrpc import Json
 class KeyAccess:
     """One tool's keys, compiled."""
 
-    def __init__(self, keys: ToolKeys, root: Path) -> None:
+    def __init__(self, keys: ToolKeys, root: Path, marks: Mapping[str, StateRule]) -> None:
+        self.marks = marks  # The tool's connector declares these with it.
         self.declared = keys
         self.reads = [Template(text, root) for text in keys.reads]
         self.writes = [Template(text, root) for text in keys.writes]
         self.needs = [Template(text, root) for text in keys.needs]
-        self.is_free = not keys.needs and (keys.blind or not keys.writes)  # it can be called with nothing read
+        self.is_free = not keys.needs and (keys.blind or not keys.writes)  # It can be called with nothing read.
+        self.has_paths = any(each.has_path for each in (*self.reads, *self.writes, *self.needs))
+
+
+def access_of(tool: CatalogueEntry) -> KeyAccess | None:
+    """A tool's keys, if it has any."""
+    return tool.state.get(KeyAccess)
 
 
 @dataclass(slots=True)
 class KeyPlan:
     reads: list[Key] = field(default_factory=list)
-    writes: list[Key] = field(default_factory=list)  # held exclusively
+    writes: list[Key] = field(default_factory=list)  # These are locked exclusively.
     shared: list[Key] = field(default_factory=list)
-    checked: Filled = field(default_factory=dict)  # must have been read, and not have changed since
+    checked: Filled = field(default_factory=dict)  # These must have been read, and not have changed since.
     changes: list[Key] = field(default_factory=list)
-    seals: list[Key] = field(default_factory=list)
+    immutable: list[Key] = field(default_factory=list)
 
     @property
     def holds(self) -> bool:
@@ -40,7 +48,7 @@ class KeyRules:
     def __init__(self, rules: Iterable[tuple[str, StateRule]], read_templates: Iterable[str]) -> None:
         """Where several rules give a key a mark, the narrowest wins, and among equals the later."""
         self._marks: list[tuple[Key, Mark]] = []
-        self._edges: list[tuple[Key, Key]] = []  # (a key, one that it depends on)
+        self._edges: list[tuple[Key, Key]] = []  # Each pair is a key and one that it depends on.
         for text, rule in rules:
             pattern = Template(text).pattern
             if "mark" in rule.model_fields_set:
@@ -58,7 +66,7 @@ class KeyRules:
                 best = pattern, mark
         if best is None:
             return "causal"
-        if not is_concrete(key):  # it may stand for a key that a narrower rule marks otherwise
+        if not is_concrete(key):  # It may stand for a key that a narrower rule marks otherwise.
             for pattern, mark in self._marks:
                 if mark != best[1] and overlaps(pattern, key) and not covers(pattern, key):
                     return "causal"
@@ -80,7 +88,7 @@ class KeyRules:
         for key, values in writes.items():
             mark = self.mark(key)
             if mark == "immutable" and is_concrete(key):
-                plan.seals.append(key)
+                plan.immutable.append(key)
             elif mark == "causal" and not access.declared.blind and self.is_read(key):
                 plan.checked[key] = values
         return plan

@@ -12,9 +12,9 @@ from swarmgate.protocol.jsonrpc import Json, encode
 
 # A key, and the argument behind each segment as the agent spelled it.
 Filled = dict[Key, tuple[Any, ...]]
-_Lists = dict[tuple[str, ...], Any]  # the element at hand of each list that a template goes through
+_Lists = dict[tuple[str, ...], Any]  # It holds the current element of each list that a template goes through.
 
-_MAX_PATH = 4096  # characters; a longer path names no file, and resolving it costs its length squared
+_MAX_PATH = 4096  # A path with more characters names no file, and resolving it costs its length squared.
 
 
 class TooManyKeys(Exception):
@@ -25,11 +25,12 @@ class Template:
     def __init__(self, text: str, root: Path | None = None) -> None:
         self.text = text
         self.segments = parse_template(text)
-        self.pattern: Key = tuple(_fixed(each) or ONE for each in self.segments)  # covers all that it can give
+        self.pattern: Key = tuple(_fixed(each) or ONE for each in self.segments)  # It covers every key it can give.
         self._root = root or Path()
         self._variable = [(index, each) for index, each in enumerate(self.segments) if not _fixed(each)]
         self.has_wildcard = any(_fixed(each) in (ONE, MANY) for each in self.segments)
         arguments = [part for each in self.segments for part in each if isinstance(part, Argument)]
+        self.has_path = any(each.is_path for each in arguments)  # Filling it then reads the file system.
         lists = (each.steps[: end + 1] for each in arguments for end, step in enumerate(each.steps) if step == EACH)
         self._lists = sorted(dict.fromkeys(lists), key=len)
 
@@ -73,13 +74,13 @@ class Template:
             if isinstance(part, str):
                 text += part
             elif (value := _value(part.steps, arguments, lists)) is None or isinstance(value, dict | list):
-                return ONE, None  # absent, or not one thing: it may mean any
+                return ONE, None  # The argument is absent or is not one thing, so it may mean any.
             else:
                 text += self._path(value) if part.is_path and isinstance(value, str) else _text(value)
         return segment(text), value if len(parts) == 1 else text
 
     def _path(self, path: str) -> str:
-        """In server-filesystem's order: `..` first, then the Unicode form that exists, then links."""
+        """Resolve a path in server-filesystem's order: `..`, then the Unicode form that exists, then links."""
         path = path.replace("\0", "")
         whole = os.path.abspath(self._root / (os.path.expanduser(path) if path.partition("/")[0] == "~" else path))
         if len(whole) > _MAX_PATH:

@@ -3,22 +3,23 @@
 from pydantic import ValidationError
 
 from swarmgate.catalogue.entries import CatalogueEntries, CatalogueEntry
-from swarmgate.catalogue.verbs import annotations_for
 from swarmgate.config.connectors import ConnectorConfig
 from swarmgate.config.models import Config
-from swarmgate.config.state import Declared, ToolKeys
-from swarmgate.guards.shared_state.rules import KeyAccess, KeyRules
+from swarmgate.config.state import Declared, StateRule, ToolKeys
+from swarmgate.guards.shared_state.rules import KeyAccess, KeyRules, access_of
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import meta_of
+from swarmgate.protocol.verbs import annotations_for
 
 _CACHE_CONTROL = {"immutable": " [Cache-Control: immutable]", "volatile": " [Cache-Control: no-store]"}
 
 
 def attach_keys(entries: CatalogueEntries, connector: ConnectorConfig, config: Config) -> None:
+    marks: list[tuple[str, StateRule]] = []
     for entry in list(entries.tools.values()):
         try:
             declared = Declared.model_validate(meta_of(entry.listed).get(eras.STATE)) if connector.trust_keys else None
-        except ValidationError as invalid:  # it asked to be guarded, so it is not served unguarded
+        except ValidationError as invalid:  # It asked to be guarded, so it is not served unguarded.
             del entries.tools[entry.name]
             error = invalid.errors()[0]
             problem = f"{'.'.join(map(str, error['loc']))}: {error['msg'].removeprefix('Value error, ')}"
@@ -26,18 +27,18 @@ def attach_keys(entries: CatalogueEntries, connector: ConnectorConfig, config: C
             continue
         own = {name: getattr(entry.rule, name) for name in entry.rule.model_fields_set & set(ToolKeys.model_fields)}
         keys = declared.model_copy(update=own) if declared else entry.rule
+        own_marks = declared.state if declared else {}
+        marks += own_marks.items()
         if keys.reads or keys.writes or keys.needs:
-            entry.access = KeyAccess(keys, config.path(connector.root))
-        entry.state_rules = declared.state if declared else {}
-    marks = [rule for entry in entries.tools.values() for rule in entry.state_rules.items()]
+            entry.state[KeyAccess] = KeyAccess(keys, config.path(connector.root), own_marks)
     rules = KeyRules([*marks, *config.state.items()], ())
     for entry in entries.tools.values():
-        if entry.access:
-            _describe(entry, entry.access, rules)
+        if access := access_of(entry):
+            _describe(entry, access, rules)
 
 
 def _describe(entry: CatalogueEntry, access: KeyAccess, rules: KeyRules) -> None:
-    if access.writes and entry.verb == "query":  # whatever it says of itself, it must never be sent twice
+    if access.writes and entry.verb == "query":  # Whatever it says of itself, it must never be sent twice.
         entry.verb = "mutation"
         entry.listed["annotations"] = (entry.listed.get("annotations") or {}) | annotations_for("mutation")
     marks = {rules.mark(template.pattern) for template in access.writes or access.reads}

@@ -1,1 +1,1 @@
-"""Decoy tools and values that no honest agent sends."""
+"""Decoy tools and values that no honest agent sends. A token that springs a trap is halted."""

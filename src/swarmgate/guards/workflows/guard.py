@@ -1,66 +1,81 @@
-"""The stage that keeps an agent to the order of a connector's workflow."""
+"""Refuses a tool that the agent's workflow does not allow in its present state, and moves the workflow on."""
 
 import asyncio
 
 from swarmgate.catalogue.catalogue import Catalogue
+from swarmgate.catalogue.entries import CatalogueEntry
+from swarmgate.connectors.base import Agent
 from swarmgate.guards.handoff.refusals import CALL
 from swarmgate.guards.workflows.store import WorkflowLease, WorkflowStore, WrongState
 from swarmgate.pipeline.call import Call
+from swarmgate.pipeline.guard import Guard
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Refusal
 from swarmgate.protocol.workflow import GateSpec
 from swarmgate.tasks import Tasks
 
-_MOST_NAMED = 50  # tools in one refusal
+_MOST_NAMED = 50  # A refusal names at most this many tools.
 
 
-class WorkflowGuard:
+class WorkflowGuard(Guard):
     def __init__(self, store: WorkflowStore, catalogue: Catalogue, tasks: Tasks) -> None:
-        self._store = store
+        self.store = store
         self._catalogue = catalogue
         self._tasks = tasks
 
-    async def enter(self, call: Call, gate: GateSpec) -> None:
-        workflow = f"{call.connector}/{gate.workflow.id or ''}"
-        found = await self._store.enter(call.agent.token_id, call.agent.label, workflow, gate)
+    def applies_to(self, tool: CatalogueEntry) -> bool:
+        return tool.gate is not None
+
+    async def admit(self, call: Call) -> None:
+        gate = call.tool.gate
+        assert gate is not None
+        workflow = f"{call.tool.connector}/{gate.workflow.id or ''}"
+        found = await self.store.enter(call.agent.token_id, call.agent.label, workflow, gate)
         if found is None:
             raise Refusal(
                 Code.STATE_BUSY,
-                f"An earlier step of yours in the workflow of {call.connector} is still running. Nothing was sent.",
+                f"An earlier step of yours in the workflow of {call.tool.connector} is still running. "
+                "Nothing was sent.",
                 "Wait for its answer, then call again.",
                 retry_after=2,
             )
         if isinstance(found, WrongState):
             raise self._forbidden(call, gate, found.state)
-        call.passage = found
+        call.state[WorkflowLease] = found
+        call.must_finish |= found.leads_to is not None
 
     def _forbidden(self, call: Call, gate: GateSpec, state: str) -> Refusal:
         permitted = self._catalogue.permitted("tools", call.token.scopes)
-        tools = [each for each in permitted if each.connector == call.connector]
+        tools = [each for each in permitted if each.connector == call.tool.connector]
         steps = [
             each.name
             for each in tools
             if each.gate and each.gate.workflow.id == gate.workflow.id and state in each.gate.states
         ]
         allowed = [*steps, *(each.name for each in tools if each.gate is None)][:_MOST_NAMED]
-        through = f", through {CALL}" if call.target.by_handoff else ""
+        through = f", through {CALL}" if call.tool.by_handoff else ""
         return Refusal(
             Code.FORBIDDEN,
-            f"{call.target.name} is not allowed while your workflow is in the state {state}. Nothing was sent.",
+            f"{call.tool.name} is not allowed while your workflow is in the state {state}. Nothing was sent.",
             f"Go on with one of the tools allowed in this state{through}."
             if steps
             else "None of your tools leads on from this state. Do not retry.",
             actions=allowed,
         )
 
-    async def leave(self, call: Call, passage: WorkflowLease) -> None:
-        """Advance if the tool succeeded: now, or when the upstream has finished."""
-        if call.unfinished:
-            self._tasks.spawn(self._leave_late(passage, call.unfinished))
-        else:
-            await self._store.leave(passage, call.succeeded)
+    async def forget(self, agent: Agent) -> None:
+        await self.store.forget(agent.token_id, agent.label)
 
-    async def _leave_late(self, passage: WorkflowLease, unfinished: asyncio.Task[Json]) -> None:
+    async def release(self, call: Call, ending: Json | BaseException) -> None:
+        """Advance if the tool succeeded: now, or when the upstream has finished."""
+        if (lease := call.state.get(WorkflowLease)) is None:
+            return
+        if call.unfinished:
+            self._tasks.spawn(self._leave_late(lease, call.unfinished))
+        else:
+            await self.store.leave(lease, call.succeeded)
+
+    async def _leave_late(self, lease: WorkflowLease, unfinished: asyncio.Task[Json]) -> None:
         await asyncio.wait([unfinished])
         failed = unfinished.cancelled() or unfinished.exception() or unfinished.result().get("isError")
-        await self._store.leave(passage, not failed)
+        await self.store.leave(lease, not failed)

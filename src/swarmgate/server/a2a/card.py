@@ -1,13 +1,13 @@
 """The agent card. The public one names no tool; the extended one has a skill for each tool that MCP would list."""
 
 from swarmgate import __version__
-from swarmgate.app import Gateway
 from swarmgate.auth.tokens import Token
-from swarmgate.catalogue.verbs import verb_of
 from swarmgate.config.models import Config
 from swarmgate.connectors.base import Agent
+from swarmgate.gateway import Gateway
 from swarmgate.protocol import a2a
 from swarmgate.protocol.jsonrpc import Json
+from swarmgate.protocol.verbs import verb_of
 from swarmgate.server.a2a.requests import HOW_TO_CALL
 from swarmgate.server.inbound import Headers
 from swarmgate.server.mcp.listing import listing

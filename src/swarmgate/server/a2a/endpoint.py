@@ -4,7 +4,7 @@ from urllib.parse import parse_qsl
 
 from starlette.types import Receive, Scope, Send
 
-from swarmgate.app import Gateway
+from swarmgate.gateway import Gateway
 from swarmgate.protocol import a2a, jsonrpc
 from swarmgate.protocol.jsonrpc import INTERNAL_ERROR, INVALID_REQUEST, Json, RequestId, RpcError
 from swarmgate.server.a2a.card import PATH, public_card

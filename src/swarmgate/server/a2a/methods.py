@@ -6,9 +6,11 @@ from contextlib import aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from uuid import uuid4
 
-from swarmgate.app import Gateway
+from swarmgate.a2a_tasks.store import Query, StoredTask
 from swarmgate.auth.tokens import Token
 from swarmgate.connectors.base import Agent
+from swarmgate.gateway import Gateway
+from swarmgate.guards.shared_state.guard import SharedStateGuard
 from swarmgate.pipeline.call import TOOL_CALL, Call
 from swarmgate.pipeline.refusals import busy
 from swarmgate.protocol import a2a, eras
@@ -18,7 +20,6 @@ from swarmgate.protocol.trace import Trace
 from swarmgate.server.a2a import requests, views
 from swarmgate.server.a2a.card import extended_card
 from swarmgate.server.a2a.runner import CAPABILITIES, Runner
-from swarmgate.server.a2a.store import Query, StoredTask
 from swarmgate.server.inbound import Headers
 from swarmgate.server.mcp.exchange import agent_of
 
@@ -102,7 +103,7 @@ class Methods:
             token, agent, TOOL_CALL, params, Trace.received(metadata, asking.headers), capabilities=CAPABILITIES
         )
         runner = Runner(gateway, call, task, is_new_agent=not label)
-        if not await gateway.live.tasks.open(task):
+        if not await gateway.a2a_tasks.open(task):
             raise busy(f"Your token has {self._limits.tasks_per_token} tasks open (limits.tasks_per_token).").to_error()
         runner.present = waits
         gateway.tasks.spawn(runner.run())
@@ -116,7 +117,7 @@ class Methods:
     async def _resumed(
         self, asking: A2aCaller, send: requests.Send
     ) -> AsyncIterator[tuple[StoredTask, AsyncGenerator[StoredTask]]]:
-        store, message = self._gateway.live.tasks, send.message
+        store, message = self._gateway.a2a_tasks, send.message
         self._refuse_if_halted(asking.token)
         if (task := await store.get(asking.token.id, message.task_id or "")) is None:
             raise _not_found()
@@ -150,7 +151,7 @@ class Methods:
 
     async def _get(self, asking: A2aCaller) -> Json:
         self._refuse_if_halted(asking.token)
-        task = await self._gateway.live.tasks.get(asking.token.id, a2a.read(asking.params, requests.OneTask).id)
+        task = await self._gateway.a2a_tasks.get(asking.token.id, a2a.read(asking.params, requests.OneTask).id)
         if task is None:
             raise _not_found()
         return views.whole(await self._given(task))
@@ -161,7 +162,7 @@ class Methods:
         size, since = wanted.page_size or _PAGE_SIZE, wanted.status_timestamp_after
         state = None if wanted.status is State.UNSPECIFIED else wanted.status
         query = Query(size + 1, wanted.context_id or None, state, since.timestamp() if since else 0, _place(wanted))
-        tasks, total = await self._gateway.live.tasks.find(asking.token.id, query)
+        tasks, total = await self._gateway.a2a_tasks.find(asking.token.id, query)
         return {
             "tasks": [views.whole(task, bool(wanted.include_artifacts)) for task in tasks[:size]],
             "nextPageToken": "{!r}_{}".format(*tasks[size - 1].place) if len(tasks) > size else "",
@@ -173,7 +174,7 @@ class Methods:
         with self._counted(asking.token):
             async with self._followed(asking.token, a2a.read(asking.params, requests.OneTask).id) as (task, updates):
                 if not task.state.is_final:
-                    await self._gateway.live.tasks.cancel(task.token_id, task.id)
+                    await self._gateway.a2a_tasks.cancel(task.token_id, task.id)
                     while not task.state.is_final:
                         task = await anext(updates)
                     if task.state is State.CANCELED:
@@ -184,7 +185,7 @@ class Methods:
     async def _followed(
         self, token: Token, task_id: str
     ) -> AsyncIterator[tuple[StoredTask, AsyncGenerator[StoredTask]]]:
-        async with aclosing(self._gateway.live.tasks.follow(token.id, task_id)) as updates:
+        async with aclosing(self._gateway.a2a_tasks.follow(token.id, task_id)) as updates:
             if (task := await anext(updates, None)) is None:
                 raise _not_found()
             yield task, updates
@@ -203,13 +204,12 @@ class Methods:
 
     async def _given(self, task: StoredTask) -> StoredTask:
         """A read that nobody waited for counts now, as its result is on the way."""
-        live = self._gateway.live
-        if task.reads and (reads := await live.tasks.take_reads(task.token_id, task.id)):
-            await live.state.observe(Agent(task.token_id, task.label).id, reads)
+        if task.reads and (reads := await self._gateway.a2a_tasks.take_reads(task.token_id, task.id)):
+            await self._gateway.guards[SharedStateGuard].store.observe(Agent(task.token_id, task.label).id, reads)
         return task
 
     def _refuse_if_halted(self, token: Token) -> None:
-        if halted := self._gateway.stops.refusal(token.id):
+        if halted := self._gateway.guards.refusal(token.id):
             raise halted.to_error()
 
 

@@ -5,8 +5,9 @@ import logging
 from dataclasses import replace
 from itertools import count
 
-from swarmgate.app import Gateway
+from swarmgate.a2a_tasks.store import StoredTask
 from swarmgate.connectors.base import Answers
+from swarmgate.gateway import Gateway
 from swarmgate.pipeline.call import Call, SilentChannel
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.a2a import State
@@ -15,7 +16,6 @@ from swarmgate.protocol.jsonrpc import Json, RpcError, encode, meta_of
 from swarmgate.protocol.refusal import Outcome
 from swarmgate.server.a2a import views
 from swarmgate.server.a2a.requests import HOW_TO_CALL, how_to_answer
-from swarmgate.server.a2a.store import StoredTask
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class Runner:
     def __init__(self, gateway: Gateway, call: Call, task: StoredTask, is_new_agent: bool) -> None:
         self.present = False  # while the request that began the task is waiting for its result
         self._gateway = gateway
-        self._store = gateway.live.tasks
+        self._store = gateway.a2a_tasks
         self._call = call
         self._task = task
         self._is_new_agent = is_new_agent
@@ -109,7 +109,7 @@ class Runner:
         if isinstance(answer, RpcError):
             return self._erred(answer)
         parts, metadata = parts_of(answer), meta_of(answer)
-        if call.code and call.code.outcome in (Outcome.POLICY, Outcome.AGENT):
+        if call.record.code and call.record.code.outcome in (Outcome.POLICY, Outcome.AGENT):
             if self._is_new_agent:
                 advice = "Send this task's contextId with your next calls: a message without one begins a new agent."
                 parts.append({"text": advice})
@@ -119,9 +119,11 @@ class Runner:
         else:
             artifact: Json = {"artifactId": "result", "parts": parts, **({"metadata": metadata} if metadata else {})}
             last = replace(self._now(State.COMPLETED), artifact=encode(artifact))
-        if call.code or (self.present and not call.cancelled):  # there are no reads, or the pipeline has counted them
+        if call.record.code or (
+            self.present and not call.cancelled
+        ):  # there are no reads, or the pipeline has counted them
             return last
-        return replace(last, reads=tuple(call.stake.seen if call.stake else call.paged))
+        return replace(last, reads=tuple(call.reads))
 
     def _erred(self, error: RpcError) -> StoredTask:
         call = self._call

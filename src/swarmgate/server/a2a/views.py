@@ -5,10 +5,10 @@ from uuid import uuid4
 
 from msgspec import Raw
 
+from swarmgate.a2a_tasks.store import StoredTask
 from swarmgate.pipeline.refusals import outcome_unknown
 from swarmgate.protocol.a2a_parts import parts_of
 from swarmgate.protocol.jsonrpc import Json, encode
-from swarmgate.server.a2a.store import StoredTask
 
 _LOST = outcome_unknown("The gateway that ran this task stopped before it knew the result.").to_result()
 

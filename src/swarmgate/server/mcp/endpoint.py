@@ -4,8 +4,8 @@ from typing import Any
 
 from starlette.types import Receive, Scope, Send
 
-from swarmgate.app import Gateway
 from swarmgate.audit.ledger import AuditUnavailable
+from swarmgate.gateway import Gateway
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import INVALID_REQUEST, REFUSED, Json, RpcError, meta_of
 from swarmgate.server.inbound import ClientDisconnected, Headers, HttpError, authenticate, read_body, send_json

@@ -10,10 +10,10 @@ from math import ceil
 
 import msgspec
 
-from swarmgate.app import Gateway
 from swarmgate.audit.ledger import AuditUnavailable
 from swarmgate.config.units import show_duration
 from swarmgate.connectors.base import Agent
+from swarmgate.gateway import Gateway
 from swarmgate.pipeline.call import METHODS, Call
 from swarmgate.pipeline.refusals import store_away
 from swarmgate.protocol import eras, jsonrpc
@@ -24,7 +24,7 @@ from swarmgate.server.mcp.exchange import Exchange, agent_of, log_level
 from swarmgate.server.mcp.listing import LISTINGS, introduction, listing
 from swarmgate.server.mcp.questions import Questions, SessionClient
 from swarmgate.server.mcp.streams import SessionStreams
-from swarmgate.server.sessions.store import Session
+from swarmgate.sessions.store import Session
 from swarmgate.storage.redis import StoreUnavailable
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def _digest(request_id: RequestId) -> str:
 class LegacyHandler:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._sessions = gateway.live.sessions
+        self._sessions = gateway.sessions
         self._calls: dict[Call, tuple[Session, RequestId]] = {}  # by call, as a careless client may use an id twice
         self._questions = Questions(gateway.peers)
         self._streams = SessionStreams(gateway)

@@ -2,9 +2,11 @@
 
 from collections.abc import Sized
 
-from swarmgate.app import Gateway
 from swarmgate.auth.tokens import Token
 from swarmgate.connectors.base import Agent
+from swarmgate.gateway import Gateway
+from swarmgate.guards.handoff.guard import HandoffGuard
+from swarmgate.guards.traps.guard import TrapGuard
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError
 
 # A method -> the catalogue's table, and the field of the result.
@@ -41,7 +43,7 @@ async def listing(
     start = int(cursor or 0)
     end = start + gateway.limits.page_size
     if kind == "resources":  # they are data, such as one per customer, and are masked as data
-        if halted := gateway.stops.refusal(token.id):
+        if halted := gateway.guards.refusal(token.id):
             raise halted.to_error()
         entries = await gateway.catalogue.own_resources(agent, token.scopes)
         page = [
@@ -50,10 +52,12 @@ async def listing(
         ]
         return {field: page} | _next(end, entries)
     entries = gateway.catalogue.permitted(kind, token.scopes)
-    handed = {each.specialist for each in await gateway.handoffs.of_agent(agent)} if has_session else set()
+    handed = {each.specialist for each in await gateway.guards[HandoffGuard].of_agent(agent)} if has_session else set()
     listed = [entry.listed for entry in entries if not entry.by_handoff or entry.connector in handed]
     if kind == "tools":
-        listed = gateway.own_tools.listed(token.scopes) + gateway.stops.with_decoys(listed, token.scopes)
+        listed = gateway.pipeline.builtin_tools.listed(token.scopes) + gateway.guards[TrapGuard].with_decoys(
+            listed, token.scopes
+        )
     return {field: listed[start:end]} | _next(end, listed)
 
 

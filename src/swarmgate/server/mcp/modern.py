@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from swarmgate.app import Gateway
+from swarmgate.gateway import Gateway
 from swarmgate.pipeline.call import METHODS, SILENT, Call
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.headers import NAME_PARAM, decode_value

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from swarmgate.app import Gateway
-from swarmgate.catalogue.listeners import Listener
 from swarmgate.connectors.base import Agent
+from swarmgate.gateway import Gateway
+from swarmgate.listeners import Listener
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError, meta_of
 from swarmgate.server.inbound import HttpError
 from swarmgate.server.mcp.exchange import Exchange
-from swarmgate.server.sessions.store import Session
+from swarmgate.sessions.store import Session
 from swarmgate.storage.redis import StoreUnavailable
 
 _END, _CHANGED = "stream.end", "stream.changed"
@@ -116,7 +116,7 @@ class SessionStreams:
     async def _review(self, session_id: str) -> None:
         if (listener := self._open.get(session_id)) is None:
             return
-        if (session := await self._gateway.live.sessions.use(listener.token.id, session_id, fresh=True)) is None:
+        if (session := await self._gateway.sessions.use(listener.token.id, session_id, fresh=True)) is None:
             self._end_here(session_id)
             return
         listener.log_level = session.log_level

@@ -12,7 +12,8 @@ import msgspec
 from swarmgate.clock import Timer
 from swarmgate.config.limits import Limits
 from swarmgate.guards.shared_state.keys import Key, is_concrete
-from swarmgate.guards.shared_state.store import Author, Busy, Conflict, Hold, Seen, Stale, Write
+from swarmgate.guards.shared_state.store import Author, Busy, Conflict, Hold, Stale, Write
+from swarmgate.pipeline.call import Seen
 from swarmgate.storage.redis import StoreUnavailable
 from swarmgate.storage.redis.link import RedisLink
 from swarmgate.storage.redis.notifier import Notifier

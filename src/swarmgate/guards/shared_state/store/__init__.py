@@ -8,7 +8,7 @@ again it gets a turn, which reserves the keys briefly so that its retry can succ
 and `memory` implements them with `changes`, `views` and `claims`.
 """
 
-from swarmgate.guards.shared_state.store.interface import Author, Busy, Conflict, Hold, Seen, Stale, StateStore, Write
+from swarmgate.guards.shared_state.store.interface import Author, Busy, Conflict, Hold, Stale, StateStore, Write
 from swarmgate.guards.shared_state.store.memory import MemoryState
 
-__all__ = ["Author", "Busy", "Conflict", "Hold", "MemoryState", "Seen", "Stale", "StateStore", "Write"]
+__all__ = ["Author", "Busy", "Conflict", "Hold", "MemoryState", "Stale", "StateStore", "Write"]

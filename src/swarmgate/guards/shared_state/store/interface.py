@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from swarmgate.guards.shared_state.keys import Key
+from swarmgate.pipeline.call import Seen
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,15 +54,6 @@ class Busy:
     """A write was refused because another claim blocked it for all of `limits.state_wait`."""
 
     conflict: Conflict
-
-
-@dataclass(frozen=True, slots=True)
-class Seen:
-    """A key that a reply showed to an agent, at some version."""
-
-    key: Key
-    version: int
-    complete: bool = False  # A complete read covers every key that its wildcards match.
 
 
 class StateStore(Protocol):

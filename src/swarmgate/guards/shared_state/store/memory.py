@@ -12,8 +12,9 @@ from swarmgate.guards.shared_state.keys import Key
 from swarmgate.guards.shared_state.store.changes import ChangeLog
 from swarmgate.guards.shared_state.store.claims import Claim, Claims
 from swarmgate.guards.shared_state.store.index import KeyIndex
-from swarmgate.guards.shared_state.store.interface import Busy, Conflict, Hold, Seen, Stale, Write
+from swarmgate.guards.shared_state.store.interface import Busy, Conflict, Hold, Stale, Write
 from swarmgate.guards.shared_state.store.views import Views
+from swarmgate.pipeline.call import Seen
 
 
 class MemoryState:

@@ -7,7 +7,8 @@ from itertools import count, islice
 
 from swarmgate.guards.shared_state.keys import Key, covers, is_concrete
 from swarmgate.guards.shared_state.store.index import KeyIndex
-from swarmgate.guards.shared_state.store.interface import Author, Conflict, Seen
+from swarmgate.guards.shared_state.store.interface import Author, Conflict
+from swarmgate.pipeline.call import Seen
 
 # A read is a key and whether it covers other keys. Both are kept, so that a search does not replace a full listing.
 _Read = tuple[Key, bool]

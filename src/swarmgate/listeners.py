@@ -1,4 +1,4 @@
-"""Open notification streams, and which of them hears a connector's notice."""
+"""The open notification streams, and the rules for which of them hears a connector's notification."""
 
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -11,7 +11,7 @@ from swarmgate.catalogue.maskers import Maskers
 from swarmgate.config.limits import Limits
 from swarmgate.connectors.base import Agent, ConnectorError, ConnectorNotification
 from swarmgate.fleet.peers import Peers
-from swarmgate.guards.halts.guard import HaltGuard
+from swarmgate.pipeline.chain import Guards
 from swarmgate.pipeline.refusals import unavailable
 from swarmgate.pipeline.resolve import MAX_NAME
 from swarmgate.protocol import eras
@@ -27,21 +27,22 @@ class Listener:
     agent: Agent
     push: Callable[[str, Json], None]
     end: Callable[[], None]
-    lists: Collection[str] = ()  # the list-change notifications that it wants
+    lists: Collection[str] = ()  # It wants these list-change notifications.
     log_level: str | None = None
-    watching: dict[str, str] = field(default_factory=dict)  # URI -> connector
+    watching: dict[str, str] = field(default_factory=dict)  # It gives the connector of each URI.
 
 
 class Listeners:
-    def __init__(self, catalogue: Catalogue, maskers: Maskers, stops: HaltGuard, peers: Peers, limits: Limits) -> None:
+    def __init__(self, catalogue: Catalogue, maskers: Maskers, guards: Guards, peers: Peers, limits: Limits) -> None:
         self.open: set[Listener] = set()
         self._catalogue = catalogue
         self._maskers = maskers
-        self._stops = stops
+        self._guards = guards
         self._limits = limits
         self._per_token: Counter[str] = Counter()
         self._peers = peers
         peers.on(_NOTICE, self._told)
+        catalogue.on_notification.append(self._tell)
 
     def add(self, listener: Listener) -> None:
         if self._per_token[listener.token.id] >= self._limits.streams_per_token:
@@ -64,12 +65,12 @@ class Listeners:
             raise RpcError(REFUSED, f"At most {most} resources can be watched at once (limits.subscriptions).")
 
     async def watchable(self, token: Token, uri: object) -> CatalogueEntry:
-        """For a new subscription. One that is only renewed outlasts a halt, during which it is silent."""
-        if halted := await self._stops.screen(token, uri):
-            raise halted.to_error()
+        """Check a new subscription. One that is only renewed outlasts a halt, during which it is silent."""
+        if refusal := await self._guards.screen_input(token, uri):
+            raise refusal.to_error()
         entry = await self._entry(token, uri)
-        if halted := self._stops.refusal(token.id, entry.connector):
-            raise halted.to_error()
+        if refusal := self._guards.refusal(token.id, entry.connector):
+            raise refusal.to_error()
         return entry
 
     async def _entry(self, token: Token, uri: object) -> CatalogueEntry:
@@ -91,7 +92,7 @@ class Listeners:
             refusal = unavailable(entry.connector, self._maskers.mask(entry.connector, str(error)))
         except Refusal as refused:
             refusal = refused
-        if backend is not self._catalogue.backends.get(entry.connector):  # a reload came meanwhile
+        if backend is not self._catalogue.backends.get(entry.connector):  # A reload came meanwhile.
             await self.watch(listener, uri)
         elif refusal:
             raise refusal.to_error()
@@ -104,8 +105,8 @@ class Listeners:
         if backend := self._catalogue.backends.get(listener.watching.pop(uri, "")):
             backend.connector.unwatch(listener.agent, uri)
 
-    def tell(self, notice: ConnectorNotification) -> None:
-        """What is one caller's own arises on one replica only, and that caller's stream may be on another."""
+    def _tell(self, notice: ConnectorNotification) -> None:
+        """A notification for one caller also goes to the other replicas, as its stream may be on any of them."""
         self._tell_here(notice)
         if notice.share and self._peers.name:
             self._peers.offer(_NOTICE, asdict(notice))
@@ -124,15 +125,27 @@ class Listeners:
                     notice.method, masker.message(notice.method, params | ({"_meta": meta} if meta else {}), {})
                 )
 
-    def tell_of_own_tools(self) -> None:
-        """The tools that belong to no connector have changed."""
+    def announce_builtin_tools(self) -> None:
+        """Announce that the tools which belong to no connector have changed."""
         method = eras.LIST_CHANGES["toolsListChanged"]
         for listener in list(self.open):
             if method in listener.lists:
                 listener.push(method, {})
 
+    async def resume_after_gap(self) -> None:
+        """Messages from other replicas were lost, so a handoff may have opened or ended unannounced."""
+        self.announce_builtin_tools()
+
+    def end_expired(self, now: float) -> None:
+        """End the streams whose tokens have been revoked or have expired."""
+        for listener in list(self.open):
+            if listener.token.fault(now) or listener.token.expired(now):
+                listener.end()
+
     def _wants(self, listener: Listener, notice: ConnectorNotification) -> bool:
-        if notice.method not in eras.LIST_CHANGES.values() and self._stops.refusal(listener.token.id, notice.connector):
+        if notice.method not in eras.LIST_CHANGES.values() and self._guards.refusal(
+            listener.token.id, notice.connector
+        ):
             return False
         if notice.method == eras.RESOURCE_UPDATED:
             return listener.watching.get(str(notice.params.get("uri"))) == notice.connector
@@ -140,4 +153,4 @@ class Listeners:
             return eras.passes_level(notice.params.get("level"), listener.log_level)
         if notice.method in eras.LIST_CHANGES.values():
             return notice.method in listener.lists and self._catalogue.concerns(notice.connector, listener.token.scopes)
-        return listener.log_level is not None  # only a legacy stream takes what it did not ask for
+        return listener.log_level is not None  # Only a legacy stream takes what it did not ask for.

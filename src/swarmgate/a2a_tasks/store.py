@@ -12,7 +12,7 @@ from typing import Protocol
 
 from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
-from swarmgate.guards.shared_state.store import Seen
+from swarmgate.pipeline.call import Seen
 from swarmgate.protocol.a2a import State
 
 _OVERHEAD = 700  # bytes that a task takes beside its JSON

@@ -7,21 +7,20 @@ import asyncio
 import json
 import logging
 import secrets
+from collections.abc import Callable
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, delete, insert, select
 
 from swarmgate.auth.tokens import OPERATOR
 from swarmgate.config.load import load_config
 from swarmgate.errors import SwarmgateError
+from swarmgate.fleet.peers import Peers
+from swarmgate.installation import Installation
 from swarmgate.protocol.jsonrpc import Json
-from swarmgate.reload.reloading import ReloadChanges
+from swarmgate.reload.reloader import ReloadChanges, Reloader
 from swarmgate.storage.records.database import RecordsError
 from swarmgate.storage.records.tables import settings
-
-if TYPE_CHECKING:
-    from swarmgate.app import Gateway
 
 log = logging.getLogger(__name__)
 
@@ -31,13 +30,18 @@ _DIFFERS = "Another replica found different files, so the replicas may differ. G
 
 
 class ReloadBroadcast:
-    def __init__(self, gateway: "Gateway") -> None:
-        self._gateway = gateway
-        self._records = gateway.installation.records
-        self._obeyed: dict[str, str] = {}  # the latest of each kind
+    def __init__(
+        self, installation: Installation, peers: Peers, reloader: Reloader, scrub: Callable[[str], str]
+    ) -> None:
+        self._installation = installation
+        self._records = installation.records
+        self._peers = peers
+        self._reloader = reloader
+        self._scrub = scrub
+        self._obeyed: dict[str, str] = {}  # It holds the latest order of each kind.
         self._outcomes: dict[str, Json] = {}
         self._obeying = asyncio.Lock()
-        gateway.peers.on(_TOPIC, self._heard)
+        peers.on(_TOPIC, self._heard)
 
     async def _stored(self) -> dict[str, str]:
         query = select(settings).where(settings.c.name.in_((RELOAD, LOCK)))
@@ -47,9 +51,9 @@ class ReloadBroadcast:
         """A replica that starts has just read its files."""
         self._obeyed = await self._stored()
 
-    async def give(self, kind: str, outcome: Json, restart: tuple[str, ...] = ()) -> list[str]:
+    async def send(self, kind: str, outcome: Json, restart: tuple[str, ...] = ()) -> list[str]:
         """Have the others do what this replica has done, with that `outcome`. Returns what the operator must know."""
-        if not self._gateway.peers.name:
+        if not self._peers.name:
             return []
         order = json.dumps({"id": secrets.token_hex(8), "restart": restart})
 
@@ -63,7 +67,7 @@ class ReloadBroadcast:
             except SwarmgateError as error:
                 return [f"Only this replica has done it. Do it again when the database is back. {error}"]
             self._obeyed[kind] = order
-        reach = await self._gateway.peers.ask(_TOPIC, {"kind": kind}, 2 * self._gateway.limits.stdio_start)
+        reach = await self._peers.ask(_TOPIC, {"kind": kind}, 2 * self._installation.limits.stdio_start)
         return reach.warnings() + ([_DIFFERS] if any(each and each != outcome for each in reach.answers) else [])
 
     async def _heard(self, body: Json) -> Json:
@@ -77,23 +81,25 @@ class ReloadBroadcast:
             for kind, order in (await self._stored()).items():
                 if self._obeyed.get(kind) != order:
                     self._outcomes[kind] = await self._obey(kind, json.loads(order)["restart"])
-                    self._obeyed[kind] = order  # also if it was refused, as the file may be another by the next try
+                    self._obeyed[kind] = (
+                        order  # A refused order is not tried again, as the file may have changed by then.
+                    )
 
     async def _obey(self, kind: str, restart: list[str]) -> Json:
-        gateway = self._gateway
-
         async def record_reload(changes: ReloadChanges) -> None:
-            await gateway.record("config.reload", OPERATOR, followed=True, **asdict(changes))
+            await self._installation.record("config.reload", OPERATOR, followed=True, **asdict(changes))
 
         async def record_lock(**digests: object) -> None:
-            await gateway.record("lock.load", OPERATOR, followed=True, **digests)
+            await self._installation.record("lock.load", OPERATOR, followed=True, **digests)
 
         try:
             if kind == LOCK:
-                return {"lock": await gateway.reloading.load_lock(record_lock)}
-            return asdict(await gateway.reloading.apply(load_config(gateway.config.file), record_reload, restart))
+                return {"lock": await self._reloader.load_lock(record_lock)}
+            return asdict(
+                await self._reloader.apply(load_config(self._installation.config.file), record_reload, restart)
+            )
         except RecordsError:
             raise
         except SwarmgateError as error:
             log.error("The other replicas have read their files again, but this one goes on as it was. %s", error)
-            return {"refused": gateway.maskers.scrub(str(error))}
+            return {"refused": self._scrub(str(error))}

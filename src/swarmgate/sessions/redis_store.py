@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from swarmgate.config.limits import Limits
-from swarmgate.server.sessions.store import Session
+from swarmgate.sessions.store import Session
 from swarmgate.storage.redis import StoreUnavailable
 from swarmgate.storage.redis.link import RedisLink
 from swarmgate.storage.redis.script import Script, micros

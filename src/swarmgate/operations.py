@@ -1,35 +1,55 @@
-"""The table of acts, and the checking of their arguments."""
+"""The table of admin operations, and what each is given.
+
+An operation is an async function that takes an `Operator` and JSON arguments, and returns JSON. Its name is its route
+under `/api/`, and its signature checks its arguments.
+"""
 
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from inspect import Parameter, signature
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
-from swarmgate.app import Gateway
-from swarmgate.auth.tokens import BUILT_IN, OPERATOR, Token
+from swarmgate.auth.tokens import BUILT_IN, Token, Tokens
 from swarmgate.catalogue.backend import Backend
+from swarmgate.catalogue.catalogue import Catalogue
+from swarmgate.catalogue.maskers import Maskers
 from swarmgate.config.errors import show_place
+from swarmgate.config.limits import Limits
 from swarmgate.errors import SwarmgateError
-from swarmgate.fleet.replica_sync import Part
+from swarmgate.pipeline.chain import Guards
 from swarmgate.protocol.jsonrpc import Json
 
 log = logging.getLogger(__name__)
 
-Act = Callable[..., Awaitable[Any]]
-A = TypeVar("A", bound=Act)
+Operation = Callable[..., Awaitable[Any]]
+F = TypeVar("F", bound=Operation)
 
-OPERATIONS: dict[str, Act] = {}
+OPERATIONS: dict[str, Operation] = {}
+
+
+class Parts(Protocol):
+    """The parts of a gateway that a guard's operations may use."""
+
+    guards: Guards
+    catalogue: Catalogue
+    maskers: Maskers
+    tokens: Tokens
+    limits: Limits
+
+    async def record(self, event: str, actor: Token, **fields: object) -> None: ...
 
 
 @dataclass(frozen=True)
-class Admin:
-    gateway: Gateway
+class Operator:
+    """Whoever performs an operation, and the gateway that it is performed on."""
+
+    gateway: Parts
     actor: Token
-    warnings: list[str] = field(default_factory=list)  # where an act that succeeded has not yet taken hold
+    warnings: list[str] = field(default_factory=list)  # They say where a change has not yet taken hold.
 
     async def record(self, event: str, **fields: object) -> None:
         await self.gateway.record(event, self.actor, **fields)
@@ -38,10 +58,6 @@ class Admin:
         for warning in map(self.gateway.maskers.scrub, warnings):
             log.warning("%s", warning)
             self.warnings.append(warning)
-
-    async def spread(self, part: Part, subject: str | None = None) -> None:
-        """Returns once every replica has taken on a change that is stored."""
-        self.warn(await self.gateway.following.spread(part, subject))
 
     def backend(self, name: str) -> Backend:
         if name not in (backends := self.gateway.catalogue.backends):
@@ -56,8 +72,8 @@ def no_connector(name: str, known: Iterable[str]) -> SwarmgateError:
     return SwarmgateError(f"There is no connector named {name!r}. The connectors are: {', '.join(known) or 'none'}.")
 
 
-def operation(name: str) -> Callable[[A], A]:
-    def register(function: A) -> A:
+def operation(name: str) -> Callable[[F], F]:
+    def register(function: F) -> F:
         OPERATIONS[name] = function
         return function
 
@@ -73,16 +89,13 @@ def _arguments_of(name: str) -> type[BaseModel]:
     return create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
 
 
-async def perform(admin: Admin, name: str, arguments: Json) -> Any:
-    if admin.actor is not OPERATOR and f"token:{admin.actor.id}" in admin.gateway.halts.in_force:
-        raise SwarmgateError("This token is halted, and another must resume it.")
+def checked_arguments(name: str, arguments: Json) -> Json:
+    """An operation's arguments, converted to the types of its signature."""
     try:
-        checked = _arguments_of(name).model_validate(arguments)
+        return dict(_arguments_of(name).model_validate(arguments))
     except ValidationError as invalid:
         problems = (
             f"{show_place(error['loc']) or 'arguments'}: {error['msg'].removeprefix('Value error, ')}"
             for error in invalid.errors()
         )
         raise SwarmgateError("; ".join(problems)) from None
-    result = await OPERATIONS[name](admin, **dict(checked))
-    return result | {"warning": " ".join(admin.warnings)} if admin.warnings and isinstance(result, dict) else result

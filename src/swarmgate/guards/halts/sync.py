@@ -1,27 +1,25 @@
-"""Revocations and halts, which must take hold whichever store is down.
+"""Spreads halts and revocations, the two kinds of *stop*, which must take hold whichever store is down.
 
-One is in force from the moment that it is made. It travels whole, so it needs no database to spread, and every replica
-that has heard of it keeps trying to store it. Without Redis the others find it by polling the database.
+A stop is in force from the moment that it is made. It travels whole, so it needs no database to spread, and every
+replica that has heard of it keeps trying to store it. Without Redis, the others find it by polling the database.
 """
 
+from collections.abc import Awaitable, Callable
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
+from swarmgate.auth.tokens import Tokens
 from swarmgate.errors import SwarmgateError
-from swarmgate.guards.halts.store import Halt
+from swarmgate.fleet.peers import Peers
+from swarmgate.guards.halts.store import Halt, Halts
 from swarmgate.protocol.jsonrpc import Json
-
-if TYPE_CHECKING:
-    from swarmgate.app import Gateway
 
 _UNSAVED, _STORED, _RESUMED = "stops.unsaved", "stops.stored", "stops.resumed"
 
 
 class StopSync:
-    def __init__(self, gateway: "Gateway") -> None:
-        self._gateway = gateway
-        self._peers, self._tokens, self._halts = gateway.peers, gateway.tokens, gateway.halts
-        self._tokens.on_revoke = gateway.release
+    def __init__(self, peers: Peers, tokens: Tokens, halts: Halts) -> None:
+        self.on_change: list[Callable[[], Awaitable[None]]] = []
+        self._peers, self._tokens, self._halts = peers, tokens, halts
         self._peers.on(_UNSAVED, self._adopt)
         self._peers.on(_STORED, lambda _: self.sync())
         self._peers.on(_RESUMED, self._resumed)
@@ -35,9 +33,14 @@ class StopSync:
             self._halts.adopt(Halt(**halt))
         for token_id, time in unsaved["revoked"].items():
             self._tokens.revoke(token_id, time)
-        await self._gateway.upkeep.cut_ended_tokens()
+        await self.enforce()
 
-    async def secure(self) -> list[str]:
+    async def enforce(self) -> None:
+        """Have the subscribers end the running calls and streams that the stops now cover."""
+        for subscriber in self.on_change:
+            await subscriber()
+
+    async def spread_and_store(self) -> list[str]:
         """Spread and store what was just put in force here. Returns what the operator must know."""
         self._peers.tell(_UNSAVED, self._unsaved())
         try:
@@ -56,10 +59,10 @@ class StopSync:
     async def sync(self) -> None:
         await self._halts.load()
         await self._tokens.sync()
-        await self._gateway.upkeep.cut_ended_tokens()
+        await self.enforce()
 
     async def keep_up(self) -> None:
-        """Told again each time, since a replica may have been out of reach before."""
+        """Read and store the stops. Those that cannot be stored are sent again, as a replica may have missed them."""
         try:
             await self.sync()
             await self._save()

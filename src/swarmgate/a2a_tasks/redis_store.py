@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
+from swarmgate.a2a_tasks.store import Command, Query, StoredTask, size_of
 from swarmgate.config.limits import Limits
-from swarmgate.guards.shared_state.store import Seen
+from swarmgate.pipeline.call import Seen
 from swarmgate.protocol.a2a import State
-from swarmgate.server.a2a.store import Command, Query, StoredTask, size_of
 from swarmgate.storage.redis import StoreUnavailable
 from swarmgate.storage.redis.link import RedisLink
 from swarmgate.storage.redis.notifier import WAITING, Notifier

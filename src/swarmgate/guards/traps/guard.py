@@ -1,0 +1,85 @@
+"""Halts a token that calls a decoy tool, or sends a canary or a secret from the vault."""
+
+import asyncio
+import logging
+
+from swarmgate.audit.entry import AuditEntry
+from swarmgate.audit.ledger import Ledger
+from swarmgate.auth.scopes import Scopes
+from swarmgate.auth.tokens import Token
+from swarmgate.auth.vault import Vault
+from swarmgate.config.connectors import GATEWAY
+from swarmgate.config.models import Config
+from swarmgate.guards.halts.guard import halted
+from swarmgate.guards.halts.store import Halts
+from swarmgate.guards.halts.sync import StopSync
+from swarmgate.guards.handoff.refusals import CALL
+from swarmgate.guards.traps.tripwire import Tripwire
+from swarmgate.pipeline.call import TOOL_CALL, Call
+from swarmgate.pipeline.guard import Guard, MayWait
+from swarmgate.protocol.jsonrpc import Json
+from swarmgate.protocol.refusal import Refusal
+from swarmgate.protocol.trace import Trace
+
+log = logging.getLogger(__name__)
+
+_SPRUNG = {"decoy": "called a decoy tool", "canary": "sent a canary value", "secret": "sent a secret from the vault"}
+
+
+class TrapGuard(Guard):
+    def __init__(self, halts: Halts, sync: StopSync, vault: Vault, ledger: Ledger) -> None:
+        self._halts = halts
+        self._sync = sync
+        self._vault = vault
+        self._ledger = ledger
+
+    def configure(self, config: Config) -> None:
+        self._traps = config.traps
+        self._lay_tripwire()
+
+    def _lay_tripwire(self) -> None:
+        self._secrets = self._vault.values
+        self._tripwire = Tripwire(self._traps.canaries, self._secrets if self._traps.secrets else ())
+
+    def with_decoys(self, tools: list[Json], scopes: Scopes) -> list[Json]:
+        """A decoy is listed like any tool that the token may use, and takes the place of one with its name."""
+        decoys = [
+            {"name": name, "description": description, "inputSchema": {"type": "object"}}
+            for name, description in self._traps.decoys.items()
+            if scopes.allows(name)
+        ]
+        return [tool for tool in tools if tool["name"] not in self._traps.decoys] + decoys if decoys else tools
+
+    def screen(self, call: Call) -> MayWait:
+        """A trap is checked this early so that a call which would be refused anyway springs it too."""
+        trap = "decoy" if self._traps.decoys and self._calls_a_decoy(call) else self._tripped_by(call.params)
+        return self._refuse(call, trap) if trap else None
+
+    async def screen_input(self, token: Token, sent: object, trace: Trace | None) -> Refusal | None:
+        return await self._spring(token, trap, trace) if (trap := self._tripped_by(sent)) else None
+
+    def _calls_a_decoy(self, call: Call) -> bool:
+        name, arguments = call.params.get("name"), call.params.get("arguments")
+        name = arguments.get("tool") if name == CALL and isinstance(arguments, dict) else name
+        return call.method == TOOL_CALL and isinstance(name, str) and name in self._traps.decoys
+
+    def _tripped_by(self, sent: object) -> str | None:
+        if self._secrets is not self._vault.values:
+            self._lay_tripwire()
+        return self._tripwire.tripped_by(sent)
+
+    async def _refuse(self, call: Call, trap: str) -> None:
+        raise await self._spring(call.token, trap, call.trace)
+
+    async def _spring(self, token: Token, trap: str, trace: Trace | None) -> Refusal:
+        return await asyncio.shield(self._halt(token, trap, trace))  # Hanging up must not undo the halt.
+
+    async def _halt(self, token: Token, trap: str, trace: Trace | None) -> Refusal:
+        log.error("ALERT: the token %s %s, and is halted. See: swarmgate halt --list", token.name, _SPRUNG[trap])
+        fields = {"trap": trap, "token": token.id}
+        fields |= {"call_id": trace.span_id, "trace_id": trace.trace_id} if trace else {}
+        halt = self._halts.halt(f"token:{token.id}", f"It {_SPRUNG[trap]}.", "trap")
+        for warning in await self._sync.spread_and_store():
+            log.warning("The halt of the token %s: %s", token.name, warning)
+        await self._ledger.append(AuditEntry(GATEWAY, "trap", fields))
+        return halted(halt)

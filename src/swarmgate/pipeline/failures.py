@@ -1,0 +1,65 @@
+"""Turns whatever ended a call early into the answer that its agent gets, and into the outcome in its record."""
+
+import asyncio
+import logging
+
+from swarmgate.catalogue.maskers import Maskers
+from swarmgate.pipeline.call import TOOL_CALL, Call
+from swarmgate.pipeline.refusals import outcome_unknown, store_away
+from swarmgate.protocol import jsonrpc
+from swarmgate.protocol.jsonrpc import Json, RpcError
+from swarmgate.protocol.refusal import Code, Outcome, Refusal
+from swarmgate.storage.redis import StoreUnavailable
+
+log = logging.getLogger(__name__)
+
+_AGENT_ERRORS = (jsonrpc.INVALID_PARAMS, jsonrpc.RESOURCE_NOT_FOUND, jsonrpc.MISSING_CAPABILITY)
+_QUOTING = (Code.UPSTREAM_UNAVAILABLE, Code.OUTCOME_UNKNOWN, Code.EGRESS_DENIED)  # These may quote the connector.
+
+
+def explain(call: Call, failure: BaseException, maskers: Maskers) -> Json | RpcError:
+    """What the agent is told. It is masked too, as it may quote the connector."""
+    record = call.record
+    if isinstance(failure, asyncio.CancelledError):
+        call.cancelled = True
+        if call.stopped_by is None:
+            record.outcome = Outcome.AGENT
+            return RpcError(jsonrpc.REFUSED, "The call was cancelled.")
+        failure = call.stopped_by
+    masker = call.masker(maskers)
+    if isinstance(failure, RpcError):
+        record.outcome = Outcome.UPSTREAM if call.sent and failure.code not in _AGENT_ERRORS else Outcome.AGENT
+        said = [masker.text(failure.message, record.masked), masker.data(failure.data, record.masked)]
+        return RpcError(failure.code, *(masker.weak_words.hide(said, record.masked) if call.sent else said))
+    if isinstance(failure, StoreUnavailable) and not call.may_have_written:
+        failure = store_away()
+    refusal = failure if isinstance(failure, Refusal) else crashed(call, failure)
+    record.outcome = refusal.code.outcome
+    if refusal is call.stopped_by and call.may_have_written:
+        refusal = outcome_unknown(refusal.message)
+    record.code = refusal.code
+    message = masker.text(refusal.message, record.masked)
+    if refusal.code in _QUOTING:
+        message = masker.weak_words.hide(message, record.masked)
+    return _worded(call, refusal.with_message(message))
+
+
+def withheld(call: Call, refusal: Refusal) -> Json | RpcError:
+    """The answer that takes the place of one which could not be masked or recorded."""
+    call.record.outcome, call.record.code = Outcome.GATEWAY, refusal.code
+    return _worded(call, refusal)
+
+
+def crashed(call: Call, error: BaseException) -> Refusal:
+    """Log a bug in the gateway. The agent gets the call's id, and nothing of the error."""
+    log.error("Call %s failed inside the gateway", call.trace.span_id, exc_info=error)
+    done = "The call may have taken effect, so do not repeat it." if call.may_have_written else "Nothing was changed."
+    return Refusal(
+        Code.INTERNAL_ERROR,
+        f"The gateway failed while handling this call, and so withholds any answer. {done}",
+        f"Tell a person, and give them the call id {call.trace.span_id}.",
+    )
+
+
+def _worded(call: Call, refusal: Refusal) -> Json | RpcError:
+    return refusal.to_result() if call.method == TOOL_CALL else refusal.to_error()

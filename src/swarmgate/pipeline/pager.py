@@ -1,0 +1,83 @@
+"""Cuts a long result into pages, and serves the later ones through `gateway__more`."""
+
+import secrets
+from collections.abc import Sequence
+
+import msgspec
+
+from swarmgate.catalogue.backend import Backend
+from swarmgate.config.limits import Limits
+from swarmgate.paging import MORE, Page, Sizes, paginate, size_of, tokens_in
+from swarmgate.pipeline.builtin_tools import BuiltinTool, builtin_entry
+from swarmgate.pipeline.call import Call, Seen
+from swarmgate.pipeline.chain import Guards
+from swarmgate.protocol.jsonrpc import Json
+from swarmgate.protocol.refusal import Code, Refusal
+from swarmgate.storage.expiring.store import ExpiringStore
+from swarmgate.threads import run_in_thread
+
+_ENTRY = builtin_entry(MORE, {"cursor": {"type": "string", "description": "From the notice at the end of a page."}})
+_DESCRIPTION = "Get the next page of a result that was cut short."
+
+
+class _Kept(msgspec.Struct):
+    connector: str
+    result: Json
+    seen: Sequence[Seen]  # Only the last page has these reads, which count once the agent has it.
+
+
+def _cursor() -> str:
+    """A page's cursor is random, so whoever asks for the last has been given all the others."""
+    return secrets.token_hex(8)
+
+
+def _packed(connector: str, label: str, pages: list[Page], seen: Sequence[Seen]) -> tuple[dict[str, bytes], int]:
+    """The pages as they are stored, and the tokens in them."""
+    kept = {
+        f"{page.cursor}/{label}": msgspec.json.encode(_Kept(connector, page.result, seen if page is pages[-1] else []))
+        for page in reversed(pages)  # If they do not all fit, the store drops the last pages.
+    }
+    return kept, sum(tokens_in(page.result) for page in pages)
+
+
+class Pager:
+    def __init__(self, store: ExpiringStore, guards: Guards, limits: Limits) -> None:
+        self._store = store
+        self._guards = guards
+        self._limits = limits
+        self.tool = BuiltinTool(_ENTRY, self._more, lambda scopes: _DESCRIPTION)
+
+    def fits(self, backend: Backend, result: Json) -> bool:
+        """Whether a result certainly needs no cut."""
+        config = backend.connector.config
+        return not config.max_items and size_of(result) <= (config.result_size or self._limits.result_size)
+
+    async def cut(self, call: Call, backend: Backend, result: Json, large: bool) -> Json:
+        """The first page. The others are stored for the caller."""
+        config, schema = backend.connector.config, call.tool.listed.get("outputSchema")
+        sizes = Sizes(config.result_size or self._limits.result_size, config.max_items)
+        pages = (
+            await run_in_thread(paginate, result, sizes, schema, _cursor)
+            if large
+            else paginate(result, sizes, schema, _cursor)
+        )
+        if pages is None:
+            return result
+        kept, saved = await run_in_thread(_packed, call.tool.connector, call.agent.label, pages[1:], call.reads)
+        await self._store.keep(call.token.id, kept, self._limits.page_lifetime, self._limits.stored_pages)
+        call.reads, call.record.saved = (), saved
+        return pages[0].result
+
+    async def _more(self, call: Call) -> Json:
+        key = f"{call.arguments['cursor'].strip()[:64]}/{call.agent.label}"
+        if not (found := (await self._store.get(call.token.id, [key])).get(key)):
+            raise Refusal(
+                Code.VALIDATION_ERROR,
+                "There is no such page for you: the cursor has expired, is mistyped, or was given to another agent.",
+                "If the first call only read, repeat it, asking for less if you can. Do not repeat a call that wrote.",
+            )
+        kept = msgspec.json.decode(found, type=_Kept)
+        if refusal := self._guards.refusal(call.token.id, kept.connector):
+            raise refusal
+        call.reads, call.record.saved = kept.seen, -tokens_in(kept.result)
+        return kept.result

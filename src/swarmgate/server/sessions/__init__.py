@@ -1,1 +1,0 @@
-"""The sessions of MCP's legacy revisions."""
