@@ -122,6 +122,16 @@ async def test_pipelined_requests_are_answered_in_order_and_one_at_a_time(site):
     assert json.loads(final[2]) == {"path": "/a b", "query": "c=%20", "headers": ["host", "connection"], "size": 0}
 
 
+async def test_a_pipeline_past_its_limit_is_refused_after_the_requests_that_fit(site):
+    found = await site.exchange(GET % b"a" * 200, *["GET"] * 129)
+    assert [each[0] for each in found] == [200] * 128 + [429]
+
+
+async def test_a_target_that_is_no_url_is_refused(site):
+    [(status, _, body)] = await site.exchange(b"GET http://a:99999/ HTTP/1.1\r\nhost: a\r\n\r\n")
+    assert status == 400 and b"not a valid URL" in body
+
+
 async def test_an_old_client_gets_a_stream_without_chunks(site):
     [(status, headers, body)] = await site.exchange(b"GET http://a/stream HTTP/1.0\r\n\r\n")
     assert (status, body) == (200, b"one two") and b"transfer-encoding" not in headers

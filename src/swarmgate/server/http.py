@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 BACKLOG = 2048
 _MAX_HEAD = 64 * 1024  # The longest resource URI still fits in this many bytes when it is encoded as a header.
 _MAX_BUFFERED = 64 * 1024  # Reading pauses while the application has not taken this many bytes of a body.
+_MAX_PIPELINED = 128  # One read can hold thousands of tiny requests, and each takes far more memory than its bytes.
 _PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
 _CLOSE = b"connection: close\r\n\r\n"
 _BODILESS_STATUSES = frozenset({204, 304})
@@ -39,11 +40,22 @@ _BODY_HEADERS = frozenset({b"content-length", b"transfer-encoding"})
 _are_header_lines = re.compile(rb"(?:(?!transfer-encoding:)[!#$%&'*+.^_`|~0-9a-z-]+: [\t -~\x80-\xff]*\r\n)*").fullmatch
 
 
+class _PipelineFull(Exception):
+    """Stops the parser when too many requests wait on one connection."""
+
+
 @lru_cache(16)
 def _first_lines(status: int, second: float) -> bytes:
     """Return the status line and the Date header, which are formatted once a second."""
     date = formatdate(second, usegmt=True).encode()
     return b"HTTP/1.1 %d %b\r\ndate: %b\r\n" % (status, _PHRASES.get(status, b""), date)
+
+
+@lru_cache(16)
+def _read_path(target: bytes) -> tuple[bytes, str]:
+    """Return a request's path as it was sent and decoded. RFC 9112 also allows the target to be a whole URL."""
+    raw_path = target if target.startswith((b"/", b"*")) else httptools.parse_url(target).path or b"/"
+    return raw_path, unquote(raw_path.decode("ascii"))
 
 
 def _error_response(status: int, message: str) -> bytes:
@@ -139,8 +151,11 @@ class HttpConnection(asyncio.Protocol):
             self._parser.feed_data(data)
         except httptools.HttpParserUpgrade:
             self._decline_upgrade()
-        except httptools.HttpParserCallbackError:
-            self._refuse(400, "The request's target is not a valid URL.")
+        except httptools.HttpParserCallbackError as error:
+            if isinstance(error.__context__, _PipelineFull):
+                self._refuse(429, f"At most {_MAX_PIPELINED} requests may wait on one connection.")
+            else:
+                self._refuse(400, "The request's target is not a valid URL.")
         except httptools.HttpParserError as error:
             self._refuse(400, f"The request is not valid HTTP/1.1: {error}.")
         if self._receiving or len(self._queue) != 1:
@@ -165,28 +180,28 @@ class HttpConnection(asyncio.Protocol):
         self._headers.append((name.lower(), value))
 
     def on_headers_complete(self) -> None:
-        parser = self._parser
+        parser, queue = self._parser, self._queue
         raw_path, _, query = self._target.partition(b"?")
-        path = raw_path.decode("ascii")
-        if path[0] not in "/*":  # The target is a whole URL, which RFC 9112 requires a server to accept.
-            raw_path = httptools.parse_url(self._target).path or b"/"
-            path = raw_path.decode("ascii")
+        raw_path, path = _read_path(raw_path)
         version = parser.get_http_version()
         scope = {
             **self._common_scope,
             "http_version": version,
             "method": parser.get_method().decode(),
-            "path": unquote(path) if "%" in path else path,
+            "path": path,
             "raw_path": raw_path,
             "query_string": query,
             "headers": self._headers,
         }
         self._headers = []  # Trailers end up here, so they cannot pose as headers.
         self._unparsed = 0
-        self._incoming = cycle = RequestCycle(self, scope, version == "1.1" and parser.should_keep_alive())
-        if not self._queue:
+        cycle = RequestCycle(self, scope, version == "1.1" and parser.should_keep_alive())
+        if not queue:
             self.server.tasks[cycle] = self._loop.create_task(cycle.run())
-        self._queue.append(cycle)
+        elif len(queue) >= _MAX_PIPELINED:
+            raise _PipelineFull
+        queue.append(cycle)
+        self._incoming = cycle
 
     def on_body(self, piece: bytes) -> None:
         self._unparsed = 0
