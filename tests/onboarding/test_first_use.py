@@ -17,7 +17,7 @@ GIT_SERVER = "mcp-server-git==2026.10.19"
 FILES = {
     "package.json": '{\n  "name": "shop",\n  "version": "1.0.0",\n  "author": {"email": "team@shop.example"}\n}\n',
     "AUTHORS": "The shop team <team@shop.example>\nphone: +44 20 7946 0958\n",
-    "src/login.py": 'password = input("password: ")\ntoken = sign(password)\nRULES = {"password": "long"}\nTRIES = 3\n',
+    "src/login.py": 'password = input("password: ")\ntoken = sign(password)\nRULES = {"password": LONG}\nTRIES = 3\n',
     "src/db.py": 'URL = "postgres://shop:opensesame@db/shop"\nPOOL = 5\n',
 }
 

@@ -1,7 +1,8 @@
 """The fast searches that decide where the slower readers and shapes run. A clean text costs one pass."""
 
+import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property, lru_cache
 from itertools import pairwise
 
@@ -81,12 +82,12 @@ class NameSearch:
         self.hint = rf"(?:{'|'.join(names)})(?i:e?s)?(?:[^a-z]|\z)"
 
     @cached_property
-    def _pattern(self) -> "re2._Regexp":
-        return re2.compile(self.hint.encode(), options())
+    def _search(self) -> Callable[[bytes, int], re.Match[bytes] | None]:
+        return re2.compile(self.hint.encode(), options()).search  # type: ignore[no-any-return]
 
     def mentions(self, text: str) -> list[int]:
         """The position of the last letter of each mention, in rising order."""
-        search = self._pattern.search
+        search = self._search
         raw = utf8(text) + b"\n"
         ends = [0]
         while found := search(raw, ends[-1]):

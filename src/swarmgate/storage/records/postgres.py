@@ -6,6 +6,7 @@ holder goes silent, the server ends its transaction in half the time that the ot
 
 import math
 from contextlib import suppress
+from time import monotonic
 from typing import Any
 
 import psycopg
@@ -29,9 +30,12 @@ class _Connection(psycopg.Connection[Any]):
     reply_timeout: float | None = None
 
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
+        timeout, began = timeout or self.reply_timeout, monotonic()
         try:
-            return super().wait(gen, interval, timeout or self.reply_timeout)
-        except psycopg.errors._WaitTimeout:
+            return super().wait(gen, interval, timeout)
+        except psycopg.OperationalError:
+            if timeout is None or monotonic() - began < timeout:
+                raise
             self.pgconn.finish()
             raise psycopg.OperationalError("it gave no answer within limits.database_timeout") from None
 
