@@ -158,7 +158,7 @@ def build_gateway(installation: Installation, egress: Egress, extra_guards: Sequ
         host.upstream_sessions.sweep(limits.connection_idle)
         host.isolates.sweep(limits.isolate_idle)
         await egress.sweep()
-        await memory.climb()
+        await memory.check()
         catalogue.refresh_due()
         await session_store.sweep(memory.session_idle)
 

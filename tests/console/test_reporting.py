@@ -61,7 +61,7 @@ async def assert_it_leads_to_as_many_calls(console, label):
 
 async def test_mission_control(console):
     console.running.gateway.memory.gauge = lambda: 0.42
-    await console.running.gateway.memory.climb()
+    await console.running.gateway.memory.check()
     await console.open("")
     figures = await console.figures()
     assert figures.pop("Latency, p95").endswith(" ms")

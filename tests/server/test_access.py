@@ -18,8 +18,8 @@ def stream(wire):
     return wire.http.get(wire.url, headers=wire.headers)
 
 
-async def test_host_and_origin(door):
-    gateway = await door(allowed_origins=["https://App.example:443/"], public_url="https://gate.example")
+async def test_host_and_origin(start_plain):
+    gateway = await start_plain(allowed_origins=["https://App.example:443/"], public_url="https://gate.example")
     wire = await gateway.wire()
     for origin in (APP, "https://gate.example", gateway.url):
         assert await status(wire, {"origin": origin}) == 200, origin
@@ -41,8 +41,8 @@ async def test_host_and_origin(door):
         assert response.status == 200
 
 
-async def test_an_allowed_origin_gets_the_cors_headers_that_a_browser_needs(door):
-    wire = await (await door(allowed_origins=[APP])).wire()
+async def test_an_allowed_origin_gets_the_cors_headers_that_a_browser_needs(start_plain):
+    wire = await (await start_plain(allowed_origins=[APP])).wire()
     wanted = "authorization,content-type,mcp-param-region"
     asks = {"access-control-request-method": "POST", "access-control-request-headers": wanted}
     async with wire.http.options(wire.url, headers=asks | {"origin": APP}) as response:
@@ -58,8 +58,8 @@ async def test_an_allowed_origin_gets_the_cors_headers_that_a_browser_needs(door
             assert "mcp-session-id" in response.headers["access-control-expose-headers"]
 
 
-async def test_a_missing_or_bad_token_gets_401(door, era):
-    wire = await (await door()).wire(era)
+async def test_a_missing_or_bad_token_gets_401(start_plain, era):
+    wire = await (await start_plain()).wire(era)
     for value in ("", "Bearer", "Bearer wrong", "Bearer é", f"Basic {wire.token}", wire.token):
         async with wire.post("tools/list", extra_headers={"authorization": value}) as response:
             assert response.status == 401 and response.headers["www-authenticate"].startswith("Bearer"), value
@@ -67,8 +67,8 @@ async def test_a_missing_or_bad_token_gets_401(door, era):
     assert await status(wire, {"authorization": f"bearer  {wire.token}"}) == 200
 
 
-async def test_a_session_belongs_to_its_token(door):
-    gateway = await door()
+async def test_a_session_belongs_to_its_token(start_plain):
+    gateway = await start_plain()
     wire = await gateway.wire("legacy")
     borrowed = wire.headers | {"authorization": f"Bearer {await gateway.token()}"}
     assert await status(wire, borrowed) == 404
@@ -78,8 +78,8 @@ async def test_a_session_belongs_to_its_token(door):
     assert (await status(wire), await status(wire, {"mcp-session-id": ""})) == (200, 400)
 
 
-async def test_ending_a_session_ends_its_stream_and_calls(door):
-    wire = await (await door()).wire("legacy", capabilities={"elicitation": {}})
+async def test_ending_a_session_ends_its_stream_and_calls(start_plain):
+    wire = await (await start_plain()).wire("legacy", capabilities={"elicitation": {}})
     async with stream(wire) as open_stream, wire.post("tools/call", {"name": "plain__confirm"}) as call:
         async with wire.http.delete(wire.url, headers=wire.headers) as response:
             assert response.status == 200
@@ -88,15 +88,15 @@ async def test_ending_a_session_ends_its_stream_and_calls(door):
     assert await status(wire) == 404
 
 
-async def test_a_sessions_newer_stream_replaces_the_older(door):
-    wire = await (await door(limits={"streams_per_token": 1})).wire("legacy")
+async def test_a_sessions_newer_stream_replaces_the_older(start_plain):
+    wire = await (await start_plain(limits={"streams_per_token": 1})).wire("legacy")
     async with stream(wire) as older, stream(wire) as newer:
         assert [each async for each in messages(older)] == []
         assert newer.status == 200
 
 
-async def test_streams_are_counted_for_each_token(door, era):
-    gateway = await door(limits={"streams_per_token": 1})
+async def test_streams_are_counted_for_each_token(start_plain, era):
+    gateway = await start_plain(limits={"streams_per_token": 1})
     wire = await gateway.wire(era)
     async with stream(wire):
         async with stream(await gateway.wire(era, wire.token)) as refused:
@@ -106,8 +106,8 @@ async def test_streams_are_counted_for_each_token(door, era):
 
 
 @pytest.mark.parametrize(("cause", "afterwards"), [("revocation", 401), ("shutdown", 503)])
-async def test_a_stream_ends_and_cannot_be_reopened(door, era, cause, afterwards):
-    gateway = await door()
+async def test_a_stream_ends_and_cannot_be_reopened(start_plain, era, cause, afterwards):
+    gateway = await start_plain()
     wire = await gateway.wire(era, await gateway.token("alice"))
     async with stream(wire) as response:
         await (gateway.act("tokens/revoke", name="alice") if cause == "revocation" else gateway.gateway.drain())

@@ -1,4 +1,4 @@
-"""Bad input gets a clear error, and the gateway serves on. The `door` fixture fails a test that logs an error."""
+"""Bad input gets a clear error, and the gateway serves on. `start_plain` fails a test that logs an error."""
 
 import asyncio
 import copy
@@ -18,12 +18,12 @@ async def post(wire, data, headers=None):
         return response.status, await response.text()
 
 
-async def test_a_body_that_cannot_be_used_is_refused_by_its_cause(door, era):
+async def test_a_body_that_cannot_be_used_is_refused_by_its_cause(start_plain, era):
     async def chunked():
         for _ in range(3):
             yield b" " * 200_000
 
-    wire = await (await door(limits={"request_size": "500KB"})).wire(era)
+    wire = await (await start_plain(limits={"request_size": "500KB"})).wire(era)
     for data, headers, status, cause in (
         (b"", None, 400, "not valid JSON"),
         (b'{"jsonrpc": "2.0", ', None, 400, "not valid JSON"),
@@ -45,15 +45,15 @@ async def test_a_body_that_cannot_be_used_is_refused_by_its_cause(door, era):
     assert text_of(await wire.call("plain__echo")) == "ok"
 
 
-async def test_a_byte_order_mark_and_half_an_emoji_are_accepted(door):
-    wire = await (await door()).wire("legacy")
+async def test_a_byte_order_mark_and_half_an_emoji_are_accepted(start_plain):
+    wire = await (await start_plain()).wire("legacy")
     body = rb'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"plain__echo","arguments":{"a":"\ud83d"}}}'
     _, text = await post(wire, b"\xef\xbb\xbf" + body)
     assert json.loads(text)["result"]["x-received"]["arguments"] == {"a": "\ufffd"}
 
 
-async def test_bad_headers(door):
-    wire = await (await door()).wire()
+async def test_bad_headers(start_plain):
+    wire = await (await start_plain()).wire()
     for headers, code in (
         ({"mcp-method": "tools/list"}, -32020),
         ({"mcp-name": "plain__confirm"}, -32020),
@@ -91,8 +91,8 @@ def places(node):
             yield from places(value)
 
 
-async def test_no_malformed_message_makes_the_gateway_fail(door, era):
-    wire, chance = await (await door()).wire(era), random.Random(1)
+async def test_no_malformed_message_makes_the_gateway_fail(start_plain, era):
+    wire, chance = await (await start_plain()).wire(era), random.Random(1)
     meta = {"progressToken": 1, "traceparent": "", eras.AGENT: "a"}
     meta |= META | {eras.LOG_LEVEL: "info"} if era == "modern" else {}
     statuses = set()
@@ -115,8 +115,8 @@ async def test_no_malformed_message_makes_the_gateway_fail(door, era):
     assert text_of(await wire.call("plain__echo")) == "ok"
 
 
-async def test_slow_endless_and_vanishing_clients(door):
-    gateway = await door(limits={"keep_alive": "1s"})
+async def test_slow_endless_and_vanishing_clients(start_plain):
+    gateway = await start_plain(limits={"keep_alive": "1s"})
     token, address = await gateway.token(), urlsplit(gateway.url)
     start = "POST /mcp HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n"
     head = f"{start}authorization: Bearer {token}\r\n"

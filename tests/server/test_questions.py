@@ -9,8 +9,8 @@ URL = {"method": "elicitation/create", "params": {"mode": "url", "message": "Sig
 TOOLS = {"method": "sampling/createMessage", "params": {"messages": [], "maxTokens": 1, "tools": [{"name": "a"}]}}
 
 
-async def test_a_client_is_not_asked_in_a_mode_that_it_has_not_declared(door, era):
-    gateway = await door()
+async def test_a_client_is_not_asked_in_a_mode_that_it_has_not_declared(start_plain, era):
+    gateway = await start_plain()
     for question, declared, needed in [
         (URL, {"elicitation": {}}, {"elicitation": {"url": {}}}),
         (URL, {}, {"elicitation": {"url": {}}}),
@@ -22,13 +22,13 @@ async def test_a_client_is_not_asked_in_a_mode_that_it_has_not_declared(door, er
         assert (response["error"]["data"], wire.heard) == ({"requiredCapabilities": needed}, [])
 
 
-async def test_a_modern_servers_url_reaches_the_official_client_of_either_era(door, era):
+async def test_a_modern_servers_url_reaches_the_official_client_of_either_era(start_plain, era):
     asked = []
 
     async def on_elicit(context, params):
         asked.append((params.url, bool(params.elicitation_id)))
         return types.ElicitResult(action="accept")
 
-    async with (await door()).client(era, elicitation_callback=on_elicit) as client:
+    async with (await start_plain()).client(era, elicitation_callback=on_elicit) as client:
         assert text_of(await client.call_tool("plain__confirm", {"ask": URL})) == "ok"
     assert asked == [("https://a.example", era == "legacy")]

@@ -9,8 +9,8 @@ CAN_ELICIT = {"elicitation": {}}
 YES = {"sure": {"action": "accept"}}
 
 
-async def test_unknown_fields_are_kept_both_ways(door, era):
-    wire = await (await door()).wire(era)
+async def test_unknown_fields_are_kept_both_ways(start_plain, era):
+    wire = await (await start_plain()).wire(era)
     assert (await wire.tools())["plain__echo"]["x-vendor"] == {"rank": 1}
     result = await wire.call("plain__echo", {"n": 2**70}, _meta={"x.y/mine": 1}, **{"x-extra": [1]})
     received = result["x-received"]
@@ -18,8 +18,8 @@ async def test_unknown_fields_are_kept_both_ways(door, era):
     assert (result["content"][0]["x-block"], result["_meta"]["x.y/z"]) == (2, 3)
 
 
-async def test_upstream_pages_are_gathered_and_paged_again(door, era):
-    gateway = await door(limits={"page_size": 2})
+async def test_upstream_pages_are_gathered_and_paged_again(start_plain, era):
+    gateway = await start_plain(limits={"page_size": 2})
     async with gateway.client(era) as client:
         first = await client.list_tools()
         second = await client.list_tools(cursor=first.next_cursor)
@@ -28,8 +28,8 @@ async def test_upstream_pages_are_gathered_and_paged_again(door, era):
     assert (await (await gateway.wire(era)).request("tools/list", {"cursor": "other"}))["error"]["code"] == -32602
 
 
-async def test_output_that_is_not_an_object_reaches_a_legacy_client_as_text(door, era):
-    async with (await door()).client(era) as client:
+async def test_output_that_is_not_an_object_reaches_a_legacy_client_as_text(start_plain, era):
+    async with (await start_plain()).client(era) as client:
         schema = (await client.list_tools()).tools[2].output_schema
         result = await client.call_tool("plain__primes", {})
     if era == "modern":
@@ -39,8 +39,8 @@ async def test_output_that_is_not_an_object_reaches_a_legacy_client_as_text(door
 
 
 @pytest.mark.parametrize("version", ["2025-03-26", "2025-06-18"])
-async def test_only_2025_03_26_has_batches(door, version):
-    wire = await (await door()).wire("legacy")
+async def test_only_2025_03_26_has_batches(start_plain, version):
+    wire = await (await start_plain()).wire("legacy")
     assert (await wire.initialize(version))["protocolVersion"] == version
     batch = [
         {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "plain__echo"}},
@@ -61,8 +61,8 @@ async def retry(wire, state, arguments=None, name="plain__confirm"):
     return await wire.request("tools/call", params)
 
 
-async def test_request_state_is_good_once_for_its_own_token_and_request(door):
-    gateway = await door()
+async def test_request_state_is_good_once_for_its_own_token_and_request(start_plain):
+    gateway = await start_plain()
     wire, other = [await gateway.wire(capabilities=CAN_ELICIT) for _ in range(2)]
     state = (await wire.call("plain__confirm", {"order": 1}))["requestState"]
     for attempt in (
@@ -78,14 +78,14 @@ async def test_request_state_is_good_once_for_its_own_token_and_request(door):
     assert "error" in await retry(wire, state, {"order": 1})
 
 
-async def test_a_client_without_the_capability_is_not_asked(door, era):
-    wire = await (await door()).wire(era)
+async def test_a_client_without_the_capability_is_not_asked(start_plain, era):
+    wire = await (await start_plain()).wire(era)
     error = (await wire.request("tools/call", {"name": "plain__confirm"}))["error"]
     assert (error["code"], error["data"], wire.heard) == (-32021, {"requiredCapabilities": CAN_ELICIT}, [])
 
 
-async def test_a_call_whose_client_never_returns_ends_and_is_forgotten(door):
-    gateway = await door(limits={"input_wait": "30s"})
+async def test_a_call_whose_client_never_returns_ends_and_is_forgotten(start_plain):
+    gateway = await start_plain(limits={"input_wait": "30s"})
     wire = await gateway.wire(capabilities=CAN_ELICIT)
     late, too_late = [(await wire.call("plain__confirm"))["requestState"] for _ in range(2)]
     await gateway.clock.skip(31)
@@ -95,8 +95,8 @@ async def test_a_call_whose_client_never_returns_ends_and_is_forgotten(door):
     assert "has expired" in (await retry(wire, too_late))["error"]["message"]
 
 
-async def test_one_token_cannot_fill_the_gateway_with_abandoned_calls(door):
-    gateway = await door(limits={"calls_in_flight": 8})
+async def test_one_token_cannot_fill_the_gateway_with_abandoned_calls(start_plain):
+    gateway = await start_plain(limits={"calls_in_flight": 8})
     careless = await gateway.wire(capabilities=CAN_ELICIT)
     states = []
     for _ in range(10):
@@ -106,8 +106,8 @@ async def test_one_token_cannot_fill_the_gateway_with_abandoned_calls(door):
     assert ["result" in await retry(careless, state) for state in states] == [False] * 8 + [True] * 2
 
 
-async def test_only_its_own_session_answers_a_question_and_leaving_ends_the_call(door):
-    gateway = await door()
+async def test_only_its_own_session_answers_a_question_and_leaving_ends_the_call(start_plain):
+    gateway = await start_plain()
     wire = await gateway.wire("legacy", capabilities=CAN_ELICIT)
     other = await gateway.wire("legacy", wire.token)
     async with wire.post("tools/call", {"name": "plain__confirm"}) as response:

@@ -1,4 +1,4 @@
-"""A2A tasks for a whole fleet."""
+"""Stores A2A tasks in Redis, for a whole fleet. `tasks.lua` describes the keys."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Collection
@@ -34,9 +34,11 @@ def _name(token_id: str, task_id: str) -> str:
 
 
 class RedisTasks:
-    def __init__(self, link: RedisLink, bells: Notifier, limits: Limits) -> None:
+    """A `TaskStore` that all replicas share."""
+
+    def __init__(self, link: RedisLink, notifier: Notifier, limits: Limits) -> None:
         self._link = link
-        self._bells = bells
+        self._notifier = notifier
         self._rules = {
             "per_token": limits.tasks_per_token,
             "room": limits.stored_tasks,
@@ -44,12 +46,13 @@ class RedisTasks:
             "lifetime": micros(limits.task_lifetime),
             "lease": micros(limits.replica_lease),
         }
-        self._running: dict[str, int] = {}  # this replica's open tasks, and how many commands each has had
+        self._running: dict[str, int] = {}  # This counts the commands that each of this replica's open tasks has had.
 
     def _run(self, operation: str, token_id: str, *arguments: object, **options: Any) -> asyncio.Future[Any]:
         return self._link.run(_SCRIPT, operation, key_hash(token_id), *arguments, self._rules, **options)
 
     def renew(self) -> None:
+        """Extend the leases of this replica's open tasks, so that they are not taken for lost."""
         self._link.run(_SCRIPT, "renew", list(self._running), State.FAILED.name, self._rules, urgent=False)
 
     def _store(self, operation: str, task: StoredTask, owed: bool = False) -> asyncio.Future[Any]:
@@ -73,7 +76,7 @@ class RedisTasks:
     async def publish(self, task: StoredTask) -> None:
         if task.state.is_final:
             self._running.pop(_name(task.token_id, task.id), None)
-        with suppress(StoreUnavailable):  # progress can go unheard, but not a question or the end
+        with suppress(StoreUnavailable):  # Progress may be lost in an outage, but a question or the end is sent later.
             await self._store("publish", task, owed=task.state.is_final or bool(task.asked))
 
     async def get(self, token_id: str, task_id: str) -> StoredTask | None:
@@ -83,13 +86,14 @@ class RedisTasks:
     async def find(self, token_id: str, query: Query) -> tuple[list[StoredTask], int]:
         context = "" if query.context_id is None else key_hash(query.context_id)
         state = "" if query.state is None else query.state.name
-        before = round(query.before[0] * 1e6, 0) if query.before else False  # a float, as it may be of any size
+        # It stays a float, because the client may send a number of any size.
+        before = round(query.before[0] * 1e6, 0) if query.before else False
         place = round(query.since * 1e6, 0), before, query.before[1] if query.before else ""
         rows, matching = await self._run("find", token_id, context, state, *place, query.count)
         return [_task(row) for row in rows], matching
 
-    async def _wait(self, bell: str, operation: str, token_id: str, task_id: str, count: int) -> Any:
-        """It outlasts an outage, as the task does."""
+    async def _wait(self, topic: str, operation: str, token_id: str, task_id: str, count: int) -> Any:
+        """Wait for a task to get an update or a command. The wait outlasts a Redis outage, as the task does."""
 
         async def ask(is_last: bool = False) -> Any:
             try:
@@ -97,7 +101,7 @@ class RedisTasks:
             except StoreUnavailable:
                 return WAITING
 
-        return await self._bells.wait(f"{bell}:{_name(token_id, task_id)}", None, ask, ask)
+        return await self._notifier.wait(f"{topic}:{_name(token_id, task_id)}", None, ask, ask)
 
     async def follow(self, token_id: str, task_id: str) -> AsyncGenerator[StoredTask]:
         row = await self._run("follow", token_id, task_id)

@@ -10,7 +10,7 @@
 
 local limits = table.remove(arguments)
 local SHARES, LEASES = 'task:shares', 'task:leases'
-local CATCH_UP = 60000  -- milliseconds that followers have to fetch the updates of a task that has ended
+local CATCH_UP = 60000  -- Readers have this many milliseconds to fetch the updates of a task that has ended.
 
 local function one(token, id)
   return 'task:one:' .. token .. ':' .. id
@@ -154,7 +154,7 @@ function op.cancel(token, id)
   end
 end
 
--- By place, so that a command whose reply is lost is not. The runner of a task that is open no longer must cancel.
+-- Commands are read by index, so a lost reply loses none. If the task is no longer open, its runner must cancel.
 function op.command(token, id, place)
   local answers = is_open(token, id) and db('LINDEX', 'task:commands:' .. token .. ':' .. id, place)
   return is_open(token, id) and not answers and 'waiting' or {answers or ''}

@@ -1,4 +1,4 @@
-"""How much of its memory limit the gateway uses, children included. What is particular to Linux is here."""
+"""Measures how much of its memory limit the gateway uses, children included. It knows about Linux cgroups."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -6,27 +6,27 @@ from pathlib import Path
 
 import psutil
 
-# The files of a control group's limit and use, and the line of memory.stat for cache that the kernel can drop.
+# Each names the files of a group's limit and use, and the line of memory.stat for cache that can be dropped.
 _V2 = ("memory.max", "memory.current", "inactive_file")
 _V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
 
 
 def memory_in_use(root: Path = Path("/")) -> float:
-    """The share of the tightest container limit. Without one, the processes' share of the machine's memory."""
+    """Return the share in use of the tightest container limit, or else the processes' share of the machine."""
     machine = psutil.virtual_memory().total
     return max(_container_shares(root, machine), default=None) or _own_bytes() / machine
 
 
 def _container_shares(root: Path, machine: int) -> Iterator[float]:
     for folder, (limit_file, use_file, cache) in _groups(root):
-        with suppress(OSError, ValueError):  # no such controller, or the limit is "max"
+        with suppress(OSError, ValueError):  # There is no such controller, or the limit is "max".
             if 0 < (limit := int((folder / limit_file).read_text())) < machine:
                 stat = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
                 yield (int((folder / use_file).read_text()) - int(stat.get(cache, 0))) / limit
 
 
 def _groups(root: Path) -> Iterator[tuple[Path, tuple[str, str, str]]]:
-    """This process's groups and their ancestors, any of which may hold the limit."""
+    """Yield this process's control groups and their ancestors, any of which may hold the limit."""
     membership = root / "proc/self/cgroup"
     for line in membership.read_text().splitlines() if membership.exists() else ():
         _, controllers, path = line.split(":", 2)

@@ -1,4 +1,4 @@
-"""The ladder that the gateway climbs as memory runs short: warn, close what is idle, put sessions to sleep sooner."""
+"""Responds as memory runs short: first it warns, then it closes what is idle, then sessions sleep sooner."""
 
 import asyncio
 import logging
@@ -11,8 +11,10 @@ log = logging.getLogger(__name__)
 
 
 class MemoryPressure:
+    """Tracks the share of memory in use, and frees idle resources when it is high."""
+
     def __init__(self, limits: Limits, gauge: Callable[[], float], pools: Sequence[ResourcePool]) -> None:
-        self.gauge = gauge  # the share of the limit that is in use
+        self.gauge = gauge  # It returns the share of the limit that is in use.
         self.pressure = 0.0
         self._limits = limits
         self._pools = pools
@@ -23,7 +25,8 @@ class MemoryPressure:
         pressed = self.pressure >= limits.memory_pressure
         return min(limits.session_idle, limits.session_idle_pressured) if pressed else limits.session_idle
 
-    async def climb(self) -> None:
+    async def check(self) -> None:
+        """Measure memory, and warn or evict if a threshold has been passed."""
         before, self.pressure = self.pressure, await asyncio.to_thread(self.gauge)
         if before < self._limits.memory_warn <= self.pressure:
             log.warning("Memory is at %.0f%% of its limit, children included.", self.pressure * 100)
@@ -31,15 +34,15 @@ class MemoryPressure:
             await self._evict()
 
     async def _evict(self) -> None:
-        """The oldest first. Batches grow, since an upstream session frees little and measuring is slow."""
+        """Close idle resources, oldest first. Batches grow, because one frees little and measuring is slow."""
         closed = 0
         while self.pressure >= self._limits.memory_warn:
             idle = sorted((each for pool in self._pools for each in pool.idle()), key=lambda each: each.last_used)
             if not (batch := idle[: 1 + closed // 4]):
                 break
-            for resident in batch:
-                resident.evict()
-            await asyncio.gather(*(resident.close() for resident in batch))
+            for resource in batch:
+                resource.evict()
+            await asyncio.gather(*(resource.close() for resource in batch))
             closed += len(batch)
             self.pressure = await asyncio.to_thread(self.gauge)
         if closed:

@@ -1,4 +1,7 @@
-"""What differs between protocol revisions: versions, `_meta` keys and capabilities."""
+"""Names what differs between MCP's revisions, and adapts messages from one era to the other.
+
+The *modern* era is revision 2026-07-28, in which each request stands alone. The *legacy* era has sessions.
+"""
 
 from swarmgate import __version__
 from swarmgate.protocol import delegation
@@ -7,7 +10,7 @@ from swarmgate.protocol.jsonrpc import Json, encode
 MODERN = "2026-07-28"
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26")
 OLD_SSE = "2024-11-05"
-BATCHING = "2025-03-26"  # the one revision with JSON-RPC batches
+BATCHING = "2025-03-26"  # This is the only revision with JSON-RPC batches.
 
 MCP_KEYS = "io.modelcontextprotocol/"
 PROTOCOL_VERSION = MCP_KEYS + "protocolVersion"
@@ -23,10 +26,12 @@ HANDOFF = "dev.swarmgate/handoff"
 GATE = "dev.swarmgate/gate"
 PAGE = "dev.swarmgate/page"
 ERROR = "dev.swarmgate/error"
-SDK = "dev.swarmgate/sdk"  # the capability of a connector on the SDK, and in `_meta` its prefix and masking rules
-FIELDS = "dev.swarmgate/fields"  # what a tool's result may show, so that the lockfile notices a new one
+# A connector on the SDK declares this capability. In `_meta` it holds its prefix and masking rules.
+SDK = "dev.swarmgate/sdk"
+# This lists the fields that a tool's result may show, so that the lockfile notices a new one.
+FIELDS = "dev.swarmgate/fields"
 
-# Keys of `_meta` that describe one hop. The gateway reads them and writes its own.
+# These keys of `_meta` describe one hop. The gateway reads them and writes its own.
 HOP_KEYS = frozenset(
     {PROTOCOL_VERSION, CLIENT_CAPABILITIES, CLIENT_INFO, LOG_LEVEL, AGENT, "progressToken", "traceparent", "tracestate"}
     | {delegation.META, SDK}
@@ -35,10 +40,10 @@ HOP_KEYS = frozenset(
 IMPLEMENTATION = {"name": "swarmgate", "version": __version__}
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
-# What a server may ask of a client, and the capability that the client must have declared.
+# This maps each request that a server may make of a client to the capability that it needs.
 INPUT_METHODS = {"elicitation/create": "elicitation", "sampling/createMessage": "sampling", "roots/list": "roots"}
 
-# A `subscriptions/listen` flag and the notification that it asks for.
+# This maps each flag of `subscriptions/listen` to the notification that it asks for.
 LIST_CHANGES = {
     "toolsListChanged": "notifications/tools/list_changed",
     "promptsListChanged": "notifications/prompts/list_changed",
@@ -51,13 +56,13 @@ CANCELLED = "notifications/cancelled"
 
 
 def missing_capabilities(requests: dict[str, Json], declared: Json) -> Json:
-    """The capabilities that input requests need and the client did not declare."""
+    """Return the capabilities that input requests need and the client did not declare."""
     missing: Json = {}
     for request in requests.values():
         name, params = INPUT_METHODS[request["method"]], request.get("params")
         has, part = declared.get(name), _part_needed(name, params if isinstance(params, dict) else {})
         parts = {key for key, value in has.items() if value is not None} if isinstance(has, dict) else set()
-        if part == "form" and "url" not in parts:  # an empty capability stands for forms
+        if part == "form" and "url" not in parts:  # An empty capability stands for forms.
             part = None
         if has is None or (part and part not in parts):
             missing.setdefault(name, {}).update({part: {}} if part else {})
@@ -71,7 +76,7 @@ def _part_needed(name: str, params: Json) -> str | None:
 
 
 def legacy_question(request: Json, question_id: str) -> Json:
-    """Its params. Only 2025-11-25 has `elicitationId`, and its clients refuse a URL without one."""
+    """Return a request's params for a legacy client, which refuses a URL elicitation without an `elicitationId`."""
     params: Json = request.get("params") or {}
     return {"elicitationId": question_id, **params} if params.get("mode") == "url" else params
 
@@ -81,7 +86,7 @@ def passes_level(level: object, threshold: str | None) -> bool:
 
 
 def legacy_tool(tool: Json) -> Json:
-    """Modern servers may give structured output of any JSON type. One such schema fails a legacy client's list."""
+    """Drop an output schema that is not for an object, because one such schema fails a legacy client's whole list."""
     schema = tool.get("outputSchema")
     if isinstance(schema, dict) and schema.get("type") == "object":
         return tool
@@ -89,7 +94,7 @@ def legacy_tool(tool: Json) -> Json:
 
 
 def legacy_result(result: Json) -> Json:
-    """Structured output that is not an object reaches a legacy client as text only."""
+    """Turn structured output that is not an object into text, because a legacy client accepts only objects."""
     if "structuredContent" not in result or isinstance(structured := result["structuredContent"], dict):
         return result
     result = {key: value for key, value in result.items() if key != "structuredContent"}

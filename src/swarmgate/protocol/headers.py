@@ -1,4 +1,4 @@
-"""The HTTP headers that mirror a modern request's body (2026-07-28, Streamable HTTP)."""
+"""Writes and checks the HTTP headers that mirror a modern request's body (2026-07-28, Streamable HTTP)."""
 
 import base64
 import re
@@ -8,9 +8,9 @@ from typing import Any
 from swarmgate.protocol.jsonrpc import HEADER_MISMATCH, Json, RpcError
 
 NAME_PARAM = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
-TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")  # RFC 9110, section 5.6.2
+TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")  # RFC 9110 defines a token in section 5.6.2.
 
-# Header name -> the path of the argument that it mirrors.
+# This maps a header's name to the path of the argument that it mirrors.
 ParamHeaders = dict[str, tuple[str, ...]]
 
 _PLAIN = re.compile(r"(?:[!-~](?:[ -~]*[!-~])?)?")
@@ -19,12 +19,14 @@ _MARK = "x-mcp-header"
 
 
 def encode_value(text: str) -> str:
+    """Return `text` in a form that a header can carry, which is base64 unless it is plain ASCII."""
     if _PLAIN.fullmatch(text) and not (text.startswith(_OPEN) and text.endswith(_CLOSE)):
         return text
     return _OPEN + base64.b64encode(text.encode()).decode() + _CLOSE
 
 
 def decode_value(value: str) -> str:
+    """Undo `encode_value`. Raises `RpcError` if the base64 is damaged."""
     if not (value.startswith(_OPEN) and value.endswith(_CLOSE)):
         return value
     try:
@@ -52,6 +54,7 @@ def param_headers(schema: Json) -> ParamHeaders:
 
 
 def _marked(node: Any, path: tuple[str, ...] | None) -> Iterator[tuple[tuple[str, ...] | None, Json]]:
+    """Yield each marked schema with its path, which is None unless only `properties` lead to it."""
     if isinstance(node, list):
         for item in node:
             yield from _marked(item, None)
@@ -73,7 +76,7 @@ def _at(value: Any, path: tuple[str, ...]) -> Any:
 
 
 def param_values(params: ParamHeaders, arguments: Any) -> dict[str, str]:
-    """The text of each header whose argument is present."""
+    """Return the text of each header whose argument is present."""
     values = {}
     for header, path in params.items():
         if isinstance(value := _at(arguments, path), bool):
@@ -86,10 +89,11 @@ def param_values(params: ParamHeaders, arguments: Any) -> dict[str, str]:
 
 
 def check_params(params: ParamHeaders, arguments: Any, headers: Mapping[str, str]) -> None:
+    """Raise `RpcError` unless each mirrored header agrees with its argument."""
     expected = param_values(params, arguments)
     for header in params:
         sent = None if header not in headers else decode_value(headers[header])
         if sent and type(_at(arguments, params[header])) in (int, float):
-            sent = sent.removesuffix(".0")  # integers are compared as numbers
+            sent = sent.removesuffix(".0")  # Integers are compared as numbers.
         if expected.get(header) != sent:
             raise RpcError(HEADER_MISMATCH, f"The {header} header does not match the argument that it mirrors.")

@@ -1,4 +1,4 @@
-"""JSON-RPC 2.0 messages as MCP uses them."""
+"""Parses, checks and builds JSON-RPC 2.0 messages as MCP uses them."""
 
 import re
 from codecs import BOM_UTF8
@@ -15,14 +15,14 @@ INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
-RESOURCE_NOT_FOUND = -32002  # legacy only
-URL_ELICITATION_REQUIRED = -32042  # 2025-11-25 only
+RESOURCE_NOT_FOUND = -32002  # Only the legacy revisions have this code.
+URL_ELICITATION_REQUIRED = -32042  # Only revision 2025-11-25 has this code.
 HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
-REFUSED = -31000  # ours, so outside the range that JSON-RPC and MCP reserve
+REFUSED = -31000  # This is the gateway's own code, so it lies outside the range that JSON-RPC and MCP reserve.
 
-_COUNTED = 8192  # bytes, up to which counting brackets is cheaper than looking at the depth
+_COUNTED = 8192  # Up to this many bytes, counting brackets is cheaper than measuring the depth.
 _ID_TYPES = (str, int)
 _OBJECT_OR_NULL = (dict, type(None))
 
@@ -32,7 +32,7 @@ _ESCAPE = re.compile(rb"(\\\\|\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2}
 
 
 class RpcError(Exception):
-    """A JSON-RPC error, ours or an upstream's."""
+    """A JSON-RPC error, from the gateway or from an upstream."""
 
     def __init__(self, code: int, message: str, data: Any = None) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""W3C trace context."""
+"""Reads and continues W3C trace context."""
 
 import re
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ _STATE = re.compile(r"[ -~]{1,512}")
 
 @dataclass(slots=True)
 class Trace:
-    """One span, which is one call's passage through the gateway."""
+    """The trace context of one call. The call's time in the gateway is one span."""
 
     trace_id: str
     span_id: str
@@ -40,7 +40,7 @@ class Trace:
         return cls.start()
 
     def fields(self) -> dict[str, str]:
-        """What to send onward. The names are the same in `_meta` and in headers."""
+        """Return the fields to send upstream. Their names are the same in `_meta` and in headers."""
         fields = {"traceparent": f"00-{self.trace_id}-{self.span_id}-{self.flags}"}
         if self.state:
             fields["tracestate"] = self.state

@@ -66,7 +66,7 @@ async def authenticate(gateway: Gateway, headers: Headers) -> Token:
         message = "Send a token as 'Authorization: Bearer TOKEN'. To make one: swarmgate token create NAME"
         raise HttpError(401, message, challenge(gateway.config, headers))
     if gateway.reloader.callers and secret.count(".") == 2:
-        return await _signed_in(gateway, gateway.reloader.callers, headers, secret.strip())
+        return await _identify_by_oidc(gateway, gateway.reloader.callers, headers, secret.strip())
     token = gateway.tokens.identify(secret.strip())
     fault = token.fault(gateway.clock.now()) if token else "not known to this gateway"
     if token is None or fault:
@@ -75,7 +75,7 @@ async def authenticate(gateway: Gateway, headers: Headers) -> Token:
     return token
 
 
-async def _signed_in(gateway: Gateway, callers: "Callers", headers: Headers, jwt: str) -> Token:
+async def _identify_by_oidc(gateway: Gateway, callers: "Callers", headers: Headers, jwt: str) -> Token:
     try:
         return await callers.identify(jwt)
     except BadToken as fault:

@@ -1,4 +1,4 @@
-"""`GET /metrics`, for an admin token or for `telemetry.metrics_token`."""
+"""Serves `GET /metrics` to an admin token or to `telemetry.metrics_token`."""
 
 import hmac
 
@@ -18,7 +18,7 @@ _WHO = "Metrics are for a token made with --admin, or for telemetry.metrics_toke
 def metrics_route(gateway: Gateway) -> Route:
     async def handle(request: Request) -> Response:
         try:
-            await _admit(gateway, headers_of(request.scope))
+            await _authorize(gateway, headers_of(request.scope))
         except HttpError as error:
             return PlainTextResponse(f"{error}\n", error.status, error.headers)
         return Response(await gateway.metrics(), 200, {"cache-control": "no-store"}, CONTENT_TYPE)
@@ -26,7 +26,8 @@ def metrics_route(gateway: Gateway) -> Route:
     return Route(METRICS, handle)
 
 
-async def _admit(gateway: Gateway, headers: Headers) -> None:
+async def _authorize(gateway: Gateway, headers: Headers) -> None:
+    """Raise `HttpError` unless the caller may read the metrics."""
     scheme, _, given = headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not (given := given.strip()):
         raise HttpError(401, f"{_WHO} Send it as 'Authorization: Bearer TOKEN'.", {"www-authenticate": "Bearer"})

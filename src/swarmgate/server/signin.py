@@ -1,4 +1,4 @@
-"""How a client learns where to sign in: the gateway's metadata (RFC 9728) and its challenges (RFC 6750)."""
+"""Tells a client where to sign in, through the gateway's metadata (RFC 9728) and its challenges (RFC 6750)."""
 
 from collections.abc import Mapping
 from urllib.parse import quote
@@ -15,15 +15,17 @@ METADATA = "/.well-known/oauth-protected-resource"
 
 
 def base_url(config: Config, headers: Mapping[str, str]) -> str:
+    """Return the gateway's URL as the client sees it."""
     if config.public_url:
         return quote(config.public_url, safe=":/[]%")
     return f"http://{quote(headers.get('host') or str(config.listen), safe=':[]')}"
 
 
 def challenge(config: Config, headers: Mapping[str, str], error: str | None = None) -> dict[str, str]:
+    """Return the WWW-Authenticate header for a request that is refused for its credentials."""
     parameters = {"error": error}
     if oidc := config.auth.oidc:
-        # Under `public_url`, and not at its root, where a proxy that adds a prefix would not pass it on.
+        # The link keeps the path of `public_url`, since a proxy that adds a prefix would not pass on the root.
         parameters |= {"resource_metadata": f"{base_url(config, headers)}{METADATA}/mcp"}
         parameters |= {"scope": " ".join(oidc.advertised)}
     listed = ", ".join(f'{name}="{value}"' for name, value in parameters.items() if value)

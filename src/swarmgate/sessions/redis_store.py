@@ -1,7 +1,7 @@
-"""Legacy sessions for a whole fleet.
+"""Stores legacy sessions in Redis, for a whole fleet.
 
-A replica keeps a copy of each session that it has served, and Redis rings when one changes or ends. So a request need
-not wait for Redis, and the session still works while Redis is away.
+A replica keeps a copy of each session that it has served, and Redis notifies it when one changes or ends. So a request
+need not wait for Redis, and the session still works while Redis is unavailable.
 """
 
 import asyncio
@@ -30,30 +30,36 @@ def _session(data: bytes, level: bytes | None, uris: list[bytes]) -> Session:
 
 
 class RedisSessions:
+    """A `SessionStore` that all replicas share."""
+
     def __init__(self, link: RedisLink, limits: Limits) -> None:
         self._link = link
         self._limits = limits
-        self._copies: OrderedDict[str, Session] = OrderedDict()  # longest idle first
-        self._current: set[str] = set()  # the copies that no ring has put in doubt
-        self._rings = 0
-        link.on_notify.append(self._hear)
+        self._copies: OrderedDict[str, Session] = OrderedDict()  # The longest-idle session comes first.
+        self._current: set[str] = set()  # No notification has put these copies in doubt.
+        self._changes = 0
+        link.on_notify.append(self._on_change)
         link.on_missed.append(self._doubt_all)
 
-    def _hear(self, name: str) -> None:
+    def _on_change(self, name: str) -> None:
         if name.startswith("session:"):
-            self._rings += 1
+            self._changes += 1
             self._current.discard(name.removeprefix("session:"))
 
     def _doubt_all(self) -> None:
-        self._rings += 1
+        self._changes += 1
         self._current.clear()
 
-    def _keep(self, session: Session, rings: int) -> Session:
-        """`rings` is their count before Redis was asked: a later one may have been about this session."""
+    def _keep(self, session: Session, changes: int) -> Session:
+        """Keep a copy of a session.
+
+        `changes` is the count of notifications before Redis was asked. If it has risen since, a notification may have
+        been about this session, so the copy is not marked as current.
+        """
         session.last_used = self._link.clock.now()
         self._copies[session.id] = session
         self._copies.move_to_end(session.id)
-        if self._link.subscribed and rings == self._rings:
+        if self._link.subscribed and changes == self._changes:
             self._current.add(session.id)
         if len(self._copies) > self._limits.stored_sessions:
             self._drop(next(iter(self._copies)))
@@ -68,29 +74,29 @@ class RedisSessions:
         return copy if copy and copy.token_id == token_id and copy.last_used >= oldest else None
 
     async def open(self, session: Session, idle: float) -> bool:
-        limits, rings = self._limits, self._rings
+        limits, changes = self._limits, self._changes
         rules = micros(idle), limits.sessions_per_token, limits.when_full == "refuse", limits.stored_sessions
         data = [msgspec.msgpack.encode(session)]
         if opened := await self._link.run(_SCRIPT, "open", session.token_id, session.id, *rules, values=data):
-            self._keep(session, rings)
+            self._keep(session, changes)
         return bool(opened)
 
     async def use(self, token_id: str, session_id: str, fresh: bool = False) -> Session | None:
-        copy, rings = self._copy(token_id, session_id), self._rings
+        copy, changes = self._copy(token_id, session_id), self._changes
         is_current = copy is not None and session_id in self._current and not fresh
         rules = self._limits.sessions_per_token, micros(self._limits.session_lifetime)
         reply = self._link.run(_SCRIPT, "use", token_id, session_id, *rules, urgent=not is_current)
         if copy and is_current:
             reply.add_done_callback(partial(self._drop_if_gone, session_id))
-            return self._keep(copy, rings)
+            return self._keep(copy, changes)
         try:
             data = await reply
         except StoreUnavailable:
-            if copy is None:  # not "ended", which no client recovers from
+            if copy is None:  # Answering "ended" would be worse, because no client recovers from that.
                 raise
-            return self._keep(copy, rings=-1)
+            return self._keep(copy, changes=-1)
         if data:
-            return self._keep(_session(*data), rings)
+            return self._keep(_session(*data), changes)
         if copy:
             self._drop(session_id)
         return None
@@ -100,7 +106,7 @@ class RedisSessions:
             self._drop(session_id)
 
     async def save(self, session: Session) -> None:
-        """Only the difference, as another replica may be serving the same session."""
+        """Save only what has changed, because another replica may be serving the same session."""
         (level, uris), session.as_stored = session.as_stored, (session.log_level, session.subscriptions)
         added, removed = set(session.subscriptions) - set(uris), set(uris) - set(session.subscriptions)
         new_level = session.log_level != level and session.log_level

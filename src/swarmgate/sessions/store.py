@@ -1,4 +1,4 @@
-"""Legacy sessions. An *active* one holds one of its token's slots. An idle one *sleeps*, and keeps its id."""
+"""Stores legacy sessions. An *active* one holds one of its token's slots. An idle one *sleeps*, and keeps its id."""
 
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -10,25 +10,28 @@ from swarmgate.config.limits import Limits
 
 @dataclass(slots=True)
 class Session:
+    """What the gateway remembers about a legacy client between its requests."""
+
     id: str
     token_id: str
     version: str
-    capabilities: bytes  # JSON
+    capabilities: bytes  # They are kept as JSON, which takes less memory.
     log_level: str = "debug"
     subscriptions: tuple[str, ...] = ()
     last_used: float = 0.0
-    as_stored: tuple[str, tuple[str, ...]] = ("debug", ())  # so that a shared store can save only what has changed
+    # A shared store compares the log level and subscriptions with these, and saves only the changes.
+    as_stored: tuple[str, tuple[str, ...]] = ("debug", ())
 
 
 class SessionStore(Protocol):
     async def open(self, session: Session, idle: float) -> bool:
-        """False if all of the token's slots were used within the last `idle` seconds."""
+        """Store a new session. Returns False if all of the token's slots were used in the last `idle` seconds."""
 
     async def use(self, token_id: str, session_id: str, fresh: bool = False) -> Session | None:
-        """The session, marked as used now. None if it has ended or belongs to another token.
+        """Return a session and mark it as used, or return None if it has ended or belongs to another token.
 
-        Waking never fails: if need be the longest-idle session sleeps instead, which costs it nothing.
-        With `fresh` it is read anew, although a copy may be at hand.
+        Waking a session never fails: if no slot is free, the longest-idle session sleeps instead. With `fresh`, the
+        session is read from the store even if this replica has a copy.
         """
 
     async def save(self, session: Session) -> None: ...
@@ -36,17 +39,20 @@ class SessionStore(Protocol):
     async def end(self, session: Session) -> None: ...
 
     async def census(self, token_id: str, idle: float) -> tuple[int, int]:
-        """How many of a token's sessions are active, and how many sleep."""
+        """Return how many of a token's sessions are active, and how many sleep."""
 
     async def sweep(self, idle: float) -> None: ...
 
 
 class MemorySessions:
+    """A `SessionStore` for a single gateway."""
+
     def __init__(self, clock: Clock, limits: Limits) -> None:
         self._clock = clock
         self._limits = limits
-        self._by_token: dict[str, OrderedDict[str, Session]] = {}  # longest idle first
-        self._active: dict[str, OrderedDict[str, Session]] = {}  # the same
+        # In both tables, the longest-idle session comes first.
+        self._by_token: dict[str, OrderedDict[str, Session]] = {}
+        self._active: dict[str, OrderedDict[str, Session]] = {}
         self._count = 0
 
     async def open(self, session: Session, idle: float) -> bool:
@@ -69,7 +75,7 @@ class MemorySessions:
             active.popitem(last=False)
 
     def _put_to_sleep(self, token_id: str, idle: float) -> int:
-        """Returns how many stay active."""
+        """Free the slots of a token's idle sessions, and return how many stay active."""
         active, oldest = self._active.get(token_id), self._clock.now() - idle
         while active and next(iter(active.values())).last_used <= oldest:
             active.popitem(last=False)
@@ -89,7 +95,7 @@ class MemorySessions:
         return session
 
     async def save(self, session: Session) -> None:
-        """`use` hands out the stored object itself, so there is nothing to copy."""
+        """Do nothing, because `use` hands out the stored object itself."""
 
     async def end(self, session: Session) -> None:
         self._active.get(session.token_id, OrderedDict()).pop(session.id, None)

@@ -1,4 +1,4 @@
-"""The agent card. The public one names no tool; the extended one has a skill for each tool that MCP would list."""
+"""Builds the agent card. The public card names no tool, and the extended one has a skill for each listed tool."""
 
 from swarmgate import __version__
 from swarmgate.auth.tokens import Token
@@ -14,7 +14,7 @@ from swarmgate.server.mcp.listing import listing
 from swarmgate.server.signin import base_url
 
 PATH = "/a2a"
-SCHEMAS = "urn:swarmgate:a2a:schemas:1"  # an extension, as a skill has no place for a schema
+SCHEMAS = "urn:swarmgate:a2a:schemas:1"  # Schemas go in an extension, because a skill has no field for one.
 
 _MODES = ["application/json", "text/plain"]
 _ANY_TOOL = {"id": "tools", "name": "The tools that your token permits", "description": HOW_TO_CALL, "tags": ["tools"]}

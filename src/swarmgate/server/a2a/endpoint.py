@@ -1,4 +1,4 @@
-"""/a2a and the public card. Hanging up ends a request, and never its task."""
+"""The entry point of /a2a and of the public agent card. Hanging up ends a request, but never its task."""
 
 from urllib.parse import parse_qsl
 
@@ -8,7 +8,7 @@ from swarmgate.gateway import Gateway
 from swarmgate.protocol import a2a, jsonrpc
 from swarmgate.protocol.jsonrpc import INTERNAL_ERROR, INVALID_REQUEST, Json, RequestId, RpcError
 from swarmgate.server.a2a.card import PATH, public_card
-from swarmgate.server.a2a.methods import STREAMED, A2aCaller, Methods
+from swarmgate.server.a2a.methods import STREAMED, A2aCaller, A2aMethods
 from swarmgate.server.inbound import ClientDisconnected, Headers, HttpError, authenticate, read_body, send_json
 from swarmgate.server.mcp.reply import DisconnectWatcher, HttpReply
 
@@ -28,10 +28,12 @@ def _check_version(scope: Scope, headers: Headers) -> None:
 
 
 class A2aEndpoint:
+    """Authenticates and parses a request, and passes it to `A2aMethods`."""
+
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._watcher = DisconnectWatcher()
-        self._methods = Methods(gateway)
+        self._methods = A2aMethods(gateway)
 
     async def handle(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
         """Answer one HTTP request. Raises `HttpError` if it is refused before it is read as JSON-RPC."""
@@ -59,17 +61,17 @@ class A2aEndpoint:
         def push(event: Json, must_arrive: bool) -> None:
             reply.push(jsonrpc.response(id, event), must_arrive)
 
-        asking = A2aCaller(token, headers, body.get("params") or {}, push)
-        work = gateway.tasks.spawn(self._work(id, body["method"], asking, reply))
+        caller = A2aCaller(token, headers, body.get("params") or {}, push)
+        work = gateway.tasks.spawn(self._work(id, body["method"], caller, reply))
         try:
             return await reply.deliver()
         finally:
             work.cancel()
 
-    async def _work(self, id: RequestId, method: str, asking: A2aCaller, reply: HttpReply) -> None:
+    async def _work(self, id: RequestId, method: str, caller: A2aCaller, reply: HttpReply) -> None:
         answer: Json | RpcError | None = RpcError(INTERNAL_ERROR, "The gateway failed. See ListTasks before you retry.")
         try:
-            answer = await self._methods.answer(method, asking)
+            answer = await self._methods.answer(method, caller)
         except RpcError as error:
             answer = a2a.with_details(error)
         finally:

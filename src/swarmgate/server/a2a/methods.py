@@ -19,21 +19,23 @@ from swarmgate.protocol.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Json, R
 from swarmgate.protocol.trace import Trace
 from swarmgate.server.a2a import requests, views
 from swarmgate.server.a2a.card import extended_card
-from swarmgate.server.a2a.runner import CAPABILITIES, Runner
+from swarmgate.server.a2a.runner import CAPABILITIES, TaskRunner
 from swarmgate.server.inbound import Headers
 from swarmgate.server.mcp.exchange import agent_of
 
 STREAMED = ("SendStreamingMessage", "SubscribeToTask")
 _PLAIN = ("SendMessage", "GetTask", "ListTasks", "CancelTask", "GetExtendedAgentCard")
-_PAGE_SIZE = 50  # the specification's default
+_PAGE_SIZE = 50  # This is the specification's default.
 
 
 @dataclass(frozen=True, slots=True)
 class A2aCaller:
+    """One authenticated A2A request."""
+
     token: Token
     headers: Headers
     params: Json
-    push: Callable[[Json, bool], None]  # an event, and whether it must arrive
+    push: Callable[[Json, bool], None]  # Its arguments are an event and whether that event must arrive.
 
 
 def _not_found() -> RpcError:
@@ -44,82 +46,84 @@ def _no_push() -> RpcError:
     return RpcError(a2a.NO_PUSH, "The gateway sends no push notifications. Use SubscribeToTask or GetTask.")
 
 
-class Methods:
+class A2aMethods:
+    """Answers each of A2A's JSON-RPC methods."""
+
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._limits = gateway.limits
-        self._following: Counter[str] = Counter()  # requests, by token
+        self._waiting_requests: Counter[str] = Counter()  # This counts the waiting requests of each token.
 
-    async def answer(self, method: str, asking: A2aCaller) -> Json | None:
-        """None once a stream has said all. Raises `RpcError`."""
+    async def answer(self, method: str, caller: A2aCaller) -> Json | None:
+        """Return the result, or None if it was sent as a stream of events. Raises `RpcError`."""
         match method:
             case "SendMessage" | "SendStreamingMessage":
-                return await self._send(asking, method in STREAMED)
+                return await self._send(caller, method in STREAMED)
             case "SubscribeToTask":
-                await self._subscribe(asking)
+                await self._subscribe(caller)
                 return None
             case "GetTask":
-                return await self._get(asking)
+                return await self._get(caller)
             case "ListTasks":
-                return await self._list(asking)
+                return await self._list(caller)
             case "CancelTask":
-                return await self._cancel(asking)
+                return await self._cancel(caller)
             case "GetExtendedAgentCard":
-                return await extended_card(self._gateway, asking.token, asking.headers)
+                return await extended_card(self._gateway, caller.token, caller.headers)
         if "PushNotificationConfig" in method:
             raise _no_push()
         raise RpcError(METHOD_NOT_FOUND, f"Unknown method: {method[:100]}. Use {', '.join((*_PLAIN, *STREAMED))}.")
 
-    async def _send(self, asking: A2aCaller, streams: bool) -> Json | None:
-        send = a2a.read(asking.params, requests.Send)
+    async def _send(self, caller: A2aCaller, streams: bool) -> Json | None:
+        send = a2a.read(caller.params, requests.SendMessage)
         options = send.configuration or requests.Configuration()
         if options.task_push_notification_config:
             raise _no_push()
         waits = streams or not options.return_immediately
-        with self._counted(asking.token):
-            async with (
-                self._resumed(asking, send) if send.message.task_id else self._begun(asking, send, waits) as begun
-            ):
-                task, updates = begun
+        with self._stream_slot(caller.token):
+            opening = self._resume_task(caller, send) if send.message.task_id else self._start_task(caller, send, waits)
+            async with opening as (task, updates):
                 if streams:
-                    await self._stream(asking, task, updates, lambda state: state.is_settled)
+                    await self._stream(caller, task, updates, lambda state: state.is_settled)
                     return None
                 while waits and not task.state.is_settled:
                     task = await anext(updates)
-                return {"task": views.whole(await self._given(task))}
+                return {"task": views.whole(await self._count_reads(task))}
 
     @asynccontextmanager
-    async def _begun(
-        self, asking: A2aCaller, send: requests.Send, waits: bool
+    async def _start_task(
+        self, caller: A2aCaller, send: requests.SendMessage, waits: bool
     ) -> AsyncIterator[tuple[StoredTask, AsyncGenerator[StoredTask]]]:
-        gateway, token, metadata = self._gateway, asking.token, send.metadata or {}
+        """Start a task for a new message, and yield it with its updates."""
+        gateway, token, metadata = self._gateway, caller.token, send.metadata or {}
         params = requests.tool_call(send.message, self._limits.json_depth)
         context_id = agent_of(token, {}, {eras.AGENT: send.message.context_id}).label
-        label = agent_of(token, asking.headers, metadata, context_id).label
+        label = agent_of(token, caller.headers, metadata, context_id).label
         agent = Agent(token.id, label or str(uuid4()))
         task = StoredTask(token.id, str(uuid4()), context_id or agent.label, agent.label, gateway.clock.now())
         params["_meta"] = {"progressToken": task.id}
         call = Call(
-            token, agent, TOOL_CALL, params, Trace.received(metadata, asking.headers), capabilities=CAPABILITIES
+            token, agent, TOOL_CALL, params, Trace.received(metadata, caller.headers), capabilities=CAPABILITIES
         )
-        runner = Runner(gateway, call, task, is_new_agent=not label)
+        runner = TaskRunner(gateway, call, task, is_new_agent=not label)
         if not await gateway.a2a_tasks.open(task):
             raise busy(f"Your token has {self._limits.tasks_per_token} tasks open (limits.tasks_per_token).").to_error()
         runner.present = waits
         gateway.tasks.spawn(runner.run())
         try:
-            async with self._followed(token, task.id) as followed:
-                yield followed
+            async with self._watch_task(token, task.id) as watched:
+                yield watched
         finally:
             runner.present = False
 
     @asynccontextmanager
-    async def _resumed(
-        self, asking: A2aCaller, send: requests.Send
+    async def _resume_task(
+        self, caller: A2aCaller, send: requests.SendMessage
     ) -> AsyncIterator[tuple[StoredTask, AsyncGenerator[StoredTask]]]:
+        """Pass a message's answers to the task that asked for them, and yield the task with its updates."""
         store, message = self._gateway.a2a_tasks, send.message
-        self._refuse_if_halted(asking.token)
-        if (task := await store.get(asking.token.id, message.task_id or "")) is None:
+        self._refuse_if_halted(caller.token)
+        if (task := await store.get(caller.token.id, message.task_id or "")) is None:
             raise _not_found()
         if message.context_id and message.context_id != task.context_id:
             raise RpcError(INVALID_PARAMS, "The contextId is not that of the task.")
@@ -129,40 +133,40 @@ class Methods:
         answers = requests.input_responses(message, task.asked, self._limits.json_depth)
         if not await store.answer(task.token_id, task.id, answers.keys(), encode(answers)):
             raise RpcError(a2a.UNSUPPORTED_OPERATION, "The task no longer asks for that. See GetTask.")
-        async with self._followed(asking.token, task.id) as followed:
-            yield followed
+        async with self._watch_task(caller.token, task.id) as watched:
+            yield watched
 
-    async def _subscribe(self, asking: A2aCaller) -> None:
-        self._refuse_if_halted(asking.token)
-        with self._counted(asking.token):
-            async with self._followed(asking.token, a2a.read(asking.params, requests.OneTask).id) as (task, updates):
+    async def _subscribe(self, caller: A2aCaller) -> None:
+        self._refuse_if_halted(caller.token)
+        with self._stream_slot(caller.token):
+            async with self._watch_task(caller.token, a2a.read(caller.params, requests.OneTask).id) as (task, updates):
                 if task.state.is_final:
                     raise RpcError(a2a.UNSUPPORTED_OPERATION, f"The task is {task.state.word}. Use GetTask.")
-                await self._stream(asking, task, updates, lambda state: state.is_final)
+                await self._stream(caller, task, updates, lambda state: state.is_final)
 
     async def _stream(
-        self, asking: A2aCaller, task: StoredTask, updates: AsyncGenerator[StoredTask], is_last: Callable[[State], bool]
+        self, caller: A2aCaller, task: StoredTask, updates: AsyncGenerator[StoredTask], is_last: Callable[[State], bool]
     ) -> None:
-        asking.push({"task": views.whole(await self._given(task))}, True)
+        caller.push({"task": views.whole(await self._count_reads(task))}, True)
         while not is_last(task.state):
-            task = await self._given(await anext(updates))
+            task = await self._count_reads(await anext(updates))
             for event in views.events(task):
-                asking.push(event, task.state.is_settled)
+                caller.push(event, task.state.is_settled)
 
-    async def _get(self, asking: A2aCaller) -> Json:
-        self._refuse_if_halted(asking.token)
-        task = await self._gateway.a2a_tasks.get(asking.token.id, a2a.read(asking.params, requests.OneTask).id)
+    async def _get(self, caller: A2aCaller) -> Json:
+        self._refuse_if_halted(caller.token)
+        task = await self._gateway.a2a_tasks.get(caller.token.id, a2a.read(caller.params, requests.OneTask).id)
         if task is None:
             raise _not_found()
-        return views.whole(await self._given(task))
+        return views.whole(await self._count_reads(task))
 
-    async def _list(self, asking: A2aCaller) -> Json:
-        self._refuse_if_halted(asking.token)
-        wanted = a2a.read(asking.params, requests.ListTasks)
+    async def _list(self, caller: A2aCaller) -> Json:
+        self._refuse_if_halted(caller.token)
+        wanted = a2a.read(caller.params, requests.ListTasks)
         size, since = wanted.page_size or _PAGE_SIZE, wanted.status_timestamp_after
         state = None if wanted.status is State.UNSPECIFIED else wanted.status
-        query = Query(size + 1, wanted.context_id or None, state, since.timestamp() if since else 0, _place(wanted))
-        tasks, total = await self._gateway.a2a_tasks.find(asking.token.id, query)
+        query = Query(size + 1, wanted.context_id or None, state, since.timestamp() if since else 0, _position(wanted))
+        tasks, total = await self._gateway.a2a_tasks.find(caller.token.id, query)
         return {
             "tasks": [views.whole(task, bool(wanted.include_artifacts)) for task in tasks[:size]],
             "nextPageToken": "{!r}_{}".format(*tasks[size - 1].place) if len(tasks) > size else "",
@@ -170,9 +174,9 @@ class Methods:
             "totalSize": total,
         }
 
-    async def _cancel(self, asking: A2aCaller) -> Json:
-        with self._counted(asking.token):
-            async with self._followed(asking.token, a2a.read(asking.params, requests.OneTask).id) as (task, updates):
+    async def _cancel(self, caller: A2aCaller) -> Json:
+        with self._stream_slot(caller.token):
+            async with self._watch_task(caller.token, a2a.read(caller.params, requests.OneTask).id) as (task, updates):
                 if not task.state.is_final:
                     await self._gateway.a2a_tasks.cancel(task.token_id, task.id)
                     while not task.state.is_final:
@@ -182,28 +186,30 @@ class Methods:
         raise RpcError(a2a.NOT_CANCELABLE, f"The task is already {task.state.word}.")
 
     @asynccontextmanager
-    async def _followed(
+    async def _watch_task(
         self, token: Token, task_id: str
     ) -> AsyncIterator[tuple[StoredTask, AsyncGenerator[StoredTask]]]:
+        """Yield a task as it is now, and its later updates."""
         async with aclosing(self._gateway.a2a_tasks.follow(token.id, task_id)) as updates:
             if (task := await anext(updates, None)) is None:
                 raise _not_found()
             yield task, updates
 
     @contextmanager
-    def _counted(self, token: Token) -> Iterator[None]:
-        if self._following[token.id] >= (most := self._limits.streams_per_token):
+    def _stream_slot(self, token: Token) -> Iterator[None]:
+        """Count a waiting request against `limits.streams_per_token`."""
+        if self._waiting_requests[token.id] >= (most := self._limits.streams_per_token):
             raise busy(f"Your token has {most} requests waiting on tasks (limits.streams_per_token).").to_error()
-        self._following[token.id] += 1
+        self._waiting_requests[token.id] += 1
         try:
             yield
         finally:
-            self._following[token.id] -= 1
-            if not self._following[token.id]:
-                del self._following[token.id]
+            self._waiting_requests[token.id] -= 1
+            if not self._waiting_requests[token.id]:
+                del self._waiting_requests[token.id]
 
-    async def _given(self, task: StoredTask) -> StoredTask:
-        """A read that nobody waited for counts now, as its result is on the way."""
+    async def _count_reads(self, task: StoredTask) -> StoredTask:
+        """Record a task's reads of shared state, now that its result is on the way to the caller."""
         if task.reads and (reads := await self._gateway.a2a_tasks.take_reads(task.token_id, task.id)):
             await self._gateway.guards[SharedStateGuard].store.observe(Agent(task.token_id, task.label).id, reads)
         return task
@@ -213,7 +219,7 @@ class Methods:
             raise halted.to_error()
 
 
-def _place(wanted: requests.ListTasks) -> tuple[float, str] | None:
+def _position(wanted: requests.ListTasks) -> tuple[float, str] | None:
     if not wanted.page_token:
         return None
     try:

@@ -1,4 +1,4 @@
-"""What a client's requests hold, and the words that tell it how to call. No I/O."""
+"""The shapes of A2A requests, and the parsing of a message into a tool call or into answers."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -14,7 +14,7 @@ HOW_TO_CALL = (
     'Send one data part, or one text part of JSON: {"tool": "SKILL_ID", "arguments": {...}}. '
     "GetExtendedAgentCard lists the skills that you may use, with their input schemas."
 )
-_WIDEST_ID = 2**64  # a larger double is a measurement, whose last digits nobody meant
+_WIDEST_ID = 2**64  # A larger double is taken for a measurement, whose last digits do not matter.
 
 
 class IncomingMessage(a2a.Message, kw_only=True):
@@ -27,7 +27,7 @@ class Configuration(A2aObject):
     task_push_notification_config: Json | None = None
 
 
-class Send(A2aObject):
+class SendMessage(A2aObject):
     message: IncomingMessage
     configuration: Configuration | None = None
     metadata: Json | None = None
@@ -47,7 +47,7 @@ class ListTasks(A2aObject):
 
 
 def tool_call(message: IncomingMessage, max_depth: int) -> Json:
-    """The params of `tools/call`."""
+    """Return the params of the `tools/call` that a message stands for."""
     match _payload(message.parts, max_depth, HOW_TO_CALL):
         case {"tool": str(name), **rest} if rest.keys() <= {"arguments"}:
             return {"name": name, "arguments": {} if rest.get("arguments") is None else rest["arguments"]}
@@ -63,6 +63,7 @@ def how_to_answer(keys: tuple[str, ...]) -> str:
 
 
 def input_responses(message: IncomingMessage, keys: tuple[str, ...], max_depth: int) -> Json:
+    """Return the answers in a message, which must answer exactly the questions in `keys`."""
     usage = how_to_answer(keys)
     match _payload(message.parts, max_depth, usage):
         case {"inputResponses": dict(answers)} if answers.keys() == set(keys) and all(
@@ -77,6 +78,7 @@ def _is_answer(answer: object) -> bool:
 
 
 def _payload(parts: list[Part], max_depth: int, usage: str) -> Any:
+    """Return the JSON value in a message's only part. An error ends with the advice in `usage`."""
     match parts:
         case [Part(data=data)] if data is not msgspec.UNSET:
             if _holds_rounded(data):

@@ -1,4 +1,4 @@
-"""One task on the replica that runs it: the `Client` of its call, which speaks to the caller only through the store."""
+"""Runs one A2A task's call, and publishes its progress to the task store."""
 
 import asyncio
 import logging
@@ -19,38 +19,41 @@ from swarmgate.server.a2a.requests import HOW_TO_CALL, how_to_answer
 
 log = logging.getLogger(__name__)
 
-CAPABILITIES: Json = {"elicitation": {"form": {}, "url": {}}}  # what an A2A client can be asked for
+# An A2A client can be asked only for these kinds of input.
+CAPABILITIES: Json = {"elicitation": {"form": {}, "url": {}}}
 
 
-class Runner:
+class TaskRunner:
+    """Runs a task. It is the call's `ClientChannel`, and reaches the caller only through the store."""
+
     def __init__(self, gateway: Gateway, call: Call, task: StoredTask, is_new_agent: bool) -> None:
-        self.present = False  # while the request that began the task is waiting for its result
+        self.present = False  # This is true while the request that began the task waits for its result.
         self._gateway = gateway
         self._store = gateway.a2a_tasks
         self._call = call
         self._task = task
         self._is_new_agent = is_new_agent
-        self._unsaid: list[StoredTask] = []
-        self._speaking = asyncio.Lock()  # keeps updates in order
-        self._asking = asyncio.Lock()  # a task has one status, so it puts one set of questions at a time
+        self._unpublished: list[StoredTask] = []
+        self._publishing = asyncio.Lock()  # This lock keeps updates in order.
+        self._asking = asyncio.Lock()  # A task has one status, so it asks one set of questions at a time.
         self._questions: dict[str, asyncio.Future[Json]] = {}
-        self._numbers = count(1)  # a key is never used twice, so an answer sent twice cannot settle a later question
+        self._numbers = count(1)  # No key is used twice, so an answer sent twice cannot settle a later question.
 
     async def run(self) -> None:
         gateway, call = self._gateway, self._call
-        call.client, obeying = self, gateway.tasks.spawn(self._obey())
+        call.client, commands = self, gateway.tasks.spawn(self._take_commands())
         last = None
         try:
-            self._say(State.WORKING)
-            last = self._ended(await gateway.pipeline.run(call))
+            self._queue_update(State.WORKING)
+            last = self._final_state(await gateway.pipeline.run(call))
         finally:
-            obeying.cancel()
-            call.client = SilentChannel()  # leaves no cycle for the garbage collector
-            self._unsaid.append(last or self._task.lost(gateway.clock.now()))
-            await self._speak()
+            commands.cancel()
+            call.client = SilentChannel()  # This breaks a reference cycle, which would wait for the garbage collector.
+            self._unpublished.append(last or self._task.lost(gateway.clock.now()))
+            await self._publish()
 
-    async def _obey(self) -> None:
-        """A call that can no longer be commanded must not go on."""
+    async def _take_commands(self) -> None:
+        """Pass the caller's answers to the call. Cancel it when told to, or when commands can no longer be read."""
         try:
             while (answers := (await self._store.next_command(self._task)).answers) is not None:
                 for key, answer in jsonrpc.decode(answers, self._gateway.limits.json_depth).items():
@@ -60,22 +63,24 @@ class Runner:
             log.exception("The task store failed, so a task is cancelled")
         self._call.cancel()
 
-    def _now(self, state: State, parts: list[Json] | None = None, metadata: Json | None = None) -> StoredTask:
+    def _in_state(self, state: State, parts: list[Json] | None = None, metadata: Json | None = None) -> StoredTask:
+        """Return the task in a new state."""
         message = views.message(self._task, parts, metadata) if parts else b""
         return replace(self._task, updated=self._gateway.clock.now(), state=state, message=message)
 
-    def _say(
+    def _queue_update(
         self, state: State, parts: list[Json] | None = None, metadata: Json | None = None, asked: tuple[str, ...] = ()
     ) -> None:
-        if not self._unsaid:
-            self._gateway.tasks.spawn(self._speak())
-        elif len(self._unsaid) >= self._gateway.limits.stream_backlog:
-            self._unsaid.pop()
-        self._unsaid.append(replace(self._now(state, parts, metadata), asked=asked))
+        """Queue an update for publishing. If the queue is full, the update replaces the newest one in it."""
+        if not self._unpublished:
+            self._gateway.tasks.spawn(self._publish())
+        elif len(self._unpublished) >= self._gateway.limits.stream_backlog:
+            self._unpublished.pop()
+        self._unpublished.append(replace(self._in_state(state, parts, metadata), asked=asked))
 
-    async def _speak(self) -> None:
-        async with self._speaking:
-            updates, self._unsaid = self._unsaid, []
+    async def _publish(self) -> None:
+        async with self._publishing:
+            updates, self._unpublished = self._unpublished, []
             for update in updates:
                 await self._store.publish(update)
 
@@ -83,7 +88,7 @@ class Runner:
         if method == eras.PROGRESS and not self._questions:
             steps = {key: params[key] for key in ("progress", "total") if key in params}
             text = params.get("message")
-            self._say(State.WORKING, [*([{"text": text}] if isinstance(text, str) else []), {"data": steps}])
+            self._queue_update(State.WORKING, [*([{"text": text}] if isinstance(text, str) else []), {"data": steps}])
 
     async def ask(self, requests: dict[str, Json]) -> Answers:
         if not requests:
@@ -95,42 +100,43 @@ class Runner:
             prose = [str((request.get("params") or {}).get("message", "")) for request in requests.values()]
             data = {"inputRequests": {keys[key]: request for key, request in requests.items()}}
             parts: list[Json] = [{"text": text} for text in (*prose, how_to_answer(asked))]
-            self._say(State.INPUT_REQUIRED, [*parts, {"data": data}], asked=asked)
+            self._queue_update(State.INPUT_REQUIRED, [*parts, {"data": data}], asked=asked)
             try:
                 return {key: await self._questions[shown] for key, shown in keys.items()}
-            except asyncio.CancelledError:  # the questions are withdrawn
-                self._say(State.WORKING)
+            except asyncio.CancelledError:  # The questions are withdrawn.
+                self._queue_update(State.WORKING)
                 raise
             finally:
                 self._questions = {}
 
-    def _ended(self, answer: Json | RpcError) -> StoredTask:
+    def _final_state(self, answer: Json | RpcError) -> StoredTask:
+        """Return the task's final state for the pipeline's answer."""
         call = self._call
         if isinstance(answer, RpcError):
-            return self._erred(answer)
+            return self._error_state(answer)
         parts, metadata = parts_of(answer), meta_of(answer)
         if call.record.code and call.record.code.outcome in (Outcome.POLICY, Outcome.AGENT):
             if self._is_new_agent:
                 advice = "Send this task's contextId with your next calls: a message without one begins a new agent."
                 parts.append({"text": advice})
-            return self._now(State.REJECTED, parts, metadata)
+            return self._in_state(State.REJECTED, parts, metadata)
         if answer.get("isError"):
-            last = self._now(State.FAILED, parts, metadata)
+            last = self._in_state(State.FAILED, parts, metadata)
         else:
             artifact: Json = {"artifactId": "result", "parts": parts, **({"metadata": metadata} if metadata else {})}
-            last = replace(self._now(State.COMPLETED), artifact=encode(artifact))
+            last = replace(self._in_state(State.COMPLETED), artifact=encode(artifact))
         if call.record.code or (
             self.present and not call.cancelled
-        ):  # there are no reads, or the pipeline has counted them
+        ):  # There are no reads, or the pipeline has counted them.
             return last
         return replace(last, reads=tuple(call.reads))
 
-    def _erred(self, error: RpcError) -> StoredTask:
+    def _error_state(self, error: RpcError) -> StoredTask:
         call = self._call
         if call.cancelled:
             text = "The call had been sent, so it may have taken effect." if call.may_have_written else None
-            return self._now(State.CANCELED, [{"text": text or "Nothing was changed."}])
+            return self._in_state(State.CANCELED, [{"text": text or "Nothing was changed."}])
         parts: list[Json] = [{"text": error.message}, {"data": {"error": error.to_json()}}]
         if call.sent:
-            return self._now(State.FAILED, parts)
-        return self._now(State.REJECTED, [*parts, {"text": HOW_TO_CALL}])
+            return self._in_state(State.FAILED, parts)
+        return self._in_state(State.REJECTED, [*parts, {"text": HOW_TO_CALL}])

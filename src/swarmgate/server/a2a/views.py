@@ -1,4 +1,4 @@
-"""A stored task as A2A shows it. No I/O."""
+"""Turns a stored task into A2A's JSON."""
 
 from datetime import UTC, datetime
 from uuid import uuid4
@@ -14,8 +14,9 @@ _LOST = outcome_unknown("The gateway that ran this task stopped before it knew t
 
 
 def message(task: StoredTask, parts: list[Json], metadata: Json | None = None, id: str | None = None) -> bytes:
-    said: Json = {"messageId": id or str(uuid4()), "role": "ROLE_AGENT", **_ids(task), "parts": parts}
-    return encode(said | ({"metadata": metadata} if metadata else {}))
+    """Return an encoded message from the gateway about a task."""
+    body: Json = {"messageId": id or str(uuid4()), "role": "ROLE_AGENT", **_ids(task), "parts": parts}
+    return encode(body | ({"metadata": metadata} if metadata else {}))
 
 
 def _ids(task: StoredTask) -> Json:
@@ -24,11 +25,12 @@ def _ids(task: StoredTask) -> Json:
 
 def _status(task: StoredTask) -> Json:
     when = datetime.fromtimestamp(task.updated, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    said = message(task, parts_of(_LOST), _LOST["_meta"], f"{task.id}-lost") if task.is_lost else task.message
-    return {"state": task.state, "timestamp": when, **({"message": Raw(said)} if said else {})}
+    body = message(task, parts_of(_LOST), _LOST["_meta"], f"{task.id}-lost") if task.is_lost else task.message
+    return {"state": task.state, "timestamp": when, **({"message": Raw(body)} if body else {})}
 
 
 def whole(task: StoredTask, with_artifacts: bool = True) -> Json:
+    """Return a task as an A2A `Task` object."""
     shown: Json = {"id": task.id, "contextId": task.context_id, "status": _status(task)}
     if with_artifacts:
         shown["artifacts"] = [Raw(task.artifact)] if task.artifact else []
@@ -36,6 +38,6 @@ def whole(task: StoredTask, with_artifacts: bool = True) -> Json:
 
 
 def events(task: StoredTask) -> list[Json]:
-    """What a stream says of one update."""
+    """Return the stream events for one update of a task."""
     artifact = {"artifactUpdate": {**_ids(task), "artifact": Raw(task.artifact), "lastChunk": True}}
     return [*([artifact] if task.artifact else []), {"statusUpdate": {**_ids(task), "status": _status(task)}}]

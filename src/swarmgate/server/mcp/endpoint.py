@@ -1,4 +1,4 @@
-"""/mcp, as raw ASGI: it is the hot path, and a framework's request objects cost more than the rest of it."""
+"""The entry point of /mcp. It uses ASGI directly, to spare each call a framework's request objects."""
 
 from typing import Any
 
@@ -18,12 +18,15 @@ _OLDER_VERSIONS = frozenset({None, *eras.LEGACY, eras.OLD_SSE})
 
 
 def _is_modern(headers: Headers, message: Json) -> bool:
+    """Return whether the version header, or else the message itself, marks a request as modern."""
     if headers.get("mcp-protocol-version") not in _OLDER_VERSIONS:
         return True
     return eras.PROTOCOL_VERSION in meta_of(message.get("params") or {})
 
 
 class McpEndpoint:
+    """Authenticates and parses a request, and passes it to its era's handler."""
+
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._watcher = DisconnectWatcher()

@@ -1,4 +1,4 @@
-"""One authenticated HTTP request, as both eras see it."""
+"""What the handlers of both eras need to know about a request."""
 
 from dataclasses import dataclass
 
@@ -16,6 +16,8 @@ _MAX_LABEL = 128
 
 @dataclass(slots=True)
 class Exchange:
+    """One authenticated HTTP request, and the reply to it."""
+
     token: Token
     headers: Headers
     reply: HttpReply

@@ -1,4 +1,4 @@
-"""Requests in the revisions that have sessions."""
+"""Handles requests in the MCP revisions that have sessions."""
 
 import asyncio
 import hashlib
@@ -29,34 +29,37 @@ from swarmgate.storage.redis import StoreUnavailable
 
 log = logging.getLogger(__name__)
 
-_MAX_CAPABILITIES = 4096  # bytes kept for each session
+_MAX_CAPABILITIES = 4096  # At most this many bytes of capabilities are kept for each session.
 _MAX_BATCH = 100
 _CANCEL = "session.cancel"
 
 
 @lru_cache(1024)
 def _label(session_id: str) -> str:
-    """Stands for a session in the record, which must not hold the id itself."""
+    """Return the agent label that stands for a session in the audit record, which must not hold the id itself."""
     return "session-" + hashlib.sha256(session_id.encode()).hexdigest()[:12]
 
 
 def _digest(request_id: RequestId) -> str:
-    """An id may be as long as a request."""
+    """Return a short stand-in for a request id, which may be as long as a request."""
     return hashlib.sha256(jsonrpc.encode(request_id)).hexdigest()
 
 
 class LegacyHandler:
+    """Opens and ends sessions, and answers the messages sent in them."""
+
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._sessions = gateway.sessions
-        self._calls: dict[Call, tuple[Session, RequestId]] = {}  # by call, as a careless client may use an id twice
+        # The key is the call, because a careless client may use a request id twice.
+        self._calls: dict[Call, tuple[Session, RequestId]] = {}
         self._questions = Questions(gateway.peers)
         self._streams = SessionStreams(gateway)
-        gateway.peers.on(_CANCEL, self._cancelled)
-        gateway.peers.on_missed.append(self._review_calls)
+        gateway.peers.on(_CANCEL, self._on_peer_cancel)
+        gateway.peers.on_missed.append(self._cancel_orphaned_calls)
 
     async def initialize(self, exchange: Exchange, message: Json) -> tuple[str, Json]:
-        """Returns the new session's id, and the response."""
+        """Open a session, and return its id and the response."""
         params = message.get("params") or {}
         asked, declared = params.get("protocolVersion"), params.get("capabilities", {})
         if not isinstance(asked, str) or not isinstance(declared, dict) or "id" not in message:
@@ -120,6 +123,7 @@ class LegacyHandler:
         return [each for each in responses if each] or None
 
     async def _handle(self, exchange: Exchange, session: Session, message: Json) -> Json | None:
+        """Handle one message, and return its response if it has one."""
         params = message.get("params") or {}
         if "method" not in message:
             await self._questions.answer(session.id, message)
@@ -158,17 +162,18 @@ class LegacyHandler:
         finally:
             del self._calls[call]
         if call.cancelled and call.stopped_by is None:
-            exchange.reply.begin_stream()  # a cancelled request gets a stream that ends without a response
+            exchange.reply.begin_stream()  # A cancelled request gets a stream that ends without a response.
             return None
         answer = call.ready_to_encode(answer if isinstance(answer, RpcError) else eras.legacy_result(answer))
         return jsonrpc.response(message["id"], answer)
 
     def _cancel(self, session: Session, only: str | None = None) -> None:
+        """Cancel a session's calls on all replicas, or `only` the one whose request id has that digest."""
         if not self._cancel_here(session.id, only) or only is None:
             self._gateway.peers.tell(_CANCEL, {"session": session.id, "only": only})
 
-    async def _cancelled(self, word: Json) -> None:
-        self._cancel_here(word["session"], word["only"])
+    async def _on_peer_cancel(self, notice: Json) -> None:
+        self._cancel_here(notice["session"], notice["only"])
 
     def _cancel_here(self, session_id: str, only: str | None) -> bool:
         own = ((call, id) for call, (session, id) in self._calls.items() if session.id == session_id)
@@ -177,14 +182,15 @@ class LegacyHandler:
             call.cancel()
         return bool(calls)
 
-    async def _review_calls(self) -> None:
-        """A session may have ended unheard."""
-        with suppress(StoreUnavailable):  # this runs again when Redis is back
+    async def _cancel_orphaned_calls(self) -> None:
+        """Cancel the calls of sessions that ended while this replica was missing messages from its peers."""
+        with suppress(StoreUnavailable):  # This method runs again when Redis is back.
             for session in {session.id: session for session, _ in self._calls.values()}.values():
                 if await self._sessions.use(session.token_id, session.id) is None:
                     self._cancel_here(session.id, None)
 
     async def _serve(self, exchange: Exchange, session: Session, agent: Agent, method: str, params: Json) -> Json:
+        """Answer a request that does not go through the pipeline."""
         if method in LISTINGS:
             result = await listing(self._gateway, exchange.token, agent, method, params, has_session=True)
             return result | (
@@ -201,7 +207,7 @@ class LegacyHandler:
         else:
             raise RpcError(jsonrpc.METHOD_NOT_FOUND, f"Unknown method: {method[:100]}")
         await self._sessions.save(session)
-        await self._streams.spread(session)
+        await self._streams.sync_with_peers(session)
         return {}
 
     async def get(self, exchange: Exchange) -> None:

@@ -1,4 +1,4 @@
-"""What the gateway says of itself, and its four listings, in either era."""
+"""Builds the gateway's description of itself and its four listings, for either era."""
 
 from collections.abc import Sized
 
@@ -9,7 +9,7 @@ from swarmgate.guards.handoff.guard import HandoffGuard
 from swarmgate.guards.traps.guard import TrapGuard
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError
 
-# A method -> the catalogue's table, and the field of the result.
+# Each method maps to the catalogue's table and to the field of the result.
 LISTINGS = {
     "tools/list": ("tools", "tools"),
     "prompts/list": ("prompts", "prompts"),
@@ -28,6 +28,7 @@ _CAPABILITIES = {
 
 
 def introduction(gateway: Gateway, token: Token) -> Json:
+    """Return the capabilities and instructions that `initialize` and `server/discover` share."""
     instructions = gateway.catalogue.instructions(token.scopes)
     return {"capabilities": _CAPABILITIES} | ({"instructions": instructions} if instructions else {})
 
@@ -35,6 +36,7 @@ def introduction(gateway: Gateway, token: Token) -> Json:
 async def listing(
     gateway: Gateway, token: Token, agent: Agent, method: str, params: Json, has_session: bool = False
 ) -> Json:
+    """Return one page of the tools, prompts, resources or templates that the token may use."""
     kind, field = LISTINGS[method]
     cursor = params.get("cursor")
     if cursor is not None and not (isinstance(cursor, str) and cursor.isdecimal() and len(cursor) < 10):
@@ -42,7 +44,7 @@ async def listing(
     await gateway.catalogue.settle()
     start = int(cursor or 0)
     end = start + gateway.limits.page_size
-    if kind == "resources":  # they are data, such as one per customer, and are masked as data
+    if kind == "resources":  # Resources are data, such as one for each customer, so their listing is masked.
         if halted := gateway.guards.refusal(token.id):
             raise halted.to_error()
         entries = await gateway.catalogue.own_resources(agent, token.scopes)

@@ -1,4 +1,4 @@
-"""Requests in revision 2026-07-28, each of which stands alone."""
+"""Handles requests in MCP revision 2026-07-28, each of which stands alone."""
 
 from functools import partial
 
@@ -12,7 +12,7 @@ from swarmgate.server.inbound import Headers
 from swarmgate.server.mcp.exchange import Exchange, agent_of, log_level
 from swarmgate.server.mcp.listing import LISTINGS, introduction, listing
 from swarmgate.server.mcp.relay import RetryRelay
-from swarmgate.server.mcp.rounds import Retry, Rounds, Waiting
+from swarmgate.server.mcp.rounds import Retry, Rounds, WaitingCalls
 from swarmgate.server.mcp.streams import listen
 
 # What a token sees is its own, and a cached read would never reach the gateway's budget or record.
@@ -50,6 +50,7 @@ def _check(headers: Headers, method: str, params: Json) -> None:
 
 
 def _respond(exchange: Exchange, message: Json, answer: Json | RpcError) -> None:
+    """End the reply with `answer`, in this revision's form."""
     if isinstance(answer, RpcError):
         answer = RpcError(_LEGACY_CODES.get(answer.code, answer.code), answer.message, answer.data)
         return exchange.reply.end(jsonrpc.response(message["id"], answer), _STATUS.get(answer.code, 200))
@@ -60,13 +61,15 @@ def _respond(exchange: Exchange, message: Json, answer: Json | RpcError) -> None
 
 
 class ModernHandler:
+    """Answers one modern request, which may continue a call that was waiting for input."""
+
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._waiting = Waiting(gateway.clock, gateway.limits, gateway.peers.mark)
+        self._waiting = WaitingCalls(gateway.clock, gateway.limits, gateway.peers.mark)
         self._relay = RetryRelay(gateway.peers, self._waiting, gateway.limits)
 
     async def post(self, exchange: Exchange, message: Json) -> None:
-        """Raises `RpcError` for a request that is malformed."""
+        """Answer one message. Raises `RpcError` if it is malformed."""
         if "method" not in message or "id" not in message:
             return await self._accept(exchange)
         method, params = message["method"], message.get("params") or {}
@@ -83,6 +86,7 @@ class ModernHandler:
         return await exchange.reply.deliver()
 
     async def _accept(self, exchange: Exchange) -> None:
+        """Acknowledge a notification or a response. Neither has any effect in this era."""
         exchange.reply.end()
         await exchange.reply.deliver()
 
@@ -94,16 +98,17 @@ class ModernHandler:
         raise RpcError(jsonrpc.METHOD_NOT_FOUND, f"Unknown method: {method[:100]}")
 
     async def _call(self, exchange: Exchange, message: Json, params: Json) -> None:
-        meta = params["_meta"]
+        """Run a new call, or pass the answers in a retry to the call that is waiting for them."""
+        meta, token, headers = params["_meta"], exchange.token, exchange.headers
         call = Call(
-            exchange.token,
-            agent_of(exchange.token, exchange.headers, meta),
+            token,
+            agent_of(token, headers, meta),
             message["method"],
             params,
-            Trace.received(meta, exchange.headers),
+            Trace.received(meta, headers),
             capabilities=meta[eras.CLIENT_CAPABILITIES],
             log_level=log_level(meta[eras.LOG_LEVEL]) if meta.get(eras.LOG_LEVEL) is not None else None,
-            mirrored=exchange.headers,
+            mirrored=headers,
         )
         answers = params.get("inputResponses")
         if answers is not None and not (
@@ -122,4 +127,4 @@ class ModernHandler:
             with exchange.reply:
                 answer = await self._gateway.pipeline.run(call)
             rounds.finish(call.ready_to_encode(answer))
-            call.client = SILENT  # leaves no cycle for the garbage collector
+            call.client = SILENT  # This breaks a reference cycle, which would wait for the garbage collector.

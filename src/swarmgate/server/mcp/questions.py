@@ -1,4 +1,4 @@
-"""A legacy call's way back to its client: requests go out on the call's stream, and answers come in separate POSTs."""
+"""Asks a legacy client for input. A request goes out on the call's stream, and its answer comes in a new POST."""
 
 import asyncio
 import secrets
@@ -18,7 +18,7 @@ class Questions:
 
     def __init__(self, peers: Peers) -> None:
         self._peers = peers
-        peers.on(_ANSWER, lambda word: self.answer(word["session"], word["response"]))
+        peers.on(_ANSWER, lambda notice: self.answer(notice["session"], notice["response"]))
         self._open: dict[tuple[str, RequestId], tuple[HttpReply, asyncio.Future[Json | RpcError]]] = {}
 
     async def ask(self, session_id: str, reply: HttpReply, request: Json) -> Json | RpcError:
@@ -38,7 +38,7 @@ class Questions:
             del self._open[session_id, question_id]
 
     async def answer(self, session_id: str, response: Json) -> None:
-        """Raises `LiveUnavailable` if another replica asked, and cannot be told."""
+        """Pass a response to the call that asked. Raises `StoreUnavailable` if its replica cannot be reached."""
         if holder := self._peers.holder(response["id"]):
             await self._peers.send(holder, _ANSWER, {"session": session_id, "response": response})
         _, answer = self._open.get((session_id, response["id"]), (None, None))
@@ -47,14 +47,14 @@ class Questions:
             answer.set_result(result if isinstance(result, dict) else RpcError.from_json(response.get("error")))
 
     def _abandon(self, reply: HttpReply) -> None:
-        """Streams are not resumed, so a client that has left would never learn what its answer did."""
+        """Fail the questions of a closed stream. It cannot be resumed, so the client would never see the result."""
         for asked_on, answer in self._open.values():
             if asked_on is reply and not answer.done():
                 answer.set_result(RpcError(INVALID_REQUEST, _NO_STREAM))
 
 
 class SessionClient:
-    """The `Client` of a legacy call."""
+    """The `ClientChannel` of a legacy call."""
 
     def __init__(self, session_id: str, reply: HttpReply, questions: Questions) -> None:
         self._session_id = session_id

@@ -1,4 +1,4 @@
-"""A modern retry that reaches another replica than the one that holds its call.
+"""Relays a modern retry to the replica that holds its call, when the client has sent it to another.
 
 client <-- reply --> this replica --- retry, hang-up --> the holder
                                   <-- notifications, answer --
@@ -14,21 +14,21 @@ from swarmgate.config.limits import Limits
 from swarmgate.fleet.peers import Peers
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, REFUSED, Json, RpcError
 from swarmgate.server.mcp.reply import HttpReply
-from swarmgate.server.mcp.rounds import Respond, Retry, Waiting
+from swarmgate.server.mcp.rounds import Respond, Retry, WaitingCalls
 from swarmgate.storage.redis import StoreUnavailable
 
 _RETRY, _HANG_UP, _BACK = "round.retry", "round.hang_up", "round.back"
-_BETWEEN_LOOKS = 0.25  # seconds
+_POLL_INTERVAL = 0.25  # The holder's presence is checked at this interval, in seconds.
 _UNKNOWN = "The call may or may not have taken effect. Read the current state before you start it again."
 
 
-class _Afar:
-    """Stands for a reply that another replica is writing."""
+class _RemoteReply:
+    """Stands in for a reply that another replica is writing, on the replica that holds the call."""
 
     def __init__(self, peers: Peers, replica: str, id: str, backlog: int) -> None:
         self.on_disconnect: Callable[[], None] | None = None
         self._peers, self._replica, self._id, self._backlog = peers, replica, id, backlog
-        self._on_the_way: set[asyncio.Future[int]] = set()
+        self._in_transit: set[asyncio.Future[int]] = set()
         self._ended = False
 
     @property
@@ -36,9 +36,9 @@ class _Afar:
         return self._ended or self._peers.away or self._replica not in self._peers.present
 
     def push(self, message: Json) -> None:
-        if not self._ended and len(self._on_the_way) < self._backlog:
-            self._on_the_way.add(sent := self._peers.send(self._replica, _BACK, {"id": self._id, "push": message}))
-            sent.add_done_callback(self._on_the_way.discard)
+        if not self._ended and len(self._in_transit) < self._backlog:
+            self._in_transit.add(sent := self._peers.send(self._replica, _BACK, {"id": self._id, "push": message}))
+            sent.add_done_callback(self._in_transit.discard)
 
     def respond(self, answer: Json | RpcError) -> None:
         self._ended = True
@@ -52,18 +52,20 @@ class _Afar:
 
 
 class RetryRelay:
-    def __init__(self, peers: Peers, waiting: Waiting, limits: Limits) -> None:
+    """Forwards retries to other replicas, and resumes the calls whose retries were forwarded to this one."""
+
+    def __init__(self, peers: Peers, waiting: WaitingCalls, limits: Limits) -> None:
         self._peers = peers
         self._waiting = waiting
         self._limits = limits
         self._forwarded: dict[str, tuple[HttpReply, Respond, asyncio.Event]] = {}
-        self._held: dict[str, _Afar] = {}
+        self._held: dict[str, _RemoteReply] = {}
         peers.on(_RETRY, self._resume)
         peers.on(_HANG_UP, self._hang_up)
         peers.on(_BACK, self._pass_on)
 
     async def forward(self, holder: str, retry: Retry, reply: HttpReply, respond: Respond) -> None:
-        """Ends the reply, whatever becomes of the holder."""
+        """Send a retry to `holder`, and relay what comes back. The reply ends even if the holder dies."""
         id, over, peers = secrets.token_hex(8), asyncio.Event(), self._peers
         self._forwarded[id], misses = (reply, respond, over), peers.misses
         reply.on_disconnect = over.set
@@ -73,7 +75,7 @@ class RetryRelay:
             peers.present |= {holder}
             while not over.is_set() and holder in peers.present and not peers.away and peers.misses == misses:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(over.wait(), _BETWEEN_LOOKS)
+                    await asyncio.wait_for(over.wait(), _POLL_INTERVAL)
         except StoreUnavailable:
             away = "The gateway cannot reach its shared store (Redis). Send the same answers again in a few seconds."
             return respond(RpcError(REFUSED, away))
@@ -97,17 +99,17 @@ class RetryRelay:
 
     async def _resume(self, body: Json) -> None:
         id, retry = body["id"], Retry(**body["retry"])
-        afar = self._held[id] = _Afar(self._peers, body["from"], id, self._limits.stream_backlog)
+        remote = self._held[id] = _RemoteReply(self._peers, body["from"], id, self._limits.stream_backlog)
 
         def respond(answer: Json | RpcError) -> None:
             self._held.pop(id, None)
-            afar.respond(answer)
+            remote.respond(answer)
 
         try:
-            self._waiting.claim(retry).resume(retry, afar, respond)
+            self._waiting.claim(retry).resume(retry, remote, respond)
         except RpcError as error:
             respond(error)
 
     async def _hang_up(self, body: Json) -> None:
-        if afar := self._held.pop(body["id"], None):
-            afar.hang_up()
+        if remote := self._held.pop(body["id"], None):
+            remote.hang_up()

@@ -1,4 +1,4 @@
-"""The reply to one HTTP request: plain JSON if the answer comes first, else an event stream."""
+"""Writes the reply to one HTTP request: plain JSON if the answer comes first, and otherwise an event stream."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

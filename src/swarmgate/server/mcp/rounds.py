@@ -1,4 +1,4 @@
-"""A modern call that needs input: one call in the pipeline, spread over several HTTP requests.
+"""Spreads a modern call that needs input over several HTTP requests, while it stays one call in the pipeline.
 
 The call stays open while the client is away, so it is budgeted, sent and recorded once, whichever era its upstream
 speaks. `requestState` is a random handle, good once and only for the same token and request.
@@ -34,6 +34,8 @@ class RoundReply(Protocol):
 
 @dataclass(frozen=True)
 class Retry:
+    """A request that repeats a call, with the `requestState` and the client's answers."""
+
     token_id: str
     method: str
     params: Json
@@ -45,17 +47,18 @@ def _identity(method: str, params: Json) -> tuple[object, ...]:
     return method, params.get("name"), params.get("uri"), params.get("arguments") or {}
 
 
-class Waiting:
-    """The calls whose client is away. It may never return, so a token may park only a share of `calls_in_flight`."""
+class WaitingCalls:
+    """The calls that wait for a retry. It may never come, so a token gets only a share of `calls_in_flight`."""
 
     def __init__(self, clock: Clock, limits: Limits, mark: Callable[[str], str]) -> None:
         self._mark = mark
         self._clock = clock
         self._limits = limits
-        self._by_token: dict[str, dict[str, Rounds]] = {}  # by requestState, oldest first
+        self._by_token: dict[str, dict[str, Rounds]] = {}  # Each token's calls are keyed by requestState, oldest first.
         self._expiry: dict[str, Timer] = {}
 
     def park(self, rounds: "Rounds") -> str:
+        """Keep a call until its retry comes, and return the `requestState` that the retry must carry."""
         token_id, state = rounds.call.token.id, self._mark(secrets.token_urlsafe(24))
         parked = self._by_token.setdefault(token_id, {})
         parked[state] = rounds
@@ -68,6 +71,7 @@ class Waiting:
         return state
 
     def claim(self, retry: Retry) -> "Rounds":
+        """Remove and return the call that a retry continues. Raises `RpcError` if there is none."""
         state = retry.params["requestState"]
         rounds = self._by_token.get(retry.token_id, {}).get(state) if isinstance(state, str) else None
         if rounds is None or _identity(*rounds.request) != _identity(retry.method, retry.params):
@@ -87,9 +91,9 @@ class Waiting:
 
 
 class Rounds:
-    """The `Client` of a modern call."""
+    """The `ClientChannel` of a modern call. Each round is one HTTP request, and ends in questions or in the answer."""
 
-    def __init__(self, call: Call, waiting: Waiting, reply: RoundReply, respond: Respond) -> None:
+    def __init__(self, call: Call, waiting: WaitingCalls, reply: RoundReply, respond: Respond) -> None:
         self.call = call
         self.request = call.method, {**call.params}  # This is a copy, since the pipeline unwraps a handoff's call.
         self._waiting = waiting
@@ -108,7 +112,7 @@ class Rounds:
             self._reply.push(jsonrpc.notification(method, params))
 
     async def ask(self, requests: dict[str, Json]) -> Answers:
-        if self.call.method == "completion/complete":  # its result cannot ask for input
+        if self.call.method == "completion/complete":  # A completion's result cannot ask for input.
             return await SILENT.ask(requests)
         asked = {}
         for key, request in requests.items():
@@ -123,6 +127,7 @@ class Rounds:
                 self._questions.pop(shown, None)
 
     def _put_questions(self) -> None:
+        """End the current round with the questions that have no answer yet, if there are any."""
         unanswered = {key: request for key, (request, answer) in self._questions.items() if not answer.done()}
         if self._reply and unanswered:
             self._reply, state = None, self._waiting.park(self)
@@ -131,15 +136,17 @@ class Rounds:
     def finish(self, answer: Json | RpcError) -> None:
         if self._reply:
             self._respond(answer)
-        else:  # it ended while the client was away, which finds out if it comes back
+        else:  # The call ended while the client was away. The client gets the answer if it comes back.
             self._answer = answer
 
     def resume(self, retry: Retry, reply: RoundReply, respond: Respond) -> None:
+        """Begin the next round with a retry's answers."""
         self._reply, self._respond = reply, respond
         reply.on_disconnect = self.call.cancel
         if self._answer is not None:
             return respond(self._answer)
-        self.call.params = {**self.call.params, "_meta": retry.params["_meta"]}  # for this request's progress token
+        # The retry has a progress token of its own.
+        self.call.params = {**self.call.params, "_meta": retry.params["_meta"]}
         self.call.log_level = retry.log_level
         for key, value in (retry.params.get("inputResponses") or {}).items():
             if key in self._questions and not (answer := self._questions[key][1]).done():

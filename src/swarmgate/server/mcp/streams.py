@@ -1,4 +1,4 @@
-"""Streams for the notifications that belong to no call: a legacy session's GET, and `subscriptions/listen`."""
+"""Streams the notifications that belong to no call, on a legacy session's GET or on `subscriptions/listen`."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ _END, _CHANGED = "stream.end", "stream.changed"
 
 @contextmanager
 def _listening(gateway: Gateway, listener: Listener) -> Iterator[None]:
-    if gateway.pipeline.draining:  # clients reopen a stream as soon as it ends, which would hold up the shutdown
+    if gateway.pipeline.draining:  # Clients reopen a stream as soon as it ends, which would hold up the shutdown.
         raise HttpError(503, "The gateway is shutting down.")
     gateway.listeners.add(listener)
     try:
@@ -50,7 +50,7 @@ async def listen(gateway: Gateway, exchange: Exchange, message: Json, respond: C
     )
     with _listening(gateway, listener):
         for uri in uris:
-            with suppress(RpcError):  # the acknowledgement says which were taken
+            with suppress(RpcError):  # The acknowledgement says which subscriptions were accepted.
                 await gateway.listeners.watchable(listener.token, uri)
                 await gateway.listeners.watch(listener, uri)
         if listener.watching:
@@ -60,18 +60,18 @@ async def listen(gateway: Gateway, exchange: Exchange, message: Json, respond: C
 
 
 class SessionStreams:
-    """Each legacy session's one stream. What it wants to hear is kept in the session, which outlives the stream."""
+    """Each legacy session's one stream. Subscriptions are kept in the session, which outlives the stream."""
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._listeners = gateway.listeners
         self._open: dict[str, Listener] = {}
-        gateway.peers.on(_END, self._ended)
-        gateway.peers.on(_CHANGED, lambda word: self._review(word["session"]))
-        gateway.peers.on_missed.append(self._review_all)
+        gateway.peers.on(_END, self._on_peer_end)
+        gateway.peers.on(_CHANGED, lambda notice: self._refresh(notice["session"]))
+        gateway.peers.on_missed.append(self._refresh_all)
 
     async def serve(self, exchange: Exchange, session: Session, agent: Agent) -> None:
-        """A newer stream replaces an older one."""
+        """Serve a session's stream until it ends. A newer stream replaces an older one."""
         reply = exchange.reply
         if not reply.can_stream:
             raise HttpError(406, "GET opens an event stream, so it needs 'Accept: text/event-stream'.")
@@ -100,20 +100,21 @@ class SessionStreams:
         self._end_here(session.id)
         self._gateway.peers.tell(_END, {"session": session.id})
 
-    async def _ended(self, word: Json) -> None:
-        self._end_here(word["session"])
+    async def _on_peer_end(self, notice: Json) -> None:
+        self._end_here(notice["session"])
 
     def _end_here(self, session_id: str) -> None:
         if listener := self._open.pop(session_id, None):
             listener.end()
             self._listeners.remove(listener)
 
-    async def spread(self, session: Session) -> None:
-        """After the session is saved. Returns once its stream follows, if that is on another replica."""
+    async def sync_with_peers(self, session: Session) -> None:
+        """Have a stream on another replica take up the session's saved changes, and wait until it has."""
         if session.id not in self._open:
             await self._gateway.peers.ask(_CHANGED, {"session": session.id})
 
-    async def _review(self, session_id: str) -> None:
+    async def _refresh(self, session_id: str) -> None:
+        """Bring a stream in line with its stored session, or end it if the session has ended."""
         if (listener := self._open.get(session_id)) is None:
             return
         if (session := await self._gateway.sessions.use(listener.token.id, session_id, fresh=True)) is None:
@@ -126,9 +127,9 @@ class SessionStreams:
             with suppress(RpcError):
                 await self._listeners.watch(listener, uri)
 
-    async def _review_all(self) -> None:
-        with suppress(StoreUnavailable):  # this runs again when Redis is back
-            await asyncio.gather(*map(self._review, list(self._open)))
+    async def _refresh_all(self) -> None:
+        with suppress(StoreUnavailable):  # This method runs again when Redis is back.
+            await asyncio.gather(*map(self._refresh, list(self._open)))
 
     def set_level(self, session: Session, level: str) -> None:
         session.log_level = level
