@@ -251,10 +251,12 @@ class _Assignment:
         if has_the_line or not is_tight:
             command = _BEFORE_A_COMMAND.match(source, self.start, self.start + _REACH) if is_tight else None
             end = command.end() if command else self._end(_IN_AN_ENV_FILE) if is_environment else self._clause_end()
-        if is_environment and not source.endswith(",", self.start, end):
-            return self._bare(end, Place.DATA)._replace(is_delimited=not self.text.is_code(self.start))
         inner_end = self._without_closers(end)
         is_listed, is_indented = inner_end < end or source.startswith((",", ";", ")"), end), before[:1].isspace()
+        if is_environment and not (
+            source.endswith(",", self.start, end) or (is_listed and len(before) > 3 and before.isspace())
+        ):
+            return self._bare(end, Place.DATA)._replace(is_delimited=not self.text.is_code(self.start))
         is_declared = (
             self.identifier.startswith(("self.", "this."))
             or _DECLARATION.search(before[-8:])

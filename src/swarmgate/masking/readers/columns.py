@@ -99,5 +99,5 @@ def _runs_of_rows(container: Node) -> Iterator[Rows]:
             run = []
     if run:
         yield run
-    elif container.is_list and container.name and last_word(container.name) in _ROW_WORDS:
+    elif container.is_list and not container.children[0].is_list and last_word(container.name or "") in _ROW_WORDS:
         yield [container.children]

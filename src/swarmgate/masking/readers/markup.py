@@ -22,6 +22,7 @@ _VOID = frozenset({"input", "br", "hr", "img", "meta", "link", "col", "source", 
 _CELLS = ("td", "th")
 _ENDS_THE_LAST = {"td": _CELLS, "th": _CELLS, "tr": (*_CELLS, "tr"), "li": ("li",), "p": ("p",), "option": ("option",)}
 _LABEL_TAGS = {"label": Place.PROSE, "dt": Place.DATA, "key": Place.DATA}
+_TEXT_TAGS = frozenset({"", "span", "div", "p", "b", "strong", "em", "i", "small", "h3", "h4", "h5", "h6"})
 _CAPTION_TAGS = frozenset({"a", "label", "button", "option", "legend", "h1", "h2", "h3", "h4", "h5", "h6", "th", "dt"})
 _TEXT = "content"  # This is the name of an element's text where the element also has attributes.
 
@@ -135,7 +136,8 @@ class _Parser:
             self._cell.append(node)
         self._follow_label([] if tag in _CAPTION_TAGS and not self._is_in_phone_link else [node], is_input=False)
         label = node.value[-64:].rpartition("\n")[2]
-        if tag not in _CELLS and self._text.is_name(label) and label.count(" ") < 5:
+        may_be_label = tag in _LABEL_TAGS or tag in _TEXT_TAGS or (label.endswith(":") and tag not in _CELLS)
+        if may_be_label and self._text.is_name(label) and label.count(" ") < 5:
             place = _LABEL_TAGS.get(tag, Place.PROSE if label.endswith(":") else Place.NEARBY)
             self._label = label.rstrip(": "), place
 
