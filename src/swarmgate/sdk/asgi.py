@@ -9,7 +9,7 @@ from starlette.types import Receive, Scope, Send
 
 from swarmgate.protocol import jsonrpc, sse
 from swarmgate.protocol.jsonrpc import INVALID_REQUEST, Json, RpcError
-from swarmgate.sdk.connector import Connector
+from swarmgate.sdk.registry import Registry
 from swarmgate.sdk.server import MAX_DEPTH, MAX_SIZE, SdkServer
 
 
@@ -24,7 +24,7 @@ def _refuse(status: int, message: str) -> Response:
 class App:
     """A connector as an ASGI application."""
 
-    def __init__(self, connector: Connector) -> None:
+    def __init__(self, connector: Registry) -> None:
         self._server = SdkServer(connector)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

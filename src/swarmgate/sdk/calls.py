@@ -14,9 +14,9 @@ from swarmgate.protocol import delegation, eras
 from swarmgate.protocol.jsonrpc import Json, is_id, meta_of
 from swarmgate.protocol.refusal import Code, text_block
 from swarmgate.protocol.trace import Trace
-from swarmgate.sdk.connector import Connector
 from swarmgate.sdk.context import Audience, Context, Delegation, Secrets
 from swarmgate.sdk.outcomes import Handoff, ToolError
+from swarmgate.sdk.registry import Registry
 from swarmgate.sdk.tool import Tool, ToolCall
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ Notify = Callable[[str, Json], None]
 class CallRunner:
     """Runs a connector's calls, and holds what they share: secrets, used tokens, connections and workflow state."""
 
-    def __init__(self, connector: Connector, environment: Mapping[str, str] | None) -> None:
+    def __init__(self, connector: Registry, environment: Mapping[str, str] | None) -> None:
         self._connector = connector
         self._environment = os.environ if environment is None else environment
         self._secrets = Secrets(connector.secrets, self._environment)

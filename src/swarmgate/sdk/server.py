@@ -8,9 +8,9 @@ from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError, meta_of
 from swarmgate.protocol.refusal import Code, text_block
 from swarmgate.sdk.calls import CallRunner, Notify, as_tool_error
-from swarmgate.sdk.connector import Connector, Resource
 from swarmgate.sdk.handler import Handler
 from swarmgate.sdk.outcomes import sendable
+from swarmgate.sdk.registry import Registry, Resource
 
 MAX_SIZE, MAX_DEPTH = 16 * 2**20, 250  # These limits are above the gateway's own, which it applies first.
 _NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
@@ -19,7 +19,7 @@ _NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
 class SdkServer:
     """Answers MCP requests for one connector."""
 
-    def __init__(self, connector: Connector, environment: Mapping[str, str] | None = None) -> None:
+    def __init__(self, connector: Registry, environment: Mapping[str, str] | None = None) -> None:
         self._connector = connector
         self._calls = CallRunner(connector, environment)
         self._info = {"name": connector.name, "version": __version__}

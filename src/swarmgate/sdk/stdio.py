@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import Json, RequestId, RpcError
-from swarmgate.sdk.connector import Connector
+from swarmgate.sdk.registry import Registry
 from swarmgate.sdk.server import MAX_DEPTH, MAX_SIZE, SdkServer
 from swarmgate.tasks import Tasks
 
@@ -23,7 +23,7 @@ def take_output() -> BinaryIO:
     return output
 
 
-def serve(connector: Connector) -> None:
+def serve(connector: Registry) -> None:
     asyncio.run(_serve(SdkServer(connector), take_output()))
 
 
