@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from swarmgate.config.limits import Limits
 from swarmgate.fleet.broadcast import BroadcastBatch
-from swarmgate.storage.redis import StoreUnavailable
 from swarmgate.storage.redis.link import RedisLink
 from swarmgate.storage.redis.script import Script, micros
 
@@ -50,5 +49,5 @@ class RedisBroadcast:
         return BroadcastBatch(messages, frozenset(each.decode() for each in present), bool(gap))
 
     async def leave(self) -> None:
-        with suppress(StoreUnavailable):  # The lease then expires by itself.
-            await self._link.run(_SCRIPT, "leave")
+        # If Redis is unavailable, the lease expires by itself.
+        await self._link.try_run(_SCRIPT, "leave")

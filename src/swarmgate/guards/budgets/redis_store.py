@@ -1,10 +1,8 @@
 """Budgets in Redis, for a fleet. While Redis is down, each replica counts alone and keeps the breakers it has seen."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from swarmgate.guards.budgets.store import Account, Breaker, MemoryBudgets
-from swarmgate.storage.redis import StoreUnavailable
 from swarmgate.storage.redis.link import RedisLink
 from swarmgate.storage.redis.script import Script, micros
 
@@ -29,11 +27,10 @@ class RedisBudgets:
             (each.name, each.budget.requests, micros(each.budget.window), micros(each.budget.cooldown))
             for each in accounts
         ]
-        try:
-            time, *breaker = await self._link.run(_SCRIPT, "spend", rows)
-        except StoreUnavailable:
+        if (reply := await self._link.try_run(_SCRIPT, "spend", rows)) is None:
             spent = await self._fallback.spend(accounts)
             return spent if isinstance(spent, Breaker) else -spent
+        time, *breaker = reply
         if not breaker:
             return float(time / 1e6)
         found = Breaker(accounts[breaker[0] - 1], time / 1e6, just_opened=bool(breaker[1]))
@@ -44,19 +41,16 @@ class RedisBudgets:
         if receipt < 0:
             await self._fallback.refund(accounts, -receipt)
         elif accounts:
-            with suppress(StoreUnavailable):  # One call too many stays counted, which errs on the safe side.
-                await self._link.run(_SCRIPT, "refund", [each.name for each in accounts], micros(receipt))
+            # One call too many stays counted, which errs on the safe side.
+            await self._link.try_run(_SCRIPT, "refund", [each.name for each in accounts], micros(receipt))
 
     async def open_breaker(self, name: str, until: float) -> None:
         await self._fallback.open_breaker(name, until)
         await self._link.run_or_defer(_SCRIPT, "open_breaker", name, micros(until))
 
     async def usage(self, accounts: Sequence[Account]) -> list[tuple[int, float | None]]:
-        try:
-            rows = await self._link.run(
-                _SCRIPT, "usage", [(each.name, micros(each.budget.window)) for each in accounts]
-            )
-        except StoreUnavailable:
+        windows = [(each.name, micros(each.budget.window)) for each in accounts]
+        if (rows := await self._link.try_run(_SCRIPT, "usage", windows)) is None:
             return await self._fallback.usage(accounts)
         return [(used, until / 1e6 if until else None) for used, until in rows]
 
@@ -65,5 +59,4 @@ class RedisBudgets:
 
     async def sweep(self) -> None:
         await self._fallback.sweep()
-        with suppress(StoreUnavailable):
-            await self._link.run(_SCRIPT, "sweep")
+        await self._link.try_run(_SCRIPT, "sweep")

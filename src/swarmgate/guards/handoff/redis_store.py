@@ -8,7 +8,6 @@ import msgspec
 
 from swarmgate.config.limits import Limits
 from swarmgate.guards.handoff.store import EVERY_KEY, Full, OpenHandoff
-from swarmgate.storage.redis import StoreUnavailable
 from swarmgate.storage.redis.link import RedisLink
 from swarmgate.storage.redis.script import Script, micros
 
@@ -75,7 +74,5 @@ class RedisHandoffs:
         While Redis is down no handoff can be used, so the list is empty, and a tool listing or a revocation still
         succeeds.
         """
-        try:
-            return [_handoff(each) for each in await self._link.run(_SCRIPT, operation, *arguments, self._idle)]
-        except StoreUnavailable:
-            return []
+        rows = await self._link.try_run(_SCRIPT, operation, *arguments, self._idle, otherwise=())
+        return [_handoff(each) for each in rows]

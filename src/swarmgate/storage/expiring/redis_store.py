@@ -1,10 +1,8 @@
 """The expiring store in Redis, for a fleet. A value stored while Redis is down stays on the replica that stored it."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 from swarmgate.storage.expiring.store import OVERHEAD, MemoryExpiringStore
-from swarmgate.storage.redis import StoreUnavailable
 from swarmgate.storage.redis.link import RedisLink
 from swarmgate.storage.redis.script import Script, micros
 
@@ -19,9 +17,10 @@ class RedisExpiringStore:
 
     async def keep(self, token: str, values: Mapping[str, bytes], lifetime: float, max_bytes: int) -> None:
         arguments = self._name, token, list(values), micros(lifetime), max_bytes, OVERHEAD
-        try:
-            await self._link.run(_SCRIPT, "keep", *arguments, values=list(values.values()))
-        except StoreUnavailable:
+        if (
+            await self._link.try_run(_SCRIPT, "keep", *arguments, values=list(values.values()), otherwise=False)
+            is False
+        ):
             await self._fallback.keep(token, values, lifetime, max_bytes)
 
     async def get(self, token: str, keys: Sequence[str]) -> dict[str, bytes]:
@@ -33,5 +32,4 @@ class RedisExpiringStore:
 
     async def sweep(self) -> None:
         await self._fallback.sweep()
-        with suppress(StoreUnavailable):
-            await self._link.run(_SCRIPT, "sweep", self._name, OVERHEAD)
+        await self._link.try_run(_SCRIPT, "sweep", self._name, OVERHEAD)

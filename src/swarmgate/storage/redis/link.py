@@ -86,6 +86,15 @@ class RedisLink:
         """
         return self._enqueue(_Request(script, operation, arguments, values, _new_reply()), urgent)
 
+    async def try_run(
+        self, script: Script, operation: str, *arguments: object, values: Sequence[bytes] = (), otherwise: Any = None
+    ) -> Any:
+        """Run an operation that the caller can do without. While Redis is unavailable, the reply is `otherwise`."""
+        try:
+            return await self.run(script, operation, *arguments, values=values)
+        except StoreUnavailable:
+            return otherwise
+
     def run_or_defer(
         self, script: Script, operation: str, *arguments: object, values: Sequence[bytes] = ()
     ) -> asyncio.Future[Any]:
