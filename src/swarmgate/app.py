@@ -127,6 +127,7 @@ def build_gateway(installation: Installation, egress: Egress, extra_guards: Sequ
     )
 
     host = _connector_context(installation, egress, catalogue, maskers, peers)
+    settings.subscribe(partial(setattr, host, "config"))
     for name, connector in config.connectors.items():
         catalogue.add(connectors.build(name, connector, host))
     deployments = Deployments(StoredBundles(records), settings, host, catalogue, pipeline.running)

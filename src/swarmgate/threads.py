@@ -22,7 +22,8 @@ def is_large(value: Any) -> bool:
     level, values, characters = [value], 0, 0
     while level:
         values += len(level)
-        if values > _VALUES or (characters := characters + sum(map(length_hint, level))) > _CHARACTERS:
+        characters += sum(map(length_hint, level))
+        if values > _VALUES or characters > _CHARACTERS:
             return True
         level = get_referents(*level)
     return False

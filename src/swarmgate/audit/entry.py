@@ -1,6 +1,6 @@
 """Audit entries: the events that are appended to the ledger and later sealed into records."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from swarmgate.protocol.jsonrpc import Json, encode
 
@@ -12,8 +12,7 @@ GAP = "audit.gap"
 HEADER = frozenset({"v", "chain", "key", "time", "event", "occurred"})  # The sealer writes these fields first.
 
 
-@dataclass(slots=True)
-class AuditBody:
+class AuditBody(Struct):
     """The erasable part of a record: the salt of its commitments, and masked JSON."""
 
     salt: bytes
@@ -21,16 +20,14 @@ class AuditBody:
     result: str | None = None
 
 
-@dataclass(slots=True)
-class Origin:
+class Origin(Struct):
     """The process of a fleet that sent an entry, and when it did. The entry may be sealed much later."""
 
     source: str
     time: float
 
 
-@dataclass(slots=True)
-class AuditEntry:
+class AuditEntry(Struct):
     chain: str
     event: str
     fields: Json  # These are signed and kept for good, so they must hold no person's name and no body.

@@ -62,7 +62,7 @@ class Backend:
         self.stale = True
         self.refusal: Refusal | None = None  # It is set if the gateway itself stopped the last read.
         self.reading: asyncio.Task[None] | None = None
-        self.requests = 0  # This many are under way. A guarded write can outlast its call.
+        self.requests = 0  # It counts probes, and guarded writes, which can outlast their calls.
         self._maskers = maskers
         self._hooks = hooks
         self._on_read = on_read
@@ -71,6 +71,7 @@ class Backend:
         self._tasks = Tasks()
 
     async def request(self, request: Request) -> Json:
+        """Send a request that no running call stands for, and keep the connector open until it ends."""
         self.requests += 1
         try:
             return await self.connector.request(request)

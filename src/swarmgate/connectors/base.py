@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from msgspec import Struct
+
 from swarmgate.auth.oauth.source import TokenSource, TokenSources
 from swarmgate.auth.vault import Vault
 from swarmgate.clock import Clock
@@ -41,8 +43,7 @@ class ReplyTooLarge(ConnectorError):
     """The request ran, and its reply is past a limit."""
 
 
-@dataclass(frozen=True, slots=True)
-class Agent:
+class Agent(Struct, frozen=True):
     """A token plus a label. The label separates state and grants nothing."""
 
     token_id: str
@@ -78,8 +79,7 @@ class Caller(Protocol):
         """The text of an error as this caller may see it. A connector needs this only before it shortens one."""
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct):
     """One request to a connector, after the guards have admitted it."""
 
     method: str
@@ -88,10 +88,10 @@ class Request:
     caller: Caller
     trace: Trace
     is_query: bool = True  # Only a query may be sent twice.
-    capabilities: Json = field(default_factory=dict)
+    capabilities: Json = {}
     log_level: str | None = None
-    param_headers: ParamHeaders = field(default_factory=dict)
-    claims: Json = field(default_factory=dict)  # These go into the delegation token.
+    param_headers: ParamHeaders = {}
+    claims: Json = {}  # These go into the delegation token.
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
 from enum import IntEnum
-from time import perf_counter
+from time import perf_counter_ns
 from typing import Any, Protocol
 
 from msgspec import Raw, Struct, field
@@ -96,12 +96,12 @@ class CallRecord(Struct):
     salt: bytes = b""
     has_intent: bool = False
     content_json: bytes | None = None  # A long answer's content is encoded once, for the record and the reply.
-    stage_began: float = field(default_factory=perf_counter)
+    stage_began: int = field(default_factory=perf_counter_ns)
 
     def end_stage(self, stage: str) -> None:
         """Note the time since the last stage ended, to the microsecond."""
-        now = perf_counter()
-        self.latency[stage] = (now - self.stage_began) * 1e6 // 1 / 1000
+        now = perf_counter_ns()
+        self.latency[stage] = (now - self.stage_began) // 1000 / 1000
         self.stage_began = now
 
 

@@ -86,11 +86,11 @@ class Dispatch(Struct, eq=False):
             slow_ticket = own.attempt() if (own := slow.get(call.tool.listed.get("name"))) else 0
         self._start_timer()
         try:
-            request = backend.request(self._request())
             if call.must_finish:
                 self._shielded = ShieldedWrite(call, self._clock, self._ends)
-                request = self._shielded.run(request)
-            result = await request
+                result = await self._shielded.run(backend.request(self._request()))
+            else:
+                result = await backend.connector.request(self._request())
         except RpcError:
             self._answered()
             raise
@@ -128,13 +128,14 @@ class Dispatch(Struct, eq=False):
                 raise self._fault
 
     def _start_timer(self) -> None:
-        timeout, ceiling = self._limits.call_timeout, self._limits.call_ceiling
+        timeout, self._ceiling = self._limits.call_timeout, self._limits.call_ceiling
         if own := self._call.tool.rule.timeout:
             timeout = own + self._backend.connector.grace
-            ceiling = max(ceiling, timeout)
-        self._timeout, self._ceiling, self._ends = timeout, ceiling, self._clock.now() + ceiling
-        self._at_ceiling = ceiling < timeout
-        self._timer = self._clock.call_later(min(timeout, ceiling), self._expire)
+            self._ceiling = max(self._ceiling, timeout)
+        self._timeout, self._ends = timeout, self._clock.now() + self._ceiling
+        if self._ceiling < timeout:
+            timeout, self._at_ceiling = self._ceiling, True
+        self._timer = self._clock.call_later(timeout, self._expire)
 
     def _expire(self) -> None:
         self._timer, self._expired = None, True

@@ -8,7 +8,7 @@ from swarmgate.catalogue.entries import CatalogueEntry
 from swarmgate.pipeline.call import TOOL_CALL, UNRESOLVED, Call
 from swarmgate.pipeline.refusals import unavailable
 from swarmgate.protocol.headers import check_params
-from swarmgate.protocol.jsonrpc import INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError
+from swarmgate.protocol.jsonrpc import INVALID_PARAMS, RESOURCE_NOT_FOUND, Json, RpcError
 from swarmgate.protocol.refusal import Code, Refusal
 
 MAX_NAME = 8192  # A name or a URI may have this many characters.
@@ -82,12 +82,13 @@ def _unknown(call: Call, catalogue: Catalogue, kind: str, name: str) -> RpcError
     return RpcError(INVALID_PARAMS, f"Unknown {kind}: {name[:200]}. {advice}")
 
 
-def check_form(call: Call) -> None:
-    entry, arguments = call.tool, call.params.get("arguments")
-    if arguments is not None and not isinstance(arguments, dict):
+def check_form(call: Call) -> Json:
+    """The call's arguments, if they are an object that agrees with any headers that mirror it."""
+    if not isinstance(arguments := call.params.get("arguments"), dict) and arguments is not None:
         raise RpcError(INVALID_PARAMS, "arguments must be an object.")
-    if call.mirrored is not None and entry.param_headers:
-        check_params(entry.param_headers, arguments, call.mirrored)
+    if call.tool.param_headers and call.mirrored is not None:
+        check_params(call.tool.param_headers, arguments, call.mirrored)
+    return arguments or {}
 
 
 def refuse_unfit(entry: CatalogueEntry, arguments: Any) -> None:

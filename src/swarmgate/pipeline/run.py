@@ -75,10 +75,10 @@ class Pipeline:
                 if waiting := hook(call):
                     await waiting
 
-            check_form(call)
+            arguments = check_form(call)
             if tool.rule.unmask or tool.connector in self.references.round_trips:
                 await self.references.restore(call)
-            arguments = call.arguments
+                arguments = call.arguments
             if backend:  # A built-in tool checks for markers itself, in what it passes on.
                 refuse_markers(call, arguments, self.maskers)
             if call.method == TOOL_CALL:

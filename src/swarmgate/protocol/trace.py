@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from random import getrandbits
+
+from msgspec import Struct
 
 from swarmgate.protocol.jsonrpc import Json
 
@@ -11,8 +12,7 @@ _PARENT = re.compile(r"(?!ff)([0-9a-f]{2})-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-
 _STATE = re.compile(r"[ -~]{1,512}")
 
 
-@dataclass(slots=True)
-class Trace:
+class Trace(Struct):
     """The trace context of one call. The call's time in the gateway is one span."""
 
     trace_id: str

@@ -4,7 +4,6 @@ import asyncio
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -68,7 +67,7 @@ class Deployments:
         settings.subscribe(self._configure)
 
     def _configure(self, config: Config) -> None:
-        self._host, self._configs = replace(self._host, config=config), config.connectors
+        self._configs = config.connectors
 
     def _set_connectors(self, configs: dict[str, AnyConnector]) -> None:
         self._settings.replace(self._settings.current.model_copy(update={"connectors": configs}))

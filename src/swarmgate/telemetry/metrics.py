@@ -1,10 +1,11 @@
-"""Sums over calls. Counting is a few additions to plain lists; the Prometheus library only writes them out."""
+"""Sums over calls. They are added up in batches, in plain tables, and the Prometheus library only writes them out."""
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate, chain, repeat
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal
 
 from swarmgate.config.limits import Limits
@@ -17,7 +18,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 OTHER = "(other)"
 # These are the upper bounds of the histogram's buckets, in seconds.
 _BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0)
-_BATCH = 256  # The stages of this many calls are added up together, which costs much less than one at a time.
+_BATCH = 256  # This many calls are added up together, which costs much less than one at a time.
 _CALL_LABELS = ("connector", "method", "tool", "outcome", "code")
 
 
@@ -38,32 +39,31 @@ class Metrics:
         self._calls: dict[tuple[str, ...], int] = {}
         # A connector's row has a count for each bound, one for +Inf, and the sum.
         self._durations: dict[str, list[float]] = defaultdict(lambda: [0.0] * (len(_BOUNDS) + 2))
-        self._timings: list[dict[str, float]] = []
+        self._uncounted: list[FinishedCall] = []
         self._stages: dict[str, float] = defaultdict(float)
-        self._masked: dict[str, int] = defaultdict(int)
+        self._masked: dict[str, float] = defaultdict(int)
 
     def count(self, call: FinishedCall) -> None:
-        calls, series = self._calls, (call.connector, call.method, call.tool, call.outcome, call.code)
-        if series not in calls and len(calls) >= self._limits.metric_series:
-            series = (call.connector, call.method, OTHER, call.outcome, "")
-        calls[series] = calls.get(series, 0) + 1
-        self._timings.append(call.stages)
-        if len(self._timings) >= _BATCH:
-            self._add_up_stages()
-        seconds = sum(call.stages.values()) / 1000
-        durations = self._durations[call.connector]
-        durations[bisect_left(_BOUNDS, seconds)] += 1
-        durations[-1] += seconds
-        for kind, count in call.masked.items():
-            self._masked[kind] += count
+        self._uncounted.append(call)
+        if len(self._uncounted) >= _BATCH:
+            self._add_up()
 
-    def _add_up_stages(self) -> None:
-        timings, self._timings = self._timings, []
-        for stage in dict.fromkeys(chain.from_iterable(timings)):
-            self._stages[stage] += sum(map(dict.get, timings, repeat(stage), repeat(0.0)))
+    def _add_up(self) -> None:
+        calls, self._uncounted = self._uncounted, []
+        for series, count in Counter(map(attrgetter(*_CALL_LABELS), calls)).items():
+            if series not in self._calls and len(self._calls) >= self._limits.metric_series:
+                connector, method, _, outcome, _ = series
+                series = connector, method, OTHER, outcome, ""
+            self._calls[series] = self._calls.get(series, 0) + count
+        for call in calls:
+            seconds, durations = sum(call.stages.values()) / 1000, self._durations[call.connector]
+            durations[bisect_left(_BOUNDS, seconds)] += 1
+            durations[-1] += seconds
+        _add_by_key(self._stages, list(map(attrgetter("stages"), calls)))
+        _add_by_key(self._masked, list(map(attrgetter("masked"), calls)))
 
     def snapshot(self, others: Iterable[GaugeReading]) -> "Snapshot":
-        self._add_up_stages()
+        self._add_up()
         stages = {(stage,): total / 1000 for stage, total in self._stages.items()}
         masked = {(kind,): count for kind, count in self._masked.items()}
         own = [
@@ -72,6 +72,11 @@ class Metrics:
             GaugeReading("masked_values", "Values that were hidden from agents.", masked, ("kind",), "counter"),
         ]
         return Snapshot([*own, *others], {connector: list(row) for connector, row in self._durations.items()})
+
+
+def _add_by_key(totals: dict[str, float], rows: list[dict[str, float]]) -> None:
+    for key in dict.fromkeys(chain.from_iterable(rows)):
+        totals[key] += sum(map(dict.get, rows, repeat(key), repeat(0)))
 
 
 @dataclass(frozen=True)

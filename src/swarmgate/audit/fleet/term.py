@@ -7,8 +7,8 @@ first failure, since a commit that failed may still have landed.
 
 import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
+from msgspec import structs
 from sqlalchemy import Connection, delete, insert, select
 
 from swarmgate.audit import stored
@@ -70,7 +70,7 @@ class SealerTerm:
                 for event in batch.events:
                     entry, fields = event.encoded(origin)
                     if entry.closes_intent and event.call_id in self._unknown_calls:
-                        entry = replace(entry, event=LATE)
+                        entry = structs.replace(entry, event=LATE)
                         late.append(entry.fields["call_id"])
                     entries.append((entry, fields))
         self._unknown_calls.difference_update(late)

@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from msgspec import Struct
+
 from swarmgate.clock import Clock
 from swarmgate.config.policy import Budget
 
 
-@dataclass(frozen=True, slots=True)
-class Account:
+class Account(Struct, frozen=True):
     name: str  # The name is like "connector:files", "token:ID" or "total".
     budget: Budget
 
