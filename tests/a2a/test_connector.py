@@ -98,7 +98,7 @@ async def test_another_origin_in_a_card_meets_the_guard(project, agent):
         assert code_of(await wire.call(SEND, {"text": "hello"})) == "EGRESS_DENIED"
         assert ("127.0.0.1", port) not in network.dialled
         assert (await shown(wire, "permitted__send_message", text="hello"))["text"] == "hi"
-        surface = await running.gateway.catalogue.backends["planner"].connector.listing()
+        surface = await running.backends["planner"].connector.listing()
         assert (surface.hosts, surface.credentials) == ((f"inner.test:{port}",), ("staff",))
 
 

@@ -77,12 +77,12 @@ async def test_a_task_whose_runner_is_gone_fails_with_an_unknown_outcome(start, 
     plain, store = Plain(running, await running.token()), running.gateway.a2a_tasks
     waiting = asyncio.ensure_future(plain.task("desk__slow"))
     await desk.began.wait()
-    [call], [listed] = running.gateway.pipeline.running, (await plain.result("ListTasks"))["tasks"]
+    [call], [listed] = running.running_calls, (await plain.result("ListTasks"))["tasks"]
     await store.publish((await store.get(call.token.id, listed["id"])).lost(running.clock.now()))
     lost = await waiting
     assert (state(lost), code(lost)) == ("FAILED", "OUTCOME_UNKNOWN")
     desk.go.set()
-    await eventually(lambda: not running.gateway.pipeline.running)
+    await eventually(lambda: not running.running_calls)
     assert await plain.result("GetTask", id=lost["id"]) == lost
 
 

@@ -123,7 +123,7 @@ async def test_a_rotated_token_survives_a_caller_who_leaves_and_a_restart(projec
         call = wire.start("shop__echo")
         await eventually(lambda: provider.asked["refresh_token"])
         call.cancel()
-        await eventually(lambda: not running.gateway.pipeline.running)
+        await eventually(lambda: not running.running_calls)
         asyncio.get_running_loop().call_later(0.3, provider.answering.set)
     await clock.skip(3600)
     async with files.run(clock) as running:

@@ -54,7 +54,7 @@ async def test_bytes_and_the_trace_go_through_and_the_gateway_sweeps_the_pool(ru
     assert headers["traceparent"].startswith(f"00-{trace}-") and "forged" not in str(headers)
     assert site.open
     await clock.skip(56)
-    await gateway.gateway.scheduler.sweep()
+    await gateway.sweep()
     await eventually(lambda: not site.open)
 
 
@@ -99,7 +99,7 @@ async def test_a_request_is_aborted(run, site, clock, by):
         assert code_of(await call) == "SANDBOX_TIMEOUT"
     else:
         assert text_of(await call) == "left" and site.open
-        await (clock.skip(3601) if by == "the ceiling" else gateway.gateway.catalogue.backends["b"].connector.close())
+        await (clock.skip(3601) if by == "the ceiling" else gateway.backends["b"].connector.close())
     await asyncio.wait([call])
     await eventually(lambda: not site.open)
 

@@ -59,7 +59,7 @@ async def test_a_dying_childs_key_is_hidden_from_the_agent_and_the_log(start, sp
     running = await start({"up": TALKER})
     said = text_of(await (await running.wire()).call("up__say", {"die": True, "pause": 0.01}))
     assert "[REDACTED:private_key] | giving up" in said and "up: giving up" in caplog.text
-    assert not leaked(said + caplog.text + "".join(running.gateway.catalogue.backends["up"].connector.stderr))
+    assert not leaked(said + caplog.text + "".join(running.backends["up"].connector.stderr))
 
 
 @pytest.mark.parametrize("stream", ["stderr", "stdout"])

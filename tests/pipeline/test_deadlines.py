@@ -24,7 +24,7 @@ async def test_a_silent_call_times_out_and_is_cancelled_upstream(start, up, name
     call = (await running.wire()).start(name, HOLD)
     await up.reached()
     await running.clock.skip(seconds - 30)
-    assert all(each.task for each in running.gateway.pipeline.running) and not call.done()
+    assert all(each.task for each in running.running_calls) and not call.done()
     await running.clock.skip(30)
     assert code_of(await call) == code and told in text_of(await call)
     await eventually(lambda: any(message.get("method") == "notifications/cancelled" for _, message in up.requests))

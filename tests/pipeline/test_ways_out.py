@@ -55,7 +55,7 @@ async def test_a_cancelled_call_is_recorded_once(start, up, era):
     call.cancel()
     if era == "legacy":
         await wire.request("notifications/cancelled", {"requestId": 2})
-    await eventually(lambda: not running.gateway.pipeline.running)
+    await eventually(lambda: not running.running_calls)
     (record,) = running.records(event="call")
     assert record["cancelled"] and record["sent"] and record["outcome"] == "agent"
 

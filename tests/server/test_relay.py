@@ -101,7 +101,7 @@ async def test_one_token_cannot_fill_the_gateway_with_abandoned_calls(start_plai
     states = []
     for _ in range(10):
         states.append((await careless.call("plain__confirm"))["requestState"])
-        await eventually(lambda: len(gateway.gateway.pipeline.running) <= 2)
+        await eventually(lambda: len(gateway.running_calls) <= 2)
     assert code_of(await (await gateway.wire()).call("plain__echo")) is None
     assert ["result" in await retry(careless, state) for state in states] == [False] * 8 + [True] * 2
 

@@ -99,7 +99,7 @@ class Project:
 
     @asynccontextmanager
     async def run(self, clock=None, **options):
-        """The same gateway in this process. What is yielded also has `clock` and `gateway`."""
+        """The same gateway in this process. The options go to `open_gateway`."""
         clock = clock or SkippingClock()
         async with AsyncExitStack() as stack:
             config = load_config(self.folder / "swarmgate.yaml")
@@ -108,8 +108,7 @@ class Project:
             gateway = await stack.enter_async_context(open_gateway(config, clock=clock, **options))
             url = await stack.enter_async_context(serving(gateway))
             http = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
-            running = Running(self.folder, url, http)
-            running.clock, running.gateway = clock, gateway
+            running = InProcess(self.folder, url, http, gateway)
             try:
                 yield running
             finally:
@@ -149,7 +148,7 @@ class Running(Project):
         self._names = count(1)
 
     async def act(self, act, /, **arguments):
-        """An administrative act, through the API."""
+        """An admin operation, through the API."""
         auth = {"authorization": f"Bearer {MasterKey.load().cli_token}"}
         async with self.http.post(f"{self.url}/api/{act}", json=arguments, headers=auth) as response:
             assert response.status == 200, await response.text()
@@ -176,6 +175,30 @@ class Running(Project):
         if era == "legacy":
             await wire.initialize()
         return wire
+
+
+class InProcess(Running):
+    """A gateway in the test's own process. These helpers are for what the wire cannot show or bring about."""
+
+    def __init__(self, folder, url, http, gateway):
+        super().__init__(folder, url, http)
+        self.gateway, self.clock = gateway, gateway.clock
+
+    @property
+    def running_calls(self):
+        return self.gateway.pipeline.running
+
+    @property
+    def backends(self):
+        return self.gateway.catalogue.backends
+
+    async def sweep(self):
+        """Run the periodic sweep now."""
+        await self.gateway.scheduler.sweep()
+
+    async def settle(self, patiently=False):
+        """Wait for the connectors that are being read."""
+        await self.gateway.catalogue.settle(patiently)
 
 
 class Wire:

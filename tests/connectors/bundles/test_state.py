@@ -14,7 +14,7 @@ async def count(wire, tool="b__count"):
 
 async def hibernate(gateway):
     await gateway.clock.skip(301)
-    await gateway.gateway.scheduler.sweep()
+    await gateway.sweep()
     assert not len(gateway.gateway.host.isolates)
 
 

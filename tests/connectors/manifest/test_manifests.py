@@ -82,7 +82,7 @@ async def test_tools_and_prompts_work_through_the_official_client(serve, api, er
 
         prompt = await client.get_prompt("shop__review", {"customer": "c1"})
         assert prompt.messages[0].content.text == "Review the orders of c1."
-    surface = running.gateway.catalogue.backends["shop"].surface
+    surface = running.backends["shop"].surface
     assert (surface.credentials, surface.hosts, surface.problems) == (("TOKEN", "URL"), ("${SECRETS.URL}",), [])
 
 
@@ -285,7 +285,7 @@ async def test_a_mistake_has_its_place_and_costs_no_other_connector(serve):
     assert {"shop__place_order", "m6__list_orders"} <= (tools := await wire.tools()).keys()
     assert "m6__place_order" not in tools
     for name, (_, _, told) in zip(broken, MISTAKES, strict=True):
-        backend = running.gateway.catalogue.backends[name]
+        backend = running.backends[name]
         assert told in (backend.health.last_error or "\n".join(backend.entries.problems))
     assert text_of(await wire.call("shop__place_order", ORDER)) == "{}"
 
@@ -293,6 +293,6 @@ async def test_a_mistake_has_its_place_and_costs_no_other_connector(serve):
 async def test_a_file_as_people_save_it_reads_the_same(serve):
     typed = "# mine\n" + SHOP.replace("GET", "get").replace("{{customer}}", "{{ customer }}")
     running = await serve(a=SHOP, b=typed.replace("\n", "\r\n").encode("utf-8-sig"), c=SHOP.encode("utf-16"))
-    await running.gateway.catalogue.settle()
-    first, *others = (each.surface for each in running.gateway.catalogue.backends.values())
+    await running.settle()
+    first, *others = (each.surface for each in running.backends.values())
     assert len(first.tools) == 2 and others == [first, first]

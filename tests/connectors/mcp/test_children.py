@@ -98,7 +98,7 @@ async def test_an_idle_child_is_reaped_with_its_whole_group_and_its_tools_stay(f
     gateway, wire = await front(wrapped(stdio(stubborn=True)))
     pid = await pid_of(wire)
     await gateway.clock.skip(29 * 60)
-    await gateway.gateway.scheduler.sweep()
+    await gateway.sweep()
     assert len(gateway.gateway.host.children) == 1
 
     async def swept():

@@ -52,7 +52,7 @@ async def test_a_slow_starter_is_not_taken_for_legacy(start, tmp_path, speaks):
 async def test_a_child_that_never_starts_is_given_up_on(front):
     gateway, wire = await front(stdio(gate="never"))
     call = wire.start("bad__write")
-    await eventually(lambda: gateway.gateway.pipeline.running)
+    await eventually(lambda: gateway.running_calls)
     await gateway.clock.skip(61)
     assert code_of(await call) == "UPSTREAM_UNAVAILABLE" and "limits.stdio_start" in text_of(await call)
 

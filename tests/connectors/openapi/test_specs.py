@@ -8,8 +8,8 @@ PETS = Path(__file__).with_name("pets.yaml").read_text()
 
 
 async def backends(running):
-    await running.gateway.catalogue.settle(patiently=True)
-    return running.gateway.catalogue.backends
+    await running.settle(patiently=True)
+    return running.backends
 
 
 def taking(schema, **schemas):

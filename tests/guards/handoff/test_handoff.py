@@ -161,7 +161,7 @@ async def test_a_specialist_that_is_down_or_silent_leaves_nothing_open(office, s
     wire = await gateway.wire()
     assert code_of(await wire.call("gateway__handoff", {"specialist": "legal", "intent": ""})) == "UPSTREAM_UNAVAILABLE"
     opening = wire.start("gateway__handoff", {"specialist": "desk", "intent": ""})
-    await eventually(lambda: gateway.gateway.pipeline.running)
+    await eventually(lambda: gateway.running_calls)
     await gateway.clock.skip(5)
     assert code_of(await opening) == "UPSTREAM_UNAVAILABLE"
     await hand(wire)

@@ -184,7 +184,7 @@ class Run:
             self.judge()
             await self.wait(1 / 64)
             await self.rig.gateway.guards[SharedStateGuard].store.sweep()
-            self.refused |= {each.agent for each in self.rig.flights.values() if each.call.code == "STALE_STATE"}
+            self.refused |= {each.agent for each in self.rig.flights.values() if each.call.record.code == "STALE_STATE"}
 
 
 @pytest.mark.parametrize("mode", MODES)

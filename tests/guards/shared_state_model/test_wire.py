@@ -30,11 +30,11 @@ async def test_a_read_whose_legacy_client_disconnected_does_not_count(start, up)
     wire = await running.wire("legacy")
     read = wire.start("up__read", HELD)
     await up.reached()
-    (call,) = running.gateway.pipeline.running
+    (call,) = running.running_calls
     read.cancel()
     await eventually(lambda: not call.client.present)
     up.finish()
-    await eventually(lambda: not running.gateway.pipeline.running)
+    await eventually(lambda: not running.running_calls)
     assert code_of(await wire.call("up__write", A)) == "READ_FIRST"
 
 
@@ -50,9 +50,7 @@ async def test_a_write_whose_caller_leaves_a_question_open_finishes_under_its_ho
     await write
     await eventually(lambda: any(each.get("id") == "q" and "error" in each for _, each in up.requests))
     second = y.start("up__write", A)
-    await eventually(
-        lambda: any(call.receipt is not None and not call.sent for call in running.gateway.pipeline.running)
-    )
+    await eventually(lambda: any("check" in call.record.latency and not call.sent for call in running.running_calls))
     assert len(up.calls) == 3
     up.finish()
     assert code_of(await second) == "STALE_STATE"

@@ -111,7 +111,7 @@ async def test_a_bundle_is_gated_across_hibernation_and_a_deploy(start, tmp_path
     assert code_of(await wire.call("shop__view")) == "FORBIDDEN"
     await wire.call("shop__add")
     await gateway.clock.skip(301)
-    await gateway.gateway.scheduler.sweep()
+    await gateway.sweep()
     await deploy(source(FLOW, "cart") + "// again")
     assert text_of(await wire.call("shop__view")) == "view"
     await deploy(source({"initial": "new", "states": {"new": {"on": {"ADD": "full"}}, "full": {}}}, "full"))

@@ -15,7 +15,7 @@ async def with_a_cart(gateway):
 
 
 async def running(gateway, count):
-    await eventually(lambda: len(gateway.gateway.pipeline.running) == count)
+    await eventually(lambda: len(gateway.running_calls) == count)
 
 
 async def test_of_twenty_payments_at_once_one_runs(run, shop):

@@ -27,10 +27,10 @@ async def test_an_idle_isolate_ends_and_wakes_with_its_state(start, tmp_path):
     wire = await gateway.wire()
     first = await count(wire, "one")
     await gateway.clock.skip(200)
-    await gateway.gateway.scheduler.sweep()
+    await gateway.sweep()
     assert await count(wire, "one") == {"kept": 2, "sinceBoot": 2, "pid": first["pid"]}
     await gateway.clock.skip(301)
-    await gateway.gateway.scheduler.sweep()
+    await gateway.sweep()
     await eventually(lambda: not psutil.pid_exists(first["pid"]))
     woken = await count(wire, "one")
     assert (woken["kept"], woken["sinceBoot"]) == (3, 1)

@@ -79,7 +79,7 @@ async def test_idle_children_close_oldest_first_until_there_is_room(start, tmp_p
 
     async def sweep(base):
         gateway.gateway.memory.gauge = lambda: base + 0.06 * sum(map(psutil.pid_exists, pids))
-        await gateway.gateway.scheduler.sweep()
+        await gateway.sweep()
         return [psutil.pid_exists(pid) for pid in pids]
 
     assert await sweep(0.40) == [True] * 5
@@ -97,5 +97,5 @@ async def test_under_pressure_sessions_sleep_after_thirty_seconds(start):
     await gateway.clock.skip(31)
     for share, status in ((0.79, 429), (0.80, 200)):
         gateway.gateway.memory.gauge = lambda share=share: share
-        await gateway.gateway.scheduler.sweep()
+        await gateway.sweep()
         assert (await initialize(gateway, token))[0] == status

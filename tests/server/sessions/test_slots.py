@@ -62,7 +62,7 @@ async def test_the_official_client_works_after_ten_idle_minutes_and_after_its_up
         for minutes, still_connected in ((10, True), (31, False)):
             assert text_of(await client.call_tool("shop__hello", {})) == "hello"
             await gateway.clock.skip(minutes * 60)
-            await gateway.gateway.scheduler.sweep()
+            await gateway.sweep()
             assert bool(len(held)) == still_connected
         assert text_of(await client.call_tool("shop__hello", {})) == "hello"
 
