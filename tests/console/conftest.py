@@ -90,7 +90,7 @@ async def open_console(tmp_path_factory):
         async def start(connectors, **settings):
             write_config(folder := tmp_path_factory.mktemp("console"), connectors, **settings)
             running = await stack.enter_async_context(Project(folder).run())
-            await running.settle(patiently=True)
+            await running.settle(fully=True)
             console = Console(page := await browser.new_page(viewport={"width": 1400, "height": 900}), running)
             stack.push_async_callback(page.close)
             await console.sign_in()

@@ -196,9 +196,9 @@ class InProcess(Running):
         """Run the periodic sweep now."""
         await self.gateway.scheduler.sweep()
 
-    async def settle(self, patiently=False):
+    async def settle(self, fully=False):
         """Wait for the connectors that are being read."""
-        await self.gateway.catalogue.settle(patiently)
+        await self.gateway.catalogue.settle(fully)
 
 
 class Wire:

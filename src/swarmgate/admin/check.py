@@ -36,7 +36,7 @@ class Checked:
 
 
 async def check(gateway: Gateway) -> Checked:
-    await gateway.catalogue.settle(patiently=True)
+    await gateway.catalogue.settle(fully=True)
     findings = gateway.guards[SharedStateGuard].rules.findings
     fleet: tuple[list[str], list[str]] = [], []
     if link := gateway.installation.redis:

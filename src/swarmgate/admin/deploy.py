@@ -11,7 +11,7 @@ from swarmgate.sandbox.bundle import Bundle
 from swarmgate.sandbox.bundler import check_size, read_built
 from swarmgate.storage.records.bundles import Version
 
-_SHORTEST_HASH = 6  # anything shorter is a version number
+_SHORTEST_HASH = 6  # Anything shorter is a version number.
 
 
 @operation("bundles/deploy")
@@ -78,7 +78,7 @@ async def _serve(admin: Admin, event: str, name: str, bundle: Bundle) -> Json:
             "in_file": deployments.in_file(name),
             "warnings": gateway.catalogue.backends[name].entries.problems,
         }
-    await admin.spread("deployments")  # outside the lock, which another replica's deploy may be waiting for
+    await admin.spread("deployments")  # This is outside the lock, which another replica's deploy may be waiting for.
     return done
 
 

@@ -66,7 +66,7 @@ def covered_paths(gateway: Gateway, backend: Backend) -> Iterator[str]:
 
 def _paths_in(gateway: Gateway, argument: str) -> list[Path]:
     """What an argument may name: itself, the value of `--root=PATH`, or a side of a `HOST:CONTAINER` mount."""
-    with suppress(SwarmgateError, OSError, RuntimeError, ValueError):  # a missing secret, or text that is no path
+    with suppress(SwarmgateError, OSError, RuntimeError, ValueError):  # A secret is missing, or it is no path.
         text = gateway.vault.fill(argument)
         return [gateway.config.path(part).resolve() for part in {text, *re.split("[=:,]", text)} if part]
     return []

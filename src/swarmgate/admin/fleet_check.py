@@ -20,10 +20,10 @@ _TOO_SMALL = (
 
 
 async def check_redis(link: RedisLink, limits: Limits) -> tuple[list[str], list[str]]:
-    """Errors, and warnings."""
+    """The errors and the warnings about a Redis's reach and durability."""
     try:
         await link.client.ping()
-        with suppress(ResponseError):  # hosted services often turn CONFIG off
+        with suppress(ResponseError):  # Hosted services often turn CONFIG off.
             found = {name: (await link.client.config_get(name)).get(name) for name in (*_NEEDED, "maxmemory")}
             warnings = [
                 f"Redis is not durable: {name} is {found[name]}, so {harm}; set {name} {value}"

@@ -22,7 +22,7 @@ async def list_tools(admin: Admin, token: str | None = None) -> Json:
     """The tools that a token sees, and the connectors that could not be listed."""
     catalogue = admin.gateway.catalogue
     scopes = _acting_as(admin, token).scopes
-    await catalogue.settle(patiently=True)
+    await catalogue.settle(fully=True)
     return {
         "tools": [
             {**entry.listed, "connector": entry.connector, "verb": entry.verb, "by_handoff": entry.by_handoff}

@@ -12,7 +12,7 @@ from swarmgate.protocol.jsonrpc import Json
 
 _MAX_PROBLEMS = 5
 _MAX_MESSAGE = 400
-_MAX_EXPLAINED = 5000  # values; the validator builds every error before it yields one, at about 15 µs each
+_MAX_EXPLAINED = 5000  # Past this many values, errors are not listed: the validator builds them all, at 15 µs each.
 # Many servers write an older draft without saying so.
 _OLDER_DRAFTS = ("http://json-schema.org/draft-07/schema#", "http://json-schema.org/draft-04/schema#")
 # With part of a schema gone, these could refuse what the whole of it accepts.
@@ -26,7 +26,7 @@ class ArgumentCheck:
     """
 
     def __init__(self, schema: Json) -> None:
-        self.caveat: str | None = None  # what cannot be checked, for the operator
+        self.caveat: str | None = None  # It tells the operator what cannot be checked.
         try:
             self._validator = _compile_in_any_draft(schema)
         except ValueError:

@@ -103,17 +103,17 @@ class Catalogue:
     def ready(self) -> bool:
         return self._has_served or not self._grace_left()
 
-    async def settle(self, patiently: bool = False) -> None:
-        """Give connectors that are being read a moment to finish, or all the time that they need."""
+    async def settle(self, fully: bool = False) -> None:
+        """Give connectors that are being read a moment to finish or, with `fully`, all the time that they need."""
         self.start()
         backends = self.backends
         if reading := [each.reading for each in self.backends.values() if each.reading]:
             with suppress(TimeoutError):
-                wait = self._limits.stdio_start * 2 if patiently else max(self._grace_left(), _BRIEF_WAIT)
+                wait = self._limits.stdio_start * 2 if fully else max(self._grace_left(), _BRIEF_WAIT)
                 async with self._clock.timeout(wait):
                     await asyncio.wait(reading)
         if self.backends is not backends:  # A reload has replaced what was waited for.
-            await self.settle(patiently)
+            await self.settle(fully)
 
     async def await_owner(self, name: str) -> Backend | None:
         """Wait for the connector that may hold an unknown name. Returns it if it is still unread."""

@@ -110,5 +110,5 @@ async def open_stage(settings: Json) -> AsyncIterator[Stage]:
         log_to_stderr(gateway.maskers.scrub, logging.ERROR)
         await perform(Admin(gateway, OPERATOR), "secrets/set", {"name": "bank", "value": secrets.token_hex(8)})
         url = await stack.enter_async_context(serving(gateway))
-        await gateway.catalogue.settle(patiently=True)
+        await gateway.catalogue.settle(fully=True)
         yield Stage(gateway, f"{url}/mcp", await stack.enter_async_context(aiohttp.ClientSession()), key)

@@ -135,7 +135,7 @@ def _cut_text(
     weight = len(text.encode())
     if weight <= room and not max_items:
         return text, ()
-    with suppress(ValueError, ArithmeticError, RecursionError):  # what cannot be cut as JSON is cut as text
+    with suppress(ValueError, ArithmeticError, RecursionError):  # What cannot be cut as JSON is cut as text.
         value = read(text)
         if value is not None and (weight > room or has_long_list(value, max_items)):
             # Its white space is dropped, and must not make room: the text would then change with no notice.

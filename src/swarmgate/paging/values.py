@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
-SMALL = 256  # bytes; a value up to this size is never cut, so ids, dates and enum values stay whole
-MOST_BY_ITEMS = 1000  # later pages that `max_items` may make; past them a page is as full as its size allows
-_LONGEST_PATH = 1000  # every part repeats its path, so a value under a longer one is not cut
+SMALL = 256  # A value of up to this many bytes is never cut, so ids, dates and enum values stay whole.
+MOST_BY_ITEMS = 1000  # `max_items` may make this many later pages. Past them, a page is as full as its size allows.
+_LONGEST_PATH = 1000  # Every part repeats its path, so a value under a longer one is not cut.
 encode = msgspec.json.Encoder(decimal_format="number").encode
-_decode = msgspec.json.Decoder(float_hook=Decimal).decode  # keeps every digit
+_decode = msgspec.json.Decoder(float_hook=Decimal).decode  # Decimals keep every digit.
 _items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
@@ -23,7 +23,7 @@ def read(text: str) -> Any:
 
 @dataclass(frozen=True, slots=True)
 class PagePart:
-    path: str  # a JSON Pointer
+    path: str  # It is a JSON Pointer.
     value: Any
 
 
@@ -51,7 +51,7 @@ def _end_of_piece(raw: bytes, start: int, room: int) -> int:
     if len(raw) - start <= room:
         return len(raw)
     end = raw.rfind(b"\n", start, start + room) + 1 or start + room
-    while raw[end] & 0xC0 == 0x80:  # the middle of a character
+    while raw[end] & 0xC0 == 0x80:  # This byte is in the middle of a character.
         end -= 1
     return end
 
@@ -74,10 +74,10 @@ def has_long_list(value: Any, max_items: int | None) -> bool:
 
 @dataclass
 class Cutter:
-    size: int  # of a later page
-    required: Collection[str] = ()  # members that an object's head must keep
-    parts: list[PagePart] = field(default_factory=list)  # in the order in which they are to be put back
-    spare: int = MOST_BY_ITEMS  # parts that may still be as short as `max_items`
+    size: int  # A later page holds this many bytes.
+    required: Collection[str] = ()  # An object's head must keep these members.
+    parts: list[PagePart] = field(default_factory=list)  # They are to be put back in this order.
+    spare: int = MOST_BY_ITEMS  # This many more parts may be as short as `max_items`.
 
     def head(self, value: Any, path: str, room: int, max_items: int | None) -> Any:
         size = len(encode(value))
@@ -103,7 +103,7 @@ class Cutter:
             if len(groups) > 1:
                 self.parts.append(PagePart(path, group))
                 room, self.spare = self.size, self.spare - 1
-            if len(group) == 1:  # an item that is alone may still be too large
+            if len(group) == 1:  # An item that is alone may still be too large.
                 group[0] = self.head(group[0], f"{path}/{places.start}", room - 2, None)
         return groups[0]
 

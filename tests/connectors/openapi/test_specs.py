@@ -8,7 +8,7 @@ PETS = Path(__file__).with_name("pets.yaml").read_text()
 
 
 async def backends(running):
-    await running.settle(patiently=True)
+    await running.settle(fully=True)
     return running.backends
 
 

@@ -53,7 +53,7 @@ async def test_a_child_gets_the_gateways_token_and_never_the_callers(start, tmp_
     (script := tmp_path / "child.py").write_text(CHILD)
     child = {"command": sys.executable, "args": [str(script)], "expose": "handoff", "delegation": {"secret": SECRET}}
     gateway = await start({"child": child})
-    await gateway.settle(patiently=True)
+    await gateway.settle(fully=True)
     wire = await gateway.wire()
     call = {"handle": await hand(wire, "child"), "tool": "echo"}
     assert text_of(await wire.call("gateway__call", call, _meta={delegation.META: VECTOR})) == "[REDACTED:token]"

@@ -47,7 +47,7 @@ class Approvals:
     def __init__(self, records: Records, master: MasterKey, clock: Clock) -> None:
         self._records = records
         self._clock = clock
-        self._key = master.derive("approvals")  # a person must see the real arguments, so they are kept unmasked
+        self._key = master.derive("approvals")  # A person must see the real arguments, so they are kept unmasked.
         self._digest_key = master.derive("approval-digests")
 
     def _read(self, row: Row[Any]) -> Approval:
@@ -80,7 +80,7 @@ class Approvals:
         return await self._records.write(find_or_add)
 
     async def state(self, approval_id: str) -> tuple[State | None, str]:
-        """With the reason that a person gave. None once it has expired."""
+        """The request's state, which is None once it has expired, and the reason that a person gave."""
         query = select(_column.state, _column.reason).where(
             _column.id == approval_id, _column.expires > self._clock.now()
         )
@@ -108,7 +108,7 @@ class Approvals:
         return await self._move(approval_id, ["approved"], state="used", call_id=call_id)
 
     async def give_back(self, approval_id: str, call_id: str) -> None:
-        """For a call that was never sent."""
+        """Make an approval usable again, since its call was never sent."""
         mine = update(approvals).where(_column.id == approval_id, _column.call_id == call_id)
         await self._records.write(lambda connection: connection.execute(mine.values(state="approved", call_id=None)))
 

@@ -14,9 +14,9 @@ ALL = "all"
 
 @dataclass(frozen=True)
 class Halt:
-    target: str  # `all`, `token:ID` or `connector:NAME`
-    reason: str  # for people; an agent never sees it
-    actor: str  # a token's id, or `trap`
+    target: str  # It is `all`, `token:ID` or `connector:NAME`.
+    reason: str  # It is for people, and no agent sees it.
+    actor: str  # It is a token's id, or `trap`.
     time: float
 
 
@@ -25,8 +25,8 @@ class Halts:
         self._records = records
         self._clock = clock
         self.in_force: dict[str, Halt] = {}
-        self.unsaved: dict[str, Halt] = {}  # those of them that are not known to be stored
-        self._lifted: dict[str, float] = {}  # the time of each target's last halt, so that late word of it is ignored
+        self.unsaved: dict[str, Halt] = {}  # These are in force, and not known to be stored.
+        self._lifted: dict[str, float] = {}  # Each target's last lifted halt is noted, so a late copy is ignored.
         self._in_order = asyncio.Lock()
 
     async def load(self) -> None:
@@ -42,12 +42,12 @@ class Halts:
         return found.get(f"token:{token_id}") or found.get(ALL) or found.get(f"connector:{connector or ''}")
 
     def halt(self, target: str, reason: str, actor: str) -> Halt:
-        """It is in force at once, and stored by `save`."""
+        """Put a halt in force at once. It is stored by `save`."""
         halt = self.in_force[target] = self.unsaved[target] = Halt(target, reason, actor, self._clock.now())
         return halt
 
     def adopt(self, halt: Halt) -> None:
-        """One that another replica has made."""
+        """Put in force a halt that another replica has made."""
         known = self.in_force.get(halt.target)
         if self._lifted.get(halt.target) != halt.time and not (known and known.time >= halt.time):
             self.in_force[halt.target] = self.unsaved[halt.target] = halt
@@ -69,7 +69,7 @@ class Halts:
                     self._settle(halt)
 
     async def resume(self, halt: Halt) -> None:
-        """A newer halt on its target, made while this is under way, stays."""
+        """Lift a halt. A newer one on its target stays, whichever replica made it."""
         async with self._in_order:
             newer = await self._records.write(lambda connection: _delete_up_to(connection, halt))
             self._forget(halt)
@@ -77,7 +77,7 @@ class Halts:
                 self.in_force.setdefault(newer.target, newer)
 
     async def forget(self, halt: Halt) -> None:
-        """Another replica has lifted it."""
+        """Drop a halt that another replica has lifted."""
         async with self._in_order:
             self._forget(halt)
 

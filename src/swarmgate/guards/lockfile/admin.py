@@ -49,7 +49,7 @@ async def survey(gateway: Parts, only: list[str]) -> Survey:
 async def status(admin: Operator) -> Json:
     """How the connectors, as the gateway last read them, differ from the lockfile that it enforces."""
     lock, catalogue = admin.gateway.guards[LockfileGuard], admin.gateway.catalogue
-    await catalogue.settle(patiently=True)
+    await catalogue.settle(fully=True)
     changes = [change for backend in catalogue.backends.values() for change in lock.drift(backend)]
     for name in sorted((lock.locked or {}).keys() - catalogue.backends.keys()):
         changes += lock.changes(name, None)

@@ -19,10 +19,10 @@ from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.verbs import verb_of
 
-_ADDRESSES = ("url", "base_url", "a2a")  # the settings that hold one
+_ADDRESSES = ("url", "base_url", "a2a")  # These settings hold an address.
 _HOST = re.compile(r"(?i)https?://(?:[^/?#]*@)?((?:\$\{[^}]*\}|\[[^]]*\]|[^:/?#])*)")
-_SETS = ("required", "enum", "type")  # lists whose order means nothing, and which some servers shuffle
-_OF_A_RESOURCE = ("name", "title", "description", "mimeType")  # its size and date change with its content
+_SETS = ("required", "enum", "type")  # The order of these lists means nothing, and some servers shuffle them.
+_OF_A_RESOURCE = ("name", "title", "description", "mimeType")  # Its size and date change with its content.
 
 
 class Portable:
@@ -84,11 +84,11 @@ def contract_of(
     for name, tool in list(fields["tools"].items()):
         rule = config.rule_for(name)
         tool["verb"] = rule.verb or verb_of(tool)
-        if rule.hidden and in_file.rule_for(name).hidden:  # an override that hides a tool is no drift
+        if rule.hidden and in_file.rule_for(name).hidden:  # An override that hides a tool is no drift.
             del fields["tools"][name]
     for uri, resource in list(fields["resources"].items()):
         fields["resources"][uri] = kept = {key: resource[key] for key in _OF_A_RESOURCE if key in resource}
-        if masker.data([uri, kept], {}) != [uri, kept]:  # a person's record does not belong in version control
+        if masker.data([uri, kept], {}) != [uri, kept]:  # A person's record does not belong in version control.
             del fields["resources"][uri]
     return portable.contract(fields)
 

@@ -7,7 +7,7 @@ from swarmgate.catalogue.catalogue import Catalogue
 from swarmgate.catalogue.entries import CatalogueEntries, CatalogueEntry
 from swarmgate.catalogue.maskers import Maskers
 from swarmgate.config.models import Config
-from swarmgate.guards.shared_state.findings import StateFinding, slips
+from swarmgate.guards.shared_state.findings import StateFinding, find_mistakes
 from swarmgate.guards.shared_state.keys import MANY, Key, is_concrete
 from swarmgate.guards.shared_state.rules import KeyAccess, KeyRules, access_of
 from swarmgate.guards.shared_state.templates import Template
@@ -44,7 +44,7 @@ class StateRules:
         self._rules = KeyRules([*declared, *self._config.state.items()], reads)
         logged, self._findings = (
             set(self._findings),
-            list(slips(self._config, list(self._guarded), self._rules, not unknown)),
+            list(find_mistakes(self._config, list(self._guarded), self._rules, not unknown)),
         )
         for finding in self._findings:
             if finding not in logged:

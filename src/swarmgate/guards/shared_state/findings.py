@@ -23,7 +23,7 @@ class StateFinding:
     is_error: bool = False
 
 
-def slips(
+def find_mistakes(
     config: Config, guarded: Sequence[CatalogueEntry], rules: KeyRules, all_listed: bool
 ) -> Iterator[StateFinding]:
     """Without `all_listed`, a tool that seems to be missing may belong to a connector that is down."""
@@ -76,8 +76,8 @@ def _unreadable(
 def _arguments(entry: CatalogueEntry, access: KeyAccess) -> Iterator[StateFinding]:
     for text in dict.fromkeys(each.text for each in (*access.reads, *access.writes, *access.needs)):
         for argument in arguments_in(text):
-            if slip := _follow(argument, entry.input_schema):
-                yield StateFinding(f"the key {text} of {entry.name} {slip.text}", slip.is_error)
+            if finding := _follow(argument, entry.input_schema):
+                yield StateFinding(f"the key {text} of {entry.name} {finding.text}", finding.is_error)
 
 
 def _follow(argument: Argument, root: Json) -> StateFinding | None:

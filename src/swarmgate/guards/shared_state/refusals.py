@@ -13,7 +13,7 @@ from swarmgate.pipeline.call import Call
 from swarmgate.protocol.jsonrpc import encode
 from swarmgate.protocol.refusal import Code, Refusal
 
-_SHOWN = 20  # keys in one message
+_SHOWN = 20  # One message names at most this many keys.
 
 
 def _some(texts: Sequence[str], separator: str = ", ", most: int = _SHOWN) -> str:
@@ -62,7 +62,7 @@ class StateRefusals:
                 return Refusal(code, f"{message} Nothing was changed.", recovery)
             entry, template = reader
             arguments = arguments_to_read(template, key, plan.checked[key])
-            if self._rules.masked(call, shown := encode(arguments).decode()) != shown:  # a marker could not be sent
+            if self._rules.masked(call, shown := encode(arguments).decode()) != shown:  # A marker would be refused.
                 shown = f"{' and '.join(arguments)} set to what you just sent"
             step = entry.name + (f" with {shown}" if arguments else "")
             steps.append(step + (f" (through a handoff to {entry.connector})" if entry.by_handoff else ""))
