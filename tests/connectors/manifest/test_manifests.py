@@ -82,7 +82,7 @@ async def test_tools_and_prompts_work_through_the_official_client(serve, api, er
 
         prompt = await client.get_prompt("shop__review", {"customer": "c1"})
         assert prompt.messages[0].content.text == "Review the orders of c1."
-    surface = running.backends["shop"].surface
+    surface = running.backends["shop"].listing
     assert (surface.credentials, surface.hosts, surface.problems) == (("TOKEN", "URL"), ("${SECRETS.URL}",), [])
 
 
@@ -294,5 +294,5 @@ async def test_a_file_as_people_save_it_reads_the_same(serve):
     typed = "# mine\n" + SHOP.replace("GET", "get").replace("{{customer}}", "{{ customer }}")
     running = await serve(a=SHOP, b=typed.replace("\n", "\r\n").encode("utf-8-sig"), c=SHOP.encode("utf-16"))
     await running.settle()
-    first, *others = (each.surface for each in running.backends.values())
+    first, *others = (each.listing for each in running.backends.values())
     assert len(first.tools) == 2 and others == [first, first]

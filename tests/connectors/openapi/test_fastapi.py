@@ -86,5 +86,5 @@ async def test_its_generated_spec_works_end_to_end(start, stack, era):
         assert refused.is_error and "HTTP_422" in text_of(refused) and "do not shout" in refused.content[1].text
         assert text_of(await call("drop_task", key="é ?#%2F")) == "HTTP 204 No Content"
         assert "HTTP_404" in text_of(await call("drop_task", key="é ?#%2F"))
-    problems = running.backends["todo"].surface.problems
+    problems = running.backends["todo"].listing.problems
     assert problems == [f"{url}/openapi.json: POST /files (upload) is left out: it uploads a file"]

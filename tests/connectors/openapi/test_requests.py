@@ -140,7 +140,7 @@ async def test_each_operation_gets_only_the_credentials_that_it_asks_for(start, 
     }.items():
         await wire.call(f"s__{name}")
         assert {k: v for k, v in api.last.headers.items() if k in ("authorization", "x-key", "cookie")} == sent
-    surface = running.backends["s"].surface
+    surface = running.backends["s"].listing
     assert surface.credentials == ("basic", "key", "oauth", "session", "unset")
     assert [problem[:25] for problem in surface.problems] == ["requires the secret unset"]
 
@@ -172,4 +172,4 @@ async def test_a_server_that_a_spec_names_is_not_trusted(project, stack, spec, a
     assert "add pets.example to connectors.keyed.egress.allow" in text_of(await wire.call("keyed__get"))
     assert api.seen == []
     assert text_of(await wire.call("listed__get")) == "{}"
-    assert running.backends["keyed"].surface.hosts == ("pets.example",)
+    assert running.backends["keyed"].listing.hosts == ("pets.example",)

@@ -110,12 +110,12 @@ async def test_mistakes_have_their_place_and_the_rest_serves_on(start, spec):
     running = await start(connectors, limits={"spec_size": "20KB"})
     found = await backends(running)
     for n, (_, _, told) in enumerate(LEFT_OUT):
-        (problem,) = found[f"o{n}"].surface.problems
-        assert told in problem and len(found[f"o{n}"].surface.tools) == 2
+        (problem,) = found[f"o{n}"].listing.problems
+        assert told in problem and len(found[f"o{n}"].listing.tools) == 2
     for n, told in enumerate(UNREADABLE.values()):
         assert told in found[f"u{n}"].health.last_error
     assert "gone.json: No such file" in found["gone"].health.last_error
-    assert "set base_url" in found["homeless"].surface.problems[0]
+    assert "set base_url" in found["homeless"].listing.problems[0]
     assert text_of(await (await running.wire()).call("o0__listPets")) == "{}"
 
 
@@ -124,7 +124,7 @@ async def test_a_file_as_people_save_it_reads_the_same(start, spec):
     merged = merged.replace("minimum: 0", 'minimum: "0"').replace("in: query", 'in: "Query "')
     forms = [PETS, f"# mine\n---\n{PETS}".replace("\n", "\r\n").encode("utf-8-sig"), PETS.encode("utf-16"), merged]
     found = await backends(await start({f"s{n}": spec(form, base_url=None) for n, form in enumerate(forms)}))
-    first, *others = (each.surface for each in found.values())
+    first, *others = (each.listing for each in found.values())
     assert (len(first.tools), first.hosts) == (3, ("eu.pets.example",)) and others == [first] * 3
 
 

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+
+from msgspec import structs
 
 from swarmgate.connectors.base import Answers, Request
 from swarmgate.protocol.jsonrpc import Json
@@ -26,7 +27,7 @@ class WriteLock:
     async def run(self, send: Callable[[Request], Awaitable[Json]]) -> Json:
         try:
             await self._acquire()
-            return await send(replace(self._request, caller=self))
+            return await send(structs.replace(self._request, caller=self))
         finally:
             self._ended = True
             self._release()
