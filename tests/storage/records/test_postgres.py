@@ -45,7 +45,9 @@ async def test_checking_and_then_inserting_holds_across_replicas(replicas):
     for n in range(10):
         asked = await asyncio.gather(*(each.approvals.ask("t", "", "pay", {"n": n}, 60, 99) for each in both))
         assert sorted(new for _, new in asked) == [False, True] and asked[0][0].id == asked[1][0].id
-        taken = await asyncio.gather(*(ImmutableKeys(each.records, each.clock).seal([(str(n),)], "c") for each in both))
+        taken = await asyncio.gather(
+            *(ImmutableKeys(each.records, each.clock).mark_written([(str(n),)], "c") for each in both)
+        )
         assert taken.count(None) == 1
 
 
