@@ -107,9 +107,9 @@ class Browser:
     def __init__(self, http, server, master):
         self.http, self.url, self.token = http, f"http://127.0.0.1:{server.port}", master.cli_token
 
-    async def act(self, act, /, **arguments):
+    async def run(self, operation, /, **arguments):
         headers = {"authorization": f"Bearer {self.token}"}
-        async with self.http.post(f"{self.url}/api/{act}", json=arguments, headers=headers) as response:
+        async with self.http.post(f"{self.url}/api/{operation}", json=arguments, headers=headers) as response:
             return await response.json()
 
     async def sign_in(self):
@@ -127,7 +127,7 @@ class Browser:
         await self.open(page)
 
     async def behind(self):
-        return (await self.act("reports/calls", limit=1))["behind"]
+        return (await self.run("reports/calls", limit=1))["behind"]
 
 
 async def pages(browser):
@@ -173,7 +173,7 @@ async def run(rig):
     gateway = rig.gateway({name: {"url": url} for name in ("up", *(f"c{n}" for n in range(CONNECTORS)))})
     async with aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True), raise_for_status=True) as http:
         browser = Browser(http, gateway, master)
-        tokens = [(await browser.act("tokens/create", name=f"team-{n}"))["id"] for n in range(TOKENS)]
+        tokens = [(await browser.run("tokens/create", name=f"team-{n}"))["id"] for n in range(TOKENS)]
         gateway.stop()
         cost = await fill(gateway.folder / ".swarmgate", master, tokens)
         gateway = rig.serve(gateway.folder, gateway.port, gateway.token)

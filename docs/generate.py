@@ -176,8 +176,8 @@ def refusals() -> Iterator[str]:
     yield table(("Code", "Outcome", "Meaning"), rows)
 
 
-def arguments_of(act: Any) -> Iterator[str]:
-    for each in list(signature(act).parameters.values())[1:]:
+def arguments_of(operation: Any) -> Iterator[str]:
+    for each in list(signature(operation).parameters.values())[1:]:
         default = "required" if each.default is each.empty else f"default `{json.dumps(each.default)}`"
         yield f"`{each.name}`" if each.default in (None, "", ()) else f"`{each.name}` ({default})"
 
@@ -185,7 +185,7 @@ def arguments_of(act: Any) -> Iterator[str]:
 def api() -> Iterator[str]:
     yield "# Admin API"
     yield (
-        "`POST /api/ACT` with `Authorization: Bearer TOKEN`, where the token was made with `--admin`, and the "
+        "`POST /api/OPERATION` with `Authorization: Bearer TOKEN`, where the token was made with `--admin`, and the "
         'arguments as a JSON object. The answer is JSON. A refusal has a 4xx status, and is `{"error": "..."}`.'
     )
     yield (
@@ -193,8 +193,8 @@ def api() -> Iterator[str]:
         "`until` and `step`, in Unix seconds, and counts in `behind` the records that its figures do not yet hold."
     )
     rows = (
-        (f"`{name}`", ", ".join(arguments_of(act)), " ".join((act.__doc__ or "").split()))
-        for name, act in sorted(OPERATIONS.items())
+        (f"`{name}`", ", ".join(arguments_of(operation)), " ".join((operation.__doc__ or "").split()))
+        for name, operation in sorted(OPERATIONS.items())
     )
     yield table(("Act", "Arguments", "Notes"), rows)
     yield "## What can be overridden"

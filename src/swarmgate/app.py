@@ -126,11 +126,11 @@ def build_gateway(installation: Installation, egress: Egress, extra_guards: Sequ
         guards, catalogue, builtin_tools, maskers, references, pager, recorder, monitoring.observe, clock, limits
     )
 
-    host = _connector_context(installation, egress, catalogue, maskers, peers)
-    settings.subscribe(partial(setattr, host, "config"))
+    context = _connector_context(installation, egress, catalogue, maskers, peers)
+    settings.subscribe(partial(setattr, context, "config"))
     for name, connector in config.connectors.items():
-        catalogue.add(connectors.build(name, connector, host))
-    deployments = Deployments(StoredBundles(records), settings, host, catalogue, pipeline.running)
+        catalogue.add(connectors.build(name, connector, context))
+    deployments = Deployments(StoredBundles(records), settings, context, catalogue, pipeline.running)
     reloader = Reloader(installation, egress, pipeline, guards[LockfileGuard], listeners, deployments, tasks)
     overrides = Overrides(records, reloader, clock)
     reload_broadcast = ReloadBroadcast(installation, peers, reloader, maskers.scrub)
@@ -147,7 +147,7 @@ def build_gateway(installation: Installation, egress: Egress, extra_guards: Sequ
     tokens.on_revoke = catalogue.release
 
     session_store, task_store = sessions.open_store(live), a2a_tasks.open_store(live)
-    memory = MemoryPressure(limits, memory_in_use, [host.children, host.upstream_sessions, host.isolates])
+    memory = MemoryPressure(limits, memory_in_use, [context.children, context.upstream_sessions, context.isolates])
     indexer = ReportIndexer(records, clock)
 
     async def check_access() -> None:
@@ -155,9 +155,9 @@ def build_gateway(installation: Installation, egress: Egress, extra_guards: Sequ
         listeners.end_expired(clock.now())
 
     async def close_idle() -> None:
-        host.children.sweep(limits.connection_idle)
-        host.upstream_sessions.sweep(limits.connection_idle)
-        host.isolates.sweep(limits.isolate_idle)
+        context.children.sweep(limits.connection_idle)
+        context.upstream_sessions.sweep(limits.connection_idle)
+        context.isolates.sweep(limits.isolate_idle)
         await egress.sweep()
         await memory.check()
         catalogue.refresh_due()
@@ -185,7 +185,7 @@ def build_gateway(installation: Installation, egress: Egress, extra_guards: Sequ
         listeners=listeners,
         sessions=session_store,
         a2a_tasks=task_store,
-        host=host,
+        context=context,
         reloader=reloader,
         overrides=overrides,
         deployments=deployments,
@@ -259,8 +259,8 @@ async def _shut_down(gateway: Gateway) -> None:
     finally:
         await asyncio.gather(gateway.sinks.close(), gateway.monitoring.spans.close())
         await gateway.catalogue.close()
-        await gateway.host.oauth.close()
-        await gateway.host.sandbox.close()
+        await gateway.context.oauth.close()
+        await gateway.context.sandbox.close()
 
 
 @asynccontextmanager

@@ -58,7 +58,7 @@ class Gateway:
     listeners: Listeners
     sessions: SessionStore
     a2a_tasks: TaskStore
-    host: ConnectorContext
+    context: ConnectorContext
 
     # These change the gateway while it runs, alone or in a fleet.
     reloader: Reloader
@@ -130,7 +130,7 @@ class Gateway:
         up = {(name,): each.listing is not None and not each.health.failures for name, each in backends}
         about = "Whether it is listed and its latest request did not fail."
         yield GaugeReading("connector_up", about, up, ("connector",))
-        kept = {(name,): len(getattr(self.host, name)) for name in ("children", "upstream_sessions", "isolates")}
+        kept = {(name,): len(getattr(self.context, name)) for name in ("children", "upstream_sessions", "isolates")}
         yield GaugeReading("residents", "What is kept alive between calls.", kept, ("kind",))
         kinds = [target.partition(":")[0] for target in self.installation.halts.in_force]
         halts = {(kind,): kinds.count(kind) for kind in ("all", "connector", "token")}

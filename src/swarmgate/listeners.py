@@ -139,7 +139,7 @@ class Listeners:
     def end_expired(self, now: float) -> None:
         """End the streams whose tokens have been revoked or have expired."""
         for listener in list(self.open):
-            if listener.token.fault(now) or listener.token.expired(now):
+            if listener.token.invalid_reason(now) or listener.token.expired(now):
                 listener.end()
 
     def _wants(self, listener: Listener, notice: ConnectorNotification) -> bool:

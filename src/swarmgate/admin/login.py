@@ -23,7 +23,7 @@ def _source(admin: Admin, name: str, use_defaults: bool) -> TokenSource:
     connector = admin.backend(name).connector
     try:
         if use_defaults and isinstance(config := connector.config, UrlConfig) and not config.oauth:
-            source = Endpoint(name, config.model_copy(update={"oauth": OAuth()}), admin.gateway.host).oauth
+            source = Endpoint(name, config.model_copy(update={"oauth": OAuth()}), admin.gateway.context).oauth
         else:
             source = connector.token_source()
     except ConnectorError as error:

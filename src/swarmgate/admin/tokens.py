@@ -31,7 +31,7 @@ Line = Annotated[str, AfterValidator(_one_line)]
 
 
 def _shown(token: Token, now: float) -> Json:
-    return asdict(token) | {"status": token.fault(now) or "active"}
+    return asdict(token) | {"status": token.invalid_reason(now) or "active"}
 
 
 @operation("tokens/create")
@@ -70,7 +70,7 @@ async def list_tokens(admin: Admin) -> list[Json]:
 @operation("tokens/recognise")
 async def recognise_token(admin: Admin, secret: str) -> Json:
     token = admin.gateway.tokens.identify(secret)
-    return {"active": token is not None and not token.fault(admin.gateway.clock.now())}
+    return {"active": token is not None and not token.invalid_reason(admin.gateway.clock.now())}
 
 
 @operation("tokens/revoke")

@@ -12,8 +12,8 @@ from swarmgate.protocol.trace import Trace
 
 def _acting_as(admin: Admin, token: str | None) -> Token:
     found = admin.gateway.tokens.find(token) if token else admin.actor
-    if fault := found.fault(admin.gateway.clock.now()):
-        raise SwarmgateError(f"The token {found.name} is {fault}, so it may use nothing.")
+    if reason := found.invalid_reason(admin.gateway.clock.now()):
+        raise SwarmgateError(f"The token {found.name} is {reason}, so it may use nothing.")
     return found
 
 

@@ -29,7 +29,7 @@ class Token:
     expires: float | None = None
     revoked: float | None = None
 
-    def fault(self, now: float) -> str | None:
+    def invalid_reason(self, now: float) -> str | None:
         """Return why the token is no longer valid, "revoked" or "expired", or None if it is valid."""
         if self.revoked is not None:
             return "revoked"

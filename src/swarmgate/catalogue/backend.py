@@ -53,7 +53,7 @@ class Backend:
     ) -> None:
         self.name = connector.name
         self.connector = connector
-        self.health = Health(connector.host.clock, connector.host.limits)
+        self.health = Health(connector.context.clock, connector.context.limits)
         self.slow: dict[str | None, Health] = {}  # Timeouts count by listed name, so one slow tool pauses no other.
         self.offered: ConnectorListing | None = None  # This is what the connector said, and no agent may see it.
         self.listing: ConnectorListing | None = None  # This is what the guards let through.
@@ -112,9 +112,9 @@ class Backend:
         self._on_read(self, True)
 
     def refresh_if_due(self) -> None:
-        host = self.connector.host
+        context = self.connector.context
         if self.offered and self.offered.changes_unseen:
-            self.stale |= host.clock.now() >= self._read_at + host.config.limits.list_age
+            self.stale |= context.clock.now() >= self._read_at + context.config.limits.list_age
         if self.stale and not self.reading and not self.health.pause_left():
             self.refresh()
 
@@ -130,7 +130,7 @@ class Backend:
             self.reading = None
 
     async def _read(self) -> None:
-        ticket, self._read_at = self.health.failures, self.connector.host.clock.now()
+        ticket, self._read_at = self.health.failures, self.connector.context.clock.now()
         try:
             listing = await self.connector.listing()
         except (ConnectorError, Refusal) as error:

@@ -43,7 +43,7 @@ class Catalogue:
     def _configure(self, config: Config) -> None:
         for backend in self.backends.values():
             if backend not in self.retired:
-                backend.connector.host.config = config
+                backend.connector.context.config = config
 
     def notify(self, notification: ConnectorNotification) -> None:
         """Pass a notification on to the agents that may hear it."""
@@ -52,7 +52,7 @@ class Catalogue:
 
     def add(self, connector: Connector) -> None:
         """Serve a connector. The table is replaced and never changed, as a listing may be walking it."""
-        connector.host.config = self._settings.current
+        connector.context.config = self._settings.current
         self.backends = self.backends | {connector.name: Backend(connector, self._maskers, self._hooks, self._was_read)}
 
     def release(self, share: str) -> None:
@@ -65,7 +65,7 @@ class Catalogue:
 
     def retire(self, backend: Backend) -> None:
         """Let a connector finish its calls under the configuration that it has. It is no longer heard."""
-        backend.connector.host.announce = lambda notice: None
+        backend.connector.context.announce = lambda notice: None
         self.retired.add(backend)
 
     def rearrange(self, configs: Mapping[str, ConnectorConfig], fresh: dict[str, Connector]) -> None:
@@ -194,8 +194,8 @@ class Catalogue:
         if kind != "resources" or (kind, name) in withheld:
             return withheld.get((kind, name))
         templates = (entry for (table, _), entry in withheld.items() if table == "templates")
-        barred = next((each for each in templates if each.name == name or each.uri_pattern.fullmatch(name)), None)
-        if barred and not any(each.uri_pattern.fullmatch(name) for each in self.entries.templates.values()):
+        barred = next((each for each in templates if each.name == name or each.matches_uri(name)), None)
+        if barred and not any(each.matches_uri(name) for each in self.entries.templates.values()):
             return replace(resource_entry(barred.connector, name), withheld=True)
         return None
 
@@ -221,7 +221,7 @@ class Catalogue:
         if entry := self.entries.resources.get(uri) or self.entries.templates.get(uri):
             return entry
         for template in self.entries.templates.values():
-            if template.uri_pattern.fullmatch(uri):
+            if template.matches_uri(uri):
                 return resource_entry(template.connector, uri)
         offering = [each for each in self.backends.values() if each.offers("resources")]
         if len(offering) > 1:

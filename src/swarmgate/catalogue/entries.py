@@ -1,6 +1,7 @@
 """Turns a connector's listing into the entries that agents see. It does no I/O."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -63,9 +64,11 @@ class CatalogueEntry:
         return words_of(self.name, f"{self.listed.get('title', '')} {self.listed.get('description', '')}")
 
     @cached_property
-    def uri_pattern(self) -> "re2._Regexp":
-        """What a resource template (RFC 6570) expands to, loosely."""
-        return re2.compile("(?s)" + ".*".join(re2.escape(part) for part in re.split(r"\{[^}]*\}", self.own_name)))
+    def matches_uri(self) -> Callable[[str], object]:
+        """A test of whether this resource template (RFC 6570) can expand to a URI. Any text may fill a variable."""
+        pattern = ".*".join(re2.escape(part) for part in re.split(r"\{[^}]*\}", self.own_name))
+        matches: Callable[[str], object] = re2.compile("(?s)" + pattern).fullmatch
+        return matches
 
 
 @dataclass

@@ -213,7 +213,7 @@ class Lifecycle(Section):
     max_connections: PositiveInt | None = None
 
 
-class Settings(Section):
+class ManifestSettings(Section):
     dlp: Dlp | None = None
     finops: Finops | None = None
     exposition: Annotated[str, AnyCase] = "flat"
@@ -229,4 +229,4 @@ class Manifest(Section):
     tools: tuple[ManifestTool, ...] = ()
     resources: tuple[ManifestResource, ...] = ()
     prompts: tuple[Prompt, ...] = ()
-    settings: Settings = Settings()
+    settings: ManifestSettings = ManifestSettings()

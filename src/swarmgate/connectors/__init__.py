@@ -26,27 +26,27 @@ from swarmgate.config.connectors import (
 from swarmgate.connectors.base import Connector, ConnectorContext
 
 
-def build(name: str, config: ConnectorConfig, host: ConnectorContext) -> Connector:
+def build(name: str, config: ConnectorConfig, context: ConnectorContext) -> Connector:
     """Make a connector. Each kind is imported only when it is used, which saves memory and start-up time."""
-    host = replace(host)
+    context = replace(context)
     if isinstance(config, McpConfig):
         from swarmgate.connectors.mcp.connector import McpConnector
 
-        return McpConnector(name, config, host)
+        return McpConnector(name, config, context)
     if isinstance(config, BundleConfig):
         from swarmgate.connectors.bundle.connector import BundleConnector
 
-        return BundleConnector(name, config, host)
+        return BundleConnector(name, config, context)
     if isinstance(config, ManifestConfig):
         from swarmgate.connectors.manifest.connector import ManifestConnector
 
-        return ManifestConnector(name, config, host)
+        return ManifestConnector(name, config, context)
     if isinstance(config, OpenApiConfig):
         from swarmgate.connectors.openapi.connector import OpenApiConnector
 
-        return OpenApiConnector(name, config, host)
+        return OpenApiConnector(name, config, context)
     if isinstance(config, A2aConfig):
         from swarmgate.connectors.a2a.connector import A2aConnector
 
-        return A2aConnector(name, config, host)
+        return A2aConnector(name, config, context)
     raise TypeError(f"no connector is built from {type(config).__name__}")

@@ -146,12 +146,12 @@ class Connector(ABC):
     """A source of tools, prompts and resources. Only the abstract methods must be implemented."""
 
     # A connector that enforces a tool's `timeout` itself gets this many more seconds, so that it can name the cause.
-    grace = 0.0
+    extra_time = 0.0
 
-    def __init__(self, name: str, config: ConnectorConfig, host: ConnectorContext) -> None:
+    def __init__(self, name: str, config: ConnectorConfig, context: ConnectorContext) -> None:
         self.name = name
         self.config = config
-        self.host = host
+        self.context = context
         self.stderr: deque[str] = deque(maxlen=STDERR_LINES)
 
     @abstractmethod

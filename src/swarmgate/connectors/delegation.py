@@ -8,14 +8,14 @@ from swarmgate.protocol import delegation
 from swarmgate.protocol.jsonrpc import Json
 
 
-def delegation_token(host: ConnectorContext, connector: str, claims: Json) -> str | None:
+def delegation_token(context: ConnectorContext, connector: str, claims: Json) -> str | None:
     """A fresh token for one request, or None if the connector has no delegation secret."""
-    if (config := host.config.connectors[connector].delegation) is None:
+    if (config := context.config.connectors[connector].delegation) is None:
         return None
     try:
-        secret = host.vault.fill(config.secret)
+        secret = context.vault.fill(config.secret)
     except SwarmgateError as error:
         raise NotSent(f"cannot be called, as {error}") from None
-    now = int(host.clock.now())
-    times = {"iat": now, "exp": now + round(host.config.limits.delegation_ttl)}
+    now = int(context.clock.now())
+    times = {"iat": now, "exp": now + round(context.config.limits.delegation_ttl)}
     return delegation.sign({"iss": delegation.ISSUER, "sub": connector, **times, "tid": str(uuid4()), **claims}, secret)

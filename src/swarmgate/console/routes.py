@@ -96,7 +96,7 @@ class _Console:
     async def run_operation(self, request: Request) -> Response:
         session = await self._sessions.of(request)
         if (name := request.path_params["operation"]) not in OPERATIONS:
-            raise HTTPException(404, "There is no such act.")
+            raise HTTPException(404, "There is no such operation.")
         result = await perform(session.admin, name, await self._body(request, self._gateway.limits.request_size))
         return Response(encode({"result": result, "warnings": session.admin.warnings}), media_type="application/json")
 

@@ -49,7 +49,7 @@ class ConsoleSessions:
     def _admin(self, token: Token | None) -> Admin | None:
         """Return the token's admin, or None if the token is no admin token, has ended or is halted."""
         gateway = self._gateway
-        is_valid = token and token.scopes.admin and not token.fault(gateway.clock.now())
+        is_valid = token and token.scopes.admin and not token.invalid_reason(gateway.clock.now())
         if (
             token is None
             or not is_valid

@@ -38,8 +38,8 @@ def check_caller(call: Call, now: float) -> None:
     """Raise if the caller has left or its token has ended. It runs on arrival, and again just before sending."""
     if call.cancelled:
         raise asyncio.CancelledError
-    if fault := call.token.fault(now):
-        raise token_ended(fault)
+    if reason := call.token.invalid_reason(now):
+        raise token_ended(reason)
 
 
 def refuse_if_paused(backend: Backend, tool: CatalogueEntry) -> None:
@@ -100,7 +100,7 @@ class Dispatch(Struct, eq=False):
         except ConnectorError as error:
             if isinstance(error, NotSent):
                 call.delivery = Delivery.NOT_SENT
-            health.failed(ticket, backend.connector.host.mask(backend.name, str(error)))
+            health.failed(ticket, backend.connector.context.mask(backend.name, str(error)))
             if call.may_have_written:
                 raise outcome_unknown(f"The connector {backend.name} {error}.") from None
             raise unavailable(backend.name, str(error)) from None
@@ -130,7 +130,7 @@ class Dispatch(Struct, eq=False):
     def _start_timer(self) -> None:
         timeout, self._ceiling = self._limits.call_timeout, self._limits.call_ceiling
         if own := self._call.tool.rule.timeout:
-            timeout = own + self._backend.connector.grace
+            timeout = own + self._backend.connector.extra_time
             self._ceiling = max(self._ceiling, timeout)
         self._timeout, self._ends = timeout, self._clock.now() + self._ceiling
         if self._ceiling < timeout:

@@ -64,7 +64,7 @@ class Pager:
         if pages is None:
             return result
         kept, saved = await run_in_thread(_packed, call.tool.connector, call.agent.label, pages[1:], call.reads)
-        await self._store.keep(call.token.id, kept, self._limits.page_lifetime, self._limits.stored_pages)
+        await self._store.put(call.token.id, kept, self._limits.page_lifetime, self._limits.stored_pages)
         call.reads, call.record.saved = (), saved
         return pages[0].result
 

@@ -120,7 +120,7 @@ class References:
             unmasked = call.restored.unmasked if call.restored else ()
             own = [key for key in encrypted if key[0] in ROUND_TRIP_KINDS and _key(*key) not in unmasked]
             kept |= {_key(*key, call.tool.connector): encrypted[key] for key in own}
-        await self._store.keep(call.token.id, kept, self._limits.reference_lifetime, self._limits.stored_references)
+        await self._store.put(call.token.id, kept, self._limits.reference_lifetime, self._limits.stored_references)
         return Restorable(by_rule, {kind for kind, _ in own})
 
     async def restore(self, call: Call) -> None:

@@ -3,8 +3,8 @@
 from swarmgate.protocol.refusal import Code, Refusal
 
 
-def token_ended(fault: str) -> Refusal:
-    return Refusal(Code.FORBIDDEN, f"Your token is {fault}.", "Do not retry. Ask a person for a new token.")
+def token_ended(reason: str) -> Refusal:
+    return Refusal(Code.FORBIDDEN, f"Your token is {reason}.", "Do not retry. Ask a person for a new token.")
 
 
 def unavailable(connector: str, reason: str, retry_after: float | None = None) -> Refusal:

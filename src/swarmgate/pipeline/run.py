@@ -189,8 +189,8 @@ class Pipeline:
         """End each running call whose token has ended, or which a guard now refuses outright."""
         now = self.clock.now()
         for call in list(self.running):
-            if fault := call.token.fault(now):
-                call.cancel(token_ended(fault))
+            if reason := call.token.invalid_reason(now):
+                call.cancel(token_ended(reason))
             elif refusal := self.guards.refusal(call.token.id, call.tool.connector):
                 call.cancel(refusal)
 

@@ -34,8 +34,8 @@ class _Damaged(Connector):
 
     _REASON = "has a deployed bundle that is damaged in the records; deploy it again, or restore another version"
 
-    def __init__(self, name: str, config: ConnectorConfig, host: ConnectorContext, hash: str) -> None:
-        super().__init__(name, config, host)
+    def __init__(self, name: str, config: ConnectorConfig, context: ConnectorContext, hash: str) -> None:
+        super().__init__(name, config, context)
         self.hash = hash
 
     async def listing(self) -> ConnectorListing:
@@ -53,14 +53,14 @@ class Deployments:
         self,
         stored: StoredBundles,
         settings: Settings,
-        host: ConnectorContext,
+        context: ConnectorContext,
         catalogue: Catalogue,
         running: Collection[Call],
     ) -> None:
         self.stored = stored
         self.serving: dict[str, str] = {}  # It gives each connector's deployed hash.
         self.changing = asyncio.Lock()  # It is held from the check of a change to its end.
-        self._host = host
+        self._context = context
         self._catalogue = catalogue
         self._settings = settings
         self._running = running
@@ -101,7 +101,7 @@ class Deployments:
         if wanted is None and not self.in_file(name):
             return await self._end(name)
         if wanted is None:
-            config = self._host.config
+            config = self._context.config
             bundle = read_built(config.path(self.config_of(name).bundle), config.limits.bundle_size)
         elif self.serving.get(name) == wanted.hash and self._live(name):
             return None
@@ -113,13 +113,13 @@ class Deployments:
 
     async def build(self, name: str, config: ConnectorConfig) -> Connector:
         """The connector for these settings, with its deployed bundle if it has one."""
-        connector = connectors.build(name, config, self._host)
+        connector = connectors.build(name, config, self._context)
         for each in await self.stored.deployments() if isinstance(config, BundleConfig) else ():
             if each.connector == name:
                 try:
                     cast("BundleConnector", connector).deployed = Bundle(await self.stored.source(each.hash))
                 except DamagedBundle:
-                    return _Damaged(name, config, connector.host, each.hash)
+                    return _Damaged(name, config, connector.context, each.hash)
         return connector
 
     async def adopt(self, configs: Mapping[str, ConnectorConfig]) -> None:
@@ -145,7 +145,7 @@ class Deployments:
                 self.serving[name] = bundle.hash
 
     def _new(self, name: str) -> "BundleConnector":
-        return cast("BundleConnector", connectors.build(name, self.config_of(name), self._host))
+        return cast("BundleConnector", connectors.build(name, self.config_of(name), self._context))
 
     def _add(self, name: str) -> "BundleConnector":
         connector = self._new(name)
@@ -163,7 +163,7 @@ class Deployments:
         except ValueError as error:
             raise SwarmgateError(f"{name!r} cannot be deployed to: {error}.") from None
         if not isinstance(config, BundleConfig):
-            file = self._host.config.file.name
+            file = self._context.config.file.name
             raise SwarmgateError(f"{name} is a {config.kind} connector in {file}, not a bundle. Choose another name.")
         return config
 
@@ -181,7 +181,7 @@ class Deployments:
         try:
             return await trial.inspect(bundle)
         except NotSent as error:
-            said = self._host.scrub(f"Nothing was changed: the bundle for {name} {error}")
+            said = self._context.scrub(f"Nothing was changed: the bundle for {name} {error}")
             raise SwarmgateError(f"{said}\n{_NO_NODE}" if _NEEDS_NODE.search(said) else said) from None
         finally:
             await trial.close()
@@ -189,7 +189,7 @@ class Deployments:
     async def serve(self, name: str, bundle: Bundle, contract: "BundleContract") -> None:
         tools = [tool["name"] for tool in contract.listing.tools]
         deployment = Deployment(name, bundle.hash, self.in_file(name))
-        await self.stored.serve(deployment, bundle.source, tools, self._host.clock.now())
+        await self.stored.serve(deployment, bundle.source, tools, self._context.clock.now())
         await self._switch(name, bundle, contract, deployed=True)
 
     async def serve_file(self, name: str, bundle: Bundle, contract: "BundleContract") -> None:
@@ -219,7 +219,7 @@ class Deployments:
         await backend.settled()
         backend.withdraw()
         with suppress(TimeoutError):
-            async with self._host.clock.timeout(self._host.config.limits.shutdown_wait):
+            async with self._context.clock.timeout(self._context.config.limits.shutdown_wait):
                 while any(call.tool.connector == name for call in self._running):
                     await asyncio.sleep(0.01)
         await backend.close()

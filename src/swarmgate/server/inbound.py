@@ -68,9 +68,9 @@ async def authenticate(gateway: Gateway, headers: Headers) -> Token:
     if gateway.reloader.callers and secret.count(".") == 2:
         return await _identify_by_oidc(gateway, gateway.reloader.callers, headers, secret.strip())
     token = gateway.tokens.identify(secret.strip())
-    fault = token.fault(gateway.clock.now()) if token else "not known to this gateway"
-    if token is None or fault:
-        message = f"The token is {fault}. Ask for a new one."
+    reason = token.invalid_reason(gateway.clock.now()) if token else "not known to this gateway"
+    if token is None or reason:
+        message = f"The token is {reason}. Ask for a new one."
         raise HttpError(401, message, challenge(gateway.config, headers, "invalid_token"))
     return token
 

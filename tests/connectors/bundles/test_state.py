@@ -15,7 +15,7 @@ async def count(wire, tool="b__count"):
 async def hibernate(gateway):
     await gateway.clock.skip(301)
     await gateway.sweep()
-    assert not len(gateway.gateway.host.isolates)
+    assert not len(gateway.gateway.context.isolates)
 
 
 @pytest.mark.parametrize(
@@ -40,8 +40,8 @@ async def test_the_isolate_of_a_session_ends_with_it(run):
     gateway = await run(own_script(), sharing="agent")
     async with gateway.client("legacy") as client:
         await client.call_tool("b__count", {})
-        assert len(gateway.gateway.host.isolates) == 1
-    assert not len(gateway.gateway.host.isolates)
+        assert len(gateway.gateway.context.isolates) == 1
+    assert not len(gateway.gateway.context.isolates)
 
 
 async def test_a_state_past_the_limit_is_refused_and_the_last_one_kept(run, script):

@@ -68,7 +68,7 @@ async def test_children_that_come_and_go_leave_no_pipe_task_or_slot(front):
     gateway, wire = await front(stdio())
 
     def held():
-        return psutil.Process().num_fds(), len(asyncio.all_tasks()), len(gateway.gateway.host.children)
+        return psutil.Process().num_fds(), len(asyncio.all_tasks()), len(gateway.gateway.context.children)
 
     await pid_of(wire)
     before = held()
@@ -99,11 +99,11 @@ async def test_an_idle_child_is_reaped_with_its_whole_group_and_its_tools_stay(f
     pid = await pid_of(wire)
     await gateway.clock.skip(29 * 60)
     await gateway.sweep()
-    assert len(gateway.gateway.host.children) == 1
+    assert len(gateway.gateway.context.children) == 1
 
     async def swept():
         await gateway.clock.skip(60)  # again and again, as a sweep that is under way has not yet set its next timer
-        return not len(gateway.gateway.host.children)
+        return not len(gateway.gateway.context.children)
 
     await eventually(swept)
     await eventually(lambda: ended(pid))

@@ -152,7 +152,7 @@ class _Scripted(Connector):
     async def request(self, request):
         flight = self.flights[request.trace.span_id]
         request.caller.sending()
-        flight.sent_at = self.host.clock.now()
+        flight.sent_at = self.context.clock.now()
         return await flight.reply
 
     async def close(self):

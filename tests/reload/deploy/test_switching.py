@@ -41,7 +41,7 @@ async def test_no_call_fails_while_versions_change_under_load(start, tmp_path):
         await agents
     for each in heard:
         assert [word for word, _ in groupby(each)] == ["file", "one", "two", "one", "file"]
-    assert len(gateway.gateway.host.isolates) == 1
+    assert len(gateway.gateway.context.isolates) == 1
 
 
 async def test_a_running_call_ends_on_its_own_version_and_state_carries_over(start):

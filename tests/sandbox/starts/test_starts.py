@@ -28,15 +28,15 @@ async def waking(start, tmp_path, monkeypatch):
     for word in ("mine", "else"):
         (tmp_path / f"{word}.js").write_text(SOURCE % word)
     gateway = await start({word: {"bundle": f"{word}.js"} for word in ("mine", "else")})
-    wire, host = await gateway.wire(), gateway.gateway.host
+    wire, context = await gateway.wire(), gateway.gateway.context
     await wire.tools()
-    await host.sandbox.settled()
+    await context.sandbox.settled()
 
     async def wake(says="mine"):
-        for resident in host.isolates.idle():
+        for resident in context.isolates.idle():
             await resident.close()
         assert text_of(await wire.call("mine__say")) == says
-        await host.sandbox.settled()
+        await context.sandbox.settled()
         return boots[-1]
 
     return wake

@@ -57,7 +57,7 @@ async def test_reclaim_serves_a_client_that_opens_a_session_for_each_call(start,
 
 async def test_the_official_client_works_after_ten_idle_minutes_and_after_its_upstream_session_has_closed(start, shop):
     gateway = await start({"shop": shop["shop"] | {"era": "legacy"}})
-    held = gateway.gateway.host.upstream_sessions
+    held = gateway.gateway.context.upstream_sessions
     async with gateway.client("legacy") as client:
         for minutes, still_connected in ((10, True), (31, False)):
             assert text_of(await client.call_tool("shop__hello", {})) == "hello"
@@ -88,6 +88,6 @@ async def test_the_token_with_most_sessions_loses_one_when_the_store_is_full(sta
 async def test_the_sweep_runs_by_itself(start, shop):
     gateway = await start({"shop": shop["shop"] | {"era": "legacy"}})
     await (await gateway.wire()).call("shop__hello")
-    assert len(gateway.gateway.host.upstream_sessions)
+    assert len(gateway.gateway.context.upstream_sessions)
     await gateway.clock.skip(31 * 60)
-    await eventually(lambda: not len(gateway.gateway.host.upstream_sessions))
+    await eventually(lambda: not len(gateway.gateway.context.upstream_sessions))

@@ -175,19 +175,19 @@ async def test_the_token_with_most_workflows_loses_its_oldest(pair, monkeypatch)
 
 async def test_a_stash_keeps_bytes_for_their_token_and_their_time(pair, clock):
     a, b = await pair()
-    await a.pages.keep("t", {"raw": b"\xff\x00", "same": b"1", "clash": b"1"}, 5, 10_000)
+    await a.pages.put("t", {"raw": b"\xff\x00", "same": b"1", "clash": b"1"}, 5, 10_000)
     assert await b.pages.get("t", ["none", "raw"]) == {"raw": b"\xff\x00"}
     assert await b.pages.get("u", ["raw"]) == await b.references.get("t", ["raw"]) == {}
     await clock.skip(3)
-    await b.pages.keep("t", {"same": b"1", "clash": b"2"}, 5, 10_000)
+    await b.pages.put("t", {"same": b"1", "clash": b"2"}, 5, 10_000)
     await clock.skip(2)
     assert await a.pages.get("t", ["raw", "same", "clash"]) == {"same": b"1", "clash": b""}
 
 
 async def test_in_a_full_stash_the_token_with_most_loses_its_oldest(pair):
     a, b = await pair()
-    await a.pages.keep("u", {"z": bytes(750)}, 60, 3000)
-    await b.pages.keep("t", dict.fromkeys("cba", bytes(750)), 60, 3000)
+    await a.pages.put("u", {"z": bytes(750)}, 60, 3000)
+    await b.pages.put("t", dict.fromkeys("cba", bytes(750)), 60, 3000)
     assert list(await a.pages.get("t", "abc")) == ["a", "b"] and await a.pages.get("u", "z")
 
 

@@ -101,7 +101,7 @@ async def test_without_redis_a_replica_counts_alone_and_serves_the_sessions_it_k
         assert [isinstance(await a.budgets.spend([account(2)]), Breaker) for _ in range(3)] == [False, False, True]
         assert isinstance(await a.budgets.spend([account(1, "token:looping")]), Breaker)
         assert await a.sessions.use("t", "known") and await a.handoffs.of_token("t") == []
-        await a.pages.keep("t", {"page": b"2"}, 60, 1000)
+        await a.pages.put("t", {"page": b"2"}, 60, 1000)
         assert await a.pages.get("t", ["page"]) == {"page": b"2"}
         for refused in (a.sessions.use("t", "unknown"), a.sessions.use("u", "known"), a.state.hold(write("x"))):
             with pytest.raises(StoreUnavailable, match=r"Redis at redis://127\.0\.0\.1:\d+/0 is unavailable"):
@@ -200,7 +200,7 @@ async def test_nothing_is_left_in_redis_but_counters(replica, redis_server, cloc
     await a.sessions.open(opened := session(1), 120)
     opened.subscriptions, opened.log_level = ("uri",), "error"
     await a.sessions.save(opened)
-    await a.pages.keep("t", {"page": b"2"}, 1, 1000)
+    await a.pages.put("t", {"page": b"2"}, 1, 1000)
     await a.handoffs.open(handoff("h"))
     await a.handoffs.leave(await a.handoffs.enter("t", "h"), ["key"])
     await a.gates.leave(await a.gates.enter("t", "x", "shop", PAY), True)

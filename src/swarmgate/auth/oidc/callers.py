@@ -32,9 +32,9 @@ class _SignedIn(Token):
 
     caller: Token = field(kw_only=True)  # This is the stored token, which can be revoked.
 
-    def fault(self, now: float) -> str | None:
+    def invalid_reason(self, now: float) -> str | None:
         """Ignore the JWT's expiry. It may last only minutes, and a call that arrived in time may finish after that."""
-        return self.caller.fault(now)
+        return self.caller.invalid_reason(now)
 
 
 class Callers:
@@ -69,8 +69,8 @@ class Callers:
                 claims = self._verified(text, keys := await self._keys.latest())
             token = await self._token(claims)
         now = self._clock.now()
-        if fault := token.fault(now) or (token.expired(now) and "expired"):
-            raise BadToken(f"is {fault}")
+        if reason := token.invalid_reason(now) or (token.expired(now) and "expired"):
+            raise BadToken(f"is {reason}")
         self.checked[digest] = (keys, token)
         if len(self.checked) > self._limits.checked_jwts:
             self.checked.popitem(last=False)

@@ -35,20 +35,20 @@ log = logging.getLogger(__name__)
 class A2aConnector(Connector):
     config: A2aConfig
 
-    def __init__(self, name: str, config: A2aConfig, host: ConnectorContext) -> None:
-        super().__init__(name, config, host)
+    def __init__(self, name: str, config: A2aConfig, context: ConnectorContext) -> None:
+        super().__init__(name, config, context)
         # The card is set only when the tools are listed, so calls go only to an address that the lockfile has checked.
         self._card: Card | None = None
-        self._key = host.derive("a2a-handles")
+        self._key = context.derive("a2a-handles")
         self._cancelling = Tasks()
 
     def _remote(self) -> RemoteAgent:
-        return RemoteAgent(self.name, self.config, self.host)
+        return RemoteAgent(self.name, self.config, self.context)
 
     async def listing(self) -> ConnectorListing:
-        remote, limit = self._remote(), self.host.config.limits.list_wait
+        remote, limit = self._remote(), self.context.config.limits.list_wait
         try:
-            async with self.host.clock.timeout(limit):
+            async with self.context.clock.timeout(limit):
                 card = await remote.card()
                 interface = card.interface()
                 if card.capabilities.extended_agent_card:
@@ -63,7 +63,7 @@ class A2aConnector(Connector):
             raise NotSent(f"has a card whose URL cannot be used, as {error}") from None
         except TimeoutError:
             raise NotSent("did not send its card in time (limits.list_wait)") from None
-        card.hide_secrets(self.host.scrub)
+        card.hide_secrets(self.context.scrub)
         self._card = card
         hosts = () if origin_of(url) == origin_of(remote.url) else (url.host_port_subcomponent or "",)
         return ConnectorListing(
@@ -87,7 +87,7 @@ class A2aConnector(Connector):
         a2a_request = A2aRequest(request.trace.fields(), request.claims, request.caller.sending)
         try:
             if tool == SEND:
-                turn = A2aTurn(remote, card, a2a_request, request.caller, self.host.clock, progress)
+                turn = A2aTurn(remote, card, a2a_request, request.caller, self.context.clock, progress)
                 await self._send(turn, card, request, handles)
                 return progress.result(handles)
             method = "CancelTask" if tool == CANCEL else "GetTask"
@@ -119,7 +119,7 @@ class A2aConnector(Connector):
 
     async def _cancel(self, card: Card, task_id: str, a2a_request: A2aRequest) -> None:
         try:
-            async with self.host.clock.timeout(self.host.config.limits.connect_timeout):
+            async with self.context.clock.timeout(self.context.config.limits.connect_timeout):
                 await self._remote().call(card.interface(), "CancelTask", {"id": task_id}, Task, a2a_request)
         except (ConnectorError, Refusal, RpcError, TimeoutError):
             log.info("The agent %s did not confirm that it cancelled a task", self.name)

@@ -40,18 +40,18 @@ class RemoteAgent:
     errors.
     """
 
-    def __init__(self, name: str, config: A2aConfig, host: ConnectorContext) -> None:
+    def __init__(self, name: str, config: A2aConfig, context: ConnectorContext) -> None:
         self._name = name
         self._config = config
-        self._host = host
-        self._limits = host.limits
+        self._context = context
+        self._limits = context.limits
         with self._translate_errors():
             try:
-                self.url = filled_url(config.a2a, host.vault)
+                self.url = filled_url(config.a2a, context.vault)
             except ValueError:
                 raise NotSent("has an address that is not valid") from None
-            self._headers = {name.lower(): host.vault.fill(value) for name, value in config.headers.items()}
-        self.oauth = host.oauth.get(name, config.oauth, self.url) if config.oauth else None
+            self._headers = {name.lower(): context.vault.fill(value) for name, value in config.headers.items()}
+        self.oauth = context.oauth.get(name, config.oauth, self.url) if config.oauth else None
 
     async def card(self) -> Card:
         url = self.url
@@ -103,10 +103,10 @@ class RemoteAgent:
         rules = config.egress.only_listed() if config.headers or config.oauth or config.delegation else config.egress
 
         async def attempt(authorization: dict[str, str]) -> ReplyStream:
-            if token := delegation_token(self._host, self._name, a2a_request.claims):
+            if token := delegation_token(self._context, self._name, a2a_request.claims):
                 headers[delegation.HEADER] = token
             a2a_request.sending()
-            opening = self._host.egress.stream(
+            opening = self._context.egress.stream(
                 method,
                 url,
                 headers | authorization,

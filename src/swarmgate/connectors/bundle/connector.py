@@ -40,12 +40,12 @@ _ADVICE = {
 class BundleConnector(Connector):
     config: BundleConfig
 
-    def __init__(self, name: str, config: BundleConfig, host: ConnectorContext) -> None:
-        super().__init__(name, config, host)
-        self.grace = host.config.limits.isolate_boot + _DIAGNOSIS_TIME
+    def __init__(self, name: str, config: BundleConfig, context: ConnectorContext) -> None:
+        super().__init__(name, config, context)
+        self.extra_time = context.config.limits.isolate_boot + _DIAGNOSIS_TIME
         self.deployed: Bundle | None = None  # If this is set before the first call, it is used instead of the file.
         self._current: tuple[Bundle, BundleContract] | None = None
-        self._shares = ShareStore(name, host.config.limits.bundle_states)
+        self._shares = ShareStore(name, context.config.limits.bundle_states)
         self._alive: set[IsolateHandle] = set()
         self._loading = asyncio.Lock()
         self._tasks = Tasks()
@@ -69,7 +69,7 @@ class BundleConnector(Connector):
         return self._current
 
     def _read_file(self) -> Bundle:
-        path, limit = self.host.config.path(self.config.bundle), self.host.config.limits.bundle_size
+        path, limit = self.context.config.path(self.config.bundle), self.context.config.limits.bundle_size
         try:
             with path.open("rb") as file:
                 source = file.read(limit + 1)

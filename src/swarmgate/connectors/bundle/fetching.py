@@ -37,13 +37,13 @@ def _denial_message(name: str, config: BundleConfig, denied: EgressDenied) -> st
     return text
 
 
-async def guarded_fetch(name: str, config: BundleConfig, host: ConnectorContext, request: Fetch) -> Fetched:
+async def guarded_fetch(name: str, config: BundleConfig, context: ConnectorContext, request: Fetch) -> Fetched:
     rules = config.egress.only_listed() if config.secrets else config.egress
     redirect = cast(Redirect, request.redirect)
     try:
         # This timeout ends a request that outlives its call.
-        async with host.clock.timeout(host.config.limits.call_ceiling):
-            reply = await host.egress.fetch(
+        async with context.clock.timeout(context.config.limits.call_ceiling):
+            reply = await context.egress.fetch(
                 request.method, request.url, _headers(request), request.body, rules=rules, redirect=redirect
             )
     except TimeoutError:
@@ -53,7 +53,7 @@ async def guarded_fetch(name: str, config: BundleConfig, host: ConnectorContext,
         code = Code.OUTCOME_UNKNOWN if may_have_written else Code.EGRESS_DENIED
         raise FetchFailed(code, _denial_message(name, config, denied)) from None
     except TooLarge:
-        limit = show_size(host.config.limits.response_size)
+        limit = show_size(context.config.limits.response_size)
         raise FetchFailed(FETCH_FAILED, f"fetch failed: the reply is over {limit} (limits.response_size)") from None
     except (Unanswered, Unsendable) as error:
         raise FetchFailed(FETCH_FAILED, f"fetch failed: {error}") from None

@@ -120,28 +120,28 @@ class IsolateHandle:
     watched = False
 
     def __init__(self, connector: Connector, config: BundleConfig, bundle: Bundle, share: Share, tasks: Tasks) -> None:
-        host = self._host = connector.host
+        context = self._context = connector.context
         try:
-            secrets = {name: host.vault.fill(template) for name, template in config.secrets.items()}
+            secrets = {name: context.vault.fill(template) for name, template in config.secrets.items()}
         except SwarmgateError as error:
             raise NotSent(f"cannot start, as {error}") from None
         self.retired = False
-        self.last_used = host.clock.now()
+        self.last_used = context.clock.now()
         self._connector = connector
         self._config = config
         self._share = share
         self._version = share.version  # This is the version of the state that the isolate works from.
         self._users = 0
-        self._log = MaskedLog(partial(host.mask, connector.name), self._show, line_end=_MESSAGE_END)
+        self._log = MaskedLog(partial(context.mask, connector.name), self._show, line_end=_MESSAGE_END)
         self._tasks = tasks
         self._closing: asyncio.Task[None] | None = None
-        host.isolates.admit(self)
+        context.isolates.admit(self)
         share.handles.append(self)
-        self._booting = asyncio.create_task(host.sandbox.start(bundle, secrets, share.state, self))
+        self._booting = asyncio.create_task(context.sandbox.start(bundle, secrets, share.state, self))
         self._booting.add_done_callback(self._booted)
 
     async def fetch(self, request: Fetch) -> Fetched:
-        return await guarded_fetch(self._connector.name, self._config, self._host, request)
+        return await guarded_fetch(self._connector.name, self._config, self._context, request)
 
     def log(self, level: str, text: str) -> None:
         self._log.add(text.replace(_MESSAGE_END, "\t\n"))
@@ -193,7 +193,7 @@ class IsolateHandle:
     async def __aexit__(self, *exc_info: object) -> None:
         self._users -= 1
         self._log.flush()
-        self.last_used = self._host.clock.now()
+        self.last_used = self._context.clock.now()
         if self.retired:
             self.evict()
 
@@ -204,7 +204,7 @@ class IsolateHandle:
             self._start_closing()
 
     def _start_closing(self) -> asyncio.Task[None]:
-        self._host.isolates.leave(self)
+        self._context.isolates.leave(self)
         self._closing = self._closing or self._tasks.spawn(self._close())
         return self._closing
 

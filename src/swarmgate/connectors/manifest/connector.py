@@ -44,13 +44,13 @@ class ManifestBreaker:
 class ManifestConnector(RestConnector[LoadedManifest]):
     config: ManifestConfig
 
-    def __init__(self, name: str, config: ManifestConfig, host: ConnectorContext) -> None:
-        super().__init__(name, config, host)
-        self._breaker = ManifestBreaker(host.clock)
+    def __init__(self, name: str, config: ManifestConfig, context: ConnectorContext) -> None:
+        super().__init__(name, config, context)
+        self._breaker = ManifestBreaker(context.clock)
         self._cache: dict[tuple[str, str], tuple[float, Json]] = {}
 
     async def read(self) -> LoadedManifest:
-        config = self.host.config
+        config = self.context.config
         return await asyncio.to_thread(LoadedManifest, config.path(self.config.manifest), config.limits.json_depth)
 
     async def listing(self) -> ConnectorListing:
@@ -73,7 +73,7 @@ class ManifestConnector(RestConnector[LoadedManifest]):
         if request.method == "resources/read" and (found := description.resource_at(request.params["uri"])):
             return await self._read_resource(description, request, *found)
         if request.method == "prompts/get" and name in description.prompts:
-            return _prompt(description.prompts[name], arguments | built_ins(self.host.clock.now()))
+            return _prompt(description.prompts[name], arguments | built_ins(self.context.clock.now()))
         return None
 
     async def _call(
@@ -97,7 +97,7 @@ class ManifestConnector(RestConnector[LoadedManifest]):
         route: ManifestRoute | None,
         variables: Json,
     ) -> Json:
-        uri, now = request.params["uri"], self.host.clock.now()
+        uri, now = request.params["uri"], self.context.clock.now()
         if route is None:
             text = _filled(resource.execute.content, variables | built_ins(now))
             return {"contents": [{"uri": uri, "mimeType": resource.mime_type or "text/plain", "text": text}]}
@@ -131,7 +131,9 @@ class ManifestConnector(RestConnector[LoadedManifest]):
             hidden.extend([value] if value and declared.sensitive else [])
             return value
 
-        builder = route.build(Values(arguments | built_ins(self.host.clock.now()), secret), self.config.encoded_slashes)
+        builder = route.build(
+            Values(arguments | built_ins(self.context.clock.now()), secret), self.config.encoded_slashes
+        )
         builder.credentials += hidden
         self._breaker.refuse_if_open(loaded.manifest.settings.circuit_breaker)
         try:
@@ -153,14 +155,14 @@ class ManifestConnector(RestConnector[LoadedManifest]):
                 else:
                     if answer.reply.status not in _RETRY_STATUSES or (answer.retry_after or 0) > pause:
                         return answer
-                await self.host.clock.sleep(pause)
+                await self.context.clock.sleep(pause)
         return await self._attempt(request, route, builder)
 
     async def _attempt(self, request: Request, route: ManifestRoute, builder: RequestBuilder) -> RestAnswer:
         if (timeout := route.connection.timeout_ms) is None:
             return await self.send(request, builder)
         try:
-            async with self.host.clock.timeout(timeout / 1000):
+            async with self.context.clock.timeout(timeout / 1000):
                 return await self.send(request, builder)
         except TimeoutError:
             raise ConnectionLost(f"got no answer within {timeout} ms (its manifest's timeout_ms)") from None

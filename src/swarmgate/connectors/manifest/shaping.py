@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from swarmgate.config.manifest import ManifestResponse, Settings
+from swarmgate.config.manifest import ManifestResponse, ManifestSettings
 from swarmgate.config.policy import Mask
 from swarmgate.connectors.base import ReplyTooLarge
 from swarmgate.connectors.rest.results import RestAnswer
@@ -52,7 +52,7 @@ def _truncated(value: Any, max_items: int, notices: list[str], name: str = "the 
 class Shaper:
     """Shapes the replies of one manifest. Making one raises ValueError if a `dlp` pattern is no key or path."""
 
-    def __init__(self, settings: Settings, depth: int) -> None:
+    def __init__(self, settings: ManifestSettings, depth: int) -> None:
         dlp, finops = settings.dlp, settings.finops if settings.finops and settings.finops.enabled else None
         self._masker = Masker(Mask(keys=dlp.patterns), frozenset()) if dlp and dlp.enabled else None
         self._max_items = finops.max_array_items if finops else None

@@ -46,12 +46,12 @@ class McpConnector(Connector):
 
     config: ChildConfig | UrlConfig
 
-    def __init__(self, name: str, config: McpConfig, host: ConnectorContext) -> None:
-        super().__init__(name, config, host)
-        self._limits = host.limits
+    def __init__(self, name: str, config: McpConfig, context: ConnectorContext) -> None:
+        super().__init__(name, config, context)
+        self._limits = context.limits
         self._is_child = isinstance(config, ChildConfig)
         self._sharing: Sharing = config.sharing or ("token" if self._is_child else "agent")
-        self._handshake = Handshake(config.era, host.clock, self._is_child)
+        self._handshake = Handshake(config.era, context.clock, self._is_child)
         self._slots: dict[str | None, Slot] = {}  # The key is the share, or None for a link used only for listing.
         self._retiring: set[Slot] = set()
         self._watched: dict[str, Counter[str]] = {}  # For each share, this counts the watchers of each URI.
@@ -78,7 +78,7 @@ class McpConnector(Connector):
         share = next((share for share in (None, "") if share in self._slots), next(complete, None))
         async with self._using(share) as link:
             try:
-                async with self.host.clock.timeout(self._limits.stdio_start):
+                async with self.context.clock.timeout(self._limits.stdio_start):
                     listing = await read_listing(link, self._limits)
             except TimeoutError:
                 raise NotSent("did not finish listing its tools within limits.stdio_start") from None
@@ -155,8 +155,8 @@ class McpConnector(Connector):
             slot = self._slots[share] = self._slots.pop(None)
             slot.assign(share)
             return slot
-        pool = self.host.children if self._is_child else self.host.upstream_sessions
-        slot = Slot(share, self.host.clock, pool, self._retired, self._tasks)
+        pool = self.context.children if self._is_child else self.context.upstream_sessions
+        slot = Slot(share, self.context.clock, pool, self._retired, self._tasks)
         self._slots[share], slot.declares = slot, declares
         slot.open(self._open(slot, request if wants_roots else None))
         return slot
@@ -176,12 +176,12 @@ class McpConnector(Connector):
         limit = getattr(self._limits, setting)
 
         def new_link(old_sse: bool) -> McpLink:
-            link = McpLink(self.name, self.host, self._transport(old_sse), self.config.roots == "caller")
+            link = McpLink(self.name, self.context, self._transport(old_sse), self.config.roots == "caller")
             link.share, link.roots_from, link.declares = slot.share, roots_from, slot.declares
             return link
 
         try:
-            async with self.host.clock.timeout(limit):
+            async with self.context.clock.timeout(limit):
                 link = await self._handshake.open(new_link)
         except TimeoutError:
             said = f"; its last output was: {self.stderr[-1]}" if self.stderr else ""
@@ -193,7 +193,7 @@ class McpConnector(Connector):
             with suppress(TimeoutError):
                 await asyncio.wait_for(link.roots_given.wait(), _ROOTS_WAIT)
         with suppress(ConnectorError, Refusal, TimeoutError):
-            async with self.host.clock.timeout(self._limits.connect_timeout):
+            async with self.context.clock.timeout(self._limits.connect_timeout):
                 await watches.set(self._watched.get(slot.share or "", ()))
         slot.watched = slot.share in self._watched
         link.roots_from = None
@@ -201,16 +201,16 @@ class McpConnector(Connector):
 
     def _transport(self, old_sse: bool) -> Transport:
         if isinstance(self.config, ChildConfig):
-            return StdioTransport(self.name, self.config, self.host, self.stderr)
-        endpoint = Endpoint(self.name, self.config, self.host)
-        return OldSseTransport(endpoint) if old_sse else HttpTransport(endpoint, self.host.clock)
+            return StdioTransport(self.name, self.config, self.context, self.stderr)
+        endpoint = Endpoint(self.name, self.config, self.context)
+        return OldSseTransport(endpoint) if old_sse else HttpTransport(endpoint, self.context.clock)
 
     def _retired(self, slot: Slot, died: bool) -> None:
         if self._slots.get(slot.share) is slot:
             del self._slots[slot.share]
         self._retiring = {each for each in (*self._retiring, slot) if not each.closed}
         if died and not self._closed:  # The server may come back with other tools, and without its subscriptions.
-            self.host.announce(ConnectorNotification(self.name, "", CONNECTION_LOST, {}))
+            self.context.announce(ConnectorNotification(self.name, "", CONNECTION_LOST, {}))
             if slot.share in self._watched:
                 self._in_background(self._restore_watches(slot.share))
 
@@ -236,7 +236,7 @@ class McpConnector(Connector):
         """Keep trying to subscribe again, since a watcher makes no call that would open a new link."""
         pause = self._limits.pause_min
         while share in self._watched:
-            await self.host.clock.sleep(pause)
+            await self.context.clock.sleep(pause)
             with suppress(ConnectorError, Refusal):
                 await self._rewatch(share)
                 return
@@ -250,7 +250,7 @@ class McpConnector(Connector):
             if (slot := self._slots.get(share)) and slot.watches:
                 slot.watched = share in self._watched
                 try:
-                    async with self.host.clock.timeout(self._limits.connect_timeout):
+                    async with self.context.clock.timeout(self._limits.connect_timeout):
                         await slot.watches.set(self._watched.get(share, ()))
                 except TimeoutError:
                     raise ConnectionLost("did not answer a subscription within limits.connect_timeout") from None
@@ -268,7 +268,7 @@ class McpConnector(Connector):
                 slot.retire()
 
     def token_source(self) -> TokenSource | None:
-        return Endpoint(self.name, self.config, self.host).oauth if isinstance(self.config, UrlConfig) else None
+        return Endpoint(self.name, self.config, self.context).oauth if isinstance(self.config, UrlConfig) else None
 
     def refresh_credentials(self) -> None:
         for slot in list(self._slots.values()):

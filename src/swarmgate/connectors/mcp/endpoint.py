@@ -52,20 +52,20 @@ class Dropped(ConnectionLost):
 class Endpoint:
     """Sends HTTP requests to one MCP server with its credentials, and raises the errors of a connector."""
 
-    def __init__(self, name: str, config: UrlConfig, host: ConnectorContext) -> None:
+    def __init__(self, name: str, config: UrlConfig, context: ConnectorContext) -> None:
         self._name = name
-        self._host = host
-        self.limits = host.limits
+        self._context = context
+        self.limits = context.limits
         try:
-            self.url = filled_url(config.url, host.vault)
-            self._headers = {name.lower(): host.vault.fill(value).strip() for name, value in config.headers.items()}
+            self.url = filled_url(config.url, context.vault)
+            self._headers = {name.lower(): context.vault.fill(value).strip() for name, value in config.headers.items()}
         except SwarmgateError as error:
             raise NotSent(f"cannot be called, as {error}") from None
         except ValueError:
             raise NotSent("has a url that is not valid") from None
         if self.url.scheme not in ("http", "https") or not self.url.host:
             raise NotSent("has a url that does not start with http:// or https:// and a host")
-        self.oauth = host.oauth.get(name, config.oauth, self.url, is_mcp=True) if config.oauth else None
+        self.oauth = context.oauth.get(name, config.oauth, self.url, is_mcp=True) if config.oauth else None
 
     def open(
         self, method: str, headers: Mapping[str, str], body: bytes | None = None, url: URL | None = None
@@ -77,7 +77,7 @@ class Endpoint:
 
     def delegation_header(self) -> dict[str, str]:
         """The delegation token for a request that belongs to no call, such as a stream or a notification."""
-        token = delegation_token(self._host, self._name, {})
+        token = delegation_token(self._context, self._name, {})
         return {delegation.HEADER: token} if token else {}
 
     async def _send_signed_in(
@@ -90,7 +90,7 @@ class Endpoint:
 
     async def _send(self, method: str, url: URL, headers: dict[str, str], body: bytes | None) -> HttpResponse:
         try:
-            return await self._host.egress.request(method, url, headers, body)
+            return await self._context.egress.request(method, url, headers, body)
         except EgressDenied as denied:
             raise self._denied(denied) from None
         except ConnectFailed as error:
@@ -135,7 +135,9 @@ class Endpoint:
 
     def failure(self, status: int, detail: str = "") -> ConnectorError:
         """The error for an HTTP status that came without a JSON-RPC answer."""
-        answered = f"answered HTTP {status}" + (f" ({cut(self._host.mask(self._name, detail), 200)})" if detail else "")
+        answered = f"answered HTTP {status}" + (
+            f" ({cut(self._context.mask(self._name, detail), 200)})" if detail else ""
+        )
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             setting = f"connectors.{self._name}.{'oauth' if self.oauth else 'headers'}"
             return NotSent(f"{answered}, refusing the gateway's credentials; check {setting}")

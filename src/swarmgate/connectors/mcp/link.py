@@ -45,7 +45,7 @@ class _Pending:
 class McpLink:
     """Sends requests over one transport, and passes the server's own messages to the callers that they concern."""
 
-    def __init__(self, name: str, host: ConnectorContext, transport: Transport, passes_roots: bool) -> None:
+    def __init__(self, name: str, context: ConnectorContext, transport: Transport, passes_roots: bool) -> None:
         self.name = name
         self.transport = transport
         self.passes_roots = passes_roots
@@ -61,7 +61,7 @@ class McpLink:
         self.missed_changes = False  # There was a gap between two `subscriptions/listen` streams.
         self._serves_sdk = False  # The server is written on Swarmgate's SDK.
         self.tasks = Tasks()
-        self._host = host
+        self._context = context
         self._ids = count(1)
         self._pending: dict[int, _Pending] = {}
         self._answering: set[asyncio.Task[None]] = set()
@@ -99,7 +99,7 @@ class McpLink:
             if kind != "input_required":
                 raise ConnectionLost(f"answered with a result of type {kind!r}, which the gateway did not ask for")
             params = await self._with_input(params, result, request.caller)
-            if (rounds := rounds + 1) > self._host.config.limits.input_rounds:
+            if (rounds := rounds + 1) > self._context.config.limits.input_rounds:
                 raise ConnectionLost("kept asking for more input (limits.input_rounds)")
 
     async def _with_input(self, params: Json, result: Json, caller: Caller) -> Json:
@@ -108,7 +108,7 @@ class McpLink:
         if questions := result.get("inputRequests"):
             params["inputResponses"] = await _answers(caller, questions)
         else:
-            await self._host.clock.sleep(0.1)  # The server only wants to be asked again.
+            await self._context.clock.sleep(0.1)  # The server only wants to be asked again.
         if result.get("requestState") is not None:
             params["requestState"] = result["requestState"]
         return params
@@ -147,8 +147,8 @@ class McpLink:
                 meta[eras.SDK] = self._audience()
         else:
             meta, headers = dict(meta_of(params)), {}
-        if token := delegation_token(self._host, self.name, request.claims if request else {}):
-            if isinstance(self._host.config.connectors[self.name], UrlConfig):
+        if token := delegation_token(self._context, self.name, request.claims if request else {}):
+            if isinstance(self._context.config.connectors[self.name], UrlConfig):
                 headers[delegation.HEADER] = token
             else:
                 meta[delegation.META] = token
@@ -171,7 +171,7 @@ class McpLink:
 
     def _audience(self) -> Json:
         """What a server on the SDK needs to know about how its results will be shown."""
-        config = self._host.config
+        config = self._context.config
         own = config.connectors[self.name]
         return {
             "prefix": self.name if own.prefix else "",
@@ -181,7 +181,7 @@ class McpLink:
     async def _tell(self, message: Json) -> None:
         """Send a message that gets no response. Nobody waits for it, so a failure is ignored."""
         with suppress(ConnectorError, Refusal, TimeoutError):
-            async with self._host.clock.timeout(self._host.config.limits.connect_timeout):
+            async with self._context.clock.timeout(self._context.config.limits.connect_timeout):
                 await self.transport.send(message)
 
     def _receive(self, message: Json, pending: _Pending | None = None) -> None:
@@ -226,7 +226,7 @@ class McpLink:
             share = ""
         # What a shared server says outside any call could be about anybody's call, so nobody hears it.
         if share or (share == "" and _is_change(method)):
-            self._host.announce(ConnectorNotification(self.name, share, method, params))
+            self._context.announce(ConnectorNotification(self.name, share, method, params))
 
     def _concerned(self, method: str) -> _Pending | None:
         """The call that a message on a shared channel is about. It never guesses between tokens."""
@@ -241,7 +241,7 @@ class McpLink:
 
     def _question(self, question_id: Any, method: str, params: Json, pending: _Pending | None) -> None:
         """Start to answer a legacy server's own request."""
-        if len(self._answering) >= self._host.config.limits.calls_in_flight:
+        if len(self._answering) >= self._context.config.limits.calls_in_flight:
             return
         pending = pending or self._concerned(method)
         request = pending.request if pending else None

@@ -25,9 +25,9 @@ _LOG_LINE = 64 * 1024
 _LAST_LINES = 5
 
 
-def _program(name: str, config: ChildConfig, host: ConnectorContext) -> tuple[list[str], dict[str, str]]:
+def _program(name: str, config: ChildConfig, context: ConnectorContext) -> tuple[list[str], dict[str, str]]:
     """The command line and environment of a child. Raises `SwarmgateError` for a reference that cannot be filled."""
-    fill = host.vault.fill
+    fill = context.vault.fill
     env = inherited_environment() | {key: fill(value) for key, value in config.env.items()}
     if isinstance(config, CommandConfig):
         return [fill(each) for each in (config.command, *config.args)], env
@@ -36,9 +36,9 @@ def _program(name: str, config: ChildConfig, host: ConnectorContext) -> tuple[li
     env |= {delegation.NAME_VARIABLE: name, EGRESS_VARIABLE: config.egress.model_dump_json(exclude_none=True)}
     if config.delegation:
         env[delegation.SECRET_VARIABLE] = fill(config.delegation.secret)
-    python = host.config.path(config.interpreter) if config.interpreter else sys.executable
+    python = context.config.path(config.interpreter) if config.interpreter else sys.executable
     # -P keeps the working folder off the import path, where a file could stand in for a library.
-    return [str(python), "-P", "-m", "swarmgate.sdk", str(host.config.path(config.python))], env
+    return [str(python), "-P", "-m", "swarmgate.sdk", str(context.config.path(config.python))], env
 
 
 async def _lines(stream: asyncio.StreamReader, limit: int) -> AsyncIterator[tuple[bytearray, bool]]:
@@ -67,26 +67,26 @@ def _text_of(line: bytearray, whole: bool) -> str:
 class StdioTransport(Channel):
     """Runs a child and exchanges messages over its pipes. Anything else that it prints is masked and logged."""
 
-    def __init__(self, name: str, config: ChildConfig, host: ConnectorContext, stderr: deque[str]) -> None:
+    def __init__(self, name: str, config: ChildConfig, context: ConnectorContext, stderr: deque[str]) -> None:
         super().__init__()
         self._name = name
         self._config = config
-        self._host = host
-        self._limits = host.limits
+        self._context = context
+        self._limits = context.limits
         self._all_stderr = stderr
-        self._stderr = MaskedLog(partial(host.mask, name), self._log_stderr)
-        self._printed = MaskedLog(partial(host.mask, name), partial(log.info, "%s printed: %s", name))
+        self._stderr = MaskedLog(partial(context.mask, name), self._log_stderr)
+        self._printed = MaskedLog(partial(context.mask, name), partial(log.info, "%s printed: %s", name))
         self._quotable = True  # The child's log may be quoted to agents when the child ends.
         self._tasks = Tasks()
         self._child: Child | None = None
 
     async def start(self) -> None:
         try:
-            (command, *args), env = _program(self._name, self._config, self._host)
+            (command, *args), env = _program(self._name, self._config, self._context)
         except SwarmgateError as error:
             raise NotSent(f"cannot start, as {error}") from None
         try:
-            child = self._child = await Child.start(command, args, env, self._host.config.path(self._config.cwd))
+            child = self._child = await Child.start(command, args, env, self._context.config.path(self._config.cwd))
         except CannotStart as error:
             raise NotSent(str(error)) from None
         readers = [self._tasks.spawn(self._read(child)), self._tasks.spawn(self._read_stderr(child))]

@@ -22,13 +22,13 @@ from swarmgate.protocol.jsonrpc import Json
 class OpenApiConnector(RestConnector[Spec]):
     config: OpenApiConfig
 
-    def __init__(self, name: str, config: OpenApiConfig, host: ConnectorContext) -> None:
-        super().__init__(name, config, host)
+    def __init__(self, name: str, config: OpenApiConfig, context: ConnectorContext) -> None:
+        super().__init__(name, config, context)
         self._address = config.openapi.strip() if origin_in(config.openapi) else None
 
     async def read(self) -> Spec:
-        limits, address = self.host.config.limits, self._address
-        path = self.host.config.path(Path(self.config.openapi))
+        limits, address = self.context.config.limits, self._address
+        path = self.context.config.path(Path(self.config.openapi))
         source = str(URL(address).with_user(None).with_query(None)) if address else str(path)
         try:
             if address:
@@ -50,16 +50,19 @@ class OpenApiConnector(RestConnector[Spec]):
             raise SwarmgateError(f"{source}: {error}.") from None
         return await asyncio.to_thread(
             lambda: Spec(
-                Document(source, content, limits.json_depth, self.host.scrub), self.config, address, limits.spec_schema
+                Document(source, content, limits.json_depth, self.context.scrub),
+                self.config,
+                address,
+                limits.spec_schema,
             )
         )
 
     async def _download(self, address: str, source: str) -> bytes:
         """Fetch the spec. The operator's headers are meant for the API, so they are sent only if it hosts the spec."""
-        limits, base = self.host.config.limits, self.config.base_url
+        limits, base = self.context.config.limits, self.config.base_url
         headers = self._headers() if base is None or self._has_spec_origin(self.fill(base)) else {}
-        async with self.host.clock.timeout(limits.stdio_start):
-            reply = await self.host.egress.fetch(
+        async with self.context.clock.timeout(limits.stdio_start):
+            reply = await self.context.egress.fetch(
                 "GET", address, headers, rules=self.config.egress, trusted=address, max_size=limits.spec_size
             )
         if reply.status != 200:
@@ -78,7 +81,7 @@ class OpenApiConnector(RestConnector[Spec]):
             return None
         if not origin_in(base := self.fill(self.config.base_url or "").strip()):
             raise NotSent("has a base_url that does not start with http:// or https:// and a host")
-        return self.host.oauth.get(self.name, self.config.oauth, URL(base))
+        return self.context.oauth.get(self.name, self.config.oauth, URL(base))
 
     async def listing(self) -> ConnectorListing:
         return (await self.description()).listing(self.name)

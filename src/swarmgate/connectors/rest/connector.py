@@ -26,8 +26,8 @@ _PROXY_ERRORS = (502, 504)  # These statuses say nothing about what the API itse
 class RestConnector(Connector, Generic[Description]):
     config: RestConfig
 
-    def __init__(self, name: str, config: RestConfig, host: ConnectorContext) -> None:
-        super().__init__(name, config, host)
+    def __init__(self, name: str, config: RestConfig, context: ConnectorContext) -> None:
+        super().__init__(name, config, context)
         self._description: Description | None = None
         self._reading = asyncio.Lock()
 
@@ -60,7 +60,7 @@ class RestConnector(Connector, Generic[Description]):
 
     def fill(self, template: str) -> str:
         try:
-            return self.host.vault.fill(template)
+            return self.context.vault.fill(template)
         except SwarmgateError as error:
             raise NotSent(f"cannot be called, as {error}") from None
 
@@ -79,12 +79,12 @@ class RestConnector(Connector, Generic[Description]):
         """
         url = builder.url()
         headers = {"accept": f"{JSON}, */*;q=0.8", **builder.headers, **request.trace.fields()}
-        if token := delegation_token(self.host, self.name, request.claims):
+        if token := delegation_token(self.context, self.name, request.claims):
             headers[delegation.HEADER] = token
 
         async def attempt(credentials: dict[str, str]) -> Reply:
             request.caller.sending()
-            return await self.host.egress.fetch(
+            return await self.context.egress.fetch(
                 builder.method,
                 url,
                 headers | credentials,
@@ -107,7 +107,7 @@ class RestConnector(Connector, Generic[Description]):
         except Unanswered as error:
             raise (ConnectionLost if error.sent else NotSent)(f"got no answer, as {error}") from None
         except TooLarge:
-            limit = show_size(self.host.config.limits.response_size)
+            limit = show_size(self.context.config.limits.response_size)
             raise ReplyTooLarge(f"got a reply larger than {limit} (limits.response_size)") from None
         answer = RestAnswer.of(reply, filter(None, [*builder.credentials, token]))
         if reply.status in _PROXY_ERRORS and not request.is_query:

@@ -70,7 +70,7 @@ class SharedStateGuard(Guard):
         self.rules.configure(config)
 
     def prepare_tools(self, connector: Connector, entries: CatalogueEntries) -> None:
-        attach_keys(entries, connector.config, connector.host.config)
+        attach_keys(entries, connector.config, connector.context.config)
 
     def applies_to(self, tool: CatalogueEntry) -> bool:
         return KeyAccess in tool.state
@@ -189,7 +189,7 @@ class StateNotices(Guard):
     def validate(self, call: Call) -> None:
         """A plain query asks for its notices along with its budget, so that they cost no round trip of their own."""
         if call.tool.verb == "query" and KeyAccess not in call.tool.state and self._rules.in_use:
-            call.state[StateNotices] = self._store.foresee_notices(call.agent.id)
+            call.state[StateNotices] = self._store.prefetch_notices(call.agent.id)
 
     async def on_reply(self, call: Call, reply: Json) -> Json:
         if not self._rules.in_use or call.method != TOOL_CALL or call.cancelled:

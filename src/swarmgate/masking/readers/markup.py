@@ -33,7 +33,7 @@ def read(text: Text) -> Iterator[NamedValue]:
         text.labels or '"tel:' in source or any(_BESIDE_A_TAG.match(source, at) for at in text.mentions)
     ):
         return
-    parser = _Parser(text)
+    parser = _MarkupParser(text)
     root = parser.parse()
     for rows, is_ruled in parser.tables:
         for name, cell, by_column in named_cells(rows, _text_of, text.is_name, is_ruled=is_ruled):
@@ -48,7 +48,7 @@ def _text_of(cell: list[Node]) -> str:
     return " ".join(node.value for node in cell[:4])
 
 
-class _Parser:
+class _MarkupParser:
     """It forgives what browsers do. A tag that is never closed, such as `<password>` in a usage line, is no name."""
 
     def __init__(self, text: Text) -> None:

@@ -25,7 +25,7 @@ _STRING = re.compile(STRING)
 
 def read(text: Text) -> Iterator[NamedValue]:
     if len(text.source) > text.line_end(0) and any(_spans_lines(text, start) for start, _ in text.lines):
-        yield from named_values(text, _Parser(text).parse())
+        yield from named_values(text, _YamlParser(text).parse())
 
 
 def _spans_lines(text: Text, start: int) -> bool:
@@ -41,7 +41,7 @@ def _spans_lines(text: Text, start: int) -> bool:
     return bool(key or line["dashes"]) and text.is_name(value) and not text.is_code(start)
 
 
-class _Parser:
+class _YamlParser:
     def __init__(self, text: Text) -> None:
         self._text = text
         self._root = Node(None, 0, len(text.source))

@@ -16,7 +16,7 @@ local function is_live(store, token, key)
   return (tonumber(db('HGET', store .. ':expires:' .. token, key)) or 0) > now
 end
 
-function op.keep(store, token, keys, lifetime, max_bytes, overhead)
+function op.put(store, token, keys, lifetime, max_bytes, overhead)
   local shares = store .. ':shares'
   for index, key in ipairs(keys) do
     local value, old = ARGV[index + 1], db('HGET', store .. ':values:' .. token, key)

@@ -15,13 +15,10 @@ class RedisExpiringStore:
         self._name = name
         self._fallback = MemoryExpiringStore(link.clock)
 
-    async def keep(self, token: str, values: Mapping[str, bytes], lifetime: float, max_bytes: int) -> None:
+    async def put(self, token: str, values: Mapping[str, bytes], lifetime: float, max_bytes: int) -> None:
         arguments = self._name, token, list(values), micros(lifetime), max_bytes, OVERHEAD
-        if (
-            await self._link.try_run(_SCRIPT, "keep", *arguments, values=list(values.values()), otherwise=False)
-            is False
-        ):
-            await self._fallback.keep(token, values, lifetime, max_bytes)
+        if await self._link.try_run(_SCRIPT, "put", *arguments, values=list(values.values()), otherwise=False) is False:
+            await self._fallback.put(token, values, lifetime, max_bytes)
 
     async def get(self, token: str, keys: Sequence[str]) -> dict[str, bytes]:
         found = await self._fallback.get(token, keys)

@@ -11,7 +11,7 @@ OVERHEAD = 250  # An entry takes this many bytes besides its value.
 
 
 class ExpiringStore(Protocol):
-    async def keep(self, token: str, values: Mapping[str, bytes], lifetime: float, max_bytes: int) -> None:
+    async def put(self, token: str, values: Mapping[str, bytes], lifetime: float, max_bytes: int) -> None:
         """Store the values, or renew them. A key that already has a different value becomes empty.
 
         While the store holds more than `max_bytes`, it drops the oldest entry of the token that uses the most.
@@ -39,7 +39,7 @@ class MemoryExpiringStore:
         self._clock = clock
         self._by_token: dict[str, _TokenEntries] = {}
 
-    async def keep(self, token: str, values: Mapping[str, bytes], lifetime: float, max_bytes: int) -> None:
+    async def put(self, token: str, values: Mapping[str, bytes], lifetime: float, max_bytes: int) -> None:
         entries, expires = self._by_token.setdefault(token, _TokenEntries()), self._clock.now() + lifetime
         for key, value in values.items():
             kept = value

@@ -167,7 +167,7 @@ class RedisState:
         reads = [(_encode_key(each.key), each.version, each.complete and not is_concrete(each.key)) for each in seen]
         await self._run("observe", key_hash(agent), reads)
 
-    def foresee_notices(self, agent: str) -> Callable[[], bool]:
+    def prefetch_notices(self, agent: str) -> Callable[[], bool]:
         reply = self._run("has_notices", key_hash(agent), urgent=False)
         return lambda: not reply.done() or (not reply.exception() and bool(reply.result()))
 

@@ -78,7 +78,7 @@ class StateStore(Protocol):
     async def observe(self, agent: str, seen: Sequence[Seen]) -> None:
         """Remember what a reply shows the agent."""
 
-    def foresee_notices(self, agent: str) -> Callable[[], bool]:
+    def prefetch_notices(self, agent: str) -> Callable[[], bool]:
         """Check for notices in the next round trip.
 
         The returned function says whether `take_notices` is worth calling.

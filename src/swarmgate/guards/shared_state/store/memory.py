@@ -91,7 +91,7 @@ class MemoryState:
         for each in seen:
             self._views.observe(agent, each, self._changes.since(each.key, each.version))
 
-    def foresee_notices(self, agent: str) -> Callable[[], bool]:
+    def prefetch_notices(self, agent: str) -> Callable[[], bool]:
         return lambda: True
 
     async def take_notices(self, agent: str, refreshed: Collection[Key]) -> list[Conflict]:
