@@ -35,6 +35,29 @@ def test_the_dependencies_are_what_the_code_imports():
     assert declared - set().union(*used.values()) == set()
 
 
+def private_names_of_dependencies(source):
+    """Finds names such as `re2._Regexp` that start from an import, also in annotations that are in quotes."""
+    nodes, imports = list(ast.walk(ast.parse(source))), {}
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            imports |= {each.asname or each.name.partition(".")[0]: each.name for each in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            imports |= {each.asname or each.name: f"{node.module}.{each.name}" for each in node.names}
+    foreign = {name: path for name, path in imports.items() if not path.startswith("swarmgate")}
+    uses = [ast.unparse(node) for node in nodes if isinstance(node, ast.Attribute)]
+    for hint in filter(None, (getattr(node, "annotation", getattr(node, "returns", None)) for node in nodes)):
+        uses += re.findall(r"[\w.]+", ast.unparse(hint))
+    names = [*foreign.values(), *(each for each in uses if each.partition(".")[0] in foreign)]
+    return {each for each in names if re.match(r"[\w.]+\._[^_]", each) and each != "os._exit"}
+
+
+def test_no_private_name_of_a_dependency_is_used():
+    sample = "import a.b, c\nfrom d._e import f\ndef g() -> 'c._H': a.b._i(c.__name__)"
+    assert private_names_of_dependencies(sample) == {"d._e.f", "c._H", "a.b._i"}
+    files = (ROOT / "src/swarmgate").rglob("*.py")
+    assert [(file, name) for file in files for name in private_names_of_dependencies(file.read_bytes())] == []
+
+
 def test_the_constraints_pin_all_that_is_installed_and_nothing_else():
     lines = [line for line in (ROOT / "constraints.txt").read_text().splitlines() if not line.startswith("#")]
     assert [line for line in lines if not re.fullmatch(r"[\w.-]+==[\w.]+", line)] == []
