@@ -43,6 +43,6 @@ async def _attempt(job: Job) -> None:
     try:
         await job()
     except SwarmgateError as error:  # A store is unavailable, which a traceback would not explain.
-        log.error("Upkeep failed, and will run again. %s", error)
+        log.error("Periodic work failed, and will run again. %s", error)
     except Exception:
-        log.exception("Upkeep failed, and will run again")
+        log.exception("Periodic work failed, and will run again")
