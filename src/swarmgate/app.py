@@ -18,12 +18,12 @@ from swarmgate.connectors.resource_pool import ResourcePool
 from swarmgate.egress import Egress
 from swarmgate.fleet.peers import Peers
 from swarmgate.fleet.replica_sync import ReplicaSync
-from swarmgate.gateway import RELEASE, Gateway
+from swarmgate.gateway import AGENT_DONE, Gateway
 from swarmgate.guards import budgets, handoff, shared_state, workflows
 from swarmgate.guards.approvals.guard import ApprovalGuard
 from swarmgate.guards.budgets.guard import BudgetGuard
 from swarmgate.guards.halts.guard import HaltGuard
-from swarmgate.guards.halts.sync import StopSync
+from swarmgate.guards.halts.sync import HaltSync
 from swarmgate.guards.handoff.guard import HandoffGuard
 from swarmgate.guards.handoff.tools import HandoffTools
 from swarmgate.guards.lockfile.guard import LockfileGuard
@@ -72,19 +72,19 @@ def _guards(
     catalogue: Catalogue,
     maskers: Maskers,
     tools: BuiltinTools,
-    stops: StopSync,
+    halt_sync: HaltSync,
     tasks: Tasks,
 ) -> list[Guard]:
     """Every guard, in the order in which a call meets them."""
     records, ledger, live = installation.records, installation.ledger, installation.live
     clock, limits = installation.clock, installation.limits
-    halts = HaltGuard(installation.halts, stops)
+    halts = HaltGuard(installation.halts, halt_sync)
     handoffs = HandoffGuard(handoff.open_store(live), catalogue, halts.refusal, ledger, clock, limits)
     state, state_rules = shared_state.open_store(live), StateRules(catalogue, maskers)
     return [
         LockfileGuard(installation.config, maskers, installation.record_in_background),
         halts,
-        TrapGuard(installation.halts, stops, installation.vault, ledger),
+        TrapGuard(installation.halts, halt_sync, installation.vault, ledger),
         BudgetGuard(budgets.open_store(live), records, ledger, clock),
         ApprovalGuard(installation.approvals, ledger, clock, limits),  # It comes before the locks, as it waits longest.
         handoffs,
@@ -102,12 +102,12 @@ def build_gateway(installation: Installation, egress: Egress, extra_guards: Sequ
     config, tokens, vault, tasks = settings.current, installation.tokens, installation.vault, Tasks()
 
     peers = Peers(fleet.open_broadcast(live), master.derive("broadcast"), limits)
-    stops = StopSync(peers, tokens, installation.halts)
+    halt_sync = HaltSync(peers, tokens, installation.halts)
     maskers, guards, builtin_tools = Maskers(config, vault), Guards(), BuiltinTools()
     settings.subscribe(maskers.configure)
     catalogue = Catalogue(settings, clock, maskers, guards)
     listeners = Listeners(catalogue, maskers, guards, peers, limits)
-    guards.extend([*_guards(installation, catalogue, maskers, builtin_tools, stops, tasks), *extra_guards])
+    guards.extend([*_guards(installation, catalogue, maskers, builtin_tools, halt_sync, tasks), *extra_guards])
     settings.subscribe(guards.configure)
 
     poster, authority = Poster(egress, vault.fill), Authority(master.derive("audit"))
@@ -135,7 +135,7 @@ def build_gateway(installation: Installation, egress: Egress, extra_guards: Sequ
     overrides = Overrides(records, reloader, clock)
     reload_broadcast = ReloadBroadcast(installation, peers, reloader, maskers.scrub)
 
-    replicas = ReplicaSync(peers, limits, stops.keep_up)
+    replicas = ReplicaSync(peers, limits, halt_sync.keep_up)
     replicas.follow("tokens", tokens.load, by_subject=tokens.load, every_sweep=False)
     replicas.follow("halts", installation.halts.load, every_sweep=False)
     replicas.follow("guards", guards.load, every_sweep=False)
@@ -151,7 +151,7 @@ def build_gateway(installation: Installation, egress: Egress, extra_guards: Sequ
     indexer = ReportIndexer(records, clock)
 
     async def check_access() -> None:
-        pipeline.end_barred_calls()
+        pipeline.cancel_forbidden_calls()
         listeners.end_expired(clock.now())
 
     async def close_idle() -> None:
@@ -167,7 +167,7 @@ def build_gateway(installation: Installation, egress: Egress, extra_guards: Sequ
         if retention := settings.current.audit.retention:
             await expire(records, clock.now() - retention)
 
-    stops.on_change.append(check_access)
+    halt_sync.on_change.append(check_access)
     sweeps = [*(part.sweep for part in (replicas, *guards, pages, masked_values, task_store)), close_idle]
     scheduler = Scheduler(clock, limits, check_access, sweeps, long_jobs=[expire_bodies, indexer.maintain])
 
@@ -220,7 +220,7 @@ def _connector_context(
         catalogue.release(message["share"])
 
     peers.on(_RELIST, relist)
-    peers.on(RELEASE, release)
+    peers.on(AGENT_DONE, release)
     exclusive = Leases(installation.records, limits.replica_lease).hold if installation.redis else nullcontext
     return ConnectorContext(
         config,

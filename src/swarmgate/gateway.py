@@ -1,4 +1,4 @@
-"""The record of a gateway's parts. `app.py` builds it, and the server and the admin operations are given it."""
+"""Holds a gateway's parts. `app.py` builds it, and the server and the admin operations are given it."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -35,12 +35,12 @@ from swarmgate.tasks import Tasks
 from swarmgate.telemetry.metrics import GaugeReading
 from swarmgate.telemetry.monitoring import Monitoring
 
-RELEASE = "release"  # With this message, a replica tells the others that an agent is done.
+AGENT_DONE = "release"  # With this message, a replica tells the others that an agent is done.
 
 
 @dataclass(eq=False)
 class Gateway:
-    """No part knows this record. Each was given what it needs when it was built."""
+    """No part points back here. Each was given what it needs when it was built."""
 
     # These are what is stored, and its parts that every request uses.
     installation: Installation
@@ -97,7 +97,7 @@ class Gateway:
     async def forget(self, agent: Agent) -> None:
         """Drop all that is kept for an agent that has said that it is done."""
         self.catalogue.release(agent.id)
-        self.peers.tell(RELEASE, {"share": agent.id})
+        self.peers.tell(AGENT_DONE, {"share": agent.id})
         await self.guards.forget(agent)
 
     async def record(self, event: str, actor: Token, **fields: object) -> None:

@@ -79,9 +79,9 @@ async def revoke_token(admin: Admin, name: str) -> Json:
     gateway = admin.gateway
     token = gateway.tokens.find(name)
     gateway.tokens.revoke(token.id, gateway.clock.now())
-    stops = gateway.guards[HaltGuard].sync
-    await stops.enforce()
-    admin.warn(await stops.spread_and_store())
+    halt_sync = gateway.guards[HaltGuard].sync
+    await halt_sync.enforce()
+    admin.warn(await halt_sync.spread_and_store())
     with suppress(StoreUnavailable):  # Its handoffs are of no use without it, and expire.
         await gateway.guards[HandoffGuard].end_all(token.id)
     await admin.record("token.revoke", subject=token.id)

@@ -127,7 +127,7 @@ class Catalogue:
         if self.backends.get(backend.name) is not backend:
             return await self.await_owner(name)
         if backend.listing is None and (refusal := backend.refusal):
-            raise refusal.with_message(refusal.message)  # A copy is raised, or the tracebacks would pile up.
+            raise refusal.copy()  # A copy is raised, or the tracebacks would pile up.
         return None if backend.listing else backend
 
     async def once_read(self, connector: str) -> Backend | None:

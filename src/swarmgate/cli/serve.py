@@ -47,7 +47,7 @@ async def _serve(config: "Config") -> None:
 
         def on_signal() -> None:
             if stop.is_set():
-                gateway.pipeline.cut_running_calls()
+                gateway.pipeline.cancel_all_calls()
             stop.set()
 
         for number in (signal.SIGTERM, signal.SIGINT):

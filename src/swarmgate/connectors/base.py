@@ -32,7 +32,9 @@ class ConnectorError(Exception):
 
 
 class NotSent(ConnectorError):
-    """The request certainly did not run."""
+    """The request did not run, unless it had been redirected: the address that it came from may have acted on it."""
+
+    was_redirected = False
 
 
 class ConnectionLost(ConnectorError):

@@ -70,10 +70,12 @@ class Egress:
             if redirects == _MAX_SAME_ORIGIN_REDIRECTS:
                 raise EgressDenied(f"it redirects more than {_MAX_SAME_ORIGIN_REDIRECTS} times")
             target = _same_origin_target(method, url, response.status, location)
-            return await self.request(method, target, headers, body, redirects + 1)
+            response = await self.request(method, target, headers, body, redirects + 1)
         except (EgressDenied, ConnectFailed) as error:
             error.sent = True
             raise
+        response.was_redirected |= target.path.rstrip("/") != url.path.rstrip("/")  # Routers add a slash by themselves.
+        return response
 
     async def fetch(
         self,

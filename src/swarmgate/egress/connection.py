@@ -88,6 +88,7 @@ class HttpResponse:
     """
 
     status = 0  # It stays 0 until the head of the final response has arrived.
+    was_redirected = False  # The request had first gone to another path, and not just one that differs by a last slash.
     is_complete = False  # The whole body has arrived, though the caller may not have read it yet.
     headers: dict[bytes, bytes]  # Names are in lower case. Of a repeated header, this holds the first value.
 

@@ -52,7 +52,7 @@ SILENT = SilentChannel()
 
 
 class Delivery(IntEnum):
-    """How far a request has got. Only `Dispatch` changes it, and only a call that is not sent counts as false.
+    """How far a request has got. Only `Dispatch` changes it. `NOT_SENT` is the only falsy value.
 
     From      To        When
     NOT_SENT  SENT      The connector is about to write the request.
@@ -90,7 +90,7 @@ class CallRecord(Struct):
     code: Code | None = None
     fields: Json = {}  # A guard may add fields of its own to the record here.
     masked: Tally = {}
-    saved: int = 0  # Paging put off about this many tokens. It is negative for a later page.
+    saved: int = 0  # Paging moved about this many tokens to later pages. It is negative for a later page.
     inputs: list[tuple[Json, Json | None]] = []  # Each is a question that the client was asked, and its answer.
     latency: dict[str, float] = {}  # It holds milliseconds by stage.
     salt: bytes = b""
@@ -106,6 +106,8 @@ class CallRecord(Struct):
 
 
 class Call(Struct, eq=False):
+    """One request on its way through the pipeline. Every hook of a guard is given it."""
+
     # The handler gives the caller and the request.
     token: Token
     agent: Agent
@@ -115,7 +117,7 @@ class Call(Struct, eq=False):
     client: ClientChannel = SILENT
     capabilities: Json = {}
     log_level: str | None = None
-    mirrored: Mapping[str, str] | None = None  # A modern request's headers must agree with its arguments.
+    request_headers: Mapping[str, str] | None = None  # A modern request's headers must agree with its arguments.
     has_session: bool = False  # The client can be told that its list of tools has changed.
     by_operator: bool = False  # An admin operation reaches a specialist without a handoff.
 

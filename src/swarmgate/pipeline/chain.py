@@ -1,7 +1,10 @@
 """The gateway's list of guards, and for each tool the chain of hooks that apply to it."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack
+from inspect import iscoroutinefunction
+from itertools import product
 from typing import Any, TypeVar
 
 from swarmgate.auth.tokens import Token
@@ -9,11 +12,28 @@ from swarmgate.catalogue.backend import Review
 from swarmgate.catalogue.entries import CatalogueEntries, CatalogueEntry
 from swarmgate.config.models import Config
 from swarmgate.connectors.base import Agent, Connector, ConnectorListing
+from swarmgate.pipeline.call import Call
 from swarmgate.pipeline.guard import Guard
+from swarmgate.pipeline.refusals import guard_failed
 from swarmgate.protocol.refusal import Refusal
 from swarmgate.protocol.trace import Trace
 
+log = logging.getLogger(__name__)
+
 G = TypeVar("G", bound=Guard)
+
+# Nothing awaits these hooks, so an `async` one would never run, and its protection would silently be off.
+_CANNOT_WAIT = ("applies_to", "recheck", "on_result", "refusal", "review_listing", "prepare_tools", "configure")
+
+
+class _Unconfigured(Guard):
+    """Stands in front of the guards while one of them has failed to take the configuration in force."""
+
+    def screen(self, call: Call) -> None:
+        raise guard_failed()
+
+    def refusal(self, token_id: str, connector: str | None = None) -> Refusal:
+        return guard_failed()
 
 
 class Chain:
@@ -32,7 +52,7 @@ class Chain:
         self.on_masked = hooks("on_masked")
         self.release = hooks("release")[::-1]
         self.on_reply = hooks("on_reply")
-        self.on_delivery = hooks("on_delivery")
+        self.after_record = hooks("after_record")
         self.refusal = hooks("refusal")
 
 
@@ -47,6 +67,9 @@ class Guards:
 
     def extend(self, guards: Iterable[Guard]) -> None:
         self._guards += guards
+        for guard, name in product(self._guards, _CANNOT_WAIT):
+            if iscoroutinefunction(getattr(guard, name)):
+                raise TypeError(f"{type(guard).__name__}.{name} cannot wait. Write it with `def`, not `async def`.")
         self.full_chain = Chain(self._guards)
         self.tools_changed()
 
@@ -70,13 +93,23 @@ class Guards:
         self._by_tool.clear()
 
     def configure(self, config: Config) -> None:
+        in_front: list[Guard] = []
         for guard in self._guards:
-            guard.configure(config)
+            try:
+                guard.configure(config)
+            except Exception:
+                log.exception("%s failed to take the configuration, so calls are refused", type(guard).__name__)
+                in_front = [_Unconfigured()]
+        self.full_chain = Chain([*in_front, *self._guards])
         self.tools_changed()
 
     def refusal(self, token_id: str, connector: str | None = None) -> Refusal | None:
         for ask in self.full_chain.refusal:
-            refusal: Refusal | None = ask(token_id, connector)
+            try:
+                refusal: Refusal | None = ask(token_id, connector)
+            except Exception:
+                log.exception("A guard failed to judge a token's access, so it is refused")
+                return guard_failed()
             if refusal:
                 return refusal
         return None

@@ -16,7 +16,7 @@ from swarmgate.pipeline.call import TOOL_CALL, Call, Delivery
 from swarmgate.pipeline.chain import Chain, Guards
 from swarmgate.pipeline.markers import refused_marker
 from swarmgate.pipeline.refusals import busy, outcome_unknown, token_ended, unavailable
-from swarmgate.pipeline.resolve import wanted
+from swarmgate.pipeline.resolve import requested_entry
 from swarmgate.pipeline.shielded_write import ShieldedWrite
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import (
@@ -75,7 +75,7 @@ class Dispatch(Struct, eq=False):
     _expired: bool = False
     _shielded: ShieldedWrite | None = None
     _questions: int = 0  # The client has yet to answer this many.
-    _fault: Exception | None = None
+    _relay_error: Exception | None = None
 
     async def run(self) -> Json:
         call, backend = self._call, self._backend
@@ -98,7 +98,7 @@ class Dispatch(Struct, eq=False):
             self._answered()
             raise self._too_large(error) from None
         except ConnectorError as error:
-            if isinstance(error, NotSent):
+            if isinstance(error, NotSent) and not error.was_redirected:
                 call.delivery = Delivery.NOT_SENT
             health.failed(ticket, backend.connector.context.mask(backend.name, str(error)))
             if call.may_have_written:
@@ -107,7 +107,7 @@ class Dispatch(Struct, eq=False):
         except (TimeoutError, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and not self._only_expired():
                 raise
-            if call.sent and not (self._questions or self._at_ceiling or self._fault):
+            if call.sent and not (self._questions or self._at_ceiling or self._relay_error):
                 own = slow.setdefault(call.tool.listed.get("name"), Health(self._clock, self._limits))
                 own.failed(slow_ticket, "did not answer in time")
             raise self._timed_out() from None
@@ -124,8 +124,8 @@ class Dispatch(Struct, eq=False):
                 call.task.uncancel()
             if call.delivery is Delivery.SENT:
                 call.delivery = Delivery.UNKNOWN
-            if self._fault:
-                raise self._fault
+            if self._relay_error:
+                raise self._relay_error
 
     def _start_timer(self) -> None:
         timeout, self._ceiling = self._limits.call_timeout, self._limits.call_ceiling
@@ -160,7 +160,7 @@ class Dispatch(Struct, eq=False):
             del meta[key]
         if call.method in (TOOL_CALL, "prompts/get"):
             params["name"] = tool.own_name
-        elif call.method == "completion/complete" and wanted(call)[0] == "prompt":
+        elif call.method == "completion/complete" and requested_entry(call)[0] == "prompt":
             params["ref"] = {**params["ref"], "name": tool.own_name}
         return Request(
             call.method,
@@ -198,18 +198,18 @@ class Dispatch(Struct, eq=False):
         self._at_ceiling = left < timeout
         if self._timer:
             self._timer.cancel()
-            self._timer = self._clock.call_later(0 if self._fault else max(0, min(timeout, left)), self._expire)
+            self._timer = self._clock.call_later(0 if self._relay_error else max(0, min(timeout, left)), self._expire)
 
-    def _fail(self, fault: Exception) -> None:
+    def _fail(self, error: Exception) -> None:
         """End this call alone: `notify` and `ask` run in the connector's tasks, which other calls depend on."""
-        self._fault = fault
+        self._relay_error = error
         self._keep_alive()
 
     def notify(self, method: str, params: Json) -> None:
         try:
             self._relay(method, params)
-        except Exception as fault:
-            self._fail(fault)
+        except Exception as error:
+            self._fail(error)
 
     def _relay(self, method: str, params: Json) -> None:
         call = self._call
@@ -233,8 +233,8 @@ class Dispatch(Struct, eq=False):
             raise RpcError(MISSING_CAPABILITY, message, {"requiredCapabilities": missing})
         try:
             masked = {key: self._masked(request) for key, request in requests.items()}
-        except Exception as fault:
-            self._fail(fault)
+        except Exception as error:
+            self._fail(error)
             raise RpcError(INTERNAL_ERROR, "The gateway could not pass this request on.") from None
         if len(call.record.inputs) + len(masked) > _MAX_INPUTS:
             raise RpcError(INVALID_PARAMS, f"One call may ask the client for input {_MAX_INPUTS} times.")

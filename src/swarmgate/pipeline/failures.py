@@ -5,7 +5,7 @@ import logging
 
 from swarmgate.catalogue.maskers import Maskers
 from swarmgate.pipeline.call import TOOL_CALL, Call
-from swarmgate.pipeline.refusals import outcome_unknown, store_away
+from swarmgate.pipeline.refusals import outcome_unknown, store_unavailable
 from swarmgate.protocol import jsonrpc
 from swarmgate.protocol.jsonrpc import Json, RpcError
 from swarmgate.protocol.refusal import Code, Outcome, Refusal
@@ -32,7 +32,7 @@ def explain(call: Call, failure: BaseException, maskers: Maskers) -> Json | RpcE
         said = [masker.text(failure.message, record.masked), masker.data(failure.data, record.masked)]
         return RpcError(failure.code, *(masker.weak_words.hide(said, record.masked) if call.sent else said))
     if isinstance(failure, StoreUnavailable) and not call.may_have_written:
-        failure = store_away()
+        failure = store_unavailable()
     refusal = failure if isinstance(failure, Refusal) else crashed(call, failure)
     record.outcome = refusal.code.outcome
     if refusal is call.stopped_by and call.may_have_written:
@@ -41,7 +41,12 @@ def explain(call: Call, failure: BaseException, maskers: Maskers) -> Json | RpcE
     message = masker.text(refusal.message, record.masked)
     if refusal.code in _QUOTING:
         message = masker.weak_words.hide(message, record.masked)
-    return _worded(call, refusal.with_message(message))
+    recovery = masker.text(refusal.recovery, record.masked)
+    details = {name: masker.text(value, record.masked) for name, value in refusal.details.items()}
+    masked = Refusal(
+        refusal.code, message, recovery, actions=refusal.actions, details=details, retry_after=refusal.retry_after
+    )
+    return _worded(call, masked)
 
 
 def withheld(call: Call, refusal: Refusal) -> Json | RpcError:

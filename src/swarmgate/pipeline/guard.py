@@ -20,6 +20,7 @@ class Guard:
 
     Raising a `Refusal` refuses the call. Any other exception refuses it too, with `INTERNAL_ERROR`. A hook that returns
     `MayWait` can be written with `def` or with `async def`; a plain one saves a coroutine when there is nothing to do.
+    A hook that is declared here with `def` and returns anything else cannot wait, and an `async` one stops the start.
 
     Hooks on the way in run in the order of the list in `app.py`, and `release` runs in reverse.
     """
@@ -53,27 +54,30 @@ class Guard:
         """Runs just before each attempt to send, since the call may have waited. It cannot wait itself."""
 
     def on_result(self, call: Call, result: Json) -> Json:
-        """See or replace a connector's result. What it returns is then masked and cut into pages."""
+        """Return the connector's result, or one to take its place. It is then masked and cut into pages."""
         return result
 
-    def on_masked(self, call: Call, result: Json) -> Awaitable[Json] | None:
-        """Add to a tool's masked first page, or return None to leave it. The guard must mask what it adds."""
+    def on_masked(self, call: Call, result: Json) -> Awaitable[Json | None] | None:
+        """Add to a tool's masked first page. Write it with `async def`, and return the new page or None to leave it.
+
+        The guard must mask what it adds.
+        """
         return None
 
     def release(self, call: Call, ending: Json | BaseException) -> MayWait:
         """Runs however the call ended, even if `admit` never ran or another guard's `release` failed.
 
         A call that ended before its tool was known is released by every guard. If `call.unfinished` is set, the
-        upstream is still at work. An exception takes the place of the call's answer.
+        upstream is still at work. An exception takes the place of the call's answer. No timeout covers this hook.
         """
         return None
 
     async def on_reply(self, call: Call, reply: Json) -> Json:
-        """Add to a result or a worded refusal, after `release` and before the record. It must mask what it adds."""
+        """Add to a result, which may word a refusal, after `release` and before the record. Mask what is added."""
         return reply
 
-    def on_delivery(self, call: Call) -> MayWait:
-        """Runs once the reply is recorded and on its way. It is too late to refuse, so a failure is only logged."""
+    def after_record(self, call: Call) -> MayWait:
+        """Runs once the reply is recorded, and before it is sent. It is too late to refuse: a failure is logged."""
         return None
 
     # These hooks cover what is not a call.
@@ -82,7 +86,7 @@ class Guard:
         """Why this token may have nothing at all from the connector, or from the gateway, right now.
 
         It is asked for notifications, subscriptions, later pages and stored tasks, and often for running calls, which a
-        refusal ends. It must be quick.
+        refusal ends. It must be quick. New calls do not ask it, so raise the same refusal in `screen` or `authorize`.
         """
         return None
 
@@ -100,7 +104,10 @@ class Guard:
     # These hooks follow the life of the gateway.
 
     def configure(self, config: Config) -> None:
-        """Runs at the start, and with each new configuration. It must not fail, as the change is already recorded."""
+        """Runs at the start, and with each new configuration, which is already recorded and cannot be turned down.
+
+        If it fails, every call is refused until a later configuration succeeds.
+        """
 
     async def load(self) -> None:
         """Read what the guard has stored. It runs at the start, and when a replica may have missed a change."""

@@ -15,7 +15,7 @@ from swarmgate.masking import Masker
 from swarmgate.paging import size_of, tokens_for
 from swarmgate.pipeline.call import TOOL_CALL, UNRESOLVED, Call
 from swarmgate.pipeline.refusals import outcome_unknown
-from swarmgate.pipeline.resolve import MAX_NAME, wanted
+from swarmgate.pipeline.resolve import MAX_NAME, requested_entry
 from swarmgate.protocol.jsonrpc import Json, RpcError, encode
 from swarmgate.protocol.refusal import Code, Outcome, Refusal
 
@@ -47,7 +47,7 @@ class Recorder:
             for request, reply in call.record.inputs:
                 await self._ledger.append(self._input(call, request, reply))
             entry = self._entry(call, CALL)
-            content = self._close(entry, call, answer.to_json() if isinstance(answer, RpcError) else answer)
+            content = self._add_outcome(entry, call, answer.to_json() if isinstance(answer, RpcError) else answer)
             await self._ledger.append(entry)
         except AuditUnavailable:
             raise _unrecorded(call) from None
@@ -74,20 +74,22 @@ class Recorder:
                 AuditEntry(call.tool.connector, CALL, fields, closes_intent=call.record.has_intent)
             )
 
-    def _close(self, entry: AuditEntry, call: Call, shown: Json) -> bytes | None:
+    def _add_outcome(self, entry: AuditEntry, call: Call, shown: Json) -> bytes | None:
         """Add the outcome to the entry. Returns the JSON of the answer's content, if that is long."""
         fields, record, sent = entry.fields, call.record, call.sent
-        read = tokens_for(size_of(shown) if "content" in shown else len(encode(shown)))
-        written = tokens_for(fields["sizes"]["arguments"])
-        content = encode(shown["content"]) if read > _LONG and shown.get("content") else None
+        result_tokens = tokens_for(size_of(shown) if "content" in shown else len(encode(shown)))
+        argument_tokens = tokens_for(fields["sizes"]["arguments"])
+        content = encode(shown["content"]) if result_tokens > _LONG and shown.get("content") else None
         result = encode({**shown, "content": Raw(content)} if content else shown)
         fields["outcome"] = record.outcome
         if record.code:
             fields["code"] = record.code
         if call.cancelled:
             fields["cancelled"] = True
-        cost = (written * self._prices.output + read * self._prices.input) / 1e6 + (call.tool.rule.price if sent else 0)
-        estimate = {"argument_tokens": written, "result_tokens": read, "cost": round(cost, 9)}
+        cost = (argument_tokens * self._prices.output + result_tokens * self._prices.input) / 1e6 + (
+            call.tool.rule.price if sent else 0
+        )
+        estimate = {"argument_tokens": argument_tokens, "result_tokens": result_tokens, "cost": round(cost, 9)}
         if record.saved:
             estimate["saved_tokens"] = record.saved
         fields |= {"sent": sent, "latency_ms": record.latency, "masked": record.masked, "estimate": estimate}
@@ -152,7 +154,7 @@ class Recorder:
 
 def _name_given(call: Call, masker: Masker) -> str | None:
     """The name or URI that a call asked for. A URI or an unknown name is the caller's own text, so it is masked."""
-    kind, name = wanted(call)
+    kind, name = requested_entry(call)
     if kind == "prompt" and call.tool is not UNRESOLVED:
         return call.tool.name
     return masker.text(name, {})[:_NAME_LENGTH] if isinstance(name, str) and len(name) <= MAX_NAME else None

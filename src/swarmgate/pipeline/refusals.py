@@ -24,12 +24,20 @@ def outcome_unknown(what_happened: str) -> Refusal:
     )
 
 
-def store_away() -> Refusal:
+def store_unavailable() -> Refusal:
     return Refusal(
         Code.SERVER_BUSY,
         "The gateway cannot reach its shared store (Redis), which this call needs. Nothing was sent.",
         "Try again in a few seconds, and tell a person if it keeps failing. Plain queries still work.",
         retry_after=2,
+    )
+
+
+def guard_failed() -> Refusal:
+    return Refusal(
+        Code.INTERNAL_ERROR,
+        "One of the gateway's protections has failed, so it refuses what it cannot check.",
+        "Tell a person. The gateway's log names the cause.",
     )
 
 

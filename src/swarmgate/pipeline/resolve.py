@@ -14,7 +14,7 @@ from swarmgate.protocol.refusal import Code, Refusal
 MAX_NAME = 8192  # A name or a URI may have this many characters.
 
 
-def wanted(call: Call) -> tuple[str, Any]:
+def requested_entry(call: Call) -> tuple[str, Any]:
     """The kind of entry that a call asks for, and the name that it gives, unchecked."""
     if call.method == TOOL_CALL:
         return "tool", call.params.get("name")
@@ -44,7 +44,7 @@ def resolve_listed(call: Call, catalogue: Catalogue) -> bool:
 async def resolve(call: Call, catalogue: Catalogue) -> None:
     """Set the call's tool and backend, or refuse it. An unknown name waits for a connector that is still starting."""
     call.tool = UNRESOLVED
-    kind, name = wanted(call)
+    kind, name = requested_entry(call)
     if not isinstance(name, str) or len(name) > MAX_NAME:
         field = "uri" if kind == "resource" else "name"
         raise RpcError(INVALID_PARAMS, f"{call.method} needs the {kind}'s {field}, in at most {MAX_NAME} characters.")
@@ -82,16 +82,16 @@ def _unknown(call: Call, catalogue: Catalogue, kind: str, name: str) -> RpcError
     return RpcError(INVALID_PARAMS, f"Unknown {kind}: {name[:200]}. {advice}")
 
 
-def check_form(call: Call) -> Json:
+def parse_arguments(call: Call) -> Json:
     """The call's arguments, if they are an object that agrees with any headers that mirror it."""
     if not isinstance(arguments := call.params.get("arguments"), dict) and arguments is not None:
         raise RpcError(INVALID_PARAMS, "arguments must be an object.")
-    if call.tool.param_headers and call.mirrored is not None:
-        check_params(call.tool.param_headers, arguments, call.mirrored)
+    if call.tool.param_headers and call.request_headers is not None:
+        check_params(call.tool.param_headers, arguments, call.request_headers)
     return arguments or {}
 
 
-def refuse_unfit(entry: CatalogueEntry, arguments: Any) -> None:
+def validate_schema(entry: CatalogueEntry, arguments: Any) -> None:
     if entry.arguments and (problems := entry.arguments.problems(arguments)):
         raise Refusal(
             Code.VALIDATION_ERROR,

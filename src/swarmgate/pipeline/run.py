@@ -1,7 +1,7 @@
 """Runs a call. The guards' hooks are in brackets.
 
 token > [screen] > resolve > [authorize] > arguments > [validate] > [admit] > intent > [recheck] > send
-      > [on_result] > mask > page > [on_masked] ---+---> [release] > [on_reply] > record > [on_delivery]
+      > [on_result] > mask > page > [on_masked] ---+---> [release] > [on_reply] > record > [after_record]
                                                    |
       a refusal, an error, a crash or a cancellation, at any step above
 """
@@ -27,7 +27,7 @@ from swarmgate.pipeline.pager import Pager
 from swarmgate.pipeline.recorder import Recorder
 from swarmgate.pipeline.references import References
 from swarmgate.pipeline.refusals import busy, token_ended
-from swarmgate.pipeline.resolve import check_form, refuse_unfit, resolve, resolve_listed
+from swarmgate.pipeline.resolve import parse_arguments, resolve, resolve_listed, validate_schema
 from swarmgate.protocol.jsonrpc import Json, RpcError
 from swarmgate.protocol.notices import with_notice, without_notice
 from swarmgate.protocol.refusal import Outcome, Refusal
@@ -50,7 +50,7 @@ class Pipeline:
     limits: Limits
     running: set[Call] = field(default_factory=set)
     draining: bool = False
-    _in_flight: set[Call] = field(default_factory=set)  # A call that is only being refused takes nobody's place.
+    _in_flight: set[Call] = field(default_factory=set)  # These count toward `limits.calls_in_flight`.
 
     async def run(self, call: Call) -> Json | RpcError:
         """The masked and recorded answer. Nothing is raised: every way out is an answer."""
@@ -75,21 +75,21 @@ class Pipeline:
                 if waiting := hook(call):
                     await waiting
 
-            arguments = check_form(call)
+            arguments = parse_arguments(call)
             if tool.rule.unmask or tool.connector in self.references.round_trips:
                 await self.references.restore(call)
                 arguments = call.arguments
             if backend:  # A built-in tool checks for markers itself, in what it passes on.
                 refuse_markers(call, arguments, self.maskers)
             if call.method == TOOL_CALL:
-                refuse_unfit(tool, arguments)
+                validate_schema(tool, arguments)
             for hook in chain.validate:
                 if waiting := hook(call):
                     await waiting
 
             if backend and (backend.health.failures or backend.slow):
                 refuse_if_paused(backend, tool)  # Retries on a dead connector must not use up a budget.
-            for hook in chain.admit:
+            for hook in chain.admit:  # The budget is the last of the checks, so its guard ends the stage `check`.
                 if waiting := hook(call):
                     await waiting
             record.end_stage("hold")
@@ -127,7 +127,7 @@ class Pipeline:
             call.tool = builtin.entry
             if not builtin.wraps_a_call:
                 return
-            call.params, call.mirrored = await builtin.run(call), None
+            call.params, call.request_headers = await builtin.run(call), None
         await resolve(call, self.catalogue)
 
     async def _present(self, call: Call, chain: Chain, result: Json) -> Json:
@@ -143,11 +143,11 @@ class Pipeline:
                 if large or not self.pager.fits(backend, result):
                     result = await self.pager.cut(call, backend, result, large)
                 for hook in chain.on_masked:
-                    if waiting := hook(call, result):
-                        result = await waiting
+                    if (waiting := hook(call, result)) and (changed := await waiting) is not None:
+                        result = changed
         if not call.succeeded:
             record.outcome = Outcome.UPSTREAM
-        elif record.masked or record.saved > 0:
+        elif record.masked or record.saved > 0 or result.get("isError"):
             record.outcome = Outcome.POLICY
         if record.masked and is_tool_call:
             has_references, round_trips = restorable or (False, ())
@@ -156,36 +156,39 @@ class Pipeline:
 
     async def _finish(self, call: Call, chain: Chain, ending: Json | BaseException) -> Json | RpcError:
         """The one way out, which writes the record. An answer that cannot be masked or recorded is withheld."""
-        shown = ending
+        answer = ending
         for hook in chain.release:
             try:
                 if waiting := hook(call, ending):
                     await waiting
             except (Exception, asyncio.CancelledError) as failure:
-                if shown is ending:
-                    shown, call.reads = failure, ()
+                if answer is ending:
+                    answer, call.reads = failure, ()
                 elif not isinstance(failure, Refusal):
                     log.error("Call %s also failed in another guard", call.trace.span_id, exc_info=failure)
         try:
-            reply = shown if isinstance(shown, dict) else explain(call, shown, self.maskers)
-            for hook in chain.on_reply:
-                if isinstance(reply, dict):
-                    reply = await hook(call, reply)
+            reply = answer if isinstance(answer, dict) else explain(call, answer, self.maskers)
+            try:
+                for hook in chain.on_reply:
+                    if isinstance(reply, dict):
+                        reply = await hook(call, reply)
+            except (Exception, asyncio.CancelledError) as failure:
+                reply, call.reads = explain(call, failure, self.maskers), ()
             await self.recorder.outcome(call, reply)
         except Refusal as unrecorded:
             return withheld(call, unrecorded)
         except Exception as failure:
             await self.recorder.bare_outcome(call)
             return withheld(call, crashed(call, failure))
-        for hook in chain.on_delivery:
+        for hook in chain.after_record:
             try:
                 if waiting := hook(call):
                     await waiting
-            except Exception:
+            except (Exception, asyncio.CancelledError):
                 log.exception("A guard failed after call %s was recorded", call.trace.span_id)
         return reply
 
-    def end_barred_calls(self) -> None:
+    def cancel_forbidden_calls(self) -> None:
         """End each running call whose token has ended, or which a guard now refuses outright."""
         now = self.clock.now()
         for call in list(self.running):
@@ -200,10 +203,10 @@ class Pipeline:
         with suppress(TimeoutError):
             async with self.clock.timeout(self.limits.shutdown_wait):
                 await self._idle()
-        self.cut_running_calls()
+        self.cancel_all_calls()
         await self._idle()
 
-    def cut_running_calls(self) -> None:
+    def cancel_all_calls(self) -> None:
         for call in list(self.running):
             call.cancel(busy("The gateway shut down before the call finished."))
 

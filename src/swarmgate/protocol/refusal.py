@@ -77,9 +77,14 @@ class Refusal(Exception):
         self.details = details or {}
         self.retry_after = retry_after
 
-    def with_message(self, message: str) -> "Refusal":
+    def copy(self) -> "Refusal":
         return Refusal(
-            self.code, message, self.recovery, actions=self.actions, details=self.details, retry_after=self.retry_after
+            self.code,
+            self.message,
+            self.recovery,
+            actions=self.actions,
+            details=self.details,
+            retry_after=self.retry_after,
         )
 
     def text(self) -> str:

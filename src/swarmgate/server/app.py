@@ -51,7 +51,7 @@ class GatewayApp:
         self._mcp = McpEndpoint(gateway)
         self._a2a = A2aEndpoint(gateway)
         health = [Route("/healthz", self._alive), Route("/readyz", self._ready), metrics_route(gateway)]
-        self._rest = Starlette(
+        self._other_routes = Starlette(
             routes=[
                 *health,
                 *api_routes(gateway),
@@ -86,7 +86,7 @@ class GatewayApp:
             elif path in A2A_PATHS:
                 await self._a2a.handle(scope, headers, receive, send)
             else:
-                await self._rest(_with_lower_case_headers(scope), receive, send)
+                await self._other_routes(_with_lower_case_headers(scope), receive, send)
         except StoreUnavailable:
             away = jsonrpc.RpcError(jsonrpc.REFUSED, "The gateway cannot reach its shared store (Redis). Try again.")
             await send_json(send, 503, jsonrpc.response(None, away), {"retry-after": "2"})

@@ -67,7 +67,7 @@ def _error_response(status: int, message: str) -> bytes:
 
 
 class HttpServer:
-    """Serves `app` on one socket. A client has `timeout` seconds to begin a request, to finish it, or to read on."""
+    """Serves `app` on one socket. A client has `timeout` seconds to begin a request, to finish it, or to read more."""
 
     def __init__(self, app: ASGIApp, timeout: float) -> None:
         self.app = app
@@ -111,7 +111,7 @@ class HttpConnection(asyncio.Protocol):
         self._unparsed = 0  # This many bytes have come since the parser last gave out a head or a piece of body.
         self._reading_paused = False
         self._closing = False  # Further input is thrown away.
-        self._refusal = b""  # This error response is sent once the requests ahead of it have been answered.
+        self._last_response = b""  # This error response is sent once the requests ahead of it have been answered.
         self._deadline: float | None = None  # This is present while the connection waits for the client to send.
         self._deadline_timer: asyncio.TimerHandle | None = None
         self._reader_timer: asyncio.TimerHandle | None = None
@@ -128,7 +128,7 @@ class HttpConnection(asyncio.Protocol):
             "server": server and server[:2],
         }
         self.server.connections.add(self)
-        self.regulate()
+        self.update_flow_control()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.server.connections.discard(self)
@@ -161,7 +161,7 @@ class HttpConnection(asyncio.Protocol):
         if self._receiving or len(self._queue) != 1:
             if self._unparsed > _MAX_HEAD and not self._closing:
                 self._refuse(431, f"The request's headers are larger than {_MAX_HEAD // 1024}KB.")
-            self.regulate()
+            self.update_flow_control()
 
     def eof_received(self) -> None:
         self._abandon_requests()
@@ -228,7 +228,7 @@ class HttpConnection(asyncio.Protocol):
             advice = "Set the client to that version, so that it asks for no Upgrade."
             self._refuse(400, f"The gateway speaks HTTP/1.1 only. {advice}")
 
-    def regulate(self) -> None:
+    def update_flow_control(self) -> None:
         """Pause or resume reading, and run the client's deadline if it is the client's turn to send."""
         queue, incoming = self._queue, self._incoming
         is_full = len(queue) > 1 or (incoming is not None and incoming.buffered > _MAX_BUFFERED and not incoming.ended)
@@ -262,15 +262,15 @@ class HttpConnection(asyncio.Protocol):
         queue = self._queue
         queue.popleft()
         if not cycle.keep_alive:
-            self._refusal = b""
+            self._last_response = b""
             self._hang_up()
         elif queue:
             self.server.tasks[queue[0]] = self._loop.create_task(queue[0].run())
-            self.regulate()
+            self.update_flow_control()
         elif self._closing:
             self._hang_up()
         else:
-            self.regulate()
+            self.update_flow_control()
 
     def pause_writing(self) -> None:
         self.drained = asyncio.Event()
@@ -304,7 +304,7 @@ class HttpConnection(asyncio.Protocol):
         self._closing = True
         broken = self._incoming
         if not (broken and broken.has_written):
-            self._refusal = _error_response(status, message)
+            self._last_response = _error_response(status, message)
         if broken and not broken.ended:
             broken.end()
             self._queue.remove(broken)
@@ -321,10 +321,10 @@ class HttpConnection(asyncio.Protocol):
         self._abandon_requests()
         if self.transport.is_closing():
             return
-        self.transport.write(self._refusal)
+        self.transport.write(self._last_response)
         if self._receiving:
             self.transport.write_eof()
-            self.regulate()
+            self.update_flow_control()
         else:
             self._close()
 
@@ -396,7 +396,7 @@ class RequestCycle:
             if self.buffered or not (self.more_body or self._body_taken):
                 body, self.pieces, self.buffered = b"".join(self.pieces), [], 0
                 if self.more_body:
-                    self._connection.regulate()
+                    self._connection.update_flow_control()
                 else:
                     self._body_taken = True
                 return {"type": "http.request", "body": body, "more_body": self.more_body}

@@ -120,6 +120,17 @@ async def test_a_write_that_is_answered_with_a_refused_redirect_may_have_run(fro
         assert code_of(await wire.call("bad__read")) == "EGRESS_DENIED"
 
 
+@pytest.mark.parametrize("era", ["modern", "legacy", "sse"])
+@pytest.mark.parametrize("status", [400, 401, 404, 429])
+async def test_a_write_that_fails_after_a_followed_redirect_may_have_run(front, upstream, era, status):
+    server = await upstream(era)
+    _, wire = await front(server)
+    replies = iter([web.Response(status=307, headers={"location": "/mcp/done"}), web.Response(status=status)])
+    server.intercept = lambda sent: next(replies, None) if sent.get("method") == "tools/call" else None
+    assert code_of(await wire.call("bad__write")) == "OUTCOME_UNKNOWN"
+    assert server.ran == []
+
+
 async def test_a_redirect_within_the_origin_is_followed(reach, upstream):
     server = await upstream("modern")
     server.intercept = lambda sent: (

@@ -114,9 +114,9 @@ class McpConnector(Connector):
                     raise Gone("has changed its era")
             request.caller.sending()
             return await link.call(request)
-        except (Gone, Rejected):
+        except (Gone, Rejected) as error:
             slot.retire()
-            if not retries:
+            if not retries or (error.was_redirected and not request.is_query):
                 raise
         except Dropped:
             if not (retries and request.is_query):

@@ -1,7 +1,8 @@
 """An upstream's URL and credentials, and the sorting of HTTP failures into "not sent" and "may have run"."""
 
 import re
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Iterator, Mapping
+from contextlib import contextmanager
 from http import HTTPStatus
 from urllib.parse import quote
 
@@ -43,6 +44,16 @@ def filled_url(template: str, vault: Vault) -> URL:
 def is_event_stream(response: HttpResponse) -> bool:
     content_type = response.headers.get(b"content-type", b"")
     return content_type.lower().startswith(b"text/event-stream") and response.status == 200
+
+
+@contextmanager
+def noting_redirect(response: HttpResponse) -> Iterator[None]:
+    """A status that says "not run" speaks only for the last address that the request reached."""
+    try:
+        yield
+    except NotSent as error:
+        error.was_redirected = response.was_redirected
+        raise
 
 
 class Dropped(ConnectionLost):

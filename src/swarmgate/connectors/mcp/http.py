@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 
 from swarmgate.clock import Clock
 from swarmgate.connectors.base import ConnectionLost, ConnectorError, ReplyTooLarge
-from swarmgate.connectors.mcp.endpoint import EVENT_STREAM, Dropped, Endpoint, is_event_stream
+from swarmgate.connectors.mcp.endpoint import EVENT_STREAM, Dropped, Endpoint, is_event_stream, noting_redirect
 from swarmgate.connectors.mcp.messages import Unreadable, read_message
 from swarmgate.connectors.mcp.transport import HANDSHAKES, Gone, Receiver, Transport
 from swarmgate.egress import HttpResponse, TooLarge, Unanswered
@@ -66,13 +66,15 @@ class HttpTransport(Transport):
                 return answer or await self._resume(parser, request["id"], related)
             message = await read_message(await endpoint.body(response), endpoint.limits) or {}
         except Unreadable as reply:
-            raise reply.error if response.status == 200 else endpoint.failure(response.status) from None
+            with noting_redirect(response):
+                raise reply.error if response.status == 200 else endpoint.failure(response.status) from None
         finally:
             response.close()
         is_ours = message.get("id") == request["id"] and "method" not in message
         if response.status == 200 and (is_ours or (message.get("id") is None and "error" in message)):
             return message
-        return self._error_response(response.status, message, is_ours, request)
+        with noting_redirect(response):
+            return self._error_response(response.status, message, is_ours, request)
 
     def _error_response(self, status: int, message: Json, is_ours: bool, request: Json) -> Json:
         """Return a message that came with a failing status, if it answers the request. Otherwise raise."""

@@ -7,7 +7,7 @@ from contextlib import closing
 from yarl import URL
 
 from swarmgate.connectors.base import NotSent, ReplyTooLarge
-from swarmgate.connectors.mcp.endpoint import EVENT_STREAM, Endpoint, is_event_stream
+from swarmgate.connectors.mcp.endpoint import EVENT_STREAM, Endpoint, is_event_stream, noting_redirect
 from swarmgate.connectors.mcp.messages import Unreadable, read_message
 from swarmgate.connectors.mcp.transport import Channel, Gone, Rejected
 from swarmgate.egress import HttpResponse, origin_of
@@ -70,11 +70,12 @@ class OldSseTransport(Channel):
         headers = {**self._endpoint.delegation_header(), **headers, "content-type": "application/json"}
         with closing(await self._endpoint.open("POST", headers, encode(message), self._post_to)) as response:
             await self._endpoint.body(response)
-        if response.status == 404:
-            self.on_end()
-            raise Gone("no longer knows the gateway's session")
-        if response.status >= 400:
-            raise self._endpoint.failure(response.status)
+        with noting_redirect(response):
+            if response.status == 404:
+                self.on_end()
+                raise Gone("no longer knows the gateway's session")
+            if response.status >= 400:
+                raise self._endpoint.failure(response.status)
 
     async def close(self) -> None:
         await self._tasks.cancel()

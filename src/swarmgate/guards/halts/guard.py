@@ -1,14 +1,14 @@
 """Refuses whatever a halt covers."""
 
 from swarmgate.guards.halts.store import ALL, Halt, Halts
-from swarmgate.guards.halts.sync import StopSync
+from swarmgate.guards.halts.sync import HaltSync
 from swarmgate.pipeline.call import Call
 from swarmgate.pipeline.guard import Guard
 from swarmgate.protocol.refusal import Code, Refusal
 
 
 class HaltGuard(Guard):
-    def __init__(self, halts: Halts, sync: StopSync) -> None:
+    def __init__(self, halts: Halts, sync: HaltSync) -> None:
         self.halts = halts
         self.sync = sync
 

@@ -16,7 +16,7 @@ from swarmgate.protocol.jsonrpc import Json
 _UNSAVED, _STORED, _RESUMED = "stops.unsaved", "stops.stored", "stops.resumed"
 
 
-class StopSync:
+class HaltSync:
     def __init__(self, peers: Peers, tokens: Tokens, halts: Halts) -> None:
         self.on_change: list[Callable[[], Awaitable[None]]] = []
         self._peers, self._tokens, self._halts = peers, tokens, halts

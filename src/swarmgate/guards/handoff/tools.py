@@ -22,7 +22,7 @@ from swarmgate.pipeline.builtin_tools import BuiltinTool, BuiltinTools, builtin_
 from swarmgate.pipeline.call import Call
 from swarmgate.pipeline.guard import Guard
 from swarmgate.pipeline.markers import refused_marker
-from swarmgate.pipeline.resolve import refuse_unfit
+from swarmgate.pipeline.resolve import validate_schema
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json, encode, meta_of
 from swarmgate.protocol.notices import with_notice
@@ -93,7 +93,7 @@ class HandoffTools(Guard):
 
     async def _unwrap(self, call: Call) -> Json:
         """The params of the call inside a `gateway__call`, to which every later step then applies."""
-        refuse_unfit(_CALL, call.params.get("arguments") or {})
+        validate_schema(_CALL, call.params.get("arguments") or {})
         outer = call.arguments
         handoff = await self._handoffs.enter(call, outer["handle"])
         backend, name = await self._catalogue.once_read(handoff.specialist), outer["tool"]

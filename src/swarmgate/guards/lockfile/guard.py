@@ -16,7 +16,7 @@ from swarmgate.guards.lockfile.file import FILE_NAME, Locked, read_lock
 from swarmgate.guards.lockfile.portable import Portable, contract_of
 from swarmgate.pipeline.call import Call
 from swarmgate.pipeline.guard import Guard
-from swarmgate.pipeline.resolve import wanted
+from swarmgate.pipeline.resolve import requested_entry
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Refusal
 
@@ -39,7 +39,7 @@ class LockfileGuard(Guard):
         return tool.withheld
 
     def authorize(self, call: Call) -> None:
-        name = wanted(call)[1]
+        name = requested_entry(call)[1]
         raise Refusal(
             Code.CONTRACT_CHANGED,
             f"{name[:200]} is withheld, as its connector differs from what was reviewed and locked. Nothing was sent.",

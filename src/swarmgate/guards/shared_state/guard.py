@@ -213,7 +213,7 @@ class StateNotices(Guard):
             return with_notice(reply, self._rules.masked(call, invalidation(changed, room)))
         return reply
 
-    def on_delivery(self, call: Call) -> MayWait:
+    def after_record(self, call: Call) -> MayWait:
         return self._count_reads(call) if call.reads and not call.cancelled and call.client.present else None
 
     async def _count_reads(self, call: Call) -> None:

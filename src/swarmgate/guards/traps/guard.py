@@ -12,7 +12,7 @@ from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.models import Config
 from swarmgate.guards.halts.guard import halted
 from swarmgate.guards.halts.store import Halts
-from swarmgate.guards.halts.sync import StopSync
+from swarmgate.guards.halts.sync import HaltSync
 from swarmgate.guards.handoff.refusals import CALL
 from swarmgate.guards.traps.tripwire import Tripwire
 from swarmgate.pipeline.call import TOOL_CALL, Call
@@ -27,7 +27,7 @@ _SPRUNG = {"decoy": "called a decoy tool", "canary": "sent a canary value", "sec
 
 
 class TrapGuard(Guard):
-    def __init__(self, halts: Halts, sync: StopSync, vault: Vault, ledger: Ledger) -> None:
+    def __init__(self, halts: Halts, sync: HaltSync, vault: Vault, ledger: Ledger) -> None:
         self._halts = halts
         self._sync = sync
         self._vault = vault

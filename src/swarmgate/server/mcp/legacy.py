@@ -15,7 +15,7 @@ from swarmgate.config.units import show_duration
 from swarmgate.connectors.base import Agent
 from swarmgate.gateway import Gateway
 from swarmgate.pipeline.call import METHODS, Call
-from swarmgate.pipeline.refusals import store_away
+from swarmgate.pipeline.refusals import store_unavailable
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, Json, RequestId, RpcError, is_id, meta_of
 from swarmgate.protocol.trace import Trace
@@ -112,7 +112,7 @@ class LegacyHandler:
                 )
             reply.end(answer)
         except StoreUnavailable:
-            reply.end(jsonrpc.response(None, store_away().to_error()), 503)
+            reply.end(jsonrpc.response(None, store_unavailable().to_error()), 503)
         except Exception:
             log.exception("A request failed inside the gateway")
             reply.end(jsonrpc.response(None, RpcError(jsonrpc.INTERNAL_ERROR, "The gateway failed.")), 500)

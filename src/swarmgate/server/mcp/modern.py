@@ -108,7 +108,7 @@ class ModernHandler:
             Trace.received(meta, headers),
             capabilities=meta[eras.CLIENT_CAPABILITIES],
             log_level=log_level(meta[eras.LOG_LEVEL]) if meta.get(eras.LOG_LEVEL) is not None else None,
-            mirrored=headers,
+            request_headers=headers,
         )
         answers = params.get("inputResponses")
         if answers is not None and not (
