@@ -33,7 +33,7 @@ class Token:
         """Return why the token is no longer valid, "revoked" or "expired", or None if it is valid."""
         if self.revoked is not None:
             return "revoked"
-        return "expired" if self.expired(now) else None
+        return "expired" if self.expires is not None and self.expired(now) else None
 
     def expired(self, now: float) -> bool:
         return self.expires is not None and now >= self.expires

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from swarmgate.masking.embedded import Escaping
-from swarmgate.masking.markers import Tally, edited, marker, number_keys
+from swarmgate.masking.markers import Tally, marker, number_keys
 from swarmgate.masking.names import CREDENTIAL_KINDS, PERSONAL_KINDS
 from swarmgate.masking.syntax import Quotes
 
@@ -73,6 +73,8 @@ def replaced(text: str, found: list[Finding], tally: Tally) -> str:
     """The text with a marker for each of the merged findings."""
     if not found:
         return text
-    edits = ((start, end, quote + marker(kind, tally, value) + quote) for start, end, kind, value, quote in found)
-    masked = edited(text, edits)
-    return number_keys(masked) if '"' in masked else masked
+    pieces, done = list[str](), 0
+    for start, end, kind, value, quote in found:
+        pieces += (text[done:start], quote, marker(kind, tally, value), quote)
+        done = end
+    return number_keys("".join(pieces) + text[done:])

@@ -65,6 +65,8 @@ def edited(text: str, edits: Iterable[Edit]) -> str:
 
 def number_keys(text: str) -> str:
     """Keep JSON keys distinct when masking has made them alike, or a parser would drop all but one."""
+    if not _MASKED_KEY.search(text):
+        return text
     seen: dict[str, int] = {}
 
     def numbered(key: re.Match[str]) -> str:

@@ -3,7 +3,6 @@
 import logging
 from codecs import BOM_UTF8
 from collections.abc import Mapping
-from itertools import chain
 from math import ceil
 from typing import TYPE_CHECKING
 
@@ -46,14 +45,13 @@ def headers_of(scope: Scope) -> Headers:
 
     A repeated header is joined, as RFC 9110 says, and so matches nothing that expects one value.
     """
-    # Decoding all fields in one piece is several times faster than a loop. No HTTP header can hold a NUL.
-    fields = b"\0".join(chain.from_iterable(scope["headers"])).decode("latin-1").split("\0")
-    in_order = iter(fields)
-    headers = dict(zip(map(str.lower, in_order), in_order, strict=False))
-    if 2 * len(headers) != len(fields):
-        headers = {}
-        for name, value in zip(map(str.lower, fields[::2]), fields[1::2], strict=False):
-            headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    fields = [*scope["headers"]]
+    headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in fields}
+    if len(headers) != len(fields):
+        repeated: dict[str, list[str]] = {}
+        for name, value in fields:
+            repeated.setdefault(name.decode("latin-1").lower(), []).append(value.decode("latin-1"))
+        return {name: ", ".join(values) for name, values in repeated.items()}
     return headers
 
 

@@ -22,7 +22,7 @@ def span_to_hide(found: NamedValue, name: Name, is_inherited: bool) -> Span | No
     if is_inherited and name.form is not Form.ANY:  # A `token` that is an object is seldom a credential.
         name = name._replace(form=Form.RANDOM)
     if name.form is Form.RANDOM and found.is_delimited:  # `key` is by far the commonest name, so it goes first.
-        return whole if values.looks_random(value) and not values.is_reference(value) else None
+        return whole if values.looks_random(value) and (value.isalnum() or not values.is_reference(value)) else None
     scheme = values.SCHEME.match(value) if name.kind != "password" else None
     start = scheme.end() if scheme else 0
     if _is_no_value(value[start:], may_be_count=name.is_plural and not is_held):

@@ -89,6 +89,7 @@ _SYMBOL = re.compile(  # These are a ticker, a wallet, a name with a version suc
 _CAMEL_CASE = re.compile(r"(?:V\d)?[A-Za-z][a-z]{2,12}+(?:[A-Z][a-z]{2,12}+){2,}+")
 _SYLLABLE = re.compile(r"[A-Z]?[a-z]++|[A-Z]++|\d++")
 _RUN = re.compile(r"[A-Za-z0-9+/]{12,}+")
+_TWO_NUMBERS = re.compile(r"\d\D++\d")
 _DIGITS = re.compile(r"\d++")
 
 
@@ -148,11 +149,10 @@ def is_sentence(value: str) -> bool:
 
 def looks_random(value: str) -> bool:
     """Words, even joined and with a year, change between letters, capitals and digits less often than chance does."""
-    if not _TOKEN_ALPHABET.fullmatch(value) or is_url(value) or is_path(value):
+    if not value.isalnum() and (not _TOKEN_ALPHABET.fullmatch(value) or is_url(value) or is_path(value)):
         return False
-    for run in _RUN.findall(value[:512]):
-        pieces = len(_SYLLABLE.findall(run))
-        if pieces * 3 > len(run) or (len(_DIGITS.findall(run)) > 1 and "/" not in run):
+    for run in _RUN.findall(value, 0, 512):
+        if ("/" not in run and _TWO_NUMBERS.search(run)) or len(_SYLLABLE.findall(run)) * 3 > len(run):
             return True
     return False
 
