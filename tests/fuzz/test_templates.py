@@ -3,7 +3,7 @@
 import json
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from swarmgate.config.manifest import Execute, ManifestConnection, ManifestResponse, Settings
+from swarmgate.config.manifest import Execute, ManifestConnection, ManifestResponse, ManifestSettings
 from swarmgate.config.policy import Mask
 from swarmgate.connectors.manifest.placeholders import Values
 from swarmgate.connectors.manifest.routes import ManifestRoute
@@ -77,7 +77,7 @@ def test_an_argument_stays_one_value_in_a_path_a_query_a_header_and_a_body():
 
 
 def test_any_extract_gives_json_from_any_reply():
-    shaper = Shaper(Settings(), 20)
+    shaper = Shaper(ManifestSettings(), 20)
     for chance in chances(1000):
         entries = [damaged(chance, each, ["[].{", ".0"]) for each in ("staff[].{name, pay.salary}", "staff.0.name")]
         reply = json.dumps(damaged_value(chance, STAFF))
