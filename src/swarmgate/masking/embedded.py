@@ -87,7 +87,7 @@ class Embedded:
     end: int
     container: Container
     escaping: Escaping
-    text: str  # This is decoded.
+    text: str  # This is the embedded text, with its escapes decoded.
 
 
 def _string(quote: str) -> str:

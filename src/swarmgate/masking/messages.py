@@ -113,7 +113,7 @@ def _form(masker: Masks, schema: Any, tally: Tally) -> Any:
 
 def _block(masker: Masks, block: Any, tally: Tally) -> Any:
     kind = block.get("type") if isinstance(block, dict) else None
-    if kind == "text" and len(block) == 2 and type(text := block.get("text")) is str:  # Nearly all blocks are so.
+    if kind == "text" and len(block) == 2 and type(text := block.get("text")) is str:  # Most blocks are plain text.
         return block if (masked := masker.text(text, tally)) is text else {**block, "text": masked}
     return (_BLOCKS.get(kind, other) if isinstance(kind, str) else other)(masker, block, tally)
 

@@ -9,6 +9,7 @@ from base64 import b64encode, urlsafe_b64decode
 from collections.abc import Collection, Iterator
 from urllib.parse import quote, quote_plus, unquote
 
+from swarmgate.masking.hints import utf8
 from swarmgate.masking.markers import MARKER, OPENING
 from swarmgate.masking.shapes import Span
 from swarmgate.masking.weak import is_weak
@@ -37,21 +38,17 @@ def _parts(secret: str) -> Iterator[str]:
 
 def _spellings(part: str) -> Iterator[str]:
     yield from (part, json.dumps(part)[1:-1], json.dumps(part, ensure_ascii=False)[1:-1])
-    raw = _bytes(part)
+    raw = utf8(part)
     for encoded in (quote(raw), quote(raw, ""), quote(raw, "!*'()"), quote_plus(raw)):
         yield from (encoded, re.sub(r"%\w\w", lambda escape: escape[0].lower(), encoded))
 
 
 def _base64(secret: str) -> Iterator[str]:
     """The characters that depend on the secret alone, at each of its three places in a group of bytes."""
-    raw = _bytes(secret)
+    raw = utf8(secret)
     for shift in range(3):
         core = b64encode(bytes(shift) + raw).decode()[(0, 2, 3)[shift] : (shift + len(raw)) * 4 // 3]
         yield from (core, core.translate(_URL_SAFE))
-
-
-def _bytes(text: str) -> bytes:
-    return text.encode("utf-8", "surrogatepass")
 
 
 def forms_of(secret: str) -> set[str]:
@@ -60,7 +57,7 @@ def forms_of(secret: str) -> set[str]:
 
 
 def hint_for(forms: Collection[str]) -> str:
-    starts = sorted({_bytes(form)[:_HINT_BYTES] for form in forms})
+    starts = sorted({utf8(form)[:_HINT_BYTES] for form in forms})
     return "|".join("".join(rf"\x{byte:02x}" for byte in start) for start in starts)
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from swarmgate.masking.markers import MARKER
+from swarmgate.masking.markers import MARKER, OPENING
 
 SCHEME = re.compile(r"(?i:bearer|basic|token|digest|negotiate|ntlm|bot|api-?key|key|ssws|oauth)[ ]++")
 
@@ -100,9 +100,7 @@ def is_nothing(value: str) -> bool:
 
 def _is_symbols(value: str) -> bool:
     """A password may be made of symbols alone, while a row of dots or stars uses very few."""
-    return (
-        len(value) >= 6 and "[REDACTED:" not in value and len(set(value[:64])) > 4 and not any(map(str.isalnum, value))
-    )
+    return len(value) >= 6 and OPENING not in value and len(set(value[:64])) > 4 and not any(map(str.isalnum, value))
 
 
 def is_reference(value: str) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import re2
 
 from swarmgate.config.kinds import checked_pattern, without_boundaries
+from swarmgate.masking.hints import utf8
 from swarmgate.masking.markers import MARKER
 from swarmgate.masking.shapes.shape import Shape, Span
 
@@ -23,16 +24,12 @@ def pattern_shapes(patterns: Mapping[str, str | Sequence[str]]) -> list[Shape]:
     ]
 
 
-def _encoded(text: str) -> bytes:
-    return text.encode("utf-8", "surrogatepass")
-
-
 def _shape(kind: str, pattern: str) -> Shape:
-    finditer = re2.compile(_encoded(pattern)).finditer
+    finditer = re2.compile(utf8(pattern)).finditer
 
     def find(text: str) -> Iterator[Span]:
-        data = _encoded(text)
-        walled = _encoded(MARKER.sub(lambda marker: '"' * len(_encoded(marker[0])), text)).translate(_WALLS)
+        data = utf8(text)
+        walled = utf8(MARKER.sub(lambda marker: '"' * len(utf8(marker[0])), text)).translate(_WALLS)
         done = end = 0  # The first counts bytes, and the second counts characters.
         for match in finditer(walled):
             first, last = match.span()
@@ -49,7 +46,7 @@ def _hint(pattern: str) -> str:
     The pattern itself is no hint, because it is written for characters, and could blow up the shared automaton.
     """
     try:
-        lowest, highest = re2.compile(_encoded(without_boundaries(pattern))).possiblematchrange(_LONGEST_HINT)
+        lowest, highest = re2.compile(utf8(without_boundaries(pattern))).possiblematchrange(_LONGEST_HINT)
     except re2.error:  # RE2 can give no bounds, so every text is searched.
         return ""
     hint = ""
