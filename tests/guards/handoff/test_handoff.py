@@ -149,7 +149,13 @@ async def test_it_outlives_its_first_token_and_a_long_call_but_not_idleness(offi
     assert text_of(await running) == "done" and code_of(await inside(wire, handle)) is None
     await gateway.clock.skip(301)
     assert code_of(await inside(wire, handle)) == "HANDOFF_EXPIRED"
-    await eventually(lambda: gateway.records("gateway", "handoff.expire"))
+
+    async def expiry_is_recorded():
+        # A sweep that was still running during the last skip sets its next timer only afterwards.
+        await gateway.clock.skip(gateway.gateway.limits.sweep_interval)
+        return gateway.records("gateway", "handoff.expire")
+
+    await eventually(expiry_is_recorded)
 
 
 async def test_a_specialist_that_is_down_or_silent_leaves_nothing_open(office, stack):
