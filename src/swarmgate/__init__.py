@@ -1,3 +1,3 @@
 """Swarmgate: one governed MCP endpoint between AI agents and their tools."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
