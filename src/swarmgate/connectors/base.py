@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec import Struct
 
@@ -120,6 +120,9 @@ class Caller(Protocol):
 
     async def mask_error(self, text: str) -> str:
         """The text of an error as this caller may see it. A connector needs this only before it shortens one."""
+
+    async def mask_and_reshape(self, value: Any, reshape: Callable[[Any], Any]) -> Any:
+        """Mask a JSON value for this caller under its own keys, and then apply `reshape`, which may drop them."""
 
 
 class Request(Struct):

@@ -1,9 +1,10 @@
 """Sends a call to its connector, keeps its timeouts, and relays the notifications and questions that come back."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 from msgspec import Struct
 
@@ -11,7 +12,6 @@ from swarmgate.capacity.replies import Claim, NoRoom
 from swarmgate.catalogue.backend import Backend
 from swarmgate.catalogue.entries import CatalogueEntry
 from swarmgate.catalogue.health import Health
-from swarmgate.catalogue.maskers import Maskers
 from swarmgate.clock import Clock, Timer
 from swarmgate.config.limits import Limits
 from swarmgate.config.units import show_duration
@@ -22,6 +22,7 @@ from swarmgate.masking.long_texts import masked_aside, masked_notification
 from swarmgate.pipeline.call import TOOL_CALL, Call, Delivery
 from swarmgate.pipeline.chain import Chain, Guards
 from swarmgate.pipeline.markers import refused_marker
+from swarmgate.pipeline.references import References
 from swarmgate.pipeline.refusals import busy, outcome_unknown, token_ended, unavailable
 from swarmgate.pipeline.resolve import requested_entry
 from swarmgate.pipeline.shielded_write import ShieldedWrite
@@ -72,7 +73,7 @@ class Dispatch(Struct, eq=False):
     _backend: Backend
     _chain: Chain
     _guards: Guards
-    _maskers: Maskers
+    _references: References
     _clock: Clock
     _limits: Limits
     _timeout: float = 0.0
@@ -222,12 +223,15 @@ class Dispatch(Struct, eq=False):
         await self._claim.grown_to(size, whole)
 
     async def mask_error(self, text: str) -> str:
-        masker = self._call.masker(self._maskers)
+        masker = self._call.masker(self._references.maskers)
 
         def mask(tally: Tally) -> str:
             return str(masker.weak_words.hide(masker.text(text, tally), tally))
 
         return await masked_aside(mask, text, self._call.record.masked)
+
+    async def mask_and_reshape(self, value: Any, reshape: Callable[[Any], Any]) -> Any:
+        return await self._references.mask_and_reshape(self._call, value, reshape)
 
     def _keep_alive(self, timeout: float = 0) -> None:
         timeout = timeout or (self._limits.input_wait if self._questions else self._timeout)
@@ -263,7 +267,9 @@ class Dispatch(Struct, eq=False):
         call.client.notify(method, masked)
 
     def _masked_notification(self, method: str, params: Json) -> Json:
-        return masked_notification(self._call.masker(self._maskers), method, params, self._call.record.masked)
+        return masked_notification(
+            self._call.masker(self._references.maskers), method, params, self._call.record.masked
+        )
 
     async def ask(self, requests: dict[str, Json]) -> Answers:
         call = self._call
@@ -305,7 +311,7 @@ class Dispatch(Struct, eq=False):
         return answers
 
     def _masked(self, requests: dict[str, Json], tally: Tally) -> dict[str, Json]:
-        mask = self._call.masker(self._maskers).message
+        mask = self._call.masker(self._references.maskers).message
         return {
             key: {**request, "params": mask(request["method"], params, tally)}
             if isinstance(params := request.get("params"), dict)

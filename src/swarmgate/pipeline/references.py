@@ -6,7 +6,8 @@ back. Meanwhile the value is stored encrypted.
 
 import re
 from base64 import b32encode
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from itertools import groupby, islice
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from swarmgate.config.limits import Limits
 from swarmgate.config.models import Config
 from swarmgate.masking.echoes import Concealing
 from swarmgate.masking.long_texts import READ_ON_THE_LOOP
-from swarmgate.masking.markers import Budgeted, OverBudget, Referring, edited
+from swarmgate.masking.markers import MARKER, Budgeted, OverBudget, Referring, edited
 from swarmgate.masking.references import (
     REFERENCE,
     ROUND_TRIP_KINDS,
@@ -32,6 +33,7 @@ from swarmgate.masking.references import (
     steps_of,
     with_values,
 )
+from swarmgate.masking.syntax import dumps
 from swarmgate.pipeline.call import TOOL_CALL, Call, Restored
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Refusal
@@ -69,7 +71,7 @@ class Restorable(NamedTuple):
 class References:
     def __init__(self, store: ExpiringStore, maskers: Maskers, master: MasterKey, limits: Limits) -> None:
         self._store = store
-        self._maskers = maskers
+        self.maskers = maskers
         self._limits = limits
         self._cipher = AESSIV(master.derive("references"))  # It is deterministic, so a reference is stable.
         self.kinds = self.round_trips = frozenset[str]()
@@ -83,7 +85,7 @@ class References:
     async def mask(self, call: Call, result: Json, large: bool) -> tuple[Json, Restorable | None]:
         """The masked result. Its markers of the kinds that some call can restore carry references."""
         encrypted: dict[tuple[str, str], bytes] = {}
-        mask = call.masker(self._maskers).message
+        mask = call.masker(self.maskers).message
         if not large:
             tally = self._tally(call, encrypted)
             tally.characters_left = READ_ON_THE_LOOP
@@ -96,13 +98,23 @@ class References:
         call.record.masked = dict(tally)
         return result, await self._keep(call, encrypted) if encrypted else None
 
+    async def mask_and_reshape(self, call: Call, value: Any, reshape: Callable[[Any], Any]) -> Any:
+        """Mask a value that a connector is about to reshape. Only the markers that are left afterwards count."""
+        encrypted: dict[tuple[str, str], bytes] = {}
+        mask, tally = call.masker(self.maskers).data, self._tally(call, encrypted)
+        is_long = len(dumps(value)) > READ_ON_THE_LOOP
+        reshaped = reshape(await run_in_thread(mask, value, tally) if is_long else mask(value, tally))
+        left = [tuple(each[1:-1].split(":")[1:]) for each in MARKER.findall(dumps(reshaped))]
+        call.record.masked = dict(Counter(each[0] for each in left) & Counter(tally))
+        call.state[References] = {key: encrypted[key] for key in encrypted.keys() & left}
+        return reshaped
+
     def _tally(self, call: Call, encrypted: dict[tuple[str, str], bytes]) -> Budgeted:
         kinds = self.kinds | ROUND_TRIP_KINDS if call.tool.connector in self.round_trips else self.kinds
-        return (
-            Referring(kinds, partial(self._refer, call.token.id, encrypted), call.record.masked)
-            if kinds
-            else Budgeted(call.record.masked)
-        )
+        if not kinds:
+            return Budgeted(call.record.masked)
+        encrypted |= call.state.get(References, {})  # These references were made before the result was reshaped.
+        return Referring(kinds, partial(self._refer, call.token.id, encrypted), call.record.masked)
 
     def _refer(self, token: str, kept: dict[tuple[str, str], bytes], kind: str, value: str) -> str:
         encrypted = self._cipher.encrypt(value.encode(errors="surrogatepass"), [token.encode(), kind.encode()])
@@ -130,7 +142,7 @@ class References:
             return
         values = await self._values(call.token.id, uses)
         given, call.params = call.arguments, {**call.params, "arguments": _restored(call, uses, values)}
-        masker = Concealing(call.masker(self._maskers), {values[use.key]: use.found[0] for use in uses})
+        masker = Concealing(call.masker(self.maskers), {values[use.key]: use.found[0] for use in uses})
         call.restored = Restored(given, masker, {use.key for use in uses if not use.source})
 
     def _uses(self, call: Call) -> list[_Use]:

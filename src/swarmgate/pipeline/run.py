@@ -118,7 +118,9 @@ class Pipeline:
                 record.latency["intent"] = 0.0
 
             if backend:
-                result = await Dispatch(call, backend, chain, self.guards, self.maskers, self.clock, self.limits).run()
+                result = await Dispatch(
+                    call, backend, chain, self.guards, self.references, self.clock, self.limits
+                ).run()
             else:
                 result = await self.builtin_tools[tool.name].run(call)
             record.end_stage("call")

@@ -314,3 +314,41 @@ async def test_headers_that_page_are_relayed_without_credentials(serve, api):
     api.reply({"data": {"orders": []}}, link=f"</v1?page=2&key={TOKEN}>; rel=next")
     result = await wire.call("shop__list_orders", {"customer": "c"})
     assert texts(result)[1] == "Response headers:\nlink: </v1?page=2&key=[REDACTED:secret]>; rel=next"
+
+
+async def test_a_renamed_or_extracted_field_is_masked_by_its_own_key(serve, api):
+    responses = {
+        "bare": {"extract": ["user.password"]},
+        "renamed": {"extract": ["user"], "rename": {"ssn": "n", "password": "p", "dob": "d"}},
+        "inner": {"extract": ["pay.base"]},
+        "harmless": {"extract": ["user.id"]},
+    }
+    tools = [tool(name=name, response=response) for name, response in responses.items()]
+    tools.append(tool("POST", name="book", parameters={"dob": {"type": "string", "required": True}}))
+    tools[-1]["execute"]["body"] = {"dob": "{{dob}}"}
+    read = {"type": "connection", "connection": "api", "path": "/"}
+    cached = {"name": "n", "uri": "x://n", "execute": read, "response": {"extract": ["user.ssn"]}}
+    text = manifest(api, tools=tools, resources=[cached | {"cache": {"ttl_seconds": 60}}])
+    running = await serve({"mask": {"keys": ["pay"], "round_trip": True}}, x=text)
+    wire, trusted = await running.wire(), await running.wire(token=await running.token(reveal=["ssn"]))
+
+    async def call(name, by=wire):
+        api.reply(
+            {"user": {"id": 7, "password": "sunshine", "ssn": 123456789, "dob": "1980-02-03"}, "pay": {"base": 9}}
+        )
+        if name == "x://n":
+            return (await by.request("resources/read", {"uri": name}))["result"]["contents"][0]["text"]
+        return texts(await by.call(f"x__{name}"))
+
+    value, notice = await call("bare")
+    assert value == '"[REDACTED:password]"' and "kinds of data: password." in notice
+    assert (await call("inner"))[0] == '"[REDACTED:custom]"' and await call("harmless") == ["7"]
+    assert json.loads((await call("renamed", trusted))[0])["n"] == 123456789
+    value, notice = await call("renamed")
+    assert [each[:13] for each in list(json.loads(value).values())[1:]] == [
+        f"[REDACTED:{k}" for k in ("pas", "ssn", "dat")
+    ]
+    assert "You may pass a marker" in notice
+    await wire.call("x__book", {"dob": json.loads(value)["d"]})
+    assert api.last.json == {"dob": "1980-02-03"}
+    assert await call("x://n", trusted) == "123456789" and (await call("x://n")).startswith('"[REDACTED:ssn')

@@ -47,7 +47,7 @@ class ManifestConnector(RestConnector[LoadedManifest]):
     def __init__(self, name: str, config: ManifestConfig, context: ConnectorContext) -> None:
         super().__init__(name, config, context)
         self._breaker = ManifestBreaker(context.clock)
-        self._cache: dict[tuple[str, str], tuple[float, Json]] = {}
+        self._cache: dict[tuple[str, str], tuple[float, RestAnswer]] = {}  # A reply is shaped anew for each caller.
 
     async def read(self) -> LoadedManifest:
         config = self.context.config
@@ -86,7 +86,7 @@ class ManifestConnector(RestConnector[LoadedManifest]):
         answer = replace(answer, headers={name: loaded.shaper.masked(each) for name, each in answer.headers.items()})
         if not answer.succeeded:
             return await replace(answer, text=loaded.shaper.masked(answer.text or "")).failure(request)
-        text, notices = loaded.shaper.shape(answer, tool.response)
+        text, notices = await loaded.shaper.shape(answer, tool.response, request.caller)
         content = answer.result()["content"] if text is None else [text_block(t) for t in (text, *notices) if t]
         if text is not None:
             content += answer.header_blocks()
@@ -110,20 +110,20 @@ class ManifestConnector(RestConnector[LoadedManifest]):
         # With delegation or cookies the API may answer each agent differently, so each has its own cache entry.
         key = uri, request.agent.id if self.config.delegation or self._cookies else ""
         if (cached := self._cache.get(key)) and cached[0] > now:
-            return cached[1]
-        answer = await self._fetch(loaded, request, route, variables)
-        if not answer.succeeded:
-            raise answer.error()
-        shaped, notices = loaded.shaper.shape(answer, resource.response)
+            answer = cached[1]
+        else:
+            answer = await self._fetch(loaded, request, route, variables)
+            if not answer.succeeded:
+                raise answer.error()
+            if resource.cache and len(answer.reply.body) <= _MAX_CACHED_SIZE:
+                self._cache[key] = now + resource.cache.ttl_seconds, answer
+                if len(self._cache) > _MAX_CACHED:
+                    del self._cache[next(iter(self._cache))]
+        shaped, notices = await loaded.shaper.shape(answer, resource.response, request.caller)
         if shaped is not None:
             answer = replace(answer, text=shaped)
         contents = answer.contents(uri) | {"mimeType": resource.mime_type or answer.media_type}
-        result = {"contents": [contents, *({"uri": uri, "mimeType": "text/plain", "text": each} for each in notices)]}
-        if resource.cache and len(answer.reply.body) <= _MAX_CACHED_SIZE:
-            self._cache[key] = now + resource.cache.ttl_seconds, result
-            if len(self._cache) > _MAX_CACHED:
-                del self._cache[next(iter(self._cache))]
-        return result
+        return {"contents": [contents, *({"uri": uri, "mimeType": "text/plain", "text": each} for each in notices)]}
 
     async def _fetch(
         self, loaded: LoadedManifest, request: Request, route: ManifestRoute, arguments: Json

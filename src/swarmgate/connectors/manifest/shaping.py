@@ -1,22 +1,29 @@
 """Applies a manifest's masking, `extract`, `rename` and limits to a JSON reply. It does no I/O."""
 
+from functools import partial
 from typing import Any
 
 from swarmgate.config.manifest import ManifestResponse, ManifestSettings
 from swarmgate.config.policy import Mask
-from swarmgate.connectors.base import ReplyTooLarge
+from swarmgate.connectors.base import Caller, ReplyTooLarge
 from swarmgate.connectors.rest.results import RestAnswer
 from swarmgate.masking import Masker
+from swarmgate.masking.markers import MARKER
 from swarmgate.protocol.jsonrpc import RpcError, decode, encode
 
 _NOT_JSON = "The API's reply is not JSON, so nothing could be extracted from it."
 
 
+def _is_marker(value: Any) -> bool:
+    return isinstance(value, str) and MARKER.fullmatch(value) is not None
+
+
 def _value_at(value: Any, path: str) -> Any:
+    """A part of a list or an object that was masked whole is its marker, since null would say that it is absent."""
     for step in filter(None, path.strip().split(".")):
         if isinstance(value, list):
             value = value[int(step)] if step.isdecimal() and int(step) < len(value) else None
-        else:
+        elif not _is_marker(value):
             value = value.get(step) if isinstance(value, dict) else None
     return value
 
@@ -25,7 +32,7 @@ def _extracted(value: Any, entry: str) -> Any:
     path, projects, listed = entry.partition("[].{")
     found = _value_at(value, path)
     if not projects or not isinstance(found, list):
-        return None if projects else found
+        return None if projects and not _is_marker(found) else found
     fields = [each.strip() for each in listed.removesuffix("}").split(",") if each.strip()]
     return [{field: _value_at(item, field) for field in fields} for item in found]
 
@@ -62,10 +69,12 @@ class Shaper:
     def masked(self, text: str) -> str:
         return self._masker.text(text, {}) if self._masker else text
 
-    def shape(self, answer: RestAnswer, response: ManifestResponse) -> tuple[str | None, list[str]]:
+    async def shape(
+        self, answer: RestAnswer, response: ManifestResponse, caller: Caller
+    ) -> tuple[str | None, list[str]]:
         """Return the text for the agent and notices about it. The text is None if the reply is passed on unchanged."""
         if answer.text:
-            return self._shape(answer.text, response)
+            return await self._shape(answer.text, response, caller)
         if answer.text is None and response.extract:
             return "", [_NOT_JSON]
         self._check_size(answer.reply.body)
@@ -75,7 +84,7 @@ class Shaper:
         if self._max_bytes and len(body) > self._max_bytes:
             raise ReplyTooLarge(f"got a reply larger than {self._max_bytes} bytes (its manifest's max_payload_bytes)")
 
-    def _shape(self, text: str, response: ManifestResponse) -> tuple[str, list[str]]:
+    async def _shape(self, text: str, response: ManifestResponse, caller: Caller) -> tuple[str, list[str]]:
         """Shape a reply's text. It is masked both before and after its keys are renamed or dropped."""
         text, notices = self.masked(text), list[str]()
         max_items = min(filter(None, (response.max_items, self._max_items)), default=None)
@@ -87,7 +96,10 @@ class Shaper:
                 if response.extract:
                     return "", [_NOT_JSON]
             else:
-                text = self.masked(encode(_reshaped(value, response, max_items, notices)).decode())
+                reshape = partial(_reshaped, response=response, max_items=max_items, notices=notices)
+                loses_keys = response.extract or response.rename
+                value = await caller.mask_and_reshape(value, reshape) if loses_keys else reshape(value)
+                text = self.masked(encode(value).decode())
         self._check_size(text.encode())
         return text, notices
 
