@@ -30,8 +30,12 @@ _TOKEN = re.compile(
     | \.\s*(?:all|exists|exists_one|existsOne|map|filter)\s*\(\s*(?P<bound>\w+)
     | (?P<variable>args|caller)\b
       (?: \s*\.\s*(?P<field>\w++)(?!\s*(?:\(|//)) | \s*\[\s*(?P<mark>['"])(?P<key>[^'"\\]+)(?P=mark)\s*\] )?
+    | (?P<number>\d++(?:\.\d++)?(?:[eE][+-]?\d++)?)[uU]?\b
+    | (?P<size>size)(?=(?:\s|//[^\n]*+)*+\()
     | \w+"""
 )
+# The library's own `size` counts a text's bytes, where CEL counts its characters, and it cannot be replaced.
+SIZE = "sizeInCharacters"
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class Condition:
     reads_all_arguments: bool  # It also uses `args` as a whole.
     reads_claims: bool
     has_loop: bool
+    numbers: frozenset[float]  # These numbers stand in it, without their signs.
+    texts: frozenset[str]  # These texts stand in it, as they are written between their quotes.
 
 
 @lru_cache(maxsize=4096)
@@ -67,7 +73,9 @@ def compile_condition(source: str) -> Condition:
     _require_known("the function", functions, (*HELPER_NAMES, *TEXT_FUNCTIONS, *_STANDARD))
     _require_known("the caller's field", set(filter(None, caller)), CALLER)
     return Condition(
-        program,
+        cel.compile(_TOKEN.sub(lambda each: SIZE if each["size"] else each[0], source))
+        if "size" in functions
+        else program,
         frozenset(variables.intersection(VARIABLES)),
         frozenset(functions),
         frozenset(filter(None, arguments)),
@@ -75,15 +83,22 @@ def compile_condition(source: str) -> Condition:
         reads_all_arguments=None in arguments,
         reads_claims=None in caller or "claims" in caller,
         has_loop=bool(variables.difference(VARIABLES, _TYPES) or bound),
+        numbers=frozenset(float(each["number"]) for each in tokens if each["number"]),
+        texts=frozenset(filter(None, map(_text_in, tokens))),
     )
+
+
+def _text_in(token: re.Match[str]) -> str | None:
+    quote = token["quote"] or token["raw"]
+    return token[0].lstrip("bBrR")[len(quote) : -len(quote)] if quote else None
 
 
 def _field_in(token: re.Match[str]) -> str | None:
     """The name that the token looks up, as in `.name`, `["name"]` or `"name" in`."""
     before, after = token.string[: token.start()].rstrip(), token.string[token.end() :].lstrip()
-    if quote := token["quote"] or token["raw"]:
+    if token["quote"] or token["raw"]:
         is_key = (before.endswith("[") and after.startswith("]")) or re.match(r"in\b", after)
-        return token[0].lstrip("bBrR")[len(quote) : -len(quote)] if is_key else None
+        return _text_in(token) if is_key else None
     return token[0] if before.endswith(".") and not after.startswith("(") else None
 
 

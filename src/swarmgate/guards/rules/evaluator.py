@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from swarmgate.config.conditions import HELPER_NAMES, TEXT_FUNCTIONS, compile_condition
+from swarmgate.config.conditions import HELPER_NAMES, SIZE, TEXT_FUNCTIONS, compile_condition
+from swarmgate.guards.rules.numbers import Numbers, Rounded
 
 Sources = tuple[tuple[str | None, str | None], ...]  # These are the `when` and the `unless` of each rule.
 # It says whether a rule matches. A text says why the rule could not be evaluated, which counts as a match. That text
@@ -40,7 +41,8 @@ class Evaluator:
         self._programs = [[each and each.program for each in pair] for pair in compiled]
         used = {name for pair in compiled for each in pair if each for name in each.functions}
         functions = {name: _function(name) for name in used.intersection((*HELPER_NAMES, *TEXT_FUNCTIONS))}
-        self._context = Context(functions=functions)
+        self._context = Context(functions=functions | {SIZE: len})
+        self._numbers = [Numbers(filter(None, pair)) for pair in compiled]
         self._given: dict[str, Any] = {}  # Converting a value costs more than a condition, and few change each call.
 
     def run(self, variables: dict[str, Any]) -> list[Match]:
@@ -55,15 +57,28 @@ class Evaluator:
                     given[name] = value
         except ValueError:
             return ["a value is one that CEL cannot hold, such as a number of 400 digits"] * len(self._programs)
-        matches: list[Match] = []
-        for when, unless in self._programs:
-            try:
-                holds = when.execute(context) if when else True
-                if holds is True and unless:
-                    holds = not excused if type(excused := unless.execute(context)) is bool else None
-                matches.append(holds if type(holds) is bool else "the condition gives neither true nor false")
-            except KeyError as absent:
-                matches.append(f"{absent} is absent")
-            except Exception as error:
-                matches.append(str(error)[:300] or type(error).__name__)
-        return matches
+        matches = [self._match(*pair) for pair in self._programs]
+        arguments = variables.get("args", {})
+        return [match or self._misreading(index, arguments) for index, match in enumerate(matches)]
+
+    def _match(self, when: Any, unless: Any) -> Match:
+        try:
+            holds = when.execute(self._context) if when else True
+            if holds is True and unless:
+                holds = not excused if type(excused := unless.execute(self._context)) is bool else None
+            return holds if type(holds) is bool else "the condition gives neither true nor false"
+        except KeyError as absent:
+            return f"{absent} is absent"
+        except Exception as error:
+            return str(error)[:300] or type(error).__name__
+
+    def _misreading(self, index: int, arguments: dict[str, Any]) -> Match:
+        """Why a rule that did not match may only have misread a number, or False."""
+        try:
+            retyped = self._numbers[index].retyped(arguments)
+        except Rounded:
+            return "a number is too large to be compared exactly"
+        if retyped is None:
+            return False
+        self._context.add_variable("args", retyped)
+        return self._match(*self._programs[index]) is True and "it compares a text with a number"
