@@ -1,10 +1,12 @@
 """One set of masking rules, applied to text, JSON and MCP messages."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 from swarmgate.config.policy import Mask
 from swarmgate.masking import messages
+from swarmgate.masking.encoded import holds_encoded_text, mask_encoded
 from swarmgate.masking.judge import Judge
 from swarmgate.masking.markers import Tally
 from swarmgate.masking.scanner import Scanner
@@ -50,9 +52,12 @@ class Masker:
         return _as_text(self._all, value, tally)
 
     def encoded_data(self, value: Any, text: str) -> str:
-        """The JSON text of `data(value)`, for a caller that has that of `value` already."""
+        """The masked JSON of a call's arguments, given their own. Files in base64 and `data:` URIs are masked too."""
         masked = self._all.mask_without_readers(text, value) if type(value) is dict else None
-        return masked or dumps(self.data(value, {}))
+        return masked or dumps(self.data(self._with_files_masked(value) if holds_encoded_text(text) else value, {}))
+
+    def _with_files_masked(self, value: Any) -> Any:
+        return mask_encoded(value, partial(self.text, tally={}), partial(self.credentials, tally={}))
 
     def message(self, method: str, body: Json, tally: Tally) -> Json:
         """Mask the result of the request `method`, or the params of the notification or input request `method`."""

@@ -1,10 +1,12 @@
 """Runs the vault, the readers with their judge, and the shapes over one text, and replaces the spans that they find."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from functools import cached_property
 
 from swarmgate.masking import hints, readers
 from swarmgate.masking.embedded import BYTE_ORDER_MARK, ESCAPE, NULS, Embedded, embedded_at
+from swarmgate.masking.encoded import ENCODED_TEXT_HINT
 from swarmgate.masking.findings import Finding, fitted_to_json, mapped, merged, replaced
 from swarmgate.masking.judge import Judge
 from swarmgate.masking.links import outside_links, signed_links
@@ -39,7 +41,12 @@ class Scanner:
         any_escape = vaulted.needs_escapes or (judge and not all(map(str.isascii, judge.keys.phrases)))
         patterns = [vaulted.hint or _NEVER, self._names.hint if self._names else _NEVER]
         patterns += [_HIDING_ESCAPE + (r"|\\" if any_escape else ""), *(shape.hint for shape in self._shapes.values())]
-        self._hints = hints.compiled(tuple(patterns)).of
+        self._patterns = tuple(patterns)
+        self._hints = hints.compiled(self._patterns).of
+
+    @cached_property
+    def _hints_in_arguments(self) -> Callable[[str], Collection[int]]:
+        return hints.compiled((*self._patterns, ENCODED_TEXT_HINT)).of
 
     def mask(self, text: str, tally: Tally) -> str:
         """It returns the same object if there is nothing to hide."""
@@ -51,10 +58,10 @@ class Scanner:
         return self._replaced(text, hinted, tally) if (hinted := self._hints(text)) else text
 
     def mask_without_readers(self, text: str, keys: Collection[str]) -> str | None:
-        """Mask the compact JSON of an object with these keys. The result is None if any of it needs the readers."""
+        """Mask the compact JSON of arguments with these keys. The result is None if they must be read or decoded."""
         members = self._records.members_named(*keys) if self._records and len(text) <= _LIST_OF_RECORDS else []
         rest = set_aside(text, members, {}) if members else text
-        if self._hints(rest):
+        if self._hints_in_arguments(rest):
             return None
         return text if rest is text else put_back(rest, members)
 

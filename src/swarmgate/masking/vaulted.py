@@ -43,7 +43,7 @@ def _spellings(part: str) -> Iterator[str]:
         yield from (encoded, re.sub(r"%\w\w", lambda escape: escape[0].lower(), encoded))
 
 
-def _base64(secret: str) -> Iterator[str]:
+def base64_forms(secret: str) -> Iterator[str]:
     """The characters that depend on the secret alone, at each of its three places in a group of bytes."""
     raw = utf8(secret)
     for shift in range(3):
@@ -53,7 +53,7 @@ def _base64(secret: str) -> Iterator[str]:
 
 def forms_of(secret: str) -> set[str]:
     """The spellings of the whole of a secret."""
-    return {form for form in (*_spellings(secret), *_base64(secret)) if form}
+    return {form for form in (*_spellings(secret), *base64_forms(secret)) if form}
 
 
 def hint_for(forms: Collection[str]) -> str:
@@ -67,7 +67,7 @@ class Vaulted:
         self.weak = frozenset(filter(is_weak, parts))
         secrets = [secret for secret in secrets if secret and secret not in self.weak]
         self._plain = {form for part in parts - self.weak for form in _spellings(part)}
-        self._forms = self._plain | {form for secret in secrets for form in _base64(secret) if form}
+        self._forms = self._plain | {form for secret in secrets for form in base64_forms(secret) if form}
         self._passwords = {
             (f"{colon}{form}{at}", len(colon))
             for secret in self.weak

@@ -7,8 +7,10 @@ from typing import Any
 from swarmgate.catalogue.entries import CatalogueEntry
 from swarmgate.catalogue.maskers import Maskers
 from swarmgate.config.policy import Mask
-from swarmgate.masking.markers import MARKER, find_marker
+from swarmgate.masking.encoded import find_stored_marker
+from swarmgate.masking.markers import MARKER, OPENING
 from swarmgate.masking.references import Path, marked_strings, may_round_trip
+from swarmgate.masking.syntax import dumps
 from swarmgate.pipeline.call import TOOL_CALL, Call
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Refusal
@@ -18,10 +20,12 @@ _EXPLAINED = 100  # With more markers than this, a refusal does not look for a w
 
 def refused_marker(entry: CatalogueEntry, outgoing: Any) -> str | None:
     """The first marker in `outgoing` that must not be sent to this tool or prompt."""
-    if entry.rule.markers == "allow" or not (first := find_marker(outgoing)):
+    if entry.rule.markers == "allow":
         return None
     if entry.verb != "query":
-        return first
+        return find_stored_marker(outgoing)
+    if OPENING not in dumps(outgoing):
+        return None
     return next((text.strip() for _, text in _refused(entry, [outgoing])), None)
 
 

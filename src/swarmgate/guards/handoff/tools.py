@@ -15,7 +15,7 @@ from swarmgate.guards.handoff.guard import HandoffGuard
 from swarmgate.guards.handoff.reconcile import fence, merge
 from swarmgate.guards.handoff.refusals import CALL, DIRECTLY, OPEN, RETURN, SEARCH
 from swarmgate.guards.handoff.store import OpenHandoff
-from swarmgate.masking import find_marker
+from swarmgate.masking.encoded import find_stored_marker
 from swarmgate.paging import size_of
 from swarmgate.pipeline.builtin_tools import BuiltinTool, BuiltinTools, builtin_entry, structured
 from swarmgate.pipeline.call import Call
@@ -113,7 +113,7 @@ class HandoffTools(Guard):
     async def _open(self, call: Call) -> Json:
         given = call.arguments
         # The intent is prose, as in a query. The state is data, which the specialist's writes are given.
-        if marker := find_marker(given.get("state")) or refused_marker(_OPEN, given["intent"]):
+        if marker := find_stored_marker(given.get("state")) or refused_marker(_OPEN, given["intent"]):
             raise advice.marker_carried(marker)
         handoff = await self._handoffs.open(call, given["specialist"], given["intent"], given.get("state", {}))
         return structured(await self._introduce(call, handoff, self._listing_room(call)))

@@ -19,15 +19,14 @@ from swarmgate.config.rules import Rule
 from swarmgate.guards.rules.evaluator import Match
 from swarmgate.guards.rules.process import Job, WorkerProcess
 from swarmgate.guards.rules.rule_set import RuleSet, strictest
-from swarmgate.masking.markers import OPENING
+from swarmgate.masking.encoded import find_stored_marker
 from swarmgate.pipeline.call import TOOL_CALL
-from swarmgate.protocol.jsonrpc import Json, encode
+from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code
 from swarmgate.storage.records import Records
 from swarmgate.storage.records.tables import audit_bodies, audit_records
 
 _BATCH, _EXAMPLES, _EXAMPLE_LENGTH = 250, 3, 300
-_MARKER = OPENING.encode()
 
 
 class _Record(msgspec.Struct):
@@ -130,7 +129,7 @@ class Replay:
         arguments = _arguments_in(text)
         call = (arguments or {}, token, record.agent, record.time)
         variables = together.variables(*call)
-        has_markers, judges = _MARKER in encode(variables), []
+        has_markers, judges = find_stored_marker(variables), []
         for alone in each_alone:
             (rule,) = alone.rules
             tally = self.tallies[rule.name]
@@ -139,7 +138,7 @@ class Replay:
                 (arguments is None and "args" in alone.used)
                 or (token.owner == ERASED and "caller" in alone.used)
                 or (alone.reads_claims and token.name.startswith(SIGNED_IN))
-                or (has_markers and _MARKER in encode(alone.variables(*call)))
+                or (has_markers and find_stored_marker(alone.variables(*call)))
             ):
                 tally.unjudged += 1
             else:
