@@ -5,7 +5,10 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
+
+from sqlalchemy import Connection
 
 from swarmgate.audit.entry import AuditEntry
 from swarmgate.audit.ledger import AuditWriter, Ledger, NoWriter
@@ -28,6 +31,7 @@ from swarmgate.retention.rekey import rekey_folder, rekey_vault
 from swarmgate.storage.folder import DataFolder
 from swarmgate.storage.live import LiveStorage
 from swarmgate.storage.records import Records, sqlite
+from swarmgate.storage.records.database import NewerSchema, known_revision
 
 if TYPE_CHECKING:
     from swarmgate.audit.fleet.member import Member
@@ -93,7 +97,7 @@ async def open_installation(
             redis = link.RedisLink(config.redis, clock, settings.limits)
             stack.push_async_callback(redis.close)
             await redis.refuse_cluster()
-        records = await stack.enter_async_context(_open_records(config, master))
+        records = await stack.enter_async_context(_open_records(config, master, redis))
         tokens, vault = Tokens(records, clock, master.cli_token), Vault(records, master, clock)
         await tokens.load()
         await vault.load()
@@ -119,7 +123,7 @@ async def open_installation(
         ledger = Ledger(writer)
         stack.push_async_callback(ledger.close)
         if member:
-            watch = _stop_when_rotated(records, master, ledger, member)
+            watch = _stop_when_outdated(records, master, halts, ledger, member)
             stack.callback(asyncio.create_task(watch).cancel)
         yield Installation(
             settings, clock, master, folder, records, tokens, vault, halts, approvals, ledger, redis, member
@@ -131,22 +135,23 @@ async def open_sealer(config: Config, master: MasterKey, clock: Clock) -> AsyncI
     """Seal a fleet's audit events in place of its replicas. It takes no data folder."""
     if config.redis is None:
         raise SwarmgateError("Only a fleet has a sealer of its own. Without redis and database, the gateway seals.")
-    async with _open_records(config, master) as records:
-        from swarmgate.audit.fleet.member import seal_alone
-        from swarmgate.storage.redis.link import RedisLink
+    require_drivers()
+    from swarmgate.audit.fleet.member import seal_alone
+    from swarmgate.storage.redis.link import RedisLink
 
-        link, sealer = RedisLink(config.redis, clock, config.limits), _sealer(config, master, clock)
-        try:
-            await link.refuse_cluster()
-            key, former = _stream_keys(master)
-            async with seal_alone(link, records, sealer, key, clock, config.limits, former):
-                yield
-        finally:
-            await link.close()
+    async with AsyncExitStack() as stack:
+        link = RedisLink(config.redis, clock, config.limits)
+        stack.push_async_callback(link.close)
+        await link.refuse_cluster()
+        records = await stack.enter_async_context(_open_records(config, master, link))
+        records.before_write = records.before_read = partial(_require_current, master)
+        sealer, (key, former) = _sealer(config, master, clock), _stream_keys(master)
+        async with seal_alone(link, records, sealer, key, clock, config.limits, former):
+            yield
 
 
 @asynccontextmanager
-async def _open_records(config: Config, master: MasterKey) -> AsyncIterator[Records]:
+async def _open_records(config: Config, master: MasterKey, redis: "RedisLink | None") -> AsyncIterator[Records]:
     with closing(Records.of(config)) as records:
         embedded = config.path(config.data_dir) / sqlite.FILE_NAME
         if config.database and embedded.exists() and records.revision() is None:
@@ -154,7 +159,12 @@ async def _open_records(config: Config, master: MasterKey) -> AsyncIterator[Reco
                 f"The database {records.name} is new, and {embedded} holds a single gateway's records. "
                 "To take them along, run: swarmgate move. To start without them, set another data_dir."
             )
-        records.migrate()
+        if redis:
+            from swarmgate.fleet.upgrade import migrate_fleet
+
+            await migrate_fleet(records, redis, config.limits.replica_lease)
+        else:
+            records.migrate()
         await records.write(master.claim)
         if config.database:  # Only there can another process rotate the key meanwhile.
             records.before_write = master.require_current
@@ -169,15 +179,25 @@ def _stream_keys(master: MasterKey) -> tuple[bytes, list[bytes]]:
     return master.derive(_STREAM), [each.derive(_STREAM) for each in master.former]
 
 
-async def _stop_when_rotated(records: Records, master: MasterKey, ledger: Ledger, member: "Member") -> None:
-    """Cut a replica that still runs on a replaced key off from calls and stores. Its writes are refused already."""
+def _require_current(master: MasterKey, connection: Connection) -> None:
+    """Raise if a later release has migrated the records, or their master key has been rotated."""
+    known_revision(connection)
+    master.require_current(connection)
+
+
+async def _stop_when_outdated(
+    records: Records, master: MasterKey, halts: Halts, ledger: Ledger, member: "Member"
+) -> None:
+    """Cut a replica off from calls and stores once its fleet has moved on to another key or a later release."""
+    check = partial(_require_current, master)
     while True:
         await asyncio.sleep(member.stream.heartbeat_interval)
         try:
-            await records.read(master.require_current)
-        except WrongKey as error:
+            await records.read(check)
+        except (WrongKey, NewerSchema) as error:
             log.error("This replica now refuses everything. %s", error)
-            records.before_read = master.require_current
+            halts.halt_this_process(str(error))  # Without it, a query would be sent and only its answer withheld.
+            records.before_read = records.before_write = check
             member.stream.link.failure = str(error)
             return ledger.refuse(str(error))
         except SwarmgateError:  # Other parts report that the database is down.

@@ -123,7 +123,7 @@ class Fleet(Running):
 
     async def sealer(self):
         """The replica that holds the sealer's lease. A `requestState` begins with its replica's name."""
-        holder = await eventually(lambda: self.redis.client.hget("swarmgate:audit:sealer", "holder"))
+        holder = await eventually(lambda: self.redis.client.hget("swarmgate:audit:lease", "holder"))
         token = await self.token()
         for each in self.replicas:
             wire = await each.wire(token=token, capabilities=CAN_ANSWER)

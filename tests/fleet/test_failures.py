@@ -18,7 +18,7 @@ def gaps(payloads):
 
 
 def holder(fleet):
-    return fleet.redis.client.hget("swarmgate:audit:sealer", "holder")
+    return fleet.redis.client.hget("swarmgate:audit:lease", "holder")
 
 
 async def test_a_replica_is_killed_and_then_the_sealer(fleet):

@@ -67,6 +67,10 @@ function op.read(lease, known_epoch, position, new_epoch)
   return {epoch, number, gap and 1 or 0, messages, others()}
 end
 
+function op.count()
+  return #others()
+end
+
 function op.leave()
   db('ZREM', PRESENT, replica)
 end

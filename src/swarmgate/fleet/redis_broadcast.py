@@ -15,6 +15,11 @@ _INBOX_BYTES = 64 * 2**20
 _POLL_SECONDS = 0.5  # A replica reads this often even without a notification, since one can be lost.
 
 
+async def count_present(link: RedisLink) -> int:
+    """Return the number of other replicas that Redis has heard from within their lease, without joining them."""
+    return int(await link.run(_SCRIPT, "count"))
+
+
 class RedisBroadcast:
     def __init__(self, link: RedisLink, limits: Limits) -> None:
         self.replica = link.replica

@@ -23,7 +23,7 @@ from tests.support.stores import RedisServer
 A = {"id": "a"}
 KEYS = {"read": {"reads": ["item.{id}"]}, "write": {"writes": ["item.{id}"]}}
 RIGHTS = {"INFO": ["+info"], "no INFO": [], "neither INFO nor WAIT": ["-wait"]}
-SEALER = "swarmgate:audit:sealer"
+SEALER = "swarmgate:audit:lease"
 
 
 @pytest.fixture

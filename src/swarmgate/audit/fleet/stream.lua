@@ -2,7 +2,7 @@
 local EVENTS = 'audit:events'    -- the stream of batches
 local STATE = 'audit:state'      -- its `size` in bytes, and an `epoch` that lasts as long as Redis keeps its data
 local SOURCES = 'audit:sources'  -- the time until which each source counts as alive
-local SEALER = 'audit:sealer'    -- the lease
+local SEALER = 'audit:lease'     -- the sealer's lease
 local OWNER = 'audit:owner'      -- a fingerprint of the fleet's master key
 local PAUSED = 'audit:paused'    -- the time until which a rotation of that key lets no batch in
 
@@ -34,7 +34,11 @@ end
 
 function op.claim(keys)
   db('SETNX', OWNER, keys[1])
-  return owns(keys)
+  if not owns(keys) then
+    return false
+  end
+  shut_out_first_release()
+  return true
 end
 
 function op.pause(duration)
@@ -79,6 +83,7 @@ function op.turn(lease, dedicated, new_epoch, sealed, keys)
   if not owns(keys) then
     return false
   end
+  shut_out_first_release()  -- Redis may have lost its data since the claim.
   for _, batch in ipairs(sealed) do
     if db('XDEL', EVENTS, batch[1]) == 1 then
       db('HINCRBY', STATE, 'size', -batch[2])

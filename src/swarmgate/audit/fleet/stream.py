@@ -18,7 +18,7 @@ from swarmgate.storage.redis.script import PREFIX, Script, micros
 
 KEY = f"{PREFIX}audit:events"
 READ_BATCHES = 256
-_SCRIPT = Script(__package__, "stream")
+_SCRIPT = Script(__package__, "first_release", "stream")
 
 Item = tuple[bytes, bytes]  # An item is an id in the stream and the packed batch.
 

@@ -1,7 +1,7 @@
 -- The operations of `BudgetStore`. A breaker's end goes in and out as the time that is left, so no clocks are compared.
 -- budget:window:ACCOUNT  list        the times of the counted calls, oldest first
 -- budget:windows         sorted set  accounts, by when their window will be empty
--- budget:open            sorted set  accounts, by when their breaker closes
+-- budget:breakers        sorted set  accounts, by when their breaker closes
 -- budget:clock           hash        the store's latest time, and how far that is ahead of a clock that was set back
 
 local clock = db('HMGET', 'budget:clock', 'latest', 'ahead')
@@ -15,7 +15,7 @@ end
 
 -- Returns how long a breaker stays open, or false if it is closed.
 local function open_for(name)
-  local left = (tonumber(db('ZSCORE', 'budget:open', name)) or 0) - now
+  local left = (tonumber(db('ZSCORE', 'budget:breakers', name)) or 0) - now
   return left > 0 and left
 end
 
@@ -40,7 +40,7 @@ end
 
 local function trip(name, cooldown, has_room_in)
   local left = math.max(cooldown, has_room_in)
-  db('ZADD', 'budget:open', now + left, name)
+  db('ZADD', 'budget:breakers', now + left, name)
   return left, name, 'opened'
 end
 
@@ -109,12 +109,12 @@ end
 
 function op.open_breaker(name, left)
   if not open_for(name) then
-    db('ZADD', 'budget:open', now + left, name)
+    db('ZADD', 'budget:breakers', now + left, name)
   end
 end
 
 function op.open_breakers()
-  return db('ZRANGEBYSCORE', 'budget:open', now + 1, '+inf')
+  return db('ZRANGEBYSCORE', 'budget:breakers', now + 1, '+inf')
 end
 
 function op.usage(accounts)
@@ -168,12 +168,12 @@ function op.reset(only)
     end
   end
   local closed = {}
-  for _, name in ipairs(db('ZRANGE', 'budget:open', 0, -1)) do
+  for _, name in ipairs(db('ZRANGE', 'budget:breakers', 0, -1)) do
     if is_meant(name) then
       if open_for(name) then
         closed[#closed + 1] = name
       end
-      db('ZREM', 'budget:open', name)
+      db('ZREM', 'budget:breakers', name)
     end
   end
   notify('budgets')
@@ -184,8 +184,8 @@ function op.sweep()
   for _, name in ipairs(db('ZRANGEBYSCORE', 'budget:windows', '-inf', now)) do
     empty(name)
   end
-  db('ZREMRANGEBYSCORE', 'budget:open', '-inf', now)
-  if not first('budget:windows') and not first('budget:open') then
+  db('ZREMRANGEBYSCORE', 'budget:breakers', '-inf', now)
+  if not first('budget:windows') and not first('budget:breakers') then
     db('DEL', 'budget:clock')
   end
 end

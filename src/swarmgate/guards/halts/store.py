@@ -12,13 +12,14 @@ from swarmgate.storage.records.tables import halts
 
 ALL = "all"
 RESTORE = "restore"  # This is the actor of the halt that a restore makes.
+OUTDATED = "outdated"  # This is the actor of the halt of a replica that its fleet has left behind.
 
 
 @dataclass(frozen=True)
 class Halt:
     target: str  # It is `all`, `token:ID` or `connector:NAME`.
     reason: str  # It is for people, and no agent sees it.
-    actor: str  # It is a token's id, `trap` or `restore`.
+    actor: str  # It is a token's id, `trap`, `restore` or `outdated`.
     time: float
 
 
@@ -29,6 +30,7 @@ class Halts:
         self.in_force: dict[str, Halt] = {}
         self.unsaved: dict[str, Halt] = {}  # These are in force, and not known to be stored.
         self._lifted: dict[str, float] = {}  # Each target's last lifted halt is noted, so a late copy is ignored.
+        self._final: dict[str, Halt] = {}  # This holds the halt that `halt_this_process` makes.
         self._in_order = asyncio.Lock()
 
     async def load(self) -> None:
@@ -37,7 +39,7 @@ class Halts:
             stored = {row.target: Halt(**row._mapping) for row in rows}
             for halt in stored.values():
                 self._settle(halt)
-            self.in_force = stored | self.unsaved
+            self.in_force = stored | self.unsaved | self._final
 
     @property
     def restored(self) -> Halt | None:
@@ -53,6 +55,11 @@ class Halts:
         """Put a halt in force at once. It is stored by `save`."""
         halt = self.in_force[target] = self.unsaved[target] = Halt(target, reason, actor, self._clock.now())
         return halt
+
+    def halt_this_process(self, reason: str) -> None:
+        """Halt everything here for as long as this process runs. The halt is neither stored nor spread."""
+        self._final = {ALL: Halt(ALL, reason, OUTDATED, self._clock.now())}
+        self.in_force |= self._final
 
     def adopt(self, halt: Halt) -> None:
         """Put in force a halt that another replica has made."""
@@ -100,6 +107,7 @@ class Halts:
         self._settle(halt)
         if (known := self.in_force.get(halt.target)) and known.time <= halt.time and halt.target not in self.unsaved:
             del self.in_force[halt.target]
+        self.in_force |= self._final
 
 
 def _delete_up_to(connection: Connection, halt: Halt) -> Halt | None:

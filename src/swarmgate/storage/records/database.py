@@ -33,6 +33,10 @@ class OlderSchema(RecordsError):
     """A reader found records that the next gateway or admin operation will migrate."""
 
 
+class NewerSchema(RecordsError):
+    """A later release has migrated the records."""
+
+
 class Records:
     def __init__(self, engine: Engine, name: str) -> None:
         self._engine = engine
@@ -150,12 +154,17 @@ class Records:
         with self.transaction() as connection:
             return _revision(connection)
 
-    def migrate(self) -> None:
-        """Bring the schema up to date. If replicas start together, one migrates and the others find nothing to do."""
+    def migrate(self, check: Callable[[Connection], None] = lambda connection: None) -> None:
+        """Bring the schema up to date. If replicas start together, one migrates and the others find nothing to do.
+
+        The one that migrates first calls `check` under the write lock, and is refused by what that raises.
+        """
         if self.revision() != REVISION:
             upgrade = upgrader()
             with self.transaction(writes=True, long=True) as connection:
-                upgrade(connection)
+                if _revision(connection) != REVISION:
+                    check(connection)
+                    upgrade(connection)
 
     def close(self) -> None:
         self._writer.close()
@@ -201,11 +210,14 @@ def _snapshot(records: Records, missing: RecordsError, oldest: str) -> Iterator[
 
 
 def _revision(connection: Connection) -> str | None:
-    if not inspect(connection).has_table("alembic_version"):
-        return None
+    return known_revision(connection) if inspect(connection).has_table("alembic_version") else None
+
+
+def known_revision(connection: Connection) -> str | None:
+    """Return the revision of records that have been migrated before. Raises `NewerSchema`."""
     found: str | None = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
     if found is not None and found > REVISION:
-        raise RecordsError(
+        raise NewerSchema(
             f"The records were written by a newer Swarmgate (schema {found}; this one knows {REVISION}). "
             "Upgrade Swarmgate to open them."
         )

@@ -5,6 +5,7 @@ holder goes silent, the server ends its transaction in half the time that the ot
 """
 
 import math
+import re
 from contextlib import suppress
 from time import monotonic
 from typing import Any
@@ -15,6 +16,7 @@ from sqlalchemy import Connection, Engine, create_engine, event
 
 from swarmgate.errors import SwarmgateError
 from swarmgate.storage.records.options import LONG, WRITES
+from swarmgate.storage.records.tables import REVISION
 
 _LOCK = int.from_bytes(b"swarmgat")  # An advisory lock is named by a number, within one database.
 _LONG_WAIT_SECONDS = 3600.0
@@ -43,6 +45,7 @@ class _Connection(psycopg.Connection[Any]):
 def engine_for(url: str, timeout: float) -> Engine:
     defaults = {"application_name": "swarmgate", "connect_timeout": math.ceil(timeout)}
     settings: dict[str, Any] = defaults | _settings_in(url) | {"client_encoding": "utf8"}
+    settings["application_name"] += f" {REVISION}"  # A later release looks for this in `older_clients`.
 
     def connect() -> _Connection:
         # This cursor sends a statement as one message. Between the parts of one, the server would wait for ever.
@@ -68,6 +71,22 @@ def engine_for(url: str, timeout: float) -> Engine:
     event.listen(engine, "begin", begin)
     event.listen(engine, "checkin", on_checkin)
     return engine
+
+
+def older_clients(connection: Connection) -> list[tuple[int, str]]:
+    """Return the server's process id and the client's address for each connection that an older release has open.
+
+    A release adds its schema's revision to the application name, except 0.1.0, which adds nothing.
+    """
+    own = connection.exec_driver_sql("SHOW application_name").scalar_one()
+    ours = re.compile(re.escape(own.removesuffix(f" {REVISION}")) + r"(?: (\d{4}))?")
+    rows = connection.exec_driver_sql(
+        "SELECT pid, coalesce(application_name, ''), coalesce(host(client_addr), 'an unknown address') "
+        "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() ORDER BY pid"
+    )
+    return [
+        (pid, address) for pid, name, address in rows if (match := ours.fullmatch(name)) and (match[1] or "") < REVISION
+    ]
 
 
 def _settings_in(url: str) -> dict[str, Any]:

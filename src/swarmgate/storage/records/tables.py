@@ -33,7 +33,7 @@ class AnyText(TypeDecorator[str]):
         return value.encode(errors="backslashreplace").decode().replace("\0", r"\u0000")
 
 
-REVISION = "0008"
+REVISION = "0009"
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")  # Only an INTEGER column can be SQLite's row id.
@@ -83,8 +83,9 @@ breakers = Table(
     Column("until", Double, nullable=False),
 )
 
+# The name `halts` belongs to a view, which migration 0009 explains.
 halts = Table(
-    "halts",
+    "active_halts",
     metadata,
     Column("target", AnyText, primary_key=True),
     Column("reason", AnyText, nullable=False),
