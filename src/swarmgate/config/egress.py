@@ -22,7 +22,8 @@ def host_of(url: URL) -> str:
         if "%" in host:
             raise ValueError("an address with a zone is not routed")
         return f"[{IPv6Address(host)}]"
-    if len(host) > _LONGEST_NAME or not _NAME.fullmatch(host):
+    # Reading `url.host` raises for a label that begins with xn-- and is not Punycode.
+    if len(host) > _LONGEST_NAME or not _NAME.fullmatch(host) or not url.host:
         raise ValueError("not a host name")
     if not _NUMBER.fullmatch(host.rpartition(".")[2]):
         return host

@@ -25,7 +25,7 @@ from swarmgate.egress.connection import HttpResponse, MakeRoom
 from swarmgate.egress.cookies import CookieStore
 from swarmgate.egress.errors import ConnectFailed, EgressDenied, TooLarge, Unanswered, Unsendable
 from swarmgate.egress.outgoing import origin_of
-from swarmgate.egress.replies import Reply, ReplyStream, as_utf8
+from swarmgate.egress.replies import Reply, ReplyStream, as_utf8, codec_of
 
 __all__ = [
     "ConnectFailed",
@@ -41,5 +41,6 @@ __all__ = [
     "Unanswered",
     "Unsendable",
     "as_utf8",
+    "codec_of",
     "origin_of",
 ]

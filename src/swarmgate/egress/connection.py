@@ -206,7 +206,8 @@ class HttpResponse:
         """Take the end of the connection, which completes only a body that has no length and no chunks."""
         del self._parser
         if self.status and is_clean and b"content-length" not in self.headers:
-            self.is_complete = b"chunked" not in self.headers.get(b"transfer-encoding", b"").lower()
+            codings = b",".join(value for name, value in self._fields if name == b"transfer-encoding")
+            self.is_complete = b"chunked" not in codings.lower()
         self._is_broken = not self.is_complete
         if not self.changed.done():
             self.changed.set_result(None)

@@ -23,6 +23,9 @@ _REPLACED = 8  # A reply may quote a value that it also replaces, so this many o
 # Shorter values and numbers, such as a language or a time, also occur in ordinary data, and are not hidden.
 _is_identifier = re.compile(r"(?![\d.]*$)[\w%+/=.:|~!$*@#&-]{16,}", re.ASCII).fullmatch
 
+# RFC 6265 ignores such an attribute. Over some, the standard library would drop every cookie of the reply.
+_UNUSABLE_AGE = re.compile(r"; *max-age *(?:=(?! *-?\d{1,15} *(?:;|$))[^;]*)?(?=;|$)", re.IGNORECASE)
+
 
 class _Jar:
     """The cookies of one origin for one share. The standard library applies their paths, lifetimes and flags."""
@@ -41,7 +44,7 @@ class _Jar:
     def keep(self, url: URL, lines: list[str]) -> None:
         headers, before = Message(), self._values()
         for line in lines:
-            headers["set-cookie"] = line
+            headers["set-cookie"] = _UNUSABLE_AGE.sub("", line)
         response: Any = SimpleNamespace(info=lambda: headers)
         self._cookies.extract_cookies(response, _request(url))
         self._replaced.extend(before - self._values())

@@ -1,29 +1,38 @@
 """What a fetch returns: a reply that is still arriving, or a whole one."""
 
+import codecs
+import re
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from email.message import Message
 from functools import lru_cache
 
 from yarl import URL
 
+from swarmgate.display import escape_raw_bytes
 from swarmgate.egress.connection import HttpResponse, MakeRoom
 from swarmgate.egress.errors import TooLarge
 
+_CHARSET = re.compile(r"""; *charset *= *["']?([\w.:+-]{1,40})""", re.ASCII | re.IGNORECASE)
+# These can decode to half of a surrogate pair, which no message can carry. Browsers know none of them either.
+_ESCAPE_CODECS = ("utf-7", "unicode-escape", "raw-unicode-escape", "punycode", "idna")
+
 
 @lru_cache(64)
-def _charset(content_type: str) -> str:
-    headers = Message()
-    headers["content-type"] = content_type
-    return headers.get_content_charset("utf-8")
+def codec_of(content_type: str | None) -> str:
+    """The codec of a body's charset. One that Python does not know, such as utf8mb4, is taken for UTF-8."""
+    try:
+        codec = codecs.lookup(found[1] if (found := _CHARSET.search(content_type or "")) else "utf-8").name
+    except LookupError:
+        return "utf-8"
+    return "utf-8" if codec in _ESCAPE_CODECS else codec
 
 
 def as_utf8(body: bytes, content_type: str | None) -> bytes:
-    """A text body in UTF-8, whichever charset it declares. One that Python does not know, such as utf8mb4, is UTF-8."""
-    if (charset := _charset(content_type or "")) in ("utf-8", "utf8", "us-ascii"):
+    """A text body in UTF-8, whichever charset it declares."""
+    if (codec := codec_of(content_type)) in ("utf-8", "ascii"):
         return body
     try:
-        return body.decode(charset, "replace").encode()
+        return body.decode(codec, "replace").encode()
     except (LookupError, ValueError):
         return body
 
@@ -36,8 +45,8 @@ class ReplyHead:
     redirected: bool
 
     def header(self, name: str) -> str | None:
-        """The first value of a header, whose name is given in lower case."""
-        return next((value for each, value in self.headers if each == name), None)
+        """The first value of a header, whose name is given in lower case. It is safe to put in a message."""
+        return next((escape_raw_bytes(value) for each, value in self.headers if each == name), None)
 
 
 @dataclass(frozen=True)

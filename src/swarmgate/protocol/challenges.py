@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from swarmgate.display import escape_raw_bytes
+
 _SIZE = 8192  # A challenge is small, so no more than this is parsed.
 # This matches a parameter or, if no value follows the word, the name of a scheme.
 _PART = re.compile(r'([^\s,="]+)(?:[ \t]*=[ \t]*(?:"((?:[^"\\]|\\.)*)"|([^\s,"]*)))?')
@@ -14,7 +16,7 @@ def bearer_challenge(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
     bearer: dict[str, str] = {}
     others: dict[str, str] = {}
     current = others
-    for part in _PART.finditer(text):
+    for part in _PART.finditer(escape_raw_bytes(text)):
         name, quoted, bare = part.groups()
         if quoted is None and bare is None:
             current = bearer if name.lower() == "bearer" else others

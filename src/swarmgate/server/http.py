@@ -245,7 +245,7 @@ class HttpConnection(asyncio.Protocol):
         self._target += piece
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers.append((name.lower(), value))
+        self._headers.append((name.lower(), value.rstrip()))  # The parser drops only the spaces before a value.
 
     def on_headers_complete(self) -> None:
         parser, queue = self._parser, self._queue

@@ -1,6 +1,5 @@
 """Turns an HTTP reply into what an agent reads. It does no I/O."""
 
-import codecs
 import re
 from base64 import b64encode
 from collections.abc import Collection, Iterable
@@ -12,7 +11,8 @@ from urllib.parse import unquote_plus
 from swarmgate.auth.credentials import as_echoed
 from swarmgate.connectors.base import Request
 from swarmgate.connectors.output import cut
-from swarmgate.egress import Reply
+from swarmgate.display import escape_raw_bytes
+from swarmgate.egress import Reply, codec_of
 from swarmgate.masking.weak import WeakWords
 from swarmgate.protocol.jsonrpc import INTERNAL_ERROR, RESOURCE_NOT_FOUND, Json, RpcError
 from swarmgate.protocol.refusal import envelope, text_block
@@ -38,14 +38,6 @@ _RECOVERY = {
 }
 
 
-def _codec_for(charset: str | None) -> str:
-    """Return a charset's codec, or UTF-8 if it is unknown. Servers name charsets such as utf8mb4."""
-    try:
-        return codecs.lookup(charset or "utf-8").name
-    except (LookupError, ValueError):
-        return "utf-8"
-
-
 def _relayed(reply: Reply, private_fields: Collection[str]) -> dict[str, str]:
     """Return the headers that an agent is shown. A link often repeats the request's query, with its credentials."""
 
@@ -55,7 +47,7 @@ def _relayed(reply: Reply, private_fields: Collection[str]) -> dict[str, str]:
     found: dict[str, list[str]] = {}
     for name, value in reply.headers:
         if _RELAYED.fullmatch(name):
-            found.setdefault(name, []).append(_QUERY_FIELD.sub(shown, value))
+            found.setdefault(name, []).append(_QUERY_FIELD.sub(shown, escape_raw_bytes(value)))
     return {name: ", ".join(values) for name, values in found.items()}
 
 
@@ -71,11 +63,11 @@ class RestAnswer:
     @classmethod
     def of(cls, reply: Reply, credentials: Iterable[str], private_fields: Collection[str] = ()) -> "RestAnswer":
         headers = Headers()
-        headers["content-type"] = reply.header("content-type") or ""
-        media_type, charset = headers.get_content_type(), headers.get_content_charset()
+        headers["content-type"] = content_type = reply.header("content-type") or ""
+        media_type = headers.get_content_type()
         textual = headers.get_content_maintype() == "text" or media_type.endswith(("json", "xml"))
         try:
-            text = reply.body.decode(_codec_for(charset), "replace" if textual else "strict").removeprefix("\ufeff")
+            text = reply.body.decode(codec_of(content_type), "replace" if textual else "strict").removeprefix("\ufeff")
         except (UnicodeError, LookupError):
             text = None
         shown = _relayed(reply, private_fields)
