@@ -17,6 +17,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from swarmgate.children import CannotStart
 from swarmgate.confinement.access import Program
 from swarmgate.confinement.runtimes import head_of, locate, node_files, output_of, python_files
@@ -84,6 +86,22 @@ class Request:
         return found[1]
 
 
+class Manifest(msgspec.Struct):
+    """What is read of a `package.json`. Published packages have values such as `"main": false`, which npm skips."""
+
+    version: object = None
+    main: object = None
+    bin: object = None
+
+
+def read_manifest(file: Path) -> Manifest:
+    """Raises ValueError, with the file's name, if it is not a package's manifest."""
+    try:
+        return msgspec.convert(json.loads(file.read_bytes()), Manifest)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{file} cannot be read: {error}") from None
+
+
 def request_of(command: Sequence[str]) -> Request | None:
     """Take a runner's command line apart, or return None for any other. Raises `CannotStart` if it is unusable."""
     match [Path(command[0]).name, *command[1:]]:
@@ -124,8 +142,9 @@ def npm_program(request: Request, modules: Path) -> Path | None:
     name = request.name_of(request.packages[0])
     if not (manifest := modules / name / "package.json").is_file():
         return None
-    short, programs = name.rpartition("/")[2], json.loads(manifest.read_bytes()).get("bin") or {}
-    programs = {short: programs} if isinstance(programs, str) else programs
+    short, programs = name.rpartition("/")[2], read_manifest(manifest).bin
+    named = programs if isinstance(programs, dict) else {short: programs}
+    programs = {key: path for key, path in named.items() if isinstance(path, str)}
     chosen = next(iter(programs.values())) if len(set(programs.values())) == 1 else programs.get(short)
     return modules / name / chosen if chosen else None
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from swarmgate.children import CannotStart
 from swarmgate.confinement import runtimes, sources
 from swarmgate.confinement.access import Program
-from swarmgate.confinement.packages import Build, Request, download, npm_program, request_of
+from swarmgate.confinement.packages import Build, Request, download, npm_program, read_manifest, request_of
 
 _CONTAINER = "a container is started by a service outside the sandbox; remove sandbox"
 _DOWNLOADER = "it installs packages while it runs; use npx or uvx, or name the installed program"
@@ -75,7 +75,7 @@ def installed_program(request: Request, folder: Path) -> Path | None:
 
 def _is_installed(request: Request, package: str, modules: Path) -> bool:
     manifest = modules / (name := request.name_of(package)) / "package.json"
-    return manifest.is_file() and package in (name, f"{name}@{json.loads(manifest.read_bytes()).get('version')}")
+    return manifest.is_file() and package in (name, f"{name}@{read_manifest(manifest).version}")
 
 
 def _with_needs(
@@ -114,8 +114,8 @@ def _node_scripts(args: Iterable[str], folder: Path) -> Iterator[Path]:
             yield from filter(Path.is_file, [folder / (value if has_value else next(words, ""))])
         elif not word.startswith("-"):
             named = folder / word
-            if (manifest := named / "package.json").is_file():
-                named /= json.loads(manifest.read_bytes()).get("main", "")
+            if (manifest := named / "package.json").is_file() and isinstance(main := read_manifest(manifest).main, str):
+                named /= main
             if script := next(filter(Path.is_file, [named, Path(f"{named}.js"), named / "index.js"]), None):
                 yield script
             return

@@ -5,12 +5,13 @@ name is not found here, and has to be listed under `sandbox.read`.
 """
 
 import ast
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-_RELATIVE_IMPORT = re.compile(rb"""\b(?:from|import|require)\s{0,9}\(?\s{0,9}["'](\.\.?(?:/[^"'\n]{0,255})?)["']""")
+_RELATIVE_IMPORT = re.compile(rb"""\b(?:from|import|require)\s{0,9}\(?\s{0,9}["'](\.\.?(?:/[^"'\n\0]{0,255})?)["']""")
 _JAVASCRIPT = (".js", ".mjs", ".cjs", ".ts", ".mts", ".cts", ".json", ".node")
 _OF_A_PROJECT = (".git", ".env", "pyproject.toml", "requirements.txt", "swarmgate.yaml")
 # An editable install by setuptools names each package in a line of this form.
@@ -33,9 +34,9 @@ def javascript_files(script: Path) -> Iterator[Path]:
         if not (manifest := file.with_name("package.json")).is_symlink():
             yield manifest
         for name in set(_RELATIVE_IMPORT.findall(file.read_bytes())):
-            named = (file.parent / name.decode(errors="replace")).resolve()
+            named = Path(os.path.realpath(file.parent / name.decode(errors="replace")))
             options = [named, *(Path(f"{named}{end}") for end in _JAVASCRIPT), named / "index.js"]
-            found = next((each.resolve() for each in options if each.is_file()), None)
+            found = next((each.resolve() for each in options if os.path.isfile(each)), None)
             if found and found.suffix in _JAVASCRIPT and found.is_relative_to(root) and found not in seen:
                 seen.add(found)
                 waiting.append(found)
@@ -79,13 +80,14 @@ def _parts_of(module: Path) -> dict[str, Path]:
 
 
 def _is_module(path: Path) -> bool:
-    if path.is_symlink():
+    if os.path.islink(path):  # Unlike those of `Path`, these functions also take a name that is too long for a file.
         return False
-    return any(path.glob("*.py")) if path.is_dir() else path.suffix == ".py" and path.is_file()
+    return any(path.glob("*.py")) if os.path.isdir(path) else path.suffix == ".py" and os.path.isfile(path)
 
 
 def _imported_by(file: Path) -> Iterator[str]:
-    with suppress(SyntaxError, ValueError, OSError):  # The server reports such a file itself, if it needs it.
+    # The server reports such a file itself, if it needs it. The parser raises the last two for deep nesting.
+    with suppress(SyntaxError, ValueError, OSError, RecursionError, MemoryError):
         for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.Import):
                 yield from (each.name.partition(".")[0] for each in node.names)
