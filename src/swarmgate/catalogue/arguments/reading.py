@@ -168,7 +168,8 @@ class _Reader:
                 has_patterns = any("patternProperties" in each for each in place.schemas)
                 found = [] if has_patterns else [each.get("additionalProperties") for each in place.schemas]
             else:
-                found = [properties_of(each).get(key) for each in place.schemas]
+                # Another branch of a union may take the same name as one of its additional properties.
+                found = [properties_of(each).get(key, each.get("additionalProperties")) for each in place.schemas]
             place.inner[key] = self.place(found)
         return place.inner[key]
 
