@@ -33,7 +33,7 @@ def test_the_dependencies_are_what_the_code_imports():
         for module in set(imported()) - sys.stdlib_module_names - {"swarmgate"}
     }
     assert [module for module, found in used.items() if not found] == []
-    assert declared - set().union(*used.values()) == set()
+    assert declared - set().union(*used.values()) == {"pystemmer"}  # It is snowballstemmer that imports this one.
 
 
 def private_names_of_dependencies(source):

@@ -23,7 +23,7 @@ def why_not_enforceable(network: bool = False) -> str | None:
     if sys.platform not in ("linux", "darwin"):
         return f"confinement needs Linux or macOS, and this is {platform.system()}"
     if find_spec("nono_py") is None:
-        return "the package nono-py is not installed"
+        return "the package nono-py is not installed; Swarmgate brings it only on Python 3.14 and older"
     return _linux_lacks(network) if sys.platform == "linux" else None
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import log
 
-from Stemmer import Stemmer
+from snowballstemmer import stemmer
 
 _RUN = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")  # Chinese and Japanese put no spaces between words.
 _PART = re.compile(r"[A-Z]{2,}s?(?![a-z])|[A-Z]?[^\W\d_A-Z]+|[A-Z]|\d+")
@@ -34,7 +34,7 @@ _SAME_ACTION = 1.3  # The score is multiplied by this if the name has the query'
 _PASSING_VERB = 0.25  # Outside the name and the summary, a verb is mostly an aside, as in "needs read access".
 _MAX_TERMS = 32  # Only this many different words of a query count.
 
-_stemmer, _stemming = Stemmer("english"), threading.Lock()  # A stemmer must not be used by two threads at once.
+_stemmer, _stemming = stemmer("english"), threading.Lock()  # A stemmer must not be used by two threads at once.
 
 
 def split(text: str) -> list[str]:
