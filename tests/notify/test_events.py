@@ -182,7 +182,7 @@ async def test_the_command_sends_a_sample_and_names_what_fails(project, cli, rec
         ([{"url": "slack://hook-Zq81x"}], "must not stand in the file"),
         ([CHAT, CHAT], "the same url"),
         ([CHAT | {"events": ["approvals"]}], "'approval'"),
-        ([CHAT], "pip install 'swarmgate[notify]'"),
+        ([CHAT], "install 'swarmgate[notify]'"),
     ],
 )
 def test_a_mistake_is_named(notify, cause, tmp_path, monkeypatch):

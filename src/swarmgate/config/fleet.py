@@ -8,7 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from pydantic import BeforeValidator, SecretStr
 
-from swarmgate.errors import SwarmgateError
+from swarmgate.errors import SwarmgateError, install_command
 
 _ESCAPE = "in a password, write / ? # and @ as %2F %3F %23 and %40"
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
@@ -53,5 +53,5 @@ def shown(url: SecretStr) -> str:
 def require_drivers() -> None:
     if missing := [name for name in ("redis", "psycopg") if find_spec(name) is None]:
         raise SwarmgateError(
-            f"The settings redis and database need {' and '.join(missing)}. Run: pip install 'swarmgate[fleet]'"
+            f"The settings redis and database need {' and '.join(missing)}. Run: {install_command('fleet')}"
         )

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from swarmgate.config.sinks import Credential
 from swarmgate.config.units import AnyCase, OneOrMany, Section
+from swarmgate.errors import install_command
 
 EventKind = Literal["approval", "halt", "trap", "breaker", "lock"]
 
@@ -27,7 +28,7 @@ def _usable(targets: tuple[NotifyTarget, ...]) -> tuple[NotifyTarget, ...]:
     if len({each.url for each in targets}) < len(targets):
         raise ValueError("two entries have the same url; list all of its events in one")
     if targets and find_spec("apprise") is None:
-        raise ValueError("notifications need Apprise. Run: pip install 'swarmgate[notify]'")
+        raise ValueError(f"notifications need Apprise. Run: {install_command('notify')}")
     return targets
 
 

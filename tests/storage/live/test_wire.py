@@ -55,7 +55,7 @@ def test_the_settings_come_from_the_environment_and_are_not_shown(tmp_path, monk
 
 async def test_a_missing_extra_is_named(start, fleet, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    with pytest.raises(SwarmgateError, match=r"need psycopg. Run: pip install 'swarmgate\[fleet\]'"):
+    with pytest.raises(SwarmgateError, match=r"need psycopg. Run: pip --python .+ install 'swarmgate\[fleet\]'"):
         await start({}, **fleet)
 
 

@@ -17,6 +17,7 @@ from swarmgate.catalogue.entries import CatalogueEntry
 from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
 from swarmgate.config.models import Config
+from swarmgate.errors import install_command
 from swarmgate.protocol.jsonrpc import Json, encode
 from swarmgate.tasks import Tasks
 
@@ -138,7 +139,7 @@ class ToolIndex:
         except Exception as error:  # The hub's client, the tokenizer and the runtime share no narrower class.
             cause = str(error).strip().partition("\n")[0] or type(error).__name__
             if isinstance(error, ImportError):
-                cause = "it needs the extra `search`; run: pip install 'swarmgate[search]'"
+                cause = f"it needs the extra `search`; run: {install_command('search')}"
             model.problem = f"search goes by words alone, as the model {model.name} cannot be loaded: {cause}"
             model.failed_at = self._clock.now()
             log.warning("%s", model.problem)
