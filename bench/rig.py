@@ -49,6 +49,7 @@ class Rig:
         self.folder, self.seconds, self.rounds, self.only = folder, seconds, rounds, only
         self.against = against  # The earlier commit that the suite `release` compares with.
         self.env = os.environ | {"SWARMGATE_MASTER_KEY": base64.b64encode(os.urandom(32)).decode()}
+        self.python = sys.executable  # It runs the gateway and its commands.
         self._processes = []
 
     def start(self, arguments, port, core, ready_path=None, program=sys.executable, env=None):
@@ -86,14 +87,13 @@ class Rig:
         return self.serve(folder, port, token)
 
     def serve(self, folder, port, token):
-        server = self.start(
-            ["-m", "swarmgate", "-c", folder / "swarmgate.yaml", "serve"], port, MEASURED_CORE, "/readyz"
-        )
+        arguments = ["-m", "swarmgate", "-c", folder / "swarmgate.yaml", "serve"]
+        server = self.start(arguments, port, MEASURED_CORE, "/readyz", self.python)
         server.token, server.folder = token, folder
         return server
 
     def cli(self, folder, *arguments, input=""):
-        command = [sys.executable, "-m", "swarmgate", *map(str, arguments)]
+        command = [self.python, "-m", "swarmgate", *map(str, arguments)]
         done = subprocess.run(command, cwd=folder, env=self.env, input=input, capture_output=True, text=True)
         if done.returncode:
             raise SystemExit(f"{arguments} failed:\n{done.stdout}{done.stderr}")
