@@ -41,10 +41,14 @@ class StandIn(Config):
 
 def code_digest() -> str:
     """Return a digest of the installed code, which can change while the version stays the same."""
-    package, digest = Path(swarmgate.__file__).parent, hashlib.sha256()
-    for path in sorted(package.rglob("*")):
-        if "__pycache__" not in path.parts and path.is_file():
-            digest.update(path.read_bytes())
+    digest = hashlib.sha256()
+    # Every start pays for this, and `Path.rglob` would take three times as long.
+    for folder, folders, files in os.walk(os.path.dirname(swarmgate.__file__)):
+        folders[:] = sorted(set(folders) - {"__pycache__"})
+        for name in sorted(files):
+            # An editor may leave a link to nothing as its lock.
+            with suppress(FileNotFoundError), open(os.path.join(folder, name), "rb", buffering=0) as file:
+                digest.update(file.read())
     return digest.hexdigest()[:12]
 
 

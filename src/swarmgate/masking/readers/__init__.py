@@ -6,15 +6,13 @@ must take time in proportion to the text, whatever the text holds.
 """
 
 import re
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, lru_cache
 
 from swarmgate.masking.hints import NameSearch
 from swarmgate.masking.names import phrases
-from swarmgate.masking.readers import assignments, commands, literals, markup, snapshots, sql, tables, yaml
+from swarmgate.masking.readers import commands
 from swarmgate.masking.readers.text import NamedValue, Text
-
-_READERS = [reader.read for reader in (literals, assignments, commands, tables, yaml, markup, sql, snapshots)]
 
 _COOKIE = re.compile(r"""(?:^|;)\s*+([^=;\s]++)=(?:\\?")?([^;\s"'\\]*+)""")
 _COOKIE_ATTRIBUTES = frozenset({"path", "domain", "expires", "max-age", "samesite", "priority"})
@@ -25,8 +23,20 @@ def name_search(personal_too: bool, operators: tuple[str, ...]) -> NameSearch:
     return NameSearch([*phrases(credentials_only=not personal_too), *commands.COMMANDS], operators)
 
 
+@cache
+def _readers(is_json: bool) -> list[Callable[[Text], Iterable[NamedValue]]]:
+    """Import the readers when a text first needs them, since compiling their patterns would slow every start."""
+    from swarmgate.masking.readers import literals
+
+    if is_json:
+        return [literals.read]
+    from swarmgate.masking.readers import assignments, markup, snapshots, sql, tables, yaml
+
+    return [reader.read for reader in (literals, assignments, commands, tables, yaml, markup, sql, snapshots)]
+
+
 def named_values(text: Text) -> Iterator[NamedValue]:
-    for read in [literals.read] if text.is_json else _READERS:
+    for read in _readers(text.is_json):
         for found in read(text):
             if "=" in found.value and found.names[-1].lower().endswith(("cookie", "cookies")):
                 yield from _cookies(text, found)
