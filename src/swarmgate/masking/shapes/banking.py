@@ -7,6 +7,7 @@ from functools import cache
 
 from stdnum import ean, numdb
 
+from swarmgate.masking.shapes.series import passing_by_chance
 from swarmgate.masking.shapes.shape import Shape, Span
 
 _SEPARATOR = r"[ \u00a0-]"
@@ -27,10 +28,10 @@ _GROUPINGS = frozenset(
 _MAESTRO = r"(?:50(?:18|20|38)|5893|6304|6390|6759|676[1-3]|0604)"
 _CERTAIN = re.compile(
     r"4\d{15}(?:\d{3})?"  # Visa
-    r"|(?:5[1-5]|2[2-7])\d{14}"  # Mastercard and Mir
+    r"|(?:5[1-5]\d\d|220[0-5]|222[1-9]|22[3-9]\d|2[3-6]\d\d|27[01]\d|2720)\d{12}"  # Mastercard, Mir and Borica
     r"|3[47]\d{13}"  # American Express
     r"|3(?:0[0-5]|[689]\d)\d{11}"  # Diners Club
-    r"|(?:35\d\d|6011|6[245]\d\d)\d{12}"  # JCB, Discover and UnionPay
+    r"|(?:352[89]|35[3-8]\d|6011|64[4-9]\d|6[25]\d\d)\d{12}"  # JCB, Discover and UnionPay
     r"|(?:1800|2131|2149|2014(?!0[1-9]|1[0-2]))\d{11}"  # Older JCB, and enRoute unless it reads as a date
     rf"|{_MAESTRO}\d{{12}}"
 )
@@ -43,21 +44,37 @@ _CARD_WORD = re.compile(
     r"(?<![a-z])(?:(?:credit|debit)?cards?|cc|pan|visa|maestro|mastercard|amex|jcb|diners|uatp|unionpay|rupay"
     r"|cvv|cvc|tarjeta|carte|cartão|(?:kredit)?karte)(?![a-z])"
 )
+# In a text with one of these words anywhere, numbers that fail the checksum may be cards that were mistyped.
+_ABOUT_CARDS = re.compile(rf"{_CARD_WORD.pattern}|card|ccn|payment|expir|declined")
 _ID_KEY = re.compile(r"""(?:(?:\b|_)(?:id|ID)|Id)["']?\s*[:=]\s*["']?\Z""")
 _OTHER_NUMBER = re.compile(
     r"(?<![a-z])(?:id|order|invoice|tracking|ticket|serial|sku|ean|ean-?13|gtin|upc|isbn|imei|barcode|timestamp|seed|rng)s?"
     r"""(?:[ _-]?(?:number|no\.?))?["']?[ :=#/(]{1,3}["']?\Z"""
 )
+# These say what a number is only as its key or as the folder before it. In a sentence they could stand before a card.
+_MEASURE_OR_PATH = re.compile(
+    r"(?:(?:[\"'_.\n]|\A|(?<![A-Za-z]) |(?=[a-z]++=)\b|(?<=[a-z])(?=[A-Z]))"
+    r"(?i:size|bytes|offset|inode|ino|hash|hashcode|checksum|crc|crc64|fingerprint|nonce|ts|[acm]?time|nanos|ns|micros"
+    r"|ticks|cycles|duration|elapsed|uptime|count|counter|seq|sequence|version|revision|cursor|snowflake|ids|trace|span)"
+    r"""["']?(?:: ?|=)\[?["']?"""
+    r"|/(?:status|statuses|posts|messages|channels|users|photos|videos|items|jobs|runs|traces|tmp)/"
+    r"|[=:,(\[] ?-)\Z"  # A hash may be negative, and a card may not.
+)
+_UNIT = re.compile(r" ?(?:bytes|ns|nanoseconds|cycles|ticks|wei)\b")
 _WORD_BEFORE = re.compile(r"[a-z][:,]? \(?\Z")
 _WORD_AFTER = re.compile(r",? [a-z]")
 _DOUBLED = str.maketrans("0123456789", "0246813579")
+
+
+def _passes_luhn(digits: str) -> bool:
+    return sum(map(int, digits[::-2] + digits[-2::-2].translate(_DOUBLED))) % 10 == 0
 
 
 def _is_card(text: str, start: int, end: int, digits: str) -> bool:
     is_certain = _CERTAIN.fullmatch(digits)
     if not is_certain and not _POSSIBLE.fullmatch(digits):
         return False
-    if sum(map(int, digits[::-2] + digits[-2::-2].translate(_DOUBLED))) % 10:
+    if not _passes_luhn(digits):
         return False
     if text.startswith("*", end) and text[end + 1 : end + 2].isalpha():  # It is a coefficient in a formula.
         return False
@@ -70,6 +87,8 @@ def _is_card(text: str, start: int, end: int, digits: str) -> bool:
     is_named = _CARD_WORD.search(before) or _CARD_WORD.search(text[end : end + 30].lower())
     if _OTHER_NUMBER.search(before[-28:]):
         return bool(is_certain and is_named)
+    if not is_named and (_UNIT.match(text, end) or _MEASURE_OR_PATH.search(text, max(start - 20, 0), start)):
+        return False
     if is_certain or is_named:
         return True
     # The barcodes of German and Japanese goods have 13 digits and start with 4, as old Visa numbers do.
@@ -96,10 +115,14 @@ def _card_end(text: str, number: re.Match[str]) -> int | None:
 
 def _cards(text: str) -> Iterator[Span]:
     at = 0
+    by_chance: set[int] | None = None  # It is worked out only for a text that seems to hold a card.
     while number := _NUMBER.search(text, at):
         start, at = number.span()
         if end := _card_end(text, number):
-            yield start, end
+            if by_chance is None:
+                by_chance = set() if _ABOUT_CARDS.search(text.lower()) else passing_by_chance(text, _passes_luhn)
+            if start not in by_chance:
+                yield start, end
             at = end
         elif number[1] and not text[max(start - 2, 0) : start][:1].isdigit():
             at = start + 4  # The first group may be something else, such as a year.
