@@ -156,6 +156,12 @@ FAMILIES = {
     "literals/many tables": _numbered("CREATE TABLE t# (password text);\nINSERT INTO t# VALUES('a1');\n"),
     "literals/wide insert": _balanced("password, ", "id) VALUES (", "'a1', "),
     "snapshots/deep": _staircase('- textbox "Password":'),
+    "snapshots/table": _repeated(
+        '  - row "a1":\n    - cell "a1"\n', '- table:\n  - row:\n    - columnheader "Password"\n'
+    ),
+    "snapshots/wide row": _repeated('    - cell "Password"\n', '- table:\n  - row "Password":\n'),
+    "assignments/secure strings": _repeated("'a1' | ConvertTo-SecureString "),
+    "shapes/a list of numbers": _repeated("4111111111111111, 4111111111111112, ", "["),
     "shapes/accounts with a domain": _repeated("CORP\\ann@corp.com ", after='"'),
     "shapes/accounts after a quote": _repeated("CORP\\ann@corp.com ", before='"'),
     "shapes/like IBANs": _numbered("DE89 3704 0044 # GB82 "),

@@ -14,13 +14,15 @@ from swarmgate.masking.names import phrases
 from swarmgate.masking.readers import commands
 from swarmgate.masking.readers.text import NamedValue, Text
 
+_NUMBERED = ("account #", "acct #", "card #")  # The first word is a private name only with the sign after it.
 _COOKIE = re.compile(r"""(?:^|;)\s*+([^=;\s]++)=(?:\\?")?([^;\s"'\\]*+)""")
 _COOKIE_ATTRIBUTES = frozenset({"path", "domain", "expires", "max-age", "samesite", "priority"})
 
 
 @lru_cache(16)
 def name_search(personal_too: bool, operators: tuple[str, ...]) -> NameSearch:
-    return NameSearch([*phrases(credentials_only=not personal_too), *commands.COMMANDS], operators)
+    numbered = _NUMBERED if personal_too else ()
+    return NameSearch([*phrases(credentials_only=not personal_too), *commands.COMMANDS, *numbered], operators)
 
 
 @cache
@@ -30,9 +32,10 @@ def _readers(is_json: bool) -> list[Callable[[Text], Iterable[NamedValue]]]:
 
     if is_json:
         return [literals.read]
-    from swarmgate.masking.readers import assignments, markup, snapshots, sql, tables, yaml
+    from swarmgate.masking.readers import assignments, markup, snapshot_tables, snapshots, sql, tables, yaml
 
-    return [reader.read for reader in (literals, assignments, commands, tables, yaml, markup, sql, snapshots)]
+    readers = (literals, assignments, commands, tables, yaml, markup, sql, snapshots, snapshot_tables)
+    return [reader.read for reader in readers]
 
 
 def named_values(text: Text) -> Iterator[NamedValue]:

@@ -31,7 +31,8 @@ _OPERATOR = re.compile(
     re.VERBOSE,
 )
 _SPACE = re.compile(
-    r"(?P<word>[\w-]{0,64}+\.?)(?P<words>(?:[ ](?:number|no\.?|#))?)(?P<before>)(?P<separator>)(?P<after>[ \t]++)(?=\S)"
+    r"(?P<word>[\w-]{0,64}+\.?)(?P<words>(?:[ ](?:number|no\.?)|[ ]?#)?)(?P<before>)(?P<separator>)"
+    r"(?P<after>[ \t]++|(?<=#)(?=\d))(?=\S)"
 )
 _LINE_START = re.compile(
     rf"{MARGIN}(?:[\w./-]{{1,200}}:(?=\w))?[\s\ufeff>#*/;•-]*+(?:\d+\. )?(?:\*\*|`)?"
@@ -88,6 +89,8 @@ _VARIABLE = re.compile(r"(?i)(?=[a-z_$.]*?(?:pass|pwd|secret|token|key|cred|auth
 def read(text: Text) -> Iterator[NamedValue]:
     source, value_start, long_value_end = text.source, 0, 0
     for at in text.mentions:
+        if source.startswith("#", at):  # In `Account #`, the name's last letter stands before the sign.
+            at -= 2 if source.startswith(" ", at - 1) else 1
         if at < value_start:  # This mention is an earlier word of the name that was just read.
             continue
         # A long value may hold many more names. Reading each to the same end would take quadratic time.

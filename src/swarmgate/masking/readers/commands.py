@@ -29,8 +29,20 @@ _PASSWORD = {
 }
 
 
+# PowerShell gives this command a password as an argument or through a pipe. In double quotes, `$` starts a variable.
+_LITERAL = r"""(?:"(?!\$[\w({])([^"\n]{1,256}+)"|'([^'\n]{1,256}+)')"""
+_TO_SECURE_STRING = re.compile(
+    rf"(?i:ConvertTo-SecureString(?: +-(?:AsPlainText|Force|String))*+) +{_LITERAL}"
+    rf"|{_LITERAL} *+\| *+(?i:ConvertTo-SecureString)"
+)
+
+
 def read(text: Text) -> Iterator[NamedValue]:
     source = text.source
+    if any(source[max(at - 14, 0) : at + 1].lower() == "to-securestring" for at in text.mentions):
+        for literal in _TO_SECURE_STRING.finditer(source):
+            index = literal.lastindex or 0
+            yield NamedValue(("password",), *literal.span(index), literal[index], is_delimited=True)
     for at in text.mentions:
         command = _COMMAND.search(source, max(at - 12, 0), at + 1) if source.startswith(" ", at + 1) else None
         if command and (found := _PASSWORD[command[0]].match(source, at + 1)):
