@@ -11,6 +11,7 @@ from swarmgate.catalogue import resources
 from swarmgate.catalogue.catalogue import Catalogue
 from swarmgate.catalogue.entries import CatalogueEntry
 from swarmgate.catalogue.maskers import Maskers
+from swarmgate.catalogue.private_uris import private_uri
 from swarmgate.config.limits import Limits
 from swarmgate.connectors.base import Agent, ConnectorError, ConnectorNotification
 from swarmgate.fleet.peers import Peers
@@ -49,10 +50,12 @@ def _revealed(listener: Listener, notice: ConnectorNotification) -> tuple[str, .
     return scopes.reveal_for(f"{notice.connector}{SEPARATOR}{notice.params.get('uri')}", "query")
 
 
-def _watched(listener: Listener, notice: ConnectorNotification) -> list[str]:
-    """The URIs, plain or qualified, under which a listener watches the resource that has been updated."""
+def _watched(listener: Listener, notice: ConnectorNotification, catalogue: Catalogue) -> list[str]:
+    """The URIs, plain, qualified or encrypted, under which a listener watches the resource that has been updated."""
     own = str(notice.params.get("uri"))
-    spellings = (own, uris.qualified(notice.connector, own))
+    spellings = [own, uris.qualified(notice.connector, own)]
+    if listener.watching and (backend := catalogue.backends.get(notice.connector)):
+        spellings.append(private_uri(backend.connector, own))
     return [uri for uri in spellings if listener.watching.get(uri) == notice.connector]
 
 
@@ -133,7 +136,7 @@ class Listeners:
 
     def unwatch(self, listener: Listener, uri: str) -> None:
         if backend := self._catalogue.backends.get(listener.watching.pop(uri, "")):
-            backend.connector.unwatch(listener.agent, uris.split(uri)[1])
+            backend.connector.unwatch(listener.agent, self._catalogue.split_uri(uri)[1])
 
     def _tell(self, notice: ConnectorNotification) -> None:
         """A notification for one caller also goes to the other replicas, as its stream may be on any of them."""
@@ -153,7 +156,11 @@ class Listeners:
                 params = {key: value for key, value in notice.params.items() if key != "_meta"}
                 params |= {"_meta": meta} if meta else {}
                 is_update = notice.method == eras.RESOURCE_UPDATED
-                for each in [params | {"uri": uri} for uri in _watched(listener, notice)] if is_update else [params]:
+                for each in (
+                    [params | {"uri": uri} for uri in _watched(listener, notice, self._catalogue)]
+                    if is_update
+                    else [params]
+                ):
                     self._push(listener, notice, masked_notification(masker, notice.method, each, {}))
 
     def _push(self, listener: Listener, notice: ConnectorNotification, params: Json) -> None:
@@ -206,7 +213,7 @@ class Listeners:
         ):
             return False
         if notice.method == eras.RESOURCE_UPDATED:
-            return bool(_watched(listener, notice))
+            return bool(_watched(listener, notice, self._catalogue))
         if notice.method == eras.LOG_MESSAGE:
             return eras.passes_level(notice.params.get("level"), listener.log_level)
         if notice.method in eras.LIST_CHANGES.values():

@@ -66,7 +66,7 @@ async def test_an_own_name_needs_a_handoff_and_a_search_leaves_out_app_tools(sta
 async def test_a_page_is_refused_if_its_calls_would_reach_an_unprefixed_connector(start, a, b):
     running = await start({"a": a.config, "b": b.config | {"prefix": False}})
     await running.settle(fully=True)
-    assert "would reach another connector" in await read(await running.wire(), PAGE)
+    assert "would reach another connector" in await read(await running.wire(), "ui://swarmgate/a/board/app.html")
 
 
 async def test_the_lockfile_holds_for_own_names_and_qualified_uris(project, a, b, stack):

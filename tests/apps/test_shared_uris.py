@@ -1,7 +1,10 @@
 """Two servers with the same URIs, and resources that neither lists."""
 
+from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.resources import TextResource
+
 from swarmgate.protocol import eras
-from tests.apps.upstream import PAGE
+from tests.apps.upstream import PAGE, tool
 from tests.server.test_pairings import notifications
 from tests.server.upstream import build
 from tests.support.clock import eventually
@@ -18,7 +21,7 @@ async def test_each_servers_resources_are_read_from_that_server(start, a, b, era
     running = await start({"a": a.config, "b": b.config})
     async with running.client(era) as client:
         listed = [each.uri for each in (await client.list_resources()).resources]
-        assert listed == ["file:///readme", "swarmgate://b/file:///readme"]
+        assert listed == ["swarmgate://a/file:///readme", "swarmgate://b/file:///readme"]
         templates = (await client.list_resource_templates()).resource_templates
         tools = {each.name: each for each in (await client.list_tools()).tools}
         for name, readme, template in zip("ab", listed, templates, strict=True):
@@ -43,5 +46,39 @@ async def test_an_update_comes_under_the_uri_that_was_subscribed_to(start, sdk_s
     wire, uri = await running.wire(era), "swarmgate://b/twin://motto"
     async with notifications(wire, uri) as heard:
         await wire.call("b__touch", {"uri": "twin://motto"})
+        updates = await eventually(lambda: [each for each in heard if each["method"] == eras.RESOURCE_UPDATED])
+    assert [each["params"]["uri"] for each in updates] == [uri]
+
+
+async def test_a_uri_in_an_apps_code_is_never_read_from_another_server(start, a, b):
+    a.tools = [tool("plain")]
+    running = await start({"a": a.config, "b": b.config})
+    wire, only_a = await running.wire(), await running.wire(token=await running.token(allow=["a__*"]))
+    for uri in ("file:///readme", "note://7"):
+        assert "Several connectors have" in (await wire.request("resources/read", {"uri": uri}))["error"]["message"]
+        assert (await only_a.request("resources/read", {"uri": uri}))["result"]["contents"][0]["text"].startswith("a ")
+
+
+async def test_a_resource_whose_uri_is_masked_is_read_by_the_listed_one(start, sdk_server, era):
+    server, people = MCPServer("crm"), {"ann@example.com": "gold", "bo@example.com": "free"}
+    for address, plan in people.items():
+        server.add_resource(TextResource(uri=f"crm://people/{address}", name=address, text=plan))
+    running = await start({"crm": await sdk_server(server)})
+    async with running.client(era) as client:
+        listed = (await client.list_resources()).resources
+        assert "example.com" not in str(listed)
+        assert [await source(client, each.uri) for each in listed] == [["gold"], ["free"]]
+    denied = await running.wire(token=await running.token(deny=["crm__crm://people/ann*"]))
+    answers = [await denied.request("resources/read", {"uri": uri}) for uri in (listed[0].uri, listed[1].uri[:-3])]
+    assert all("error" in each and "example.com" not in str(each) for each in answers)
+
+
+async def test_an_update_comes_under_an_encrypted_uri(start, sdk_server, era):
+    running = await start({"a": await sdk_server(build("twin")) | {"era": "legacy"}}, mask={"patterns": {"x": "motto"}})
+    wire = await running.wire(era)
+    listed = (await wire.request("resources/list"))["result"]["resources"]
+    (uri,) = (each["uri"] for each in listed if "encrypted:" in each["uri"])
+    async with notifications(wire, uri) as heard:
+        await wire.call("a__touch", {"uri": "twin://motto"})
         updates = await eventually(lambda: [each for each in heard if each["method"] == eras.RESOURCE_UPDATED])
     assert [each["params"]["uri"] for each in updates] == [uri]

@@ -14,6 +14,7 @@ from swarmgate.catalogue.arguments.checker import ArgumentChecker
 from swarmgate.catalogue.backend import Backend, ListingHooks
 from swarmgate.catalogue.entries import CatalogueEntries, CatalogueEntry, resource_entry, under_uri
 from swarmgate.catalogue.maskers import Maskers
+from swarmgate.catalogue.private_uris import decrypted
 from swarmgate.catalogue.views import View
 from swarmgate.clock import Clock
 from swarmgate.config.connectors import ChildConfig, ConnectorConfig
@@ -302,10 +303,16 @@ class Catalogue:
         pairs = product(self.projects[one], self.projects[other])
         return not any(a.is_relative_to(b) or b.is_relative_to(a) for a, b in pairs)
 
+    def split_uri(self, uri: str) -> tuple[str | None, str]:
+        """The connector that a URI names, if it is qualified, and that connector's own URI, decrypted if need be."""
+        connector, own_uri = uris.split(uri)
+        backend = self.backends.get(connector or "")
+        return connector, decrypted(backend.connector, own_uri) if backend else own_uri
+
     def withheld(self, kind: str, name: str, scopes: Scopes, token_id: str) -> CatalogueEntry | None:
         """The withheld entry that this name stands for, unless a listed entry has the name."""
         entries = self.entries_for(scopes, token_id)
-        connector, own_uri = uris.split(name) if kind == "resources" else (None, name)
+        connector, own_uri = self.split_uri(name) if kind == "resources" else (None, name)
         if connector and self.offers(connector, scopes):
             entries, name = self.view(connector, token_id).entries, own_uri
         withheld = entries.withheld

@@ -39,7 +39,36 @@ async def own_resources(catalogue: Catalogue, agent: Agent, scopes: Scopes) -> l
             mine = {each.name: each for each in moved}
             found = mine | {uri: entry for uri, entry in found.items() if entry.connector != name}
     shown = (entry for uri, entry in found.items() if not catalogue.withheld("resources", uri, scopes, token_id))
-    return [entry for entry in shown if scopes.allows(entry.scope_name)]
+    return [unambiguous(catalogue, entry, scopes, token_id) for entry in shown if scopes.allows(entry.scope_name)]
+
+
+def apps_with(catalogue: Catalogue, uri: str, scopes: Scopes, token_id: str) -> list[str]:
+    """The connectors that have this URI, and whose apps this agent may have open."""
+    views = ((name, backend.view_for(token_id)) for name, backend in catalogue.backends.items())
+    return [
+        name
+        for name, view in views
+        if view.has_apps
+        and (
+            uri in view.pages
+            or uri in view.entries.resources
+            or any(each.matches_uri(uri) for each in view.entries.templates.values())
+        )
+        and catalogue.offers(name, scopes)
+        and catalogue.concerns(name, scopes, token_id)
+    ]
+
+
+def _is_ambiguous(catalogue: Catalogue, entry: CatalogueEntry, scopes: Scopes, token_id: str) -> bool:
+    """Whether another connector's app may mean a resource of its own by this URI. An app's code is not qualified."""
+    is_plain = entry.name == entry.own_name
+    return is_plain and any(name != entry.connector for name in apps_with(catalogue, entry.name, scopes, token_id))
+
+
+def unambiguous(catalogue: Catalogue, entry: CatalogueEntry, scopes: Scopes, token_id: str) -> CatalogueEntry:
+    """A resource or a template, under a qualified URI if a read of its own would be refused."""
+    is_ambiguous = _is_ambiguous(catalogue, entry, scopes, token_id)
+    return under_uri(uris.qualified(entry.connector, entry.name), entry) if is_ambiguous else entry
 
 
 def _listed_uri(
@@ -56,14 +85,20 @@ def address(catalogue: Catalogue, connector: str, uri: str, scopes: Scopes, toke
     if found and found.connector == connector and found.own_name == uri:
         return uri
     if uri.startswith(("https://", "http://")) and uri not in catalogue.view(connector, token_id).entries.resources:
-        return uri  # A client fetches a link to the web by itcatalogue.
+        return uri  # A client fetches a link to the web by itself.
     return uris.qualified(connector, uri)
 
 
 def route(catalogue: Catalogue, uri: str, scopes: Scopes, token_id: str) -> CatalogueEntry | None:
+    """The resource that a URI leads to, unless an app may mean another by it."""
+    entry = first_with(catalogue, uri, scopes, token_id)
+    return None if entry is None or _is_ambiguous(catalogue, entry, scopes, token_id) else entry
+
+
+def first_with(catalogue: Catalogue, uri: str, scopes: Scopes, token_id: str) -> CatalogueEntry | None:
     """Route a URI: by the connector in it, by listing, by template, by a tool's `_meta`, else by its scheme."""
     entries = catalogue.entries_for(scopes, token_id)
-    connector, own_uri = uris.split(uri)
+    connector, own_uri = catalogue.split_uri(uri)
     if connector:
         view = catalogue.view(connector, token_id)
         if not (view.offers("resources") and catalogue.offers(connector, scopes)):

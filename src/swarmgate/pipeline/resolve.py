@@ -189,7 +189,13 @@ def _withdrawn(tool: CatalogueEntry) -> Refusal:
 
 def unknown(call: Call, catalogue: Catalogue, kind: str, name: str) -> RpcError:
     if kind == "resource":
-        return RpcError(RESOURCE_NOT_FOUND, f"Unknown resource: {_quoted(name)}", {"uri": name})
+        message = f"Unknown resource: {_quoted(name)}"
+        if resources.first_with(catalogue, name, call.token.scopes, call.token.id):
+            message = (
+                f"Several connectors have {_quoted(name)}, and an app may mean its own. "
+                "Use the URI that is listed, or a token that is allowed only one of these connectors."
+            )
+        return RpcError(RESOURCE_NOT_FOUND, message, {"uri": name})
     names = [entry.name for entry in catalogue.permitted(f"{kind}s", call.token.scopes, call.token.id)]
     close = [each for each in names if each.endswith(f"__{name}")][:3] or get_close_matches(name[:64], names[:500], 3)
     advice = f"Did you mean {' or '.join(close)}?" if close else f"List the {kind}s to see what there is."

@@ -9,6 +9,7 @@ from swarmgate.catalogue.apps import claimants
 from swarmgate.catalogue.catalogue import Catalogue
 from swarmgate.catalogue.entries import CatalogueEntry
 from swarmgate.catalogue.instructions import arranged
+from swarmgate.catalogue.private_uris import private_uri
 from swarmgate.connectors.base import Agent
 from swarmgate.gateway import Gateway
 from swarmgate.guards.handoff.guard import HandoffGuard
@@ -70,15 +71,10 @@ async def listing(
         if halted := gateway.guards.refusal(token.id):
             raise halted.to_error()
         entries = await resources.own_resources(gateway.catalogue, agent, token.scopes)
-        reveal_for = token.scopes.reveal_for
-        page = [
-            gateway.maskers.get(entry.connector, reveal_for(entry.scope_name, entry.verb)).message(
-                method, entry.listed, {}
-            )
-            for entry in entries[start:end]
-        ]
-        return {field: page} | _next(end, entries)
+        return {field: [_resource(gateway, entry, token) for entry in entries[start:end]]} | _next(end, entries)
     entries = gateway.catalogue.permitted(kind, token.scopes, token.id)
+    if kind == "templates":
+        entries = [resources.unambiguous(gateway.catalogue, entry, token.scopes, token.id) for entry in entries]
     handed = {each.specialist for each in await gateway.guards[HandoffGuard].of_agent(agent)} if has_session else set()
     entries = [
         entry
@@ -94,6 +90,15 @@ async def listing(
             listed, token.scopes
         )
     return {field: listed[start:end]} | _next(end, listed)
+
+
+def _resource(gateway: Gateway, entry: CatalogueEntry, token: Token) -> Json:
+    """A resource as this token may see it, under a URI by which it can be read."""
+    masker = gateway.maskers.get(entry.connector, token.scopes.reveal_for(entry.scope_name, entry.verb))
+    shown = masker.message("resources/list", entry.listed, {})
+    if shown.get("uri") != entry.name and (backend := gateway.catalogue.backends.get(entry.connector)):
+        return shown | {"uri": private_uri(backend.connector, entry.own_name)}
+    return shown
 
 
 def _tools(catalogue: Catalogue, entries: list[CatalogueEntry], token: Token, shows_apps: bool) -> list[Json]:
