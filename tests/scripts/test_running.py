@@ -234,3 +234,11 @@ async def test_the_tool_and_its_spare_isolates_exist_only_while_scripts_are_on(s
         assert (RUN in await wire.tools()) == is_on
         assert code_of(await wire.call(RUN, {"code": ""})) == (None if is_on else "FORBIDDEN")
         await eventually(lambda is_on=is_on: len(workers(gateway)) == (2 if is_on else 0))
+
+
+async def test_a_stack_names_no_file_of_the_gateway(serve):
+    code = """const shown = new Error().stack;
+        Error.prepareStackTrace = (_, frames) => frames.map((each) => each.getFileName()?.slice(0, 200));
+        return [shown, new Error().stack];"""
+    said = all_text(await (await (await serve()).wire()).call(RUN, {"code": code}))
+    assert "bundle.js" in said and "file:" not in said and "swarmgate/" not in said

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import sys
+from base64 import b64encode
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,7 +42,9 @@ class Worker:
         """Start a worker, and return it once it is ready for a bundle. Raises `SandboxFault`."""
         v8 = f"--v8-flags=--max-old-space-size={max(1, limits.isolate_heap >> 20)}"
         try:
-            command = ["-I", "-S", str(_HERE / "confine.py"), find_deno_bin(), *_FLAGS, v8, str(_HERE / "worker.js")]
+            # Given as a file, the worker's path would stand in every error's stack, where the guest can read it.
+            source = f"data:text/javascript;base64,{b64encode((_HERE / 'worker.js').read_bytes()).decode()}"
+            command = ["-I", "-S", str(_HERE / "confine.py"), find_deno_bin(), *_FLAGS, v8, source]
             worker = cls(await Child.start(sys.executable, command, _ENVIRONMENT, folder), limits)
         except FileNotFoundError:
             raise SandboxFault(Cause.BOOT, "cannot start, as Deno is missing; reinstall the deno package") from None
