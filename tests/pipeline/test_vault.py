@@ -133,3 +133,22 @@ def test_the_key_file_is_made_once_and_kept_private(monkeypatch, tmp_path):
     path.chmod(0o644)
     with pytest.raises(SwarmgateError, match="chmod 600"):
         MasterKey.load()
+
+
+async def test_a_credential_inside_a_variable_is_masked(start, up, child, monkeypatch):
+    forms = {
+        "DATABASE_URL": "postgres://app:{}@db.example.com/shop",
+        "SENTRY_DSN": "https://{}@errors.example.com/7",
+        "MYSQL_DSN": "app:{}@tcp(db:3306)/shop",
+        "ODBC": "Server=db.example.com;Password='{}';Database=shop",
+        "DB_PWD": "{}",
+        "SERVICE_CREDENTIALS": "{}",
+        "DBPW": "{}",
+    }
+    hidden = {name: f"made_up_value_for_{name.lower()}" for name in forms}
+    for name, form in forms.items():
+        monkeypatch.setenv(name, form.format(hidden[name]))
+    env = {name: f"${{env:{name}}}" for name in forms} | {"DBPW": "redis://app:${env:DBPW}@db.example.com"}
+    wire = await (await start({"up": up.config, "kid": child(env=env)}, mask=False)).wire()
+    result = await wire.call("up__read", {"say": " ".join([*hidden.values(), "db.example.com"])})
+    assert text_of(result) == "[REDACTED:secret] " * len(forms) + "db.example.com"

@@ -26,6 +26,8 @@ _ORDINARY = re.compile(r"(?i)(?:^|[^a-z])(?:sort|primary|partition|cache|public|
 _NAME_END = 100
 _ASSIGNED = re.compile(r"(?i)(?<![\w-])([\w-]+)(?:=|: *)(?=(?:bearer |basic )?([^&\s]{1,4096}))")
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+# A DSN may hold a key in place of a user's name, or a password without a scheme, as Go's and Oracle's do.
+_IN_A_DSN = re.compile(r"://(\w{20,}+)@|\A(?:jdbc:oracle:\w+:)?\w+[:/](?!/)(\S+)@(?:tcp\(|unix\(|/)")
 _REFERENCE = re.compile(r"\$\{[^}]*\}")
 
 
@@ -70,15 +72,19 @@ def secrets_of(config: ConnectorConfig) -> set[str]:
 
 
 def outside_vault(config: ConnectorConfig, variables: Mapping[str, str] = os.environ) -> Iterator[str]:
-    """Yield the values from the environment, or written in a header, whose names suggest a credential."""
+    """Yield the credentials that come from the environment, or are written in a header."""
     for place, name, text in templates(config):
         used = references(text)
         if place[0] == "headers" and not used and _may_name_credential(name):
             yield text
         for source, variable in used:
             assigned = re.search(rf"([\w-]+)=\$\{{env:{re.escape(variable)}\}}", text)  # This finds --key=… and ?key=….
-            if source == "env" and any(map(_may_name_credential, (name, variable, assigned[1] if assigned else ""))):
-                yield variables.get(variable, "")
+            if source != "env":
+                continue
+            value, is_password = variables.get(variable, ""), f":${{env:{variable}}}@" in text
+            if is_password or any(map(_may_name_credential, (name, variable, assigned[1] if assigned else ""))):
+                yield value
+            yield from _within(value)
 
 
 def in_environment(variables: Mapping[str, str]) -> Iterator[str]:
@@ -88,8 +94,15 @@ def in_environment(variables: Mapping[str, str]) -> Iterator[str]:
             continue
         if is_credential(name, value):
             yield value
-        yield from (each for key, each in _ASSIGNED.findall(value.replace(";", " ")) if is_credential(key, each))
-        yield from _URL_PASSWORD.findall(value)
+        yield from _within(value)
+
+
+def _within(value: str) -> Iterator[str]:
+    """Yield the credentials in a URL or a connection string."""
+    assigned = _ASSIGNED.findall(value.replace(";", " "))
+    yield from (each.strip("'\"") for key, each in assigned if is_credential(key, each))
+    yield from _URL_PASSWORD.findall(value)
+    yield from (key or password for key, password in _IN_A_DSN.findall(value))
 
 
 def in_plain_text(config: ConnectorConfig) -> Iterator[tuple[Place, str]]:
