@@ -227,6 +227,18 @@ async def test_it_may_not_write_the_program_of_another(place, caplog):
     assert f"would let it change what other runs ({place}/write/server)" in caplog.text
 
 
+async def test_a_connector_that_a_reload_adds_may_not_run_what_it_can_write(place, caplog):
+    (place / "write/server").symlink_to("/bin/false")
+    write_config(place, connectors := {"confined": server(place)[1]})
+    async with Project(place).run() as gateway:
+        await gateway.settle(fully=True)
+        added = {"other": {"command": "./write/server"}, "runner": {"command": "npx", "args": ["-h"], "cwd": "write"}}
+        write_config(place, connectors | added)
+        await gateway.act("config/reload")
+    assert f"lets it change what other runs ({place}/write/server)" in caplog.text
+    assert f"lets it change what runner runs ({place}/write/node_modules)" in caplog.text
+
+
 async def test_the_port_that_the_system_chose_is_known_as_the_gateways(place, caplog):
     write_config(place, {"confined": server(place)[1]})
     async with Project(place).run() as gateway:

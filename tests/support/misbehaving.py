@@ -140,6 +140,8 @@ def main():
         if asked.get("die") or (message["method"], options.get("discover")) == ("server/discover", "die"):
             print("out of cheese", file=sys.stderr, flush=True)
             os._exit(3)
+        if asked.get("quote"):
+            write(b"Its backend said " + encoded(id=message["id"], result={"content": []}))
         if asked.get("progress"):
             write(progress(message))
         if asked.get("hang") or (message["method"], options.get("discover")) == ("server/discover", "ignore"):
@@ -151,7 +153,7 @@ def main():
             time.sleep(asked["wait"])
             asked["overlapped"] = len(running) > 1
             running.remove(message)
-        write(session.answer(message), asked.get("pieces"))
+        write(asked.get("printed", "").encode() + session.answer(message), asked.get("pieces"))
 
     if options.get("stubborn"):
         signal.signal(signal.SIGTERM, signal.SIG_IGN)

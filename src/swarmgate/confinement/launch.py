@@ -69,6 +69,7 @@ class Confinement:
         self._clock = clock
         self._on_refusal = on_refusal
         self._held = AsyncExitStack()
+        self.written: Sequence[Path] = ()  # Once the child has started, these are the listed paths that it may change.
 
     async def start(
         self,
@@ -84,6 +85,7 @@ class Confinement:
             raise CannotStart(f"cannot start, as its sandbox cannot be enforced: {reason}")
         access = listed(self._config, self._sandbox, caller)
         await refuse_changes_to(neighbours, access.write)
+        self.written = access.write
         store = real(self._config.path(self._config.data_dir)) / "programs" / name
         program = await resolve_program(command, env, folder, store, partial(self._build, store, env))
         # What a program may read is worked out from its own files, so it could widen that by changing them.

@@ -19,6 +19,7 @@ from swarmgate.clock import Clock
 from swarmgate.config.connectors import ConnectorConfig, Sharing
 from swarmgate.config.limits import Limits
 from swarmgate.config.models import Config
+from swarmgate.config.sandbox import SandboxConfig
 from swarmgate.confinement.refusals import RefusalLog
 from swarmgate.connectors.resource_pool import ResourcePool
 from swarmgate.egress import Egress
@@ -190,6 +191,8 @@ class ConnectorContext:
     workspaces: Workspaces
     refusals: RefusalLog  # A confined connector reports here what its sandbox has refused.
     own_ports: set[int] = field(default_factory=set)  # The server adds the port that it really listens on.
+    # Each key is a confined connector that has started and a real path that it may write, under this `sandbox`.
+    writers: dict[tuple[str, Path], SandboxConfig] = field(default_factory=dict)
 
 
 class Connector(ABC):

@@ -36,6 +36,16 @@ async def test_a_banner_is_logged_and_skipped(front, caplog):
     assert "bad printed: Listening!" in caplog.text
 
 
+async def test_a_reply_after_other_output_is_used_unless_a_clean_one_comes(front):
+    running, wire = await front(stdio())
+    assert told(await wire.call("bad__write", {"keep": 1, "quote": True}))["kept"] == 1
+    call = wire.start("bad__write", {"keep": 2, "quote": True, "printed": 'Saving {"id": 1}... '})
+    while not call.done():
+        await running.clock.skip(0.25)
+        await asyncio.wait([call], timeout=0.02)
+    assert told(await call)["kept"] == 2
+
+
 async def test_a_child_gets_the_config_folder_and_few_variables(front, tmp_path, monkeypatch):
     monkeypatch.setenv("PRIVATE_TO_THE_GATEWAY", "1")
     monkeypatch.setenv("no_proxy", "localhost")

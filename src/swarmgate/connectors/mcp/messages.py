@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+from contextlib import suppress
+from itertools import islice
 
 from swarmgate.config.limits import Limits
 from swarmgate.config.units import show_size
@@ -17,6 +19,8 @@ _REPLY = re.compile(
     re.ASCII,
 )
 _LAST_ID = re.compile(rb'"id":\s*(\d+)(?:,\s*"jsonrpc":\s*"2\.0")?\s*\}\s*$')
+_OPENING = re.compile(rb'\{\s*"(?:jsonrpc|id|result|error)"')
+_MOST_OPENINGS = 8  # The search for a reply amid other output parses from this many places.
 
 
 class Unreadable(Exception):
@@ -34,6 +38,16 @@ def too_large(limits: Limits) -> ReplyTooLarge:
 async def read_message(data: bytes | bytearray, limits: Limits) -> Json | None:
     """Parse a message. Returns None for text that is not one, such as a banner. Raises `Unreadable`."""
     return await asyncio.to_thread(_read, data, limits) if len(data) > _LARGE else _read(data, limits)
+
+
+async def reply_after_text(line: bytes | bytearray, limits: Limits) -> Json | None:
+    """The reply that ends a line of other output, as it does if a server has printed something with no line break."""
+    for opening in islice(_OPENING.finditer(line), _MOST_OPENINGS):
+        with suppress(Unreadable):
+            message = await read_message(line[opening.start() :], limits)
+            if message and "jsonrpc" in message and "method" not in message and type(message.get("id")) is int:
+                return message
+    return None
 
 
 def _read(data: bytes | bytearray, limits: Limits) -> Json | None:

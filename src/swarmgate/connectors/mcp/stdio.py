@@ -14,10 +14,18 @@ from pathlib import Path
 from swarmgate.auth.workspaces import Workspace
 from swarmgate.capacity.replies import Claim
 from swarmgate.children import CannotStart, Child, inherited_environment
+from swarmgate.clock import Timer
 from swarmgate.config import references
 from swarmgate.config.connectors import EGRESS_VARIABLE, ChildConfig, CommandConfig, PythonConfig
 from swarmgate.connectors.base import ConnectorContext, NotSent
-from swarmgate.connectors.mcp.messages import EDGE, Unreadable, raise_if_reply, read_message, too_large
+from swarmgate.connectors.mcp.messages import (
+    EDGE,
+    Unreadable,
+    raise_if_reply,
+    read_message,
+    reply_after_text,
+    too_large,
+)
 from swarmgate.connectors.mcp.transport import Channel
 from swarmgate.connectors.output import MaskedLog
 from swarmgate.errors import SwarmgateError
@@ -29,6 +37,7 @@ log = logging.getLogger(__name__)
 
 _LOG_LINE = 64 * 1024
 _LAST_LINES = 5
+_CLEAN_REPLY_WAIT = 1.0  # A reply that follows other output on its line is used after this many seconds.
 # Version 1 of the Python SDK logs why an unknown request fits none of those that it knows, in about a hundred lines.
 _COMPLAINT = re.compile(r"Failed to validate|validation errors for ClientRequest")
 _MORE_OF_IT = re.compile(r"\s|\S*$")
@@ -103,6 +112,7 @@ class StdioTransport(Channel):
         self._printed = MaskedLog(partial(context.mask, name), partial(log.info, "%s printed: %s", name))
         self._quotable = True  # The child's log may be quoted to agents when the child ends.
         self._tasks = Tasks()
+        self._held: dict[int, Timer] = {}  # For each request, this delivers the last reply that shared its line.
         self._child: Child | None = None
         self._confinement = AsyncExitStack()
         self._child_stopped: asyncio.Event = asyncio.Event()
@@ -122,6 +132,8 @@ class StdioTransport(Channel):
         except SwarmgateError as error:
             raise NotSent(f"cannot start, as {error}") from None
         try:
+            if self._context.writers:
+                await self._refuse_if_changeable(command, env, folder)
             if config.sandbox:
                 child = self._child = await self._start_confined(command, env, folder)
             else:
@@ -131,6 +143,13 @@ class StdioTransport(Channel):
             raise NotSent(str(error)) from None
         readers = [self._tasks.spawn(self._read(child)), self._tasks.spawn(self._read_stderr(child))]
         self._tasks.spawn(self._supervise(child, readers))
+
+    async def _refuse_if_changeable(self, command: list[str], env: dict[str, str], folder: Path) -> None:
+        """A confined server that started earlier could not know of this connector, or of this agent's folder."""
+        from swarmgate.confinement.neighbours import Neighbour, refuse_if_changeable
+
+        own, context = Neighbour(self._name, command, env, folder, bool(self._config.sandbox)), self._context
+        await refuse_if_changeable(own, context.writers, context.config)
 
     async def _start_confined(self, command: list[str], env: dict[str, str], folder: Path) -> Child:
         from swarmgate.confinement.launch import Confinement
@@ -149,10 +168,11 @@ class StdioTransport(Channel):
                 inherited = self._workspace.environment if self._workspace and other.inherit_env == "caller" else {}
                 with suppress(SwarmgateError):  # It lacks a secret or a variable, and so runs nothing.
                     its_command, its_env = _program(name, other, context, inherited)
-                    neighbours.append(
-                        Neighbour(name, its_command, its_env, other.folder_for(caller, context.config.path))
-                    )
-        return await confinement.start(self._name, command, env, folder, caller, neighbours)
+                    its_folder = other.folder_for(caller, context.config.path)
+                    neighbours.append(Neighbour(name, its_command, its_env, its_folder, bool(other.sandbox)))
+        child = await confinement.start(self._name, command, env, folder, caller, neighbours)
+        context.writers.update({(self._name, path): sandbox for path in confinement.written})
+        return child
 
     async def _write(self, message: Json, headers: Mapping[str, str]) -> None:
         assert self._child
@@ -177,6 +197,17 @@ class StdioTransport(Channel):
                 del message, line  # Otherwise an idle child would keep its last reply in memory.
             else:
                 self._printed.add(_text_of(line, whole))
+                if whole and self._pending and (late := await reply_after_text(line, self._limits)):
+                    self._hold(late)
+
+    def _hold(self, reply: Json) -> None:
+        """The line may be a log that quotes another message, so a reply on its own line gets time to come first."""
+        if answer := self._pending.get(reply["id"]):
+            if earlier := self._held.pop(reply["id"], None):
+                earlier.cancel()
+            else:
+                answer.add_done_callback(lambda _: self._held.pop(reply["id"]).cancel())
+            self._held[reply["id"]] = self._context.clock.call_later(_CLEAN_REPLY_WAIT, partial(self._deliver, reply))
 
     async def _read_stderr(self, child: Child) -> None:
         complains = False
