@@ -7,6 +7,7 @@ from jsonschema import Draft202012Validator
 from swarmgate.catalogue.arguments.check import ArgumentCheck
 from swarmgate.catalogue.arguments.reading import Judged, Unreadable, read_arguments, read_fixed
 from swarmgate.catalogue.listed_schema import listed_schema
+from swarmgate.guards.own_files.arguments import paths_in
 from swarmgate.protocol.notices import NOTICE, allow_notice
 from tests.fuzz.chance import chances, damaged, damaged_value
 
@@ -105,3 +106,13 @@ def test_a_text_stays_a_text_where_another_branch_takes_it_as_an_additional_prop
     either = [{"properties": {"code": {"type": "integer"}}}, {"additionalProperties": {"type": "string"}}]
     assert read_arguments({"anyOf": either}, {"code": "5"}, False, 20) == {"code": "5"}
     assert read_arguments({"anyOf": either[:1]}, {"code": "5"}, False, 20) == {"code": 5}
+
+
+def test_a_path_is_found_however_deep_the_arguments_hold_it():
+    for chance in chances(500):
+        path = "/" + damaged(chance, "a/swarmgate.yaml")
+        value = chance.choice([path, json.dumps([path]), {path: 1}])
+        for _ in range(chance.randint(0, 3)):
+            value = chance.choice([[any_arguments(chance), value], {damaged(chance, "item"): value}])
+        arguments = any_arguments(chance) | {chance.choice(["filePath", "source_files", "DIR"]): value}
+        assert path in [each.value for each in paths_in("run", arguments)], arguments

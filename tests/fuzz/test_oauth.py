@@ -1,17 +1,21 @@
-"""What a provider or an upstream says about logins: challenges and metadata."""
+"""What a provider or an upstream says about logins: challenges, metadata and claims."""
 
 import json
 from contextlib import asynccontextmanager
 from email.utils import quote
 from types import SimpleNamespace
 
+from joserfc import jws
+from joserfc.jwk import ECKey, KeySet
 from yarl import URL
 
 from swarmgate.auth.oauth.discovery import discover
 from swarmgate.auth.oauth.provider import Provider, ProviderError
+from swarmgate.auth.oidc import BadToken, NotGranted
+from swarmgate.auth.oidc.claims import client_id_in, identity_in, scopes_for, verified
 from swarmgate.config.egress import EgressRules
 from swarmgate.config.limits import Limits
-from swarmgate.config.signin import OAuth
+from swarmgate.config.signin import OAuth, Oidc
 from swarmgate.egress import Reply
 from swarmgate.protocol.challenges import bearer_challenge
 from tests.fuzz.chance import chances, damaged, damaged_value
@@ -75,3 +79,24 @@ async def test_damaged_metadata_is_refused_with_the_cause_or_is_for_this_upstrea
         assert URL(provider.metadata.issuer).host == egress.asked[-1].host, documents
         found += 1
     assert found > 200
+
+
+def test_a_token_with_damaged_claims_is_refused_or_gets_only_what_its_groups_earn():
+    key, granted = ECKey.generate_key("P-256"), 0
+    grants = [{"when": {"realm.groups": "staff"}, "allow": "a__*"}]
+    config = Oidc(issuer="https://login.test", audience="gate", algorithms=["ES256"], grants=grants)
+    good = {"iss": config.issuer, "aud": ["gate"], "sub": "ann", "exp": 200, "azp": "a", "realm": {"groups": ["staff"]}}
+    for chance in chances(400):
+        claims = damaged_value(chance, good | {"_claim_names": {"roles": "a"}, "nbf": 50})
+        text = jws.serialize_compact({"alg": "ES256"}, json.dumps(claims), key, algorithms=["ES256"])
+        try:
+            read = verified(damaged(chance, text) if chance.random() < 0.2 else text, KeySet([key]), config, 100, 0)
+            identity, scopes = identity_in(read, config), scopes_for(read, config)
+        except (BadToken, NotGranted) as error:
+            assert str(error)
+            continue
+        assert identity == [config.issuer, claims["sub"]] and isinstance(claims["sub"], str) and claims["sub"], claims
+        assert "gate" in claims["aud"] and claims["exp"] >= 100 and "staff" in claims["realm"]["groups"], claims
+        assert scopes.allow == ("a__*",) and client_id_in(read).isprintable()
+        granted += 1
+    assert granted > 20

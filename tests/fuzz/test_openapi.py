@@ -166,6 +166,13 @@ def parts_of(request):
     return parts
 
 
+@pytest.mark.parametrize("name", ["//[a.png", "data:text/html,a.png"])
+def test_a_files_name_is_not_read_as_a_url(load, name):
+    upload = load(SWAGGER).operations["post_pets_by_id"]
+    [((_, kind), _)] = parts_of(request_for(upload, {"id": "a", "file": {"filename": name, "text": "a"}}))
+    assert kind == b"image/png"
+
+
 def test_a_multipart_body_holds_just_the_parts_that_were_given(load):
     upload = load(OPENAPI).operations["upload"]
     for chance in chances(300):

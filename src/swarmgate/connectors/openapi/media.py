@@ -51,7 +51,7 @@ def _content_of(name: str, file: Any) -> bytes:
 def _type_of(name: str, file: Json, declared: str) -> str:
     """Return a file's media type: the caller's, the one that the spec names, or the one that its name suggests."""
     named = declared if declared != BYTES and "*" not in declared and "," not in declared else ""
-    guessed = guess_type(as_text(file.get("filename", "")))[0]
+    guessed = guess_type("./" + as_text(file.get("filename", "")))[0]  # Without the prefix, it may be read as a URL.
     return in_header(f"{name}.content_type", file.get("content_type") or named or guessed or BYTES)
 
 
