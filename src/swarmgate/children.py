@@ -77,7 +77,7 @@ def inherited_environment() -> dict[str, str]:
 
 def find_program(command: str, env: Mapping[str, str], folder: Path) -> str:
     """Return the path of the executable file that a command names. Raises `CannotStart`."""
-    wanted = str(folder / Path(command).expanduser()) if "/" in command else command
+    wanted = str(folder / os.path.expanduser(command)) if "/" in command else command
     program = shutil.which(wanted, path=env.get("PATH"))
     if program is None:
         advice = "put its arguments under args" if " " in command else "install it, or give its full path"

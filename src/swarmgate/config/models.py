@@ -178,7 +178,7 @@ class Config(Section):
 
     def path(self, relative: str | Path) -> Path:
         """Resolve a path from the settings against the file's folder."""
-        return self._file.parent / Path(relative).expanduser()
+        return self._file.parent / os.path.expanduser(relative)
 
     def projects_of(self, connector: ConnectorConfig) -> list[Path] | None:
         """A connector's `projects` with their links resolved, or None if it is offered everywhere."""

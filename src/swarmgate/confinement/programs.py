@@ -44,7 +44,7 @@ async def resolve_program(
     try:
         if request := request_of(command):
             if not (local := installed_program(request, folder)):
-                runner = str(folder / Path(command[0]).expanduser()) if "/" in command[0] else command[0]
+                runner = str(folder / os.path.expanduser(command[0])) if "/" in command[0] else command[0]
                 return await download(request, runner, env, store, build)
             command = [str(local), *request.args]
         return await local_program(command, env, folder, store)

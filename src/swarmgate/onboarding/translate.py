@@ -1,6 +1,7 @@
 """Translates a server's entry in a client's file into the settings of a connector."""
 
 import io
+import json
 import os
 import shlex
 from math import ceil
@@ -122,6 +123,8 @@ def _read(server: ClientServer) -> _Entry:
     in_ms = "timeout" in given and server.file.client and server.file.client.name in _TIMEOUT_IN_MS
     if in_ms:
         given["tool_timeout_sec"] = given.pop("timeout")
+    if "\\u0000" in json.dumps(given, default=str).replace("\\\\", ""):
+        raise SwarmgateError("it holds a NUL character, which no command line, path or header can")
     try:
         entry = _Entry.model_validate(given)
     except ValidationError as invalid:
@@ -137,7 +140,7 @@ def _read(server: ClientServer) -> _Entry:
 def _start(entry: _Entry, server: ClientServer, variables: Variables, folder: Path) -> str:
     """Return the `cwd` setting, which is empty for the configuration's own folder."""
     kind = server.file.client.kind if server.file.client else None
-    written = Path(variables.template(entry.cwd)).expanduser()
+    written = Path(os.path.expanduser(variables.template(entry.cwd)))
     if written == Path() and (kind == "terminal" or (kind == "editor" and not server.project)):
         return "caller"
     if variables.follows_project and entry.cwd:

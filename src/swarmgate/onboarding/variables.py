@@ -59,7 +59,7 @@ class Variables:
     def _of_opencode(self, match: re.Match[str]) -> str:
         if match[1] != "file":
             return f"${{env:{match[2]}}}" if match[1] else literal(match[0])
-        if not (path := self._file.path.parent / Path(match[2]).expanduser()).is_file():
+        if not (path := self._file.path.parent / os.path.expanduser(match[2])).is_file():
             raise SwarmgateError(f"the file {path} that it names does not exist")
         self._notes.append(f"the text of {path} was copied, and later changes to that file are not followed")
         return literal(TextFile.read(path).text.strip())

@@ -85,7 +85,11 @@ class OwnFilesGuard(Guard):
         """The folders that a server may resolve a path against: its own, its `root`, and those in its `args`."""
         yield (start := settings.folder_for(call.agent.folder, self._config.path))
         if "root" in settings.model_fields_set:
-            yield start / settings.root.expanduser() if settings.cwd == "caller" else self._config.path(settings.root)
+            yield (
+                start / os.path.expanduser(settings.root)
+                if settings.cwd == "caller"
+                else self._config.path(settings.root)
+            )
         for argument in settings.args if isinstance(settings, CommandConfig) else ():
             for text in {argument, argument.partition("=")[2]} - {""}:
                 yield from _existing_folders(text, homes, {start})

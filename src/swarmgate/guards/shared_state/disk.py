@@ -95,7 +95,7 @@ class Disks:
             return root
         config = call.backend.connector.config if call.backend else None
         if isinstance(config, ChildConfig) and config.cwd == "caller" and (folder := call.agent.folder):
-            return folder / config.root.expanduser()
+            return folder / os.path.expanduser(config.root)
         return None
 
     def paths(self, call: Call, plan: KeyPlan, root: Path | None) -> dict[Key, str]:
