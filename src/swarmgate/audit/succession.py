@@ -54,7 +54,11 @@ class Succession:
     def add(self, line: HandoverLine) -> Handover:
         handover, text = decode_payload(line.payload, Handover, "A handover"), handover_text(line.payload)
         signatures = (handover.old, line.sig), (handover.new, line.new_sig)
-        if not all(is_signed(public_key(key), sig, text) for key, sig in signatures):
+        try:
+            is_true = all(is_signed(public_key(key), sig, text) for key, sig in signatures)
+        except SwarmgateError:  # What it names is not a key at all.
+            is_true = False
+        if not is_true:
             raise VerificationError("A handover is not signed by both of its master keys.")
         if handover in self.handovers:
             return handover

@@ -70,6 +70,6 @@ class LogReader:
 
 def _message(line: str) -> str | None:
     if line.startswith('{"time"'):
-        with suppress(ValueError, KeyError):
+        with suppress(ValueError, KeyError, RecursionError):
             return str(json.loads(line)["message"])
     return entry[1] if (entry := _TEXT_ENTRY.match(line)) else None

@@ -94,7 +94,7 @@ class Opencode(Setup):
     def _denied(self, move: Move, folder: Path | None) -> list[str]:
         """Return the globs that are denied to every agent in a folder, and that no later rule overrules."""
         above = [file for each in (self.lineage(folder) if folder else ()) for file in self.project_files(each)]
-        config = reduce(merged, (file.section() for file in (*self.user_files(), *above, *self._managed())))
+        config = reduce(merged, map(_checked, (*self.user_files(), *above, *self._managed())))
         old = self.prefix(move.server.name)
 
         def rules(settings: Any) -> list[tuple[str, str]]:
@@ -137,12 +137,19 @@ class Opencode(Setup):
                     move.replace(file, (*place, old + tool), value, after=key)
 
 
+def _checked(file: ClientFile) -> dict[str, Any]:
+    """Return a file's settings, or raise `SwarmgateError` if its rules are not where opencode would find them."""
+    list(_rules(file))
+    return file.section()
+
+
 def _rules(file: ClientFile) -> Iterator[tuple[KeyPath, str, Any]]:
     """Yield each rule of a file, for all agents or for one, as its object's place, its glob and its value."""
     agents = [(key, name) for key in ("agent", "mode") for name in file.section(key)]
     for holder in ((), *agents):
         for place in ((*holder, "tools"), (*holder, "permission")):
-            if not isinstance(file.get(*place), str):  # One word is a rule for every tool, whatever its name.
+            # One word as the permission is a rule for every tool, whatever its name.
+            if place[-1] == "tools" or not isinstance(file.get(*place), str):
                 yield from ((place, key, value) for key, value in file.section(*place).items())
 
 
