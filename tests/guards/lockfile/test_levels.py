@@ -66,6 +66,7 @@ TABLE = {
     "invisible text": (BASE, contract(tool={"description": "Pay a bill.\U000e0041"}), "risky", True, "was changed"),
     "white space": (BASE, contract(tool={"description": " Pay  a\r\nbill.\n"}), "cosmetic", False, "white space"),
     "same type, spelled anew": (BASE, arg(type=["number"]), "cosmetic", False, "means the same"),
+    "output first declared": (BASE, output(ssn=TEXT), "safe", False, "now declares its output"),
     "output field added": (output(), output(ssn=TEXT), "risky", True, "more data may leave"),
     "output widened": (output(n=WHOLE), output(n=NUMBER), "breaking", True, "may no longer fit"),
     "output narrowed": (output(n=NUMBER), output(n=WHOLE), "safe", False, "still fits"),

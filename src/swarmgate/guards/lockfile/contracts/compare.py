@@ -82,7 +82,10 @@ def _compare_definition(old: Json, new: Json) -> Iterator[ContractFinding]:
             continue
         if field == "verb":
             yield _compare_verb(before, after)
-        elif field == "inputSchema" or (field == "outputSchema" and before is not None):
+        elif field == "outputSchema" and before is None:
+            # No agent is shown its text before it is locked, since the tool is listed as it was.
+            yield ContractFinding(Level.SAFE, "it now declares its output, which breaks no caller", None, after)
+        elif field in ("inputSchema", "outputSchema"):
             yield from compare_schemas(SchemaPlace(field == "inputSchema"), before, after)
         elif field == "arguments" and (schemas := _as_schemas(before, after)):
             yield from compare_schemas(SchemaPlace(True), *schemas)
