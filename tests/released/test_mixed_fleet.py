@@ -13,9 +13,9 @@ from mcp.types import ToolAnnotations
 from swarmgate.errors import SwarmgateError
 from swarmgate.storage.records import Records, postgres
 from swarmgate.storage.records.tables import REVISION
+from tests.released.cable import Cable
 from tests.sinks.commands import command
 from tests.support.clock import eventually
-from tests.support.failover import Forwarder
 from tests.support.gateway import Project, code_of, write_config
 from tests.support.ports import free_port
 
@@ -75,24 +75,12 @@ async def refusal_to_start(project):
     return str(refused.value)
 
 
-class Cable(Forwarder):
-    """The way to one store, which a test can pull."""
-
-    def pull(self):
-        self.port_of_store, self.target = self.target, free_port()
-        self.cut()
-
-    def plug(self):
-        self.target = self.port_of_store
-
-
 async def test_a_replica_of_the_first_release_passes_nothing_beside_this_one(
-    first_release, new_fleet, redis_server, postgres_server, replica, ran, stack
+    first_release, new_fleet, redis_server, replica, ran, stack
 ):
-    url, cables, by_cable = new_fleet["database"], {}, {}
-    for store, server in (("redis", redis_server), ("database", postgres_server)):
-        cable = cables[store] = await stack.enter_async_context(Cable(server.port))
-        by_cable[store] = new_fleet[store].replace(f":{server.port}/", f":{cable.port}/")
+    url = new_fleet["database"]
+    cables = {store: await stack.enter_async_context(Cable(address)) for store, address in new_fleet.items()}
+    by_cable = {store: cable.url for store, cable in cables.items()}
     new = replica("new", **new_fleet)
     old = await stack.enter_async_context(replica("old", **by_cable).serve(env=os.environ | first_release))
     stack.callback(lambda: old.process.kill())
