@@ -13,7 +13,7 @@ from swarmgate.config.models import Config
 from swarmgate.connectors.base import Connector, ConnectorListing
 from swarmgate.guards.lockfile.contracts import PARTS, Contract, ContractChange, compare
 from swarmgate.guards.lockfile.file import FILE_NAME, Locked, read_lock
-from swarmgate.guards.lockfile.portable import Portable, contract_of
+from swarmgate.guards.lockfile.portable import Portable, contract_of, without_private
 from swarmgate.pipeline.call import Call
 from swarmgate.pipeline.guard import Guard
 from swarmgate.pipeline.resolve import requested_entry
@@ -64,9 +64,10 @@ class LockfileGuard(Guard):
         return compare(name, self._entry(name, self._portable()), now)
 
     def _entry(self, name: str, portable: Portable) -> Contract | None:
-        """The locked contract, cleaned again: plain text where it was locked may be a secret or a folder here."""
-        entry = (self.locked or {}).get(name)
-        return portable.contract(dict(entry)) if entry else None
+        """The locked contract, cleaned again, since its plain text may be a secret, private or a folder here."""
+        if not (entry := (self.locked or {}).get(name)):
+            return None
+        return portable.contract(dict(entry) | {"resources": without_private(entry.resources, self._maskers.get(name))})
 
     def review_listing(self, connector: Connector, listing: ConnectorListing) -> Review:
         if self.locked is None:

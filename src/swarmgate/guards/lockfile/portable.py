@@ -15,6 +15,7 @@ from swarmgate.config.references import references
 from swarmgate.connectors.base import Connector, ConnectorListing
 from swarmgate.guards.lockfile.contracts import PARTS, Contract
 from swarmgate.guards.lockfile.contracts.compare import PRIVATE
+from swarmgate.masking import Masker
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.verbs import verb_of
@@ -86,11 +87,16 @@ def contract_of(
         tool["verb"] = rule.verb or verb_of(tool)
         if rule.hidden and in_file.rule_for(name).hidden:  # An override that hides a tool is no drift.
             del fields["tools"][name]
-    for uri, resource in list(fields["resources"].items()):
-        fields["resources"][uri] = kept = {key: resource[key] for key in _OF_A_RESOURCE if key in resource}
-        if masker.data([uri, kept], {}) != [uri, kept]:  # A person's record does not belong in version control.
-            del fields["resources"][uri]
-    return portable.contract(fields)
+    described = {
+        uri: {key: resource[key] for key in _OF_A_RESOURCE if key in resource}
+        for uri, resource in fields["resources"].items()
+    }
+    return portable.contract(fields | {"resources": without_private(described, masker)})
+
+
+def without_private(resources: dict[str, Json], masker: Masker) -> dict[str, Json]:
+    """Leave out the resources in which masking finds something. A person's record is not for version control."""
+    return {uri: each for uri, each in resources.items() if masker.data([uri, each], {}) == [uri, each]}
 
 
 def _of_sdk(listing: ConnectorListing) -> list[str]:
