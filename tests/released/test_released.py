@@ -3,13 +3,16 @@
 import json
 import re
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
+from swarmgate.onboarding.adoption import Adoption
 from tests.released.make import clock_at
+from tests.released.upstream import run_with_api
 from tests.sinks.commands import command
-from tests.support.gateway import Project, code_of, text_of
+from tests.support.gateway import Project, Running, code_of, text_of
 
 HERE = Path(__file__).parent
 
@@ -71,8 +74,11 @@ async def test_a_gateway_goes_on_where_the_release_stopped(folder, facts, source
     elif "fleet" in source:
         await command(folder, "move")
 
-    async with Project(folder).run(clock_at(facts["time"] + 120)) as running:
+    async with run_with_api(Project(folder), clock_at(facts["time"] + 120)) as running:
+        assert (await running.act("reports/traffic"))["totals"]["calls"] == facts.get("calls", 14)
         await holds_its_state(running, facts["tokens"])
+        for name, fact in facts.get("stored", {}).items():
+            await globals()[f"finds_{name}"](Sample(running, facts, source), fact)
         await command(folder, "lock", "--check")
 
     listed = json.loads(await command(folder, "audit", "list", "--json", "--limit", "0"))
@@ -91,10 +97,9 @@ async def holds_its_state(running, tokens):
     async def call(token, tool, **arguments):
         return await (await running.wire(token=tokens[token])).call(tool, arguments)
 
-    assert (await running.act("reports/traffic"))["totals"]["calls"] == 14
     assert (await running.act("lock/status")).items() >= {"enforced": True, "changes": []}.items()
     approvals = await running.act("approvals/list")
-    assert {each["arguments"]["id"]: each["state"] for each in approvals} == {
+    assert {each["arguments"]["id"]: each["state"] for each in approvals if each["tool"] == "shop__pay"} == {
         "approved": "approved",
         "pending": "pending",
     }
@@ -116,3 +121,107 @@ async def holds_its_state(running, tokens):
     await running.act("bundles/restore", name="notes", version="1")
     assert code_of(await call("reader", "notes__version")) == "CONTRACT_CHANGED"
     await running.act("bundles/restore", name="notes", version="2")
+
+
+@dataclass
+class Sample:
+    """What each `finds_NAME` is given, together with the fact of that name."""
+
+    running: Running
+    facts: dict
+    source: str
+
+    async def call(self, token, tool, **arguments):
+        return await (await self.running.wire(token=self.facts["tokens"][token])).call(tool, arguments)
+
+    async def token(self, name):
+        return next(each for each in await self.running.act("tokens/list") if each["name"] == name)
+
+    async def status_of(self, token, operation, /, **arguments):
+        headers = {"authorization": f"Bearer {self.facts['tokens'][token]}"}
+        url = f"{self.running.url}/api/{operation}"
+        async with self.running.http.post(url, json=arguments, headers=headers) as response:
+            return response.status
+
+
+async def finds_roles(sample, roles):
+    for token, role in roles.items():
+        assert (await sample.token(token))["scopes"]["role"] == role
+        assert await sample.status_of(token, "halts/list") == 200
+        assert await sample.status_of(token, "halts/halt", token="revoked") == (200 if role == "approver" else 403)
+        assert await sample.status_of(token, "secrets/list") == 403
+
+
+async def finds_token_rules(sample, rules):
+    assert rules.items() <= (await sample.token("ruled"))["scopes"].items()
+    assert code_of(await sample.call("ruled", "desk__send")) == "FORBIDDEN"
+
+
+async def finds_flow_tags(sample, sources):
+    (tags,) = (each["tags"] for each in await sample.running.act("flow/list") if each["token_name"] == "tagged")
+    if "backup" in sample.source:
+        sources = dict.fromkeys(sources, "a restore from a backup")
+    assert {tag: each["source"] for tag, each in tags.items()} == sources
+    assert code_of(await sample.call("tagged", "desk__send")) == "FORBIDDEN"
+
+
+async def finds_rule_override(sample, name):
+    assert code_of(await sample.call("asker", "desk__file", id="small")) is None
+    held = await sample.call("asker", "desk__file", id="larger")
+    assert code_of(held) == "APPROVAL_REQUIRED" and name in text_of(held)
+
+
+async def finds_approval_reasons(sample, approval):
+    assert any(approval.items() <= each.items() for each in await sample.running.act("approvals/list"))
+    denied = await sample.call("asker", "desk__file", id="large")
+    assert code_of(denied) == "FORBIDDEN" and approval["reason"] in text_of(denied)
+
+
+async def finds_personal_login(sample, login):
+    api = sample.running.api
+    api.reply(status=401)
+    api.reply({"access_token": "renewed-access", "token_type": "Bearer"})
+    assert code_of(await sample.call("ada", "crm__whoami")) is None
+    refused, renewal, _ = api.seen
+    assert refused.headers["authorization"] == f"Bearer {login['access_token']}"
+    assert f"refresh_token={login['refresh_token']}" in renewal.body.decode()
+    assert code_of(await sample.call("asker", "crm__whoami")) == "LOGIN_REQUIRED"
+
+
+async def finds_client(sample, client):
+    (connection,) = Adoption.load(sample.running.gateway.config).connections
+    assert (connection.client, connection.token) == (client["client"], (await sample.token(client["client"]))["id"])
+    assert connection.snapshots[connection.path].before == client["before"]
+
+
+async def finds_rotation(sample, former):
+    folder = sample.running.folder
+    said = await command(folder, "audit", "verify", folder / "export.jsonl", "--key", former["public_key"])
+    assert f"Verified {len(sample.facts['records'])} records" in said and sample.facts["public_key"] in said
+
+
+async def finds_hold(sample, hold):
+    if sample.source == "data folder":  # Live state is in no backup, and is not moved to a fleet.
+        (doubt,) = await sample.running.act("doubts/list")
+        assert hold.items() <= doubt.items()
+
+
+async def finds_counted_refusals(sample, count):
+    listed = json.loads(
+        await command(sample.running.folder, "audit", "list", "--json", "--limit", "0", "--token", "refused")
+    )
+    counts = [each.get("count", 1) for each in listed if each["event"] in ("call", "call.refusals")]
+    assert sum(counts) == count > len(counts)
+
+
+async def finds_archive(sample, count):
+    folder, records = sample.running.folder / "archived", sample.facts["records"]
+    left = json.loads(await command(folder, "audit", "list", "--json", "--limit", "0"))
+    assert count and [each["time"] for each in left[count - len(records) :]] == [
+        each["time"] for each in records[:-count]
+    ]
+    assert f"Verified {len(left)} records" in await command(folder, "audit", "verify")
+    await command(folder, "audit", "export", "-o", folder / "rest.jsonl")
+    files = (folder / "archive.jsonl", folder / "rest.jsonl")
+    said = await command(folder, "audit", "verify", *files, "--key", sample.facts["public_key"])
+    assert f"Verified {count + len(left)} records" in said
