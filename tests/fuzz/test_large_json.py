@@ -24,4 +24,4 @@ def test_parsing_in_pieces_agrees_with_parsing_at_once(monkeypatch):
         data = damaged_bytes(chance, text.encode()) if chance.random() < 0.5 else text
         outcomes.append(outcome(large_json.parse, data))
         assert outcomes[-1] == outcome(msgspec.json.decode, data), data
-    assert 50 < outcomes.count("refused") < 250
+    assert 0.1 < outcomes.count("refused") / len(outcomes) < 0.5

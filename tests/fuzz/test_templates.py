@@ -76,7 +76,12 @@ def test_an_argument_stays_one_value_in_a_path_a_query_a_header_and_a_body():
     assert sent > 500
 
 
-def test_any_extract_gives_json_from_any_reply():
+class UnmaskedCaller:
+    async def mask_and_reshape(self, value, reshape):
+        return reshape(value)
+
+
+async def test_any_extract_gives_json_from_any_reply():
     shaper = Shaper(ManifestSettings(), 20)
     for chance in chances(1000):
         entries = [damaged(chance, each, ["[].{", ".0"]) for each in ("staff[].{name, pay.salary}", "staff.0.name")]
@@ -86,5 +91,5 @@ def test_any_extract_gives_json_from_any_reply():
         except ValueError as error:
             assert "is written as" in str(error)
             continue
-        text, notices = shaper.shape(RestAnswer(None, "application/json", reply, {}), response)
+        text, notices = await shaper.shape(RestAnswer(None, "application/json", reply, {}), response, UnmaskedCaller())
         assert not notices and (len(response.extract) == 1 or isinstance(json.loads(text), dict))
