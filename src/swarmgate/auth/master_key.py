@@ -81,7 +81,7 @@ class MasterKey:
     def _parse(cls, text: bytes, source: str) -> "MasterKey":
         with suppress(ValueError):
             # Each key ends with the one padding character that 32 bytes have in base64.
-            parts = re.sub(rb"#.*", b"", text).split(b"=")
+            parts = re.sub(rb"#[^\r\n]*", b"", text).split(b"=")
             keys = [key for part in parts if (key := base64.b64decode(part + b"="))]
             if {len(key) for key in keys} == {SIZE}:
                 return cls(keys[0], source, keys[1:])
