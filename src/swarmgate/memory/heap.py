@@ -6,20 +6,22 @@ such traffic even while the memory in use stays level.
 
 import psutil
 
-_GROWTH = 4 * 1024**2  # The heap is trimmed once the process has grown by this many bytes since the last time.
+_GROWTH = 4 * 1024**2  # The heap is trimmed while the process is this many bytes larger than at its start.
 
 
 class Heap:
     def __init__(self) -> None:
         self._process = psutil.Process()
-        self._size = self._process.memory_info().rss
+        self._first_size = self._process.memory_info().rss
 
     def trim_if_grown(self) -> None:
-        """This blocks for some milliseconds, without the interpreter's lock. Only glibc has the call."""
-        if self._process.memory_info().rss > self._size + _GROWTH:
+        """This blocks for some milliseconds, without the interpreter's lock. Only glibc has the call.
+
+        Freeing does not change the resident size. So a process that has not grown since the last trim may still have
+        much to return, if that trim came in the middle of a burst.
+        """
+        if self._process.memory_info().rss > self._first_size + _GROWTH:
             from ctypes import CDLL
 
             if trim := getattr(CDLL(None), "malloc_trim", None):
                 trim(0)
-            self._size = self._process.memory_info().rss
-        self._size = min(self._size, self._process.memory_info().rss)
