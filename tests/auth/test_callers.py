@@ -257,6 +257,16 @@ async def test_what_callers_can_grow_is_bounded(start, provider, oidc):
     assert await status(running, provider.jwt(sub="s2")) == 503
 
 
+async def test_expired_jwts_are_not_kept(start, provider, oidc):
+    running = await start({}, auth=oidc())
+    provider.now = running.clock.now
+    assert [await status(running, provider.jwt("ec-1")) for _ in range(5)] == [200] * 5
+    assert await status(running, provider.jwt("ec-1", exp=int(provider.now()) + 3600)) == 200
+    await running.clock.skip(200)
+    assert await status(running, provider.jwt("ec-1")) == 200
+    assert len(running.gateway.reloader.callers.checked) == 2
+
+
 async def test_a_claim_that_the_provider_left_out_never_leads_to_a_later_grant(start, provider, oidc):
     grants = [
         {"when": {"sub": "chief"}},

@@ -86,9 +86,14 @@ class Callers:
         if reason := token.invalid_reason(now) or (token.expired(now) and "expired"):
             raise (ExpiredToken if token.expired(now) else BadToken)(f"is {reason}")
         self.checked[digest] = (keys, token)
-        if len(self.checked) > self._limits.checked_jwts:
-            self.checked.popitem(last=False)
+        self._forget_old(now)
         return token
+
+    def _forget_old(self, now: float) -> None:
+        """Clients get a new JWT every few minutes, so the expired ones would otherwise fill the whole limit."""
+        checked = self.checked
+        while len(checked) > self._limits.checked_jwts or next(iter(checked.values()))[1].expired(now):
+            checked.popitem(last=False)
 
     def _verified(self, text: str, keys: KeySet) -> Claims:
         return verified(text, keys, self._config, self._clock.now(), self._limits.clock_skew)
