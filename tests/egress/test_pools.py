@@ -1,8 +1,10 @@
 """A checked address lasts as long as its connections, and both are bounded."""
 
 import asyncio
+from contextlib import closing
 
 import pytest
+from yarl import URL
 
 from swarmgate.config.egress import EgressRules
 from swarmgate.egress import EgressDenied
@@ -72,3 +74,14 @@ async def test_cancelling_hangs_up_and_leaves_nothing(egress, fetch, site):
     await asyncio.wait(tasks)
     await eventually(lambda: not site.open)
     assert not len(egress.pinned)
+
+
+async def test_a_sweep_forgets_the_urls_of_a_trusted_origin_and_keeps_its_connection(egress, site, network):
+    urls = [URL(f"{site.url}/?session={number}") for number in range(3)]
+    site.pages |= {url.path_qs: reply(b"ok") for url in urls}
+    for url in urls:
+        with closing(await egress.request("GET", url, {})) as response:
+            assert response.status == 200
+        await egress.sweep()
+    assert egress._cached_route.cache_info().currsize == 0
+    assert len(network.dialled) == 1

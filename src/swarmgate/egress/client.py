@@ -232,6 +232,7 @@ class Egress:
     async def sweep(self) -> None:
         """Close idle connections to guarded origins, and forget the addresses that were checked for them."""
         self.pinned.sweep()
+        self._cached_route.cache_clear()  # Each session with an old SSE server has a URL of its own, and then ends.
 
     async def close(self) -> None:
         self.pinned.close()
