@@ -84,6 +84,9 @@ class Limits(Section):
     """Sessions held with HTTP upstreams at once. At the cap the longest-idle one closes."""
     connection_idle: Duration = written("30m")
     """How long an unused child or upstream session lives. Clients seldom say that they have left."""
+    agents_per_connector: PositiveInt = 10_000
+    """Agents that a connector remembers as having lost their child or session, so that it can tell them.
+    Each child or session remembers as many of its users. Agents seldom say that they have left."""
     failures_before_pause: PositiveInt = 5
     """Failures in a row after which an upstream is skipped, so that callers fail fast."""
     pause_min: Duration = written("1s")

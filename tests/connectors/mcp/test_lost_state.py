@@ -57,6 +57,18 @@ async def test_each_agent_of_a_dead_child_is_told_once(front):
     assert counts == [1, 1, 0, 0, 0, 0]
 
 
+async def test_the_agents_that_a_connector_remembers_are_bounded(front):
+    gateway, wire = await front(stdio(), limits={"agents_per_connector": 2})
+    lost = gateway.backends["bad"].connector.lost_state
+    for labels in ("abc", "def"):
+        wires = [await gateway.wire(token=wire.token, label=label) for label in labels]
+        pids = [await pid_of(each) for each in wires]
+        os.kill(pids[-1], signal.SIGKILL)
+        await eventually(lambda last=labels[-1]: last in {agent.label for agent in lost})
+        assert len(lost) == 2
+    assert notices(await wires[-1].call("bad__read"))
+
+
 @pytest.mark.parametrize("over", ["stdio", "legacy", "sse", "modern"])
 async def test_closing_for_idleness_is_told_unless_there_was_no_session(front, upstream, over):
     gateway, wire = await front(stdio() if over == "stdio" else {"url": (await upstream(over)).url})

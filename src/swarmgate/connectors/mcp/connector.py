@@ -48,7 +48,6 @@ from swarmgate.tasks import Tasks
 _RETRIES = 2  # The first attempt may find the link dead, and the second may find that the era has changed.
 _ROOTS_WAIT = 0.5  # A new child gets this many seconds to ask for roots, which it must have before its first call.
 _STARTING = 16  # This many children of a connector start at once. A hundred would all miss `limits.stdio_start`.
-_AGENTS = 10_000  # This many agents are remembered as a link's users, and as having lost their state.
 _WORKSPACES_TRIED = 3  # A server that cannot be listed in its own folder is tried in this many agents' workspaces.
 _RELEASED = "was released"  # Its agents have finished with it, so they are not told.
 
@@ -205,7 +204,7 @@ class McpConnector(Connector):
 
     def _note_user(self, slot: Slot, agent: Agent) -> None:
         """Remember to tell an agent when the link that it has just used ends."""
-        if len(slot.agents) >= _AGENTS:
+        while len(slot.agents) >= self.context.limits.agents_per_connector:
             slot.agents.pop()
         if agent not in slot.agents and slot.ending:
             self._note_loss(slot, [agent], slot.ending)
@@ -214,7 +213,7 @@ class McpConnector(Connector):
     def _note_loss(self, slot: Slot, agents: Iterable[Agent], cause: str) -> None:
         if slot.link and slot.link.transport.keeps_state and cause != _RELEASED:
             for agent in agents:
-                if len(self.lost_state) >= _AGENTS:
+                while len(self.lost_state) >= self.context.limits.agents_per_connector:
                     del self.lost_state[next(iter(self.lost_state))]
                 self.lost_state[agent] = cause
 
