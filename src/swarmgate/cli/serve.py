@@ -24,6 +24,9 @@ _OPEN_FILES = 65_536
 @app.command()
 def serve(context: typer.Context) -> None:
     """Run the gateway. SIGHUP reloads it. SIGTERM or Ctrl-C lets running calls finish, then ends every child."""
+    from swarmgate.memory.heap import use_one_heap
+
+    use_one_heap()
     sys.setswitchinterval(_THREAD_TURN)
     allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, min(most, _OPEN_FILES)), most))
