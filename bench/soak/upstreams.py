@@ -1,20 +1,32 @@
 """The soak's connectors, one of each kind, and the process that serves those on HTTP.
 
 Each has a tool `read` and a tool `write`. They echo `keep`, or else `die`, `hang` or return `garbage`.
+The process also serves the office's connectors and a page, and notes in the journal what reaches those.
 """
 
 import asyncio
 import json
+import socket
 import sys
 
 import uvloop
 from aiohttp import web
 
+from bench.soak.journal import Journal
 from tests.support import misbehaving
 from tests.support.misbehaving_http import HttpServer
 
 ERAS = ("modern", "legacy", "sse")
 GARBAGE = '{"jsonrpc": "2.0", "id": ID, "result": [\xff'
+OFFICES = {"office": "modern", "branch": "legacy"}
+OFFICE_TOOLS = {
+    "pay": "Pay an invoice.",
+    "query": "Run SQL on the warehouse.",
+    "customers": "List the customers.",
+    "inbox": "Show incoming letters.",
+    "publish": "Publish an announcement.",
+}
+PAGE = "the-content-of-a-page"
 PYTHON = """
 import asyncio, os
 from swarmgate.sdk import Connector
@@ -121,8 +133,8 @@ async def _agent(request):
     return await _respond(request, parts[0]["data"]["fault"], answer)
 
 
-def _mcp(era):
-    server = HttpServer({"era": era})
+def _mcp(era, **options):
+    server = HttpServer({"era": era, **options})
 
     async def handle(request):
         server.heard.clear()
@@ -132,9 +144,41 @@ def _mcp(era):
     return handle
 
 
+def _office(era, journal):
+    tools = [
+        {"name": name, "description": text, "inputSchema": {"type": "object"}} for name, text in OFFICE_TOOLS.items()
+    ]
+    serve = _mcp(era, tools=tools)
+
+    async def handle(request):
+        if request.method != "POST" or (message := await request.json()).get("method") != "tools/call":
+            return await serve(request)
+        token, arguments = (
+            request.headers.get("authorization", "").removeprefix("Bearer "),
+            message["params"]["arguments"],
+        )
+        journal.add(token=token, arguments=arguments)
+        if (response := await serve(request)).status == 404:  # Its session ended with the kill, so it did not run.
+            journal.add(not_run=arguments["keep"])
+        return response
+
+    return handle
+
+
+def _page(journal):
+    async def handle(request):
+        journal.add(origin=f"http://{request.host}")
+        return web.Response(text=PAGE)
+
+    return handle
+
+
 if __name__ == "__main__":
-    app, handlers = web.Application(), {era: _mcp(era) for era in ERAS}
+    app, handlers, journal = web.Application(), {era: _mcp(era) for era in ERAS}, Journal(sys.argv[3])
+    app.add_routes(web.route("*", f"/{name}", _office(era, journal)) for name, era in OFFICES.items())
+    app.add_routes([web.get("/page", _page(journal))])
     app.add_routes(web.route("*", f"/{era}", handler) for era, handler in handlers.items())
     app.add_routes([web.post("/messages", handlers["sse"]), web.route("*", "/rest/{fault}/{keep}", _rest)])
     app.add_routes([web.get("/.well-known/agent-card.json", _card), web.post("/rpc", _agent)])
-    web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), handler_cancellation=True, loop=uvloop.new_event_loop())
+    listeners = [socket.create_server(("127.0.0.1", int(port))) for port in sys.argv[1:3]]
+    web.run_app(app, sock=listeners, handler_cancellation=True, loop=uvloop.new_event_loop())
