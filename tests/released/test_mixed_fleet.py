@@ -48,7 +48,7 @@ async def replica(tmp_path, sdk_server, ran):
 
     def make(name, **settings):
         (folder := tmp_path / name).mkdir(exist_ok=True)
-        write_config(folder, connectors, limits=LIMITS, **settings)
+        write_config(folder, connectors, **{"limits": LIMITS} | settings)
         return Project(folder)
 
     return make
@@ -82,7 +82,9 @@ async def test_a_replica_of_the_first_release_passes_nothing_beside_this_one(
     cables = {store: await stack.enter_async_context(Cable(address)) for store, address in new_fleet.items()}
     by_cable = {store: cable.url for store, cable in cables.items()}
     new = replica("new", **new_fleet)
-    old = await stack.enter_async_context(replica("old", **by_cable).serve(env=os.environ | first_release))
+    patient = LIMITS | {"redis_timeout": "60s"}  # The pause must not also look like an outage of Redis to it.
+    old = replica("old", limits=patient, **by_cable).serve(env=os.environ | first_release)
+    old = await stack.enter_async_context(old)
     stack.callback(lambda: old.process.kill())
     wire = await old.wire()
     assert await codes(wire) == [None, None] and schema(url) == "0007"
