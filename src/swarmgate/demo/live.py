@@ -59,11 +59,12 @@ async def _order(agent: DemoClient, rng: random.Random) -> None:
 
 
 async def _look_up(agent: DemoClient, rng: random.Random) -> None:
-    await agent.call("customers__get_customer", {"id": rng.choice(("C-17", "C-17", "C-17", "C-71", "C-170"))})
+    # The last ten of these customers do not exist, which gives the console some failures to show.
+    await agent.call("customers__get_customer", {"id": f"C-{rng.randrange(100, 150)}"})
 
 
 async def _analyse(agent: DemoClient, rng: random.Random) -> None:
-    await agent.call("inventory__price_history", {"sku": rng.choice(SKUS)})
+    await agent.call("inventory__price_history", {"sku": rng.choice(SKUS), "last": rng.randint(1, 30)})
 
 
 async def _wait_for_stock(agent: DemoClient, rng: random.Random) -> None:

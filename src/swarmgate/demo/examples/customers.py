@@ -13,6 +13,7 @@ CUSTOMERS = {
         "credit_rating": "B, on watch",
     }
 }
+CUSTOMERS |= {f"C-{number}": CUSTOMERS["C-17"] | {"company": f"Example Shop {number}"} for number in range(100, 140)}
 
 
 class Customer(Model):

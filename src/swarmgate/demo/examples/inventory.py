@@ -59,7 +59,7 @@ async def set_inspections(sku: str, inspections: PositiveInt) -> Item:
 
 
 @connector.query(returns=Price)
-async def price_history(sku: str) -> list[Price]:
-    """Every price that an item has had."""
+async def price_history(sku: str, last: PositiveInt = 100) -> list[Price]:
+    """The latest prices that an item has had."""
     _item(sku)
-    return PRICES[sku]
+    return PRICES[sku][-last:]
