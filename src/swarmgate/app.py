@@ -141,7 +141,7 @@ def build_gateway(installation: Installation, egress: Egress, extra_guards: Sequ
     config, tokens, vault, tasks = settings.current, installation.tokens, installation.vault, Tasks()
 
     peers = Peers(fleet.open_broadcast(live), master.derive("broadcast"), limits)
-    halt_sync = HaltSync(peers, tokens, installation.halts)
+    halt_sync = HaltSync(peers, tokens, installation.halts, installation.folder)
     workspaces = Workspaces()
     maskers, guards, builtin_tools = Maskers(config, vault, workspaces), Guards(), BuiltinTools()
     settings.subscribe(maskers.configure)
@@ -352,6 +352,7 @@ async def open_gateway(
         egress = egress or Egress(installation.limits, clock=installation.clock)
         stack.push_async_callback(egress.close)
         gateway = build_gateway(installation, egress, guards)
+        await gateway.guards[HaltGuard].sync.recover()
         await gateway.deployments.load(may_write=own)
         await gateway.overrides.sync()
         await gateway.guards.load()  # It comes after the overrides, which may change what a guard makes of its state.

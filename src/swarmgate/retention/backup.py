@@ -16,7 +16,7 @@ from sqlalchemy import Connection, delete, func, inspect, select
 from swarmgate.auth.master_key import VARIABLE, MasterKey, WrongKey
 from swarmgate.config.models import Config
 from swarmgate.errors import SwarmgateError
-from swarmgate.storage.folder import CLIENTS_FILE
+from swarmgate.storage.folder import CLIENTS_FILE, sync_to_disk
 from swarmgate.storage.records import Records, moving, snapshot_of, sqlite
 from swarmgate.storage.records.tables import audit_records, metadata
 
@@ -79,17 +79,9 @@ def _draft(folder: Path) -> Iterator[Path]:
 
 def _publish(draft: Path, target: Path) -> None:
     """Give a finished draft its name. A link, unlike a rename, fails if the target has appeared meanwhile."""
-    _sync(draft)
+    sync_to_disk(draft)
     os.link(draft, target)
-    _sync(target.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    sync_to_disk(target.parent)
 
 
 def _from_sqlite(file: Path, draft: Path) -> None:

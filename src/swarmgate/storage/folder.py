@@ -71,6 +71,15 @@ def owner_of(path: Path) -> Owner | None:
     return None
 
 
+def sync_to_disk(path: Path) -> None:
+    """Make a file's content, or the names in a folder, outlast a power cut. This blocks the thread."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def withdraw_address(path: Path, owner: Owner) -> None:
     """Make a gateway that is about to stop look like one that is starting, so that bridges and commands wait."""
     with open(path / "owner", "r+b") as file:

@@ -8,8 +8,9 @@ from sqlalchemy import Connection, delete, insert, select
 from swarmgate.auth.console_tickets import end_tickets
 from swarmgate.clock import Clock
 from swarmgate.storage.records import Records
-from swarmgate.storage.records.tables import halts
+from swarmgate.storage.records.tables import halts, settings
 
+_LIFTED = "lifted:"  # With a target after it, this names a setting that holds the time of its last lifted halt.
 ALL = "all"
 RESTORE = "restore"  # This is the actor of the halt that a restore makes.
 OUTDATED = "outdated"  # This is the actor of the halt of a replica that its fleet has left behind.
@@ -89,6 +90,8 @@ class Halts:
         def lift(connection: Connection) -> Halt | None:
             if halt.target.startswith("token:"):  # The console sessions that the halt ended must not come back.
                 end_tickets(connection, halt.target.removeprefix("token:"))
+            connection.execute(delete(settings).where(settings.c.name == _LIFTED + halt.target))
+            connection.execute(insert(settings).values(name=_LIFTED + halt.target, value=str(halt.time)))
             return _delete_up_to(connection, halt)
 
         async with self._in_order:
@@ -96,6 +99,12 @@ class Halts:
             self._forget(halt)
             if newer:
                 self.in_force.setdefault(newer.target, newer)
+
+    async def was_lifted(self, halt: Halt) -> bool:
+        """Whether this very halt is the last that any replica has lifted from its target."""
+        query = select(settings.c.value).where(settings.c.name == _LIFTED + halt.target)
+        lifted: str | None = await self._records.read(lambda connection: connection.scalar(query))
+        return lifted == str(halt.time)
 
     async def forget(self, halt: Halt) -> None:
         """Drop a halt that another replica has lifted."""
