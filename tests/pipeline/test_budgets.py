@@ -179,3 +179,33 @@ async def test_a_restart_keeps_a_breaker_for_an_overridden_cooldown(project, up)
         assert await codes(await running.wire(token=await running.token("first")), 2) == [None, OVER]
     async with folder.run() as running:
         assert "about 120 more minute" in text_of(await (await running.wire()).call("up__read"))
+
+
+async def test_a_restart_keeps_each_count_until_its_window_or_a_reset_ends_it(project, up):
+    day, clock = {"requests": 4, "window": "24h"}, SkippingClock()
+    connectors = {"up": up.config | {"budget": day}, "other": up.config | {"budget": day}, "brief": up.config}
+    folder = project(connectors, budget={"per_token": day | {"requests": 50}, "total": day | {"requests": 50}})
+
+    async def used(running):
+        accounts = (await running.act("reports/breaker"))["accounts"]
+        return {each["name"]: each["used"] for each in accounts if each["used"]}
+
+    async with folder.run(clock) as running:
+        wire = await running.wire(token=await running.token("agent", read_only=True))
+        await codes(wire, 1)
+        await clock.skip(20 * 3600)
+        await codes(wire, 2, "other__read")
+        await running.act("budgets/reset", connector="other")
+        for name in ("up__read", "up__read", "other__read", "brief__read", "up__write"):
+            await wire.call(name)
+        before = await used(running)
+        assert sorted(before.values()) == [1, 1, 3, 7, 8]
+    async with folder.run(clock) as running:
+        assert await used(running) == before
+    await clock.skip(5 * 3600)
+    async with folder.run(clock) as running:
+        assert sorted((await used(running)).values()) == [1, 2, 6, 7]
+        assert await codes(await running.wire(token=wire.token), 3) == [None, None, OVER]
+        await running.act("budgets/reset")
+    async with folder.run(clock) as running:
+        assert await used(running) == {}

@@ -3,6 +3,7 @@
 from swarmgate.auth.tokens import BUILT_IN
 from swarmgate.errors import SwarmgateError
 from swarmgate.guards.budgets.guard import BudgetGuard
+from swarmgate.guards.budgets.replay import RESET
 from swarmgate.operations import Operator, operation
 from swarmgate.protocol.jsonrpc import Json
 
@@ -34,5 +35,5 @@ async def reset_budget(
         if not any(abs(until - seen) < _CLOCK_SLACK for until in closing):
             raise SwarmgateError(f"That breaker has {'opened again' if closing else 'closed'} since you looked.")
     reopened = [name for account in accounts or [None] for name in await guard.reset(account)]
-    await admin.record("budget.reset", accounts=accounts or "all", reopened=reopened)
+    await admin.record(RESET, accounts=accounts or "all", reopened=reopened)
     return {"reopened": reopened}

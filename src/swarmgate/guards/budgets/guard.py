@@ -1,4 +1,4 @@
-"""Charges each call to its accounts, and stores open breakers so that they outlast a restart."""
+"""Charges each call to its accounts, and sees to it that counts and open breakers outlast a restart."""
 
 import asyncio
 import logging
@@ -17,7 +17,8 @@ from swarmgate.config.models import Config
 from swarmgate.config.policy import Budget
 from swarmgate.config.units import show_duration
 from swarmgate.errors import SwarmgateError
-from swarmgate.guards.budgets.store import Account, Breaker, BudgetStore
+from swarmgate.guards.budgets.replay import counted_calls
+from swarmgate.guards.budgets.store import Account, Breaker, BudgetStore, MemoryBudgets
 from swarmgate.pipeline.call import Call
 from swarmgate.pipeline.guard import Guard, MayWait
 from swarmgate.protocol.jsonrpc import Json
@@ -70,6 +71,8 @@ class BudgetGuard(Guard):
     async def load(self) -> None:
         """A breaker that was stored while a clock ran ahead is cut to the longest that its budget can block."""
         now = self._clock.now()
+        if isinstance(self.store, MemoryBudgets):  # A single gateway loads only once, at its start.
+            self.store.restore(await self._records.read(lambda each: counted_calls(each, self._accounts, now)))
         still_open = select(breakers).where(breakers.c.until > now)
         for name, until in await self._records.read(lambda connection: connection.execute(still_open).all()):
             if (budget := self._budget_of(name)) and until > (latest := now + max(budget.cooldown, budget.window)):

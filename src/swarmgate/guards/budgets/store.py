@@ -14,7 +14,7 @@ a window nor a breaker waits for the clock to catch up.
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -110,6 +110,13 @@ class MemoryBudgets:
             return self._latest
         self._latest = now
         return now
+
+    def restore(self, counted: Mapping[str, tuple[float, Sequence[float]]]) -> None:
+        """Begin with these windows, each as its length and the times of its calls. Nothing may be spent yet."""
+        for name, (length, times) in counted.items():
+            window = self._windows[name]
+            window.length, window.times = length, array("d", sorted(times))
+            self._latest = max(self._latest, window.times[-1])
 
     async def spend(self, accounts: Sequence[Account]) -> float | Breaker:
         now, windows = self._now(), self._windows
