@@ -127,7 +127,7 @@ def _guards(
         ApprovalGuard(installation.approvals, askers, maskers, ledger, clock, limits),
         handoffs,
         handoff_tools,
-        WorkflowGuard(workflows.open_store(live), catalogue, tasks),
+        WorkflowGuard(workflows.open_store(live, installation.folder), catalogue, tasks),
         SharedStateGuard(state_rules, state, ImmutableKeys(records, clock), limits, tasks),
         StateNotices(state_rules, state, limits),
         FlowCollector(flow),

@@ -4,13 +4,17 @@ A tool's *gate* names the states in which it may be called, and the state that i
 each agent's state, and lets a call that would change it run alone.
 """
 
+from swarmgate.guards.workflows.saved_store import SavedWorkflows
 from swarmgate.guards.workflows.store import MemoryWorkflows, WorkflowStore
+from swarmgate.storage.folder import DataFolder
 from swarmgate.storage.live import LiveStorage
 
 
-def open_store(live: LiveStorage) -> WorkflowStore:
+def open_store(live: LiveStorage, folder: DataFolder | None = None) -> WorkflowStore:
+    """With a data folder, a single gateway's states outlast a restart."""
     if live.redis is None:
-        return MemoryWorkflows(live.clock, live.limits)
+        clock, limits = live.clock, live.limits
+        return SavedWorkflows(clock, limits, folder.path) if folder else MemoryWorkflows(clock, limits)
     from swarmgate.guards.workflows.redis_store import RedisWorkflows
     from swarmgate.storage.redis.heartbeat import keep_renewing
     from swarmgate.storage.redis.notifier import Notifier

@@ -22,6 +22,7 @@ class WorkflowGuard(Guard):
         self.store = store
         self._catalogue = catalogue
         self._tasks = tasks
+        self._unfinished: set[asyncio.Task[None]] = set()  # Each waits for a step whose caller has left.
 
     def applies_to(self, tool: CatalogueEntry) -> bool:
         return tool.gate is not None
@@ -63,6 +64,15 @@ class WorkflowGuard(Guard):
             actions=allowed,
         )
 
+    async def load(self) -> None:
+        await self.store.load()
+
+    def is_at_work(self) -> bool:
+        return bool(self._unfinished)
+
+    async def close(self) -> None:
+        await self.store.close()
+
     async def forget(self, agent: Agent) -> None:
         await self.store.forget(agent.token_id, agent.label)
 
@@ -71,7 +81,8 @@ class WorkflowGuard(Guard):
         if (lease := call.state.get(WorkflowLease)) is None:
             return
         if call.unfinished:
-            self._tasks.spawn(self._leave_late(lease, call.unfinished))
+            self._unfinished.add(task := self._tasks.spawn(self._leave_late(lease, call.unfinished)))
+            task.add_done_callback(self._unfinished.discard)
         else:
             await self.store.leave(lease, call.succeeded)
 

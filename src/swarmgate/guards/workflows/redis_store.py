@@ -60,3 +60,9 @@ class RedisWorkflows:
 
     async def forget(self, token_id: str, label: str) -> None:
         await self._link.run_or_defer(_SCRIPT, "forget", token_id, key_hash(token_id, label))
+
+    async def load(self) -> None:
+        """Redis keeps the states."""
+
+    async def close(self) -> None:
+        """The link is closed by its owner."""

@@ -44,6 +44,12 @@ class WorkflowStore(Protocol):
 
     async def forget(self, token_id: str, label: str) -> None: ...
 
+    async def load(self) -> None:
+        """Read back the states that an earlier process left, if the store keeps any in a file."""
+
+    async def close(self) -> None:
+        """Close that file."""
+
 
 @dataclass(slots=True)
 class _Activity:
@@ -105,19 +111,28 @@ class MemoryWorkflows:
     async def leave(self, lease: WorkflowLease, succeeded: bool) -> None:
         key = lease.token_id, lease.label, lease.workflow
         if succeeded and lease.leads_to is not None:
-            self._drop(lease.token_id, key[1:])
-            # Evicting from the token with the most states keeps it from pushing out other tokens' states.
-            if self._count >= WORKFLOWS:
-                fullest = max(self._states, key=lambda token_id: len(self._states[token_id]))
-                self._drop(fullest, next(iter(self._states[fullest])))
-            self._states.setdefault(lease.token_id, {})[key[1:]] = lease.leads_to
-            self._count += 1
+            self._put(lease.token_id, key[1:], lease.leads_to)
         activity = self._activity[key]
         activity.running -= 1
         if not activity.running:
             activity.moving = False
             activity.idle.set()
         self._end_call(key)
+
+    async def load(self) -> None:
+        """This store keeps no file."""
+
+    async def close(self) -> None:
+        """This store keeps no file."""
+
+    def _put(self, token_id: str, key: tuple[str, str], state: str) -> None:
+        self._drop(token_id, key)
+        # Evicting from the token with the most states keeps it from pushing out other tokens' states.
+        if self._count >= WORKFLOWS:
+            fullest = max(self._states, key=lambda each: len(self._states[each]))
+            self._drop(fullest, next(iter(self._states[fullest])))
+        self._states.setdefault(token_id, {})[key] = state
+        self._count += 1
 
     def _drop(self, token_id: str, key: tuple[str, str]) -> None:
         if self._states.get(token_id, {}).pop(key, None) is not None:
