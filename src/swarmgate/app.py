@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 from swarmgate import a2a_tasks, connectors, fleet, sessions
@@ -80,6 +80,7 @@ from swarmgate.scripts.guard import InnerCallGuard, ScriptGuard
 from swarmgate.sinks.sinks import Sinks
 from swarmgate.sinks.worker import SinkContext
 from swarmgate.storage import expiring
+from swarmgate.storage.file_locks import FileLocks
 from swarmgate.storage.records.bundles import StoredBundles
 from swarmgate.storage.records.leases import Leases
 from swarmgate.tasks import Tasks
@@ -290,7 +291,9 @@ def _connector_context(
 
     peers.on(_RELIST, relist)
     peers.on(AGENT_DONE, release)
-    exclusive = Leases(installation.records, limits.replica_lease).hold if installation.redis else nullcontext
+    # `swarmgate check` renews tokens in a process of its own, so a single gateway needs locks too.
+    folder = config.path(config.data_dir)
+    locks = Leases(installation.records, limits.replica_lease) if installation.redis else FileLocks(folder)
     return ConnectorContext(
         config,
         limits,
@@ -300,8 +303,8 @@ def _connector_context(
         children=ChildPool(clock, limits),
         upstream_sessions=ResourcePool(clock, "upstream_sessions", limits.upstream_sessions),
         isolates=ResourcePool(clock, "isolates", limits.isolates),
-        sandbox=Sandbox(config.path(config.data_dir) / "sandbox", master.derive("code-cache"), clock, limits),
-        oauth=TokenSources(egress, installation.vault, clock, limits, exclusive),
+        sandbox=Sandbox(folder / "sandbox", master.derive("code-cache"), clock, limits),
+        oauth=TokenSources(egress, installation.vault, clock, limits, locks.hold),
         announce=announce,
         scrub=maskers.scrub,
         derive=master.derive,

@@ -237,3 +237,18 @@ async def test_the_login_command_needs_no_running_gateway_and_no_edit(project, s
     assert [each["subject"] for each in files.records(event="connector.login")] == ["shop"]
     async with files.run() as running:
         assert await echo(running) == "hello"
+
+
+async def test_check_and_the_gateway_renew_only_once_between_them(start, shop, provider, clock):
+    running = await start(shop())
+    wire = await log_in(running)
+    await clock.skip(3600)
+    provider.answering.clear()
+    async with open_gateway(load_config(running.folder / "swarmgate.yaml"), clock=clock, own=False) as checking:
+        checked = asyncio.create_task(check(checking))
+        await eventually(lambda: provider.asked["refresh_token"])
+        call = wire.start("shop__echo")
+        await eventually(lambda: running.gateway.catalogue.token_source("shop").renewal)
+        provider.answering.set()
+        assert (await checked).connectors[0].error is None
+    assert text_of(await call) == "hello" and provider.asked["refresh_token"] == 1
