@@ -106,7 +106,7 @@ def _guards(
     handoffs = HandoffGuard(handoff.open_store(live), catalogue, halts.refusal, ledger, clock, limits)
     index = ToolIndex(catalogue, clock, limits)
     handoff_tools = HandoffTools(handoffs, index, tools, catalogue, maskers, limits)
-    state = shared_state.open_store(live, installation.folder, installation.master)
+    state = shared_state.open_store(live, installation.folder, installation.master, records)
     state_rules = StateRules(catalogue, maskers)
     tags = FlowStore(records, clock, limits, is_shared=installation.config.database is not None)
     flow = FlowGuard(tags, catalogue, maskers, installation.master)

@@ -51,3 +51,11 @@ async def test_a_read_that_nobody_waited_for_counts_once_it_is_fetched(shop):
     assert code(await plain.task("shop__put", {"id": 1, "value": 1})) == "READ_FIRST"
     await plain.result("GetTask", id=read["id"])
     assert state(await plain.task("shop__put", {"id": 1, "value": 1})) == "COMPLETED"
+
+
+async def test_a_guarded_write_to_an_agent_must_wait_for_its_task(start, agent):
+    planner, keys = await agent(), {"send_message": {"writes": ["plan"], "blind": True}}
+    wire = await (await start({"planner": {"a2a": planner.url, "tools": keys}})).wire()
+    assert code_of(await wire.call("planner__send_message", {"text": "slow", "wait": False})) == "VALIDATION_ERROR"
+    assert not planner.began.is_set()
+    assert code_of(await wire.call("planner__send_message", {"text": "hello"})) is None

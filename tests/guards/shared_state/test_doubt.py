@@ -1,6 +1,7 @@
 """A write that may still be running upstream keeps its keys."""
 
 import asyncio
+import os
 import sys
 
 import aiohttp
@@ -150,3 +151,45 @@ async def test_a_child_that_is_ended_for_hanging_leaves_no_doubt(start, tmp_path
     assert code_of(await write) == "OUTCOME_UNKNOWN"
     await eventually(lambda: not running.gateway.guards[SharedStateGuard].is_at_work())
     assert await running.act("doubts/list") == [] and code_of(await update(wire)) is None
+
+
+async def test_a_write_in_flight_at_a_power_cut_is_in_doubt(project, up, monkeypatch):
+    folder, on_disk, fsync = project({"up": up.config | {"tools": KEYS}}, limits=QUICK), {}, os.fsync
+    holds = folder.folder / ".swarmgate/holds"
+
+    def note(descriptor):
+        fsync(descriptor)
+        if holds.exists() and os.path.samestat(os.fstat(descriptor), holds.stat()):
+            on_disk["content"] = holds.read_bytes()
+        on_disk["name"] = on_disk.get("name") or os.path.samestat(os.fstat(descriptor), holds.parent.stat())
+
+    monkeypatch.setattr(os, "fsync", note)
+    async with folder.run() as running:
+        write = asyncio.create_task(update(wire := await running.wire(), HELD))
+        await up.reached(2)
+        at_the_cut = dict(on_disk)
+        up.finish()
+        await write
+    assert at_the_cut["name"]
+    holds.write_bytes(at_the_cut["content"])
+    async with folder.run() as running:
+        assert code_of(await update(await running.wire(token=wire.token))) == "STATE_BUSY"
+
+
+async def test_a_replica_that_starts_after_redis_is_emptied_holds_writes_back(project, up, fleet, redis_server):
+    folder = project({"up": up.config | {"tools": KEYS}}, limits=QUICK, **fleet)
+    async with folder.run() as running:
+        assert code_of(await update(wire := await running.wire())) is None
+        await running.sweep()
+    async with folder.run() as running:
+        assert code_of(await update(await running.wire(token=wire.token))) is None
+    redis_server.empty()
+    async with folder.run() as running:
+        wire = await running.wire(token=wire.token)
+        assert code_of(await update(wire)) == "STATE_BUSY"
+
+        async def passes():
+            await running.clock.skip(running.gateway.limits.replica_lease / 4)
+            return code_of(await update(wire)) is None
+
+        await eventually(passes)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from swarmgate.catalogue.entries import CatalogueEntries, CatalogueEntry
-from swarmgate.config.connectors import ChildConfig
+from swarmgate.config.connectors import A2aConfig, ChildConfig
 from swarmgate.config.limits import Limits
 from swarmgate.config.models import Config
 from swarmgate.connectors.base import Agent, Connector
@@ -99,6 +99,8 @@ class SharedStateGuard(Guard):
             plan = await asyncio.to_thread(make_plan, *given) if access.has_paths else make_plan(*given)
             paths = self._disks.paths(call, plan, root) if access.has_paths else {}
             transaction = call.state[StateTransaction] = StateTransaction(access, plan, paths)
+            if plan.holds and _starts_a_task(call):
+                raise self._refusals.must_wait(call)
             if not plan.checked:
                 return
             if inner := call.state.get(InnerCall):
@@ -183,6 +185,7 @@ class SharedStateGuard(Guard):
         if isinstance(held, Busy):
             raise self._refusals.busy(call, plan, held)
         transaction.hold, transaction.version, call.must_finish = held, held.version, True
+        await self.store.make_durable(call.trace.span_id)
         if transaction.paths and (changed := await self._changed_files(transaction)):
             raise await self._refuse_files(call, transaction, changed)
         if plan.immutable and (written := await self._immutable.mark_written(plan.immutable, call.trace.span_id)):
@@ -308,7 +311,7 @@ class SharedStateGuard(Guard):
         return bool(self._unfinished)
 
     async def load(self) -> None:
-        self.store.load()
+        await self.store.load()
 
     async def close(self) -> None:
         self.store.close()
@@ -318,6 +321,12 @@ class SharedStateGuard(Guard):
 
     async def sweep(self) -> None:
         await self.store.sweep()
+
+
+def _starts_a_task(call: Call) -> bool:
+    """Whether the call would be answered while an A2A agent still works on it."""
+    config = call.backend.connector.config if call.backend else None
+    return isinstance(config, A2aConfig) and not call.arguments.get("wait", True)
 
 
 def _was_refused(answer: Json | BaseException) -> bool:

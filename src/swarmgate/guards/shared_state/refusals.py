@@ -142,6 +142,13 @@ class StateRefusals:
             "Do not retry. Read it to see what it holds, and use a new id if you need another.",
         )
 
+    def must_wait(self, call: Call) -> Refusal:
+        return Refusal(
+            Code.VALIDATION_ERROR,
+            f"{call.tool.name} locks shared state until its task ends, so it cannot be called with wait: false.",
+            "Nothing was sent. Call it again without wait.",
+        )
+
     def too_many(self) -> Refusal:
         return Refusal(
             Code.VALIDATION_ERROR,

@@ -14,9 +14,11 @@ from swarmgate.capacity.calls import Waiting
 from swarmgate.clock import Timer
 from swarmgate.config.limits import Limits
 from swarmgate.guards.shared_state.keys import Key, is_concrete
+from swarmgate.guards.shared_state.redis_store.epoch import store_epoch, stored_epoch
 from swarmgate.guards.shared_state.store import Author, Busy, Conflict, Doubt, Hold, Place, Read, Stale, Write
 from swarmgate.guards.shared_state.store.line import BEHIND_SCRIPTS, FADING, MARGIN
 from swarmgate.pipeline.call import Seen
+from swarmgate.storage.records import Records, RecordsError
 from swarmgate.storage.redis import StoreUnavailable
 from swarmgate.storage.redis.link import RedisLink
 from swarmgate.storage.redis.notifier import WAITING, Notifier
@@ -107,7 +109,9 @@ class _OwnDoubt:
 
 
 class RedisState:
-    def __init__(self, link: RedisLink, limits: Limits) -> None:
+    def __init__(self, link: RedisLink, limits: Limits, records: Records | None = None) -> None:
+        self._records = records
+        self._epoch = self._stored_epoch = 0
         self._link = link
         self._notifier = Notifier(link)
         self._limits = limits
@@ -144,6 +148,7 @@ class RedisState:
                 return
             version, epoch, states = reply.result()
             self._note_version(version)
+            self._epoch = epoch
             for (ticket, leased), state in zip(writes.items(), states, strict=False):
                 leased.renewed, leased.was_lost = asked, leased.was_lost or state == b"gone"
                 if state == b"gone" and leased.is_granted and ticket in self._writes:
@@ -302,9 +307,19 @@ class RedisState:
     async def sweep(self) -> None:
         with suppress(StoreUnavailable):
             await self._run("sweep", micros(self._limits.line_wait))
+        if self._records and (epoch := self._epoch) > self._stored_epoch:
+            with suppress(RecordsError):  # The next sweep tries again.
+                await self._records.write(lambda connection: store_epoch(connection, epoch))
+                self._stored_epoch = epoch
 
-    def load(self) -> None:
-        """There is nothing to read back: Redis puts a dead replica's writes in doubt when their leases run out."""
+    async def make_durable(self, call_id: str) -> None:
+        """Redis has made the holds durable before it granted them."""
+
+    async def load(self) -> None:
+        """Tell Redis which epoch the fleet has been in. Redis itself puts a dead replica's writes in doubt."""
+        if self._records:
+            self._stored_epoch = await self._records.read(stored_epoch)
+            await self._link.run_or_defer(_SCRIPT, "renew", [], self._stored_epoch, self._script_limits)
 
     def close(self) -> None:
         for timer in (*self._turn_ends.values(), *(doubt.timer for doubt in self._doubts.values())):

@@ -174,8 +174,11 @@ class StateStore(Protocol):
     async def sweep(self) -> None:
         """Remove the agents that have stayed away from the line for longer than `limits.line_wait`."""
 
-    def load(self) -> None:
-        """Put in doubt the writes that an earlier process left unanswered."""
+    async def make_durable(self, call_id: str) -> None:
+        """Return once the holds that a call has been granted would outlast a power cut."""
+
+    async def load(self) -> None:
+        """Take up what earlier processes left, so that their unanswered writes keep their keys."""
 
     def close(self) -> None:
         """Stop the timers. A doubt that is still open is left for the next process, or for the other replicas."""

@@ -2,9 +2,11 @@
 
 The audit record cannot serve for this. It has closed a write's intent once the caller has timed out, and it is kept
 for ever, while keys are made of arguments. So each hold is a line here, which is encrypted, and which a later line
-ends. Lines are handed to the system and not flushed, so they survive the process's death but not a power cut.
+ends. A hold's line is flushed to the disk before its write is sent. The line that ends it is not, so after a power cut
+a write that was over may be in doubt.
 """
 
+import asyncio
 import logging
 import os
 from base64 import b64decode, b64encode
@@ -20,6 +22,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
 from swarmgate.guards.shared_state.store.interface import Write
+from swarmgate.storage.folder import sync_to_disk
 
 log = logging.getLogger(__name__)
 
@@ -43,12 +46,22 @@ class Journal:
         self._open: dict[str, bytes] = {}
         self._ended = 0
         self._is_recovered = False
+        self._synced: BinaryIO | None = None  # The name of the file that was opened as this one is on the disk.
 
     def put(self, write: Write, doubt_ends: float | None = None) -> None:
         """Raises `OSError`."""
         line = self._line(_Entry(write.call_id, write, doubt_ends))
         self._append(line)
         self._open[write.call_id] = line
+
+    async def flush(self, call_id: str) -> None:
+        """Make a call's hold outlast a power cut, if it is in the file. Raises `OSError`."""
+        if call_id in self._open:
+            file = self._file
+            await asyncio.to_thread(sync_to_disk, self._path)
+            if file is None or file is not self._synced:
+                await asyncio.to_thread(sync_to_disk, self._path.parent)
+                self._synced = file
 
     def remove(self, call_id: str) -> None:
         if self._open.pop(call_id, None) is None:
@@ -61,10 +74,12 @@ class Journal:
         except OSError as error:  # At worst, a restart puts in doubt a write that is over.
             log.warning("Cannot write %s: %s", self._path, error)
 
-    def beat(self) -> None:
+    async def beat(self) -> None:
         """Show that the gateway still runs, so that after a crash it is known how long ago that was."""
         if self._open:
             os.utime(self._path, (now := self._clock.now(), now))
+            with suppress(FileNotFoundError):  # The last hold has ended meanwhile.
+                await asyncio.to_thread(sync_to_disk, self._path)
 
     def recover(self) -> list[tuple[Write, float]]:
         """Return the writes that an earlier process left in doubt, each with the time at which its doubt ends."""
@@ -113,6 +128,7 @@ class Journal:
         if self._open:
             with open(new := self._path.with_suffix(".new"), "wb", opener=_private) as file:
                 file.writelines(self._open.values())
+            sync_to_disk(new)
             new.replace(self._path)
         else:
             self._path.unlink()

@@ -149,9 +149,13 @@ class MemoryState:
     async def sweep(self) -> None:
         self._line.sweep()
         if self._journal:
-            self._journal.beat()
+            await self._journal.beat()
 
-    def load(self) -> None:
+    async def make_durable(self, call_id: str) -> None:
+        if self._journal:
+            await self._journal.flush(call_id)
+
+    async def load(self) -> None:
         for write, ends in self._journal.recover() if self._journal else ():
             self._claims.add(claim := Claim(next(self._tickets), write, granted=True))
             self._doubt(self._new_hold(claim), ends)
