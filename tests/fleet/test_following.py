@@ -132,8 +132,11 @@ async def test_a_reload_reaches_every_replica_and_names_one_that_differs(fleet):
         assert await fleet.codes(token, "new__read") == [None] * 3
         first.configure(fleet.connectors, **fleet.settings)
         (third.folder / "swarmgate.yaml").write_text("conectors: {}")
-        warning = (await first.act("config/reload"))["warning"]
-        assert "conectors" in warning and "found different files" in warning
+        error = await refusal(first, "config/reload")
+        assert "Another replica" in error and "conectors" in error and "Nothing was reloaded" in error
+        assert await fleet.codes(token, "new__read") == [None] * 3
+        third.configure(fleet.connectors, **fleet.settings)
+        assert "found different files" in (await first.act("config/reload"))["warning"]
     finally:
         for each in fleet.replicas:
             each.configure(fleet.connectors, **fleet.settings)
@@ -145,6 +148,10 @@ async def test_a_lockfile_is_loaded_everywhere(fleet):
     try:
         for each in fleet.replicas:
             write_lock(each.folder / FILE_NAME, {})
+        (lockfile := fleet.replicas[2].folder / FILE_NAME).write_text("{")
+        assert "Another replica" in await refusal(fleet.replicas[0], "lock/load")
+        lockfile.unlink()
+        write_lock(lockfile, {})
         assert await fleet.codes(token) == [None] * 3
         assert "warning" not in await fleet.act("lock/load")
         assert await fleet.codes(token) == ["CONTRACT_CHANGED"] * 3

@@ -28,7 +28,9 @@ async def reload(admin: Admin, restart: tuple[str, ...] = ()) -> Json:
         await admin.record("config.reload", **asdict(changes))
 
     try:
-        changes = await gateway.reloader.apply(load_config(gateway.config.file), record, restart)
+        wanted = load_config(gateway.config.file)
+        await gateway.reload_broadcast.check_others(RELOAD)
+        changes = await gateway.reloader.apply(wanted, record, restart)
     except SwarmgateError as error:
         await admin.record("config.refused")  # The reason is left out, as it may quote the file.
         raise SwarmgateError(f"{error}\nNothing was reloaded: the gateway goes on as it was.") from None
@@ -51,6 +53,7 @@ async def reload(admin: Admin, restart: tuple[str, ...] = ()) -> Json:
 @operation("lock/load", role="admin")
 async def load_lock(admin: Admin) -> Json:
     """Enforce the lockfile as it is now. A broken one is refused, and the last one stays in force."""
+    await admin.gateway.reload_broadcast.check_others(LOCK)
     enforced = await admin.gateway.reloader.load_lock(partial(admin.record, "lock.load"))
     admin.warn(await admin.gateway.reload_broadcast.send(LOCK, {"lock": enforced}))
     return await status(admin)

@@ -25,7 +25,7 @@ from swarmgate.storage.records.tables import settings
 log = logging.getLogger(__name__)
 
 RELOAD, LOCK = "order:reload", "order:lock"
-_TOPIC = "order"
+_TOPIC, _CHECK = "order", "order.check"
 _DIFFERS = "Another replica found different files, so the replicas may differ. Give all the same files, and reload."
 
 
@@ -42,6 +42,25 @@ class ReloadBroadcast:
         self._outcomes: dict[str, Json] = {}
         self._obeying = asyncio.Lock()
         peers.on(_TOPIC, self._heard)
+        peers.on(_CHECK, self._check)
+
+    async def check_others(self, kind: str) -> None:
+        """Raise if another replica would refuse its files, since it would then go on with rules that the rest drop."""
+        reach = await self._peers.ask(_CHECK, {"kind": kind}, self._installation.limits.stdio_start)
+        if refused := next((each["refused"] for each in reach.answers if each), None):
+            raise SwarmgateError(f"Another replica cannot use its files. {refused}")
+
+    async def _check(self, body: Json) -> Json:
+        try:
+            if body["kind"] == LOCK:
+                self._reloader.check_lock()
+            else:
+                await self._reloader.check(load_config(self._installation.config.file))
+        except RecordsError:  # This says nothing about the files.
+            raise
+        except SwarmgateError as error:
+            return {} if self._reloader.is_shutting_down else {"refused": self._scrub(str(error))}
+        return {}
 
     async def _stored(self) -> dict[str, str]:
         query = select(settings).where(settings.c.name.in_((RELOAD, LOCK)))

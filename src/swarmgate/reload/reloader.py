@@ -117,6 +117,15 @@ class Reloader:
                 changes.settings.append("tls")
         return certificate
 
+    @property
+    def is_shutting_down(self) -> bool:
+        return self._pipeline.draining
+
+    async def check(self, wanted: Config) -> None:
+        """Raise if `apply` would refuse this configuration. Nothing is changed or started."""
+        async with self._deployments.changing:
+            await self._prepare(laid_over(wanted, self.overrides), ())
+
     async def apply(
         self, wanted: Config, record: Callable[[ReloadChanges], Awaitable[None]], restart: Collection[str] = ()
     ) -> ReloadChanges:
@@ -132,6 +141,10 @@ class Reloader:
         for name in plan.fresh:
             await self._catalogue.once_read(name)
         return plan.changes
+
+    def check_lock(self) -> None:
+        """Raise if `load_lock` would refuse the lockfile."""
+        read_lock(self._lock.path)
 
     async def load_lock(self, record: Callable[..., Awaitable[None]]) -> str | None:
         """Enforce the lockfile as it is now, and return its hash. If this raises, the last one stays in force."""
