@@ -73,6 +73,7 @@ from swarmgate.reload.overrides import Overrides
 from swarmgate.reload.reloader import Reloader
 from swarmgate.reload.secrets import sync_secrets
 from swarmgate.reports.indexer import ReportIndexer
+from swarmgate.retention import erasure
 from swarmgate.retention.expiry import expire
 from swarmgate.sandbox.sandbox import Sandbox
 from swarmgate.scheduler import Job, Scheduler
@@ -165,7 +166,7 @@ def build_gateway(installation: Installation, egress: Egress, extra_guards: Sequ
     pages, masked_values = expiring.open_store(live, "pages"), expiring.open_store(live, "references")
     references = References(masked_values, maskers, master, limits)
     settings.subscribe(references.configure)
-    refusal_counts = RefusalCounts(ledger, clock, limits, replicas=lambda: len(peers.present) + 1)
+    refusal_counts = RefusalCounts(ledger, clock, limits, lambda: len(peers.present) + 1, installation.folder)
     recorder = Recorder(ledger, refusal_counts, maskers, limits, master.derive("fingerprints"))
     settings.subscribe(recorder.configure)
     pager = Pager(pages, guards, limits)
@@ -223,6 +224,10 @@ def build_gateway(installation: Installation, egress: Egress, extra_guards: Sequ
         if retention := settings.current.audit.retention:
             await expire(records, clock.now() - retention)
 
+    async def withhold_bodies(message: Json) -> None:
+        recorder.withhold_bodies(pipeline.running, message["tokens"], message["trace"])
+
+    peers.on(erasure.TOPIC, withhold_bodies)
     halt_sync.on_change.append(check_access)
     sweeps = [*(part.sweep for part in (replicas, *guards, pages, masked_values, task_store)), close_idle]
     long_jobs: list[Job] = [expire_bodies, indexer.maintain, refusal_counts.flush, logins.sweep]
@@ -356,6 +361,7 @@ async def open_gateway(
         stack.push_async_callback(egress.close)
         gateway = build_gateway(installation, egress, guards)
         await gateway.guards[HaltGuard].sync.recover()
+        await gateway.pipeline.recorder.counts.flush()  # It records the loss of an earlier process's counts.
         await gateway.deployments.load(may_write=own)
         await gateway.overrides.sync()
         await gateway.guards.load()  # It comes after the overrides, which may change what a guard makes of its state.

@@ -6,6 +6,7 @@ from contextlib import closing
 
 from tests.auth.conftest import clock, provider  # noqa: F401
 from tests.auth.provider import AUDIENCE
+from tests.pipeline.upstream import Upstream
 from tests.sinks.checks import note
 from tests.sinks.commands import command, refused
 from tests.support.clock import eventually
@@ -130,3 +131,31 @@ async def test_bodies_and_salts_expire_and_records_stay(start, shop, stores, mon
     await running.clock.skip(2 * 86400)
     await eventually(lambda: are("new"))
     assert "shop 6" in await command(running.folder, "audit", "verify")
+
+
+async def test_a_call_in_flight_at_an_erasure_stores_no_body_and_a_later_one_does(start, stack, stores):
+    up = await stack.enter_async_context(Upstream().serving())
+    running = await start({"up": up.config}, **SETTINGS, **stores)
+    erased, other = [await running.wire(token=await running.token(name)) for name in ("erased", "other")]
+    held = [erased.start(tool, {"item": "to-forget", "hold": True}) for tool in ("up__read", "up__write")]
+    held.append(other.start("up__read", {"item": "to-keep", "hold": True}))
+    await up.reached(3)
+    await running.act("audit/erase", token="erased")
+    up.finish(3)
+    assert [code_of(await each) for each in held] == [None] * 3
+    await erased.call("up__read", {"item": "later"})
+    await eventually(lambda: len(running.records(event="call")) == 4)
+    assert await bodies(running) == ["later", "to-keep"]
+    assert stores or b"to-forget" not in on_disk(running)
+    assert "Verified" in await command(running.folder, "audit", "verify")
+
+
+async def test_an_erased_token_keeps_its_flow_tags_which_hold_no_name(start, stack):
+    up = await stack.enter_async_context(Upstream().serving())
+    tools = {"read": {"flow": ["private", "untrusted"]}, "write": {"flow": ["sends"]}}
+    running = await start({"up": up.config | {"tools": tools}}, **SETTINGS)
+    wire = await running.wire(token=await running.token("owner-7-a", owner="owner-7"), label="owner-7@example.com")
+    await wire.call("up__read", {"item": "owner-7"})
+    await running.act("audit/erase", owner="owner-7")
+    assert b"owner-7" not in on_disk(running)
+    assert code_of(await wire.call("up__write")) == "APPROVAL_REQUIRED"

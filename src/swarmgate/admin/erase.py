@@ -7,6 +7,7 @@ from functools import partial
 from swarmgate.admin.context import Admin
 from swarmgate.admin.tokens import Line
 from swarmgate.audit import stored
+from swarmgate.audit.entry import ERASE
 from swarmgate.auth.tokens import ANONYMOUS, ERASED, OPERATOR, SIGNED_IN, Token, Tokens
 from swarmgate.errors import SwarmgateError
 from swarmgate.operations import operation
@@ -34,6 +35,9 @@ async def erase(
         raise SwarmgateError("A trace id is 32 hexadecimal digits, as in `swarmgate audit list --json`.")
     tokens = _owned_by(gateway.tokens, owner) if owner else [_named(gateway.tokens, token)] if token else []
     ids = [each.id for each in tokens]
+    # A call that has ended by now is recorded ahead of the erasure, and one that has not will store no body.
+    gateway.pipeline.recorder.withhold_bodies(gateway.pipeline.running, ids, trace)
+    await gateway.peers.ask(erasure.TOPIC, {"tokens": ids, "trace": trace})
     await _record(admin, subject=trace or " ".join(ids), by="trace" if trace else "token")
     await gateway.installation.halts.save()  # Otherwise a halt's reason could be stored after it was erased.
     counts = await erasure.erase(records, erasure.Subject(frozenset(ids), trace))
@@ -70,7 +74,7 @@ async def _record(admin: Admin, **fields: object) -> None:
     gateway, id = admin.gateway, os.urandom(8).hex()
     records = gateway.installation.records
     last = await records.read(stored.last_id)
-    await admin.record("audit.erase", erasure=id, **fields)
+    await admin.record(ERASE, erasure=id, **fields)
     try:
         async with gateway.clock.timeout(2 * gateway.limits.replica_lease):
             while not await records.read(partial(erasure.is_recorded, erasure=id, after=last)):

@@ -11,6 +11,7 @@ LATE = "call.late"  # This event gives the real outcome of a call that had been 
 REFUSALS = "call.refusals"  # This event stands for `count` refused calls, which have no records of their own.
 OTHERS = "(others)"  # This stands for the labels of agents that are not told apart.
 GAP = "audit.gap"
+ERASE = "audit.erase"
 HEADER = frozenset({"v", "chain", "key", "time", "event", "occurred"})  # The sealer writes these fields first.
 
 

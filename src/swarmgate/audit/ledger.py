@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
-from swarmgate.audit.entry import INTENT, AuditEntry, Encoded, encoded
+from swarmgate.audit.entry import CALL, INTENT, AuditEntry, Encoded, encoded
 from swarmgate.errors import SwarmgateError
 
 log = logging.getLogger(__name__)
@@ -32,6 +32,22 @@ class NoWriter:
         raise SwarmgateError(self._reason)
 
 
+class _BodyFilter:
+    """Passes entries on without the bodies of some calls. A ledger has none until it needs one."""
+
+    def __init__(self, writer: AuditWriter) -> None:
+        self._writer = writer
+        self.call_ids: set[str] = set()
+
+    async def commit(self, entries: Sequence[Encoded]) -> str | None:
+        for entry, _ in entries if self.call_ids else ():
+            if (call_id := entry.fields.get("call_id")) in self.call_ids:
+                entry.body = None
+                if entry.event == CALL:
+                    self.call_ids.remove(call_id)
+        return await self._writer.commit(entries)
+
+
 class Ledger:
     """Takes audit entries and reports when each is durable.
 
@@ -47,6 +63,13 @@ class Ledger:
     def refuse(self, reason: str) -> None:
         """Fail every later entry, so that no call is answered any more."""
         self._writer, self.failure = NoWriter(reason), reason
+
+    def withhold_bodies(self, call_ids: Iterable[str]) -> None:
+        """Store no more bodies or salts of these running calls."""
+        for call_id in call_ids:
+            if not isinstance(self._writer, _BodyFilter):
+                self._writer = _BodyFilter(self._writer)
+            self._writer.call_ids.add(call_id)
 
     def append(self, entry: AuditEntry) -> asyncio.Future[None]:
         """Queue an entry, and return a future that resolves once it is durable or raises `AuditUnavailable`.

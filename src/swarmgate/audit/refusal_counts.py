@@ -5,20 +5,24 @@ refills at `limits.refusal_record_rate` and holds at most a minute's worth. A re
 balance is positive. Otherwise it is counted with others of its kind, and each kind becomes one record at the next
 flush. Those records are paid from the same balance, which they may overdraw a little, so the bound holds however often
 a flush is asked for. The replicas of a fleet each take an equal part of the rate.
+
+While any counts are only in memory, an empty file in the data folder says so. A start that finds it records a gap.
 """
 
 import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from swarmgate.audit.entry import OTHERS, REFUSALS, AuditEntry, Encoded, encoded
+from swarmgate.audit.entry import GAP, OTHERS, REFUSALS, AuditEntry, Encoded, encoded
 from swarmgate.audit.ledger import AuditUnavailable, Ledger
 from swarmgate.clock import Clock
 from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.limits import Limits
+from swarmgate.storage.folder import DataFolder
 
 log = logging.getLogger(__name__)
 
@@ -87,12 +91,36 @@ class _Account:
 
 
 class RefusalCounts:
-    def __init__(self, ledger: Ledger, clock: Clock, limits: Limits, replicas: Callable[[], int]) -> None:
+    def __init__(
+        self, ledger: Ledger, clock: Clock, limits: Limits, replicas: Callable[[], int], folder: DataFolder | None
+    ) -> None:
         self._ledger = ledger
         self._clock = clock
         self._limits = limits
         self._replicas = replicas
         self._accounts: dict[str, _Account] = {}
+        self._marker = folder.path / "counting" if folder else None
+        self._is_marked = False
+        self._owes_gap = bool(self._marker and self._marker.exists())
+        self._flushes = 0  # This many are under way.
+
+    async def _record_loss(self) -> None:
+        """Record a gap if an earlier process stopped with counts unwritten. If that fails, each flush tries again."""
+        if self._owes_gap:
+            self._owes_gap, self._is_marked = False, True
+            try:
+                await self._ledger.append(AuditEntry(GATEWAY, GAP, {"cause": "uncounted"}))
+            except AuditUnavailable:
+                self._owes_gap = True
+
+    def _mark(self, is_counting: bool) -> None:
+        if self._marker and is_counting != self._is_marked:
+            with suppress(OSError):  # The next refusal or flush tries again.
+                if is_counting:
+                    self._marker.touch()
+                else:
+                    self._marker.unlink(missing_ok=True)
+                self._is_marked = is_counting
 
     @property
     def _rate(self) -> float:
@@ -126,6 +154,7 @@ class RefusalCounts:
         self, token: str, kind: RefusalKind, trace_id: str, estimate: Mapping[str, float], masked: Mapping[str, int]
     ) -> None:
         """Count one refusal. The more kinds are waiting, the less a new one says, so that they stay few."""
+        self._mark(True)
         account = self._account(token)
         if kind not in account.counts and account.waiting_bytes >= self._rate * _WITH_LABELS:
             kind = kind._replace(agent=OTHERS)
@@ -138,6 +167,16 @@ class RefusalCounts:
 
     async def flush(self, everything: bool = False) -> None:
         """Record the counts that their tokens can pay for, or `everything`. Those that cannot be written are kept."""
+        self._flushes += 1
+        try:
+            await self._write_counts(everything)
+            await self._record_loss()
+        finally:
+            self._flushes -= 1
+        if not (self._flushes or self._owes_gap or any(each.counts for each in self._accounts.values())):
+            self._mark(False)
+
+    async def _write_counts(self, everything: bool) -> None:
         written = []
         for token in list(self._accounts):
             account = self._account(token)

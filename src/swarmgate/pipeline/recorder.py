@@ -1,5 +1,6 @@
 """Writes a call's intent and its outcome to the audit ledger."""
 
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
 
@@ -46,6 +47,12 @@ class Recorder:
 
     def configure(self, config: Config) -> None:
         self._bodies, self._prices = config.audit.bodies, config.prices
+
+    def withhold_bodies(self, running: Iterable[Call], token_ids: Collection[str], trace_id: str | None) -> None:
+        """Have the running calls that an erasure covers store no more bodies."""
+        self._ledger.withhold_bodies(
+            call.trace.span_id for call in running if call.token.id in token_ids or call.trace.trace_id == trace_id
+        )
 
     async def intent(self, call: Call) -> None:
         """Make a record durable before a call that can change things is sent."""

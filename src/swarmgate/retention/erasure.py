@@ -12,6 +12,7 @@ from swarmgate.storage.records.tables import approvals, audit_bodies, audit_reco
 
 _RECORDS_PER_STEP = 2000  # Steps are small, so that running calls can write between them.
 _record = audit_records.c
+TOPIC = "erasure"  # With this message, a replica tells the others whose running calls must leave no bodies.
 
 
 class _Payload(msgspec.Struct):

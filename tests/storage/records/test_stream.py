@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import json
 from collections import Counter
 
 import pytest
@@ -16,7 +17,7 @@ from swarmgate.errors import SwarmgateError
 from swarmgate.installation import open_sealer
 from swarmgate.protocol.jsonrpc import encode
 from swarmgate.storage.records import RecordsError
-from swarmgate.storage.records.tables import audit_open_intents, audit_records
+from swarmgate.storage.records.tables import audit_bodies, audit_open_intents, audit_records
 from swarmgate.storage.redis import StoreUnavailable
 from tests.support.clock import eventually
 from tests.support.replicas import LEASE
@@ -259,3 +260,38 @@ async def test_a_dedicated_sealer_relieves_the_replicas_until_it_stops(replicas)
         assert not replica.member.candidate.elected
     await replica.ledger.append(query(1))
     assert Counter(numbers(await replicas.chained(replica))) == {0: 1, 1: 1}
+
+
+async def test_a_body_that_was_spooled_before_its_erasure_is_not_stored(replicas, monkeypatch):
+    def call(n, token, trace="other", **fields):
+        return AuditEntry("shop", "call", {"n": n, "token": token, "trace_id": trace, **fields}, AuditBody(b"s" * 16))
+
+    sealer, cut_off = await elected(replicas), await replicas.start("b")
+    with monkeypatch.context() as patch:
+        patch.setattr(cut_off.member.stream, "_max_bytes", 0)
+        for entry in (call(0, "t_1"), call(1, "t_kept"), call(2, "t_kept", trace="erased-trace")):
+            await cut_off.ledger.append(entry)
+        for subject in ("t_1 t_2", "erased-trace"):
+            await sealer.ledger.append(AuditEntry("gateway", "audit.erase", {"subject": subject}))
+        assert numbers(await replicas.chained(sealer)) == []
+        await replicas.stop(sealer)  # the next sealer must know it too
+        await replicas.clock.skip(0.5)
+        for entry in (call(3, "t_2", latency_ms={"call": 60_000}), call(4, "t_2", latency_ms={"call": 1})):
+            await cut_off.ledger.append(entry)
+    assert numbers(await replicas.chained(cut_off)) == [0, 1, 2, 3, 4]
+    kept = select(audit_records.c.payload).join(audit_bodies, audit_bodies.c.record_id == audit_records.c.id)
+    assert sorted(numbers(map(json.loads, await cut_off.records.read(lambda each: each.scalars(kept).all())))) == [1, 4]
+
+
+async def test_a_replica_that_leaves_with_events_in_its_spool_is_a_gap_and_one_without_is_not(replicas, monkeypatch):
+    await elected(replicas)
+    clean, lost = await replicas.start("b"), await replicas.start("c")
+    monkeypatch.setattr(lost.member.stream, "_max_bytes", 0)
+    for each in (clean, lost):
+        await each.ledger.append(query(0))
+        await replicas.stop(each)
+    await replicas.leases_pass_until(gaps)
+    ends = replicas.clock.now() + 2 * LEASE
+    payloads = await replicas.leases_pass_until(lambda _: replicas.clock.now() > ends)
+    found = [(each["cause"], each["source"]) for each in payloads if each["event"] == "audit.gap"]
+    assert found == [("silent", lost.member.stream.source)]

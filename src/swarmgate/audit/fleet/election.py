@@ -75,7 +75,8 @@ class SealerElection:
                     await term.close_absent(last)
             self.failure, behind = None, bool(waiting) or not read_all
             if not behind and self._clock.monotonic() >= next_sweep:  # All that dead sources sent is sealed by now.
-                await term.close_dead(held.alive | {batch.source for batch in batches if batch})
+                await term.close_dead(alive := held.alive | {batch.source for batch in batches if batch})
+                await term.note_silence(alive)
                 next_sweep = self._clock.monotonic() + stream.lease / 2
             if not behind:
                 await asyncio.sleep(_LINGER_SECONDS)

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from swarmgate.audit.fleet import roster
 from swarmgate.audit.fleet.batch import Codec
 from swarmgate.audit.fleet.election import SealerElection
 from swarmgate.audit.fleet.fence import share_primary
@@ -15,6 +16,7 @@ from swarmgate.audit.fleet.writer import StreamAuditWriter
 from swarmgate.audit.sealer import Sealer
 from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
+from swarmgate.errors import SwarmgateError
 from swarmgate.storage.records import Records
 from swarmgate.storage.redis import StoreUnavailable
 from swarmgate.storage.redis.link import RedisLink
@@ -58,6 +60,7 @@ async def join(
             await spool.repack(lambda packed: codec.repack(packed, former))
         sender = StreamAuditWriter(stream, spool, codec, clock, limits)
         member = Member(stream, sender, SealerElection(stream, records, sealer, codec, clock, dedicated=False))
+        await records.write(lambda connection: roster.add(connection, stream.source))
         async with _run_election(stream, records, member.candidate):
             maintenance = asyncio.create_task(sender.maintain())
             try:
@@ -67,6 +70,9 @@ async def join(
                 if not sender.obstacle and not member.candidate.failure:
                     with suppress(TimeoutError, StoreUnavailable):
                         await asyncio.wait_for(member.sealed(), limits.redis_timeout)
+                if not spool.size:
+                    with suppress(SwarmgateError):  # The chain then gets a gap although nothing is missing.
+                        await records.write(lambda connection: roster.remove(connection, stream.source))
 
 
 @asynccontextmanager

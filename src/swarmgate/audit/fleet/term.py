@@ -13,7 +13,9 @@ from sqlalchemy import Connection, delete, insert, select
 
 from swarmgate.audit import stored
 from swarmgate.audit.entry import GAP, LATE, AuditEntry, Encoded, Origin, encoded
+from swarmgate.audit.fleet import roster
 from swarmgate.audit.fleet.batch import StreamBatch
+from swarmgate.audit.fleet.erased import ErasedSubjects
 from swarmgate.audit.lines import ChainHead
 from swarmgate.audit.sealer import Sealer
 from swarmgate.config.connectors import GATEWAY
@@ -35,6 +37,8 @@ class SealerTerm:
         self._epoch: str | None = None
         self._numbers: dict[str, int] = {}  # This holds the last batch number of each source seen lately.
         self._unknown_calls: set[str] = set()
+        self._erased = ErasedSubjects()
+        self._absent: set[str] = set()  # These sources are on the roster, and were not alive at the last look.
 
     async def begin(self) -> None:
         def take_over(connection: Connection) -> tuple[dict[str, ChainHead], int]:
@@ -42,6 +46,7 @@ class SealerTerm:
             connection.execute(insert(settings).values(name=_TERM, value=self._id))
             self._epoch = _setting(connection, _EPOCH)
             self._unknown_calls = set(connection.scalars(select(audit_unknown_calls)))
+            self._erased.load(connection)
             return stored.heads(connection), stored.last_id(connection)
 
         self._sealer.resume(*await self._records.write(take_over))
@@ -59,7 +64,7 @@ class SealerTerm:
         """Seal batches in one transaction. None stands for a batch whose HMAC was wrong."""
         sources = list({batch.source for batch in batches if batch})
         await self._load_numbers(sources)
-        entries, late = [], []
+        entries, late, erasures = [], [], []
         for batch in batches:
             if batch is None:
                 entries.append(_gap("unreadable"))
@@ -69,6 +74,7 @@ class SealerTerm:
                 self._numbers[batch.source], origin = batch.number, Origin(batch.source, batch.time)
                 for event in batch.events:
                     entry, fields = event.encoded(origin)
+                    erasures += self._erased.apply(entry, fields, batch.time)
                     if entry.closes_intent and event.call_id in self._unknown_calls:
                         entry = structs.replace(entry, event=LATE)
                         late.append(entry.fields["call_id"])
@@ -78,6 +84,7 @@ class SealerTerm:
             *bulk.deletes(audit_sources.c.id, sources),
             *bulk.inserts(audit_sources, [(source, self._numbers[source]) for source in sources]),
             *bulk.deletes(audit_unknown_calls.c.call_id, late),
+            *erasures,
         ]
         await self._store(entries, statements)
 
@@ -97,6 +104,14 @@ class SealerTerm:
         """Close as unknown the open intents of every source that is no longer alive."""
         self._numbers = {source: number for source, number in self._numbers.items() if source in alive}
         await self._close(lambda source, _: source not in alive)
+
+    async def note_silence(self, alive: frozenset[str]) -> None:
+        """Record a gap for each source that has fallen silent. It takes two looks, as one may only just have joined."""
+        heard, silent = await self._records.read(roster.read)
+        gone, self._absent = sorted(self._absent & (heard - alive)), heard - alive
+        marks = [roster.mark(source, is_silent=source not in alive) for source in (*gone, *(silent & alive))]
+        if marks:
+            await self._store([_gap("silent", source=source) for source in gone], marks)
 
     async def _close(self, lost: Callable[[str | None, str], bool]) -> None:
         if entries := await self._records.read(lambda connection: stored.as_unknown(connection, lost)):
