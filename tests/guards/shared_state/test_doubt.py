@@ -179,7 +179,8 @@ async def test_a_write_in_flight_at_a_power_cut_is_in_doubt(project, up, monkeyp
 async def test_a_replica_that_starts_after_redis_is_emptied_holds_writes_back(project, up, fleet, redis_server):
     folder = project({"up": up.config | {"tools": KEYS}}, limits=QUICK, **fleet)
     async with folder.run() as running:
-        assert code_of(await update(wire := await running.wire())) is None
+        wire = await running.wire()
+        assert code_of(await update(wire)) is None
         await running.sweep()
     async with folder.run() as running:
         assert code_of(await update(await running.wire(token=wire.token))) is None
