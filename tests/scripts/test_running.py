@@ -125,6 +125,10 @@ async def test_the_forms_that_models_write_run_or_get_advice(serve):
             ("const n = 42;\nexport default async function () { return n }", False, "42"),
             ("function f() {}\nnull.x", True, "line 2: TypeError"),
             ("const n: number = 1", True, "no TypeScript"),
+            ("\ufeff#!/usr/bin/env node\r\nnull.x\r\n", True, "line 2: TypeError"),
+            ("return \u201ca\u201d", True, "straight quotes"),
+            # Read again from each of its 100,000 starts, this comment would take 10^10 steps.
+            ("//" + "tools.a-" * 100_000 + "\n;tools.my-crm__find()", True, 'tools["my-crm__find"]'),
             ("await tools.my-crm__find({})", True, 'tools["my-crm__find"]'),
         ]:
             result = await client.call_tool(RUN, {"code": code})

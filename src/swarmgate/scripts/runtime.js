@@ -5,6 +5,7 @@ const { parse, stringify, rawJSON } = JSON;
 const FILE = "script.js";
 const LINE = /\bscript\.js:(\d+):/;
 const FENCED = /^(\s*)```[\w-]*[ \t]*(\r?\n[^]*)```\s*$/;
+const SHEBANG = /^(\s*)#!.*/;
 const EXPORT = /^([ \t]*)export[ \t]+default\b/m;
 const FUNCTION = /^\s*(\(|async\b|function\b)/;
 const MAY_BE_JSON = /^\s*([-\d"[{]|true|false|null)/;
@@ -129,9 +130,9 @@ function describe(error) {
 
 const compileBody = (body) => compile(`(async function () {\n${body}\n})`, FILE);
 
-// Models also send a code fence, a whole function or a module. Each form keeps the lines where they were.
+// Models also send a code fence, a shebang, a whole function or a module. Each form keeps the lines where they were.
 function compileScript(code) {
-  const source = code.replace(FENCED, "$1$2");
+  const source = code.replace(FENCED, "$1$2").replace(SHEBANG, "$1");
   if (FUNCTION.test(source)) {
     try {
       return compileBody(`return (${source.trimEnd().replace(/;$/, "")}\n)`);

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from swarmgate.config.units import show_duration, show_size
@@ -23,7 +24,10 @@ from swarmgate.tasks import ReusedTasks
 _LONGEST_ERROR = 4000  # A longer message is left out whole, since a part of a private value would escape masking.
 _SHOWN_ARGUMENTS = 200  # The list of writes shows arguments of at most this many bytes.
 _MEND = "Correct the script and run it again."
-_DASHED = re.compile(r"\btools\.(\w+(?:[-.]\w+)+)\s*\(")
+# This takes each whole name once, whether or not it is called, so that no part of a long script is read again.
+_TOOL_NAME = re.compile(r"\btools\.([\w.-]++)\s*+(\()?")
+_MOST_NAMES = 1000  # Advice is looked for among this many of a script's uses of tools.
+_CURLY_QUOTES = "\u2018\u201c"
 _LESS = "Do less in one script."
 _FAULTS = {
     Cause.MEMORY: Code.SANDBOX_MEMORY,
@@ -236,8 +240,12 @@ class Script:
 
 def _advice(thrown: str, code: str) -> str:
     """Name the likely slip where the engine's message does not."""
-    if thrown.startswith(("ReferenceError", "TypeError", "SyntaxError")) and (dashed := _DASHED.search(code)):
-        return f'Write tools["{dashed[1][:200]}"] for a name with a dash or a dot. {_MEND}'
+    if thrown.startswith("SyntaxError: Invalid or unexpected token") and any(each in code for each in _CURLY_QUOTES):
+        return f"Put texts in straight quotes, not curly ones. {_MEND}"
+    if thrown.startswith(("ReferenceError", "TypeError", "SyntaxError")):
+        for found in islice(_TOOL_NAME.finditer(code), _MOST_NAMES):
+            if found[2] and ("-" in found[1] or "." in found[1]):
+                return f'Write tools["{found[1][:200]}"] for a name with a dash or a dot. {_MEND}'
     if thrown.startswith("SyntaxError"):
         return f"Write plain JavaScript, with no TypeScript types and no imports. {_MEND}"
     return _MEND
