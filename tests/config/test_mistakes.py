@@ -94,6 +94,31 @@ def test_a_mistake_is_named(complaint, content, said):
 
 
 @pytest.mark.parametrize(
+    "setting",
+    [
+        CHILD + "tools: {%s: {approve: true}}",
+        CHILD + "tools: {t: {fixed: {%s: 1}}}",
+        TOP + "\n\nrules: [{name: a, then: deny, tools: [%s]}]",
+        TOP + "\n\nmask: {keys: [%s]}",
+        TOP + "\n\nmask: {patterns: {badge: %s}}",
+        TOP + "\n\ntraps: {canaries: [%s]}",
+    ],
+)
+def test_a_pasted_character_cannot_switch_a_protection_off(complaint, setting):
+    for pasted, cause in {
+        "\u201cdelete_all\u201d": "curly quotes",
+        "\u2018delete_all\u2019": "curly quotes",
+        "\u201edelete_all\u201c": "curly quotes",
+        "\xa0delete_all": "no-break or invisible space",
+        "delete_all\xa0": "no-break or invisible space",
+        "delete_\u200ball": "no-break or invisible space",
+        "delete_all\u3000": "no-break or invisible space",
+    }.items():
+        said = complaint(setting % pasted)
+        assert said.startswith(":4: ") and cause in said
+
+
+@pytest.mark.parametrize(
     "content",
     [
         WEB + "headers: {Authorization:Bearer hunter2}",

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from swarmgate.config.load import load_config
 from swarmgate.config.references import fill
 from swarmgate.config.units import parse_duration, parse_size, show_duration
+from tests.masking.work import count_lines
 
 CLEAN = """\
 listen: 127.0.0.1:9000
@@ -56,6 +57,25 @@ def test_values_reach_a_child_as_they_were_typed(read):
     config = read("connectors: {7: {command: x, args: [007, 1.10, no, 2026-01-01, 1e3, =], env: {A: True}}}")
     assert config.connectors["7"].args == ("007", "1.10", "no", "2026-01-01", "1e3", "=")
     assert config.connectors["7"].env == {"A": "True"}
+
+
+def test_typographic_characters_stay_in_quotes_and_in_prose(read):
+    config = read("""
+connectors: {a: {command: x, args: ["\u201ca\xa0b\u201d", l\u2019eau, \u201ca\u201d or \u201cb\u201d]}}
+rules: [{name: a, then: deny, message: \u201cAsk\xa0first\u201d}]
+""")
+    assert config.connectors["a"].args == ("\u201ca\xa0b\u201d", "l\u2019eau", "\u201ca\u201d or \u201cb\u201d")
+    assert config.rules[0].message == "\u201cAsk\xa0first\u201d"
+
+
+def test_the_rule_of_a_tool_costs_the_same_however_many_other_tools_have_one(read):
+    def lines(tools):
+        rules = ", ".join(f"t{number}: {{approve: true}}" for number in range(tools))
+        connector = read(f"connectors: {{a: {{command: x, tools: {{{rules}, 't[1]': {{price: 2}}}}}}}}").connectors["a"]
+        assert (connector.rule_for("t1").approve, connector.rule_for("t1").price) == (True, 2)
+        return count_lines(lambda: connector.rule_for("t1"))
+
+    assert lines(100) == lines(10)
 
 
 def test_own_keys_win_over_merges_and_earlier_merges_over_later(read):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -57,6 +58,12 @@ Words = Annotated[tuple[str, ...], OneOrMany]
 Folders = Annotated[tuple[Path, ...], OneOrMany]
 
 
+@lru_cache(maxsize=256)
+def _globs(names: tuple[str, ...]) -> list[str]:
+    """Return the names that can match another name. A file may have a rule for each of thousands of tools."""
+    return [name for name in names if any(mark in name for mark in "*?[")]
+
+
 class DelegationConfig(Section):
     secret: Template
     """Signs a token for each request, which tells the connector the agent, the intent and the carried state."""
@@ -100,7 +107,7 @@ class ConnectorConfig(Section):
 
     def rule_for(self, tool: str) -> ToolRule:
         """Merge the rules that match a tool. Later globs override earlier ones, and its exact name overrides all."""
-        globs = [rule for glob, rule in self.tools.items() if glob != tool and fnmatchcase(tool, glob)]
+        globs = [self.tools[glob] for glob in _globs(tuple(self.tools)) if glob != tool and fnmatchcase(tool, glob)]
         merged = ToolRule()
         for rule in [*globs, self.tools[tool]] if tool in self.tools else globs:
             settings = {name: getattr(rule, name) for name in rule.model_fields_set}

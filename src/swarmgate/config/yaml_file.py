@@ -27,6 +27,16 @@ _TAG = "tag:yaml.org,2002:"
 _QUOTED_WORD = re.compile(r""" (?:'[^']{3,}'|"[^"]{3,}")$""")
 # These spaces come with text that is copied from a web page.
 _ODD_SPACE = re.compile("\N{NO-BREAK SPACE}|\N{ZERO WIDTH SPACE}".encode())
+# YAML takes these for part of an unquoted name or value. A rule about such a name would silently match nothing.
+_PASTED = {
+    re.compile(r"[\xa0\u2000-\u200b\u202f\u2060\ufeff]|\A\s|\s\Z"): (
+        "holds a no-break or invisible space; retype it, or put it in quotes if that is meant"
+    ),
+    re.compile(r"\A(?:[\u201c-\u201e][^\u201c\u201d]*+[\u201c\u201d]?|\u2018(?:.*\u2019|[^\u2019]*+))\Z"): (
+        "stands in curly quotes, which YAML takes for part of the text; write straight quotes"
+    ),
+}
+_PROSE = ("description", "instructions", "message")  # People and models read these values, and nothing matches them.
 _SYNTAX_ADVICE = {
     "'\\t'": "use spaces, not tabs",
     "'`'": "remove Markdown's ``` lines, or put the value in quotes",
@@ -114,10 +124,19 @@ class YamlFile:
         if node.tag in (_TAG + "int", _TAG + "float", _TAG + "bool") and self._typed(place):
             with suppress(ValueError):
                 return json.loads(node.value.lower())
+        if not place or place[-1] not in _PROSE:
+            self._refuse_pasted(node, place)
         try:
             return self._scalar(place, node.value)
         except (ValueError, SwarmgateError) as error:
             raise SwarmgateError(self.describe(place, str(error))) from None
+
+    def _refuse_pasted(self, node: Node, place: Place) -> None:
+        if node.style is None and not node.value.isascii():
+            for pattern, problem in _PASTED.items():
+                if pattern.search(node.value):
+                    self._lines[place] = node.start_mark.line + 1
+                    raise SwarmgateError(self.describe(place, problem))
 
     def _pairs(self, node: MappingNode, place: Place) -> dict[str, tuple[Node, Node]]:
         """Return a mapping's keys and values, with its merges (`<<`) applied."""
@@ -127,6 +146,7 @@ class YamlFile:
         for key, value in node.value:
             if not isinstance(key, ScalarNode):
                 raise SwarmgateError(self.describe(place, "a key must be plain text; put a value with { in quotes"))
+            self._refuse_pasted(key, (*place, key.value))
             sources = value.value if isinstance(value, SequenceNode) else [value]
             if key.tag == _TAG + "merge" and all(isinstance(each, MappingNode) for each in sources):
                 for source in sources:
