@@ -9,6 +9,7 @@ from swarmgate.children import CannotStart
 from swarmgate.config.load import load_config
 from swarmgate.confinement import access
 from swarmgate.errors import SwarmgateError
+from tests.masking.work import count_lines
 
 
 def load(folder, sandbox, more=""):
@@ -80,3 +81,15 @@ def test_network_becomes_rules_for_the_guard(tmp_path):
     config = load(tmp_path, "{network: [API.example.com, '*.example.org:8443', ' LocalHost:5432']}")
     rules = config.connectors["one"].sandbox.egress
     assert (rules.allow, rules.private) == (("api.example.com", "*.example.org:8443"), ("localhost:5432",))
+
+
+def test_a_program_is_compared_with_the_writable_folders_in_linear_work():
+    def lines(size):
+        program = [Path(f"/app/module{number}.py") for number in range(size)]
+        written = [Path(f"/app/module{number}") for number in range(size)]
+        assert access.overlap(program, written) is None
+        for place in (Path("/"), Path("/app"), program[0], program[0] / "inside"):
+            assert access.overlap(program, [*written, place]) == (program[0], place)
+        return count_lines(lambda: access.overlap(program, written))
+
+    assert lines(100) < 11 * lines(10)

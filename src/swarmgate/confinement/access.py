@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import product
 from pathlib import Path
 
 from platformdirs import user_config_path
@@ -51,9 +50,26 @@ def real(path: str | Path) -> Path:
 
 
 def overlap(programs: Iterable[Path], written: Iterable[Path]) -> tuple[Path, Path] | None:
-    """Return the first part of a program and the first writable path of which one holds the other."""
-    pairs = product(programs, written)
-    return next(((one, other) for one, other in pairs if one.is_relative_to(other) or other.is_relative_to(one)), None)
+    """Return the first part of a program and a writable path of which one holds the other."""
+    writable = _Places(written)
+    return next(((one, other) for one in programs if (other := writable.overlapping(one))), None)
+
+
+class _Places:
+    """Some absolute paths, among which a search takes time for the depth of a path and not for their number."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self._at: dict[tuple[str, ...], Path] = {}
+        self._under: dict[tuple[str, ...], Path] = {}
+        for path in paths:
+            self._at[path.parts] = path
+            for depth in range(len(path.parts)):
+                self._under.setdefault(path.parts[: depth + 1], path)
+
+    def overlapping(self, path: Path) -> Path | None:
+        """Return the first place that is or lies in `path`, or else the outermost one that holds it."""
+        above = (self._at.get(path.parts[:depth]) for depth in range(len(path.parts)))
+        return self._under.get(path.parts) or next(filter(None, above), None)
 
 
 def own_files(config: Config) -> dict[Path, str]:
@@ -70,16 +86,21 @@ def own_files(config: Config) -> dict[Path, str]:
     return {each: what for path, what in named.items() for each in (real(path), real(path.parent) / path.name)}
 
 
-def refuse_exposure(config: Config, path: Path, setting: str, *, is_written: bool = False) -> None:
-    """Raise `CannotStart` if a real path holds, or lies in, something that a confined child must not reach."""
-    places = own_files(config) | {Path(each): what for each, what in _KERNEL.items()}
-    if is_written:
-        code = (sys.prefix, sys.base_prefix, Path(__file__).parent.parent)
-        places |= {real(each): "the gateway's own code" for each in code}
-    for place, what in places.items():
-        if place.is_relative_to(path) or path.is_relative_to(place):
+class OffLimits:
+    """What a confined child must not read, or with `is_written` must not change. Make one for a whole list of paths."""
+
+    def __init__(self, config: Config, *, is_written: bool = False) -> None:
+        self._names = own_files(config) | {Path(each): what for each, what in _KERNEL.items()}
+        if is_written:
+            code = (sys.prefix, sys.base_prefix, Path(__file__).parent.parent)
+            self._names |= {real(each): "the gateway's own code" for each in code}
+        self._places = _Places(self._names)
+
+    def refuse(self, path: Path, setting: str) -> None:
+        """Raise `CannotStart` if a real path holds one of these places, or lies in one."""
+        if place := self._places.overlapping(path):
             raise CannotStart(
-                f"cannot start, as {setting} ({path}) would expose {what} ({place}); "
+                f"cannot start, as {setting} ({path}) would expose {self._names[place]} ({place}); "
                 "list a narrower folder, or keep the two apart"
             )
 
@@ -89,12 +110,13 @@ def listed(config: Config, sandbox: SandboxConfig, caller: Path | None) -> Acces
     writable = list(written_by_any(config, caller))
 
     def resolve(key: str, entries: Iterable[Path | str]) -> Iterator[Path]:
+        off_limits = OffLimits(config, is_written=key == "write")
         for entry in entries:
             given = config.path(entry) if isinstance(entry, Path) else caller
             if given is None:
                 continue
             path, setting = real(given), f"sandbox.{key}: {entry}"
-            refuse_exposure(config, path, setting, is_written=key == "write")
+            off_limits.refuse(path, setting)
             if not os.path.exists(path):
                 raise CannotStart(f"cannot start, as {setting} ({path}) does not exist; create it, or remove the entry")
             for step in (given, *given.parents):

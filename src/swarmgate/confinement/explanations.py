@@ -12,7 +12,7 @@ from pathlib import Path
 from swarmgate.children import CannotStart
 from swarmgate.config.models import Config
 from swarmgate.config.sandbox import SandboxConfig
-from swarmgate.confinement.access import real, refuse_exposure
+from swarmgate.confinement.access import OffLimits, real
 
 _LONGEST_LINE = 4096
 _MOST_LINES = 8
@@ -73,7 +73,7 @@ def _explain_path(line: str, name: str, sandbox: SandboxConfig, config: Config) 
     is_written = is_under(sandbox.read) or bool(_WRITES.search(line.replace(shown, "")))
     if path.is_absolute():
         try:
-            refuse_exposure(config, path, setting, is_written=is_written)
+            OffLimits(config, is_written=is_written).refuse(path, setting)
         except CannotStart:
             return f"The sandbox keeps the server from {shown}, which no setting permits."
     if is_written:

@@ -19,11 +19,11 @@ from swarmgate.config.models import Config
 from swarmgate.config.sandbox import SandboxConfig
 from swarmgate.confinement.access import (
     Access,
+    OffLimits,
     Program,
     listed,
     overlap,
     real,
-    refuse_exposure,
     system_files,
     written_by_any,
 )
@@ -111,9 +111,10 @@ class Confinement:
 
     async def _run(self, program: Program, store: Path, access: Access, env: Mapping[str, str], folder: Path) -> Child:
         own = [real(path) for path in program.read if path.exists()]
+        off_limits = OffLimits(self._config)
         for path in own:
             if not path.is_relative_to(store):  # The connector's downloads are all that it sees of the data folder.
-                refuse_exposure(self._config, path, "its program")
+                off_limits.refuse(path, "its program")
         try:
             private = self._private_folder()
             proxy = Proxy(self._egress, self._sandbox.egress, self._clock, self._own_ports, self._on_refusal)

@@ -24,7 +24,7 @@ from swarmgate.config.load import load_text
 from swarmgate.config.models import Config
 from swarmgate.config.references import fill
 from swarmgate.config.sandbox import SandboxConfig
-from swarmgate.confinement.access import listed, real, refuse_exposure
+from swarmgate.confinement.access import OffLimits, listed, real
 from swarmgate.confinement.neighbours import Neighbour, refuse_changes_to
 from swarmgate.confinement.packages import request_of
 from swarmgate.confinement.programs import installed_program, refuse_unconfinable
@@ -105,7 +105,7 @@ class _Server:
         likely = [each for each in (own, *own.parents) if any((each / mark).exists() for mark in _OF_A_PROJECT)]
         likely = [each for each in likely if real(each) != real(Path.home())]
         for project in self.config.projects_of(self.connector) or likely:
-            refuse_exposure(self.config, real(project), "the agent's folder", is_written=True)
+            OffLimits(self.config, is_written=True).refuse(real(project), "the agent's folder")
         return "caller"
 
 
@@ -279,7 +279,7 @@ def with_sandboxes(text: str, file: Path, names: Iterable[str] | None = None) ->
                 raise SwarmgateError(reason)
             edited = yaml_text.with_sandbox(text, name, plan.sandbox, {k: literal(v) for k, v in plan.env.items()})
             if plan.new_folder:
-                refuse_exposure(config, real(plan.new_folder), "its folder", is_written=True)
+                OffLimits(config, is_written=True).refuse(real(plan.new_folder), "its folder")
             confined = load_text(edited, file)
             sandbox = SandboxConfig.model_validate(plan.sandbox)
             plan.prepare()
