@@ -85,6 +85,11 @@ async def test_a_reload_takes_a_renewed_pair_and_refuses_a_broken_one(secure, tm
         (lambda: key.write_bytes(cert.read_bytes()), "holds no private key"),
         (lambda: cert.write_bytes(cert.read_bytes()[:200]), "holds no whole certificate"),
         (lambda: cert.write_bytes(cert.read_bytes()[:-200]), "cut short"),
+        (lambda: cert.write_bytes(cert.read_text().encode("utf-16")), "fullchain.pem is saved as UTF-16"),
+        (lambda: key.write_bytes(key.read_text().encode("utf-16")), "privkey.pem is saved as UTF-16"),
+        (lambda: cert.write_bytes(cert.read_bytes().replace(b"-\n-", b"--")), "two parts on one line"),
+        (lambda: key.write_bytes(key.read_bytes().replace(b"\n", b"\n  ")), "privkey.pem is indented"),
+        (lambda: key.write_bytes(key.read_bytes().replace(b"\n", b"\r")), "carriage return alone"),
         (encrypt, "is encrypted"),
         (lambda: issue(tmp_path, not_after=datetime(2020, 1, 1, tzinfo=UTC)), "expired at 2020-01-01"),
     ):

@@ -1,5 +1,6 @@
 """The certificate with which the gateway serves HTTPS: reading it, checking it, and telling local commands of it."""
 
+import re
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,13 @@ if TYPE_CHECKING:
     from cryptography import x509
 
 SERVED = "served.pem"  # This file in the data folder holds the certificate in force, without its chain or key.
+# OpenSSL's own message does not name these mistakes, which come with pasting, joining and saving a file.
+_SAVED_WRONG = {
+    rb"-\0B\0E\0G": "is saved as UTF-16; save it as UTF-8",
+    rb"-{10}BEGIN": "has two parts on one line; put a line break before each -----BEGIN",
+    rb"(?m)^[ \t]+-----END": "is indented; remove the spaces at the start of its lines",
+    rb"-----\r[^\n]": "has lines that end in a carriage return alone; save it with LF or CRLF line ends",
+}
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,12 @@ class Certificate:
             draft.put_in_place([self.leaf.public_bytes(Encoding.PEM)])
 
 
+def _likely_cause(setting: str, path: Path) -> str:
+    """Return a sentence to add to the message about a PEM file that could not be used, or nothing."""
+    content = _read(setting, path)
+    return next((f" {path.name} {cause}." for sign, cause in _SAVED_WRONG.items() if re.search(sign, content)), "")
+
+
 def _read(setting: str, path: Path) -> bytes:
     try:
         return path.read_bytes()
@@ -56,9 +70,10 @@ def load_certificate(config: Config) -> Certificate | None:
     try:
         leaf = x509.load_pem_x509_certificates(chain := _read("cert", cert))[0]
     except ValueError:
-        raise SwarmgateError(f"tls.cert, {cert}, holds no whole certificate in PEM format.") from None
+        cause = _likely_cause("cert", cert)
+        raise SwarmgateError(f"tls.cert, {cert}, holds no whole certificate in PEM format.{cause}") from None
     if b"PRIVATE KEY-----" not in _read("key", key):
-        raise SwarmgateError(f"tls.key, {key}, holds no private key in PEM format.")
+        raise SwarmgateError(f"tls.key, {key}, holds no private key in PEM format." + _likely_cause("key", key))
 
     def refuse_password() -> str:  # OpenSSL would otherwise ask at the terminal, and the gateway would hang.
         raise SwarmgateError(f"tls.key, {key}, is encrypted. Give the gateway a copy without a passphrase.")
@@ -74,6 +89,8 @@ def load_certificate(config: Config) -> Certificate | None:
             raise SwarmgateError(f"tls.key, {key}, is not the key of the first certificate in {cert}.") from None
         raise SwarmgateError(
             f"tls.cert, {cert}, or tls.key, {key}, is damaged, cut short or too weak: {reason}."
+            + _likely_cause("cert", cert)
+            + _likely_cause("key", key)
         ) from None
     if _read("cert", cert) != chain:
         raise SwarmgateError(f"tls.cert, {cert}, changed while it was being read. Try again.")
