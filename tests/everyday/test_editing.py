@@ -44,6 +44,16 @@ def test_remove_undoes_add_to_the_byte(swarmgate, text, windows):
     assert FILE.read_bytes() == before
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_file_from_powershell_stays_in_utf_16(swarmgate, encoding):
+    FILE.write_bytes(before := ("\ufeff" + COMMENTED.replace("\n", "\r\n")).encode(encoding))
+    swarmgate("add", "menu", "--", "serve", "café")
+    assert connectors()["menu"]["args"] == ["café"]
+    assert "  menu:\r\n" in FILE.read_bytes().decode(encoding)
+    swarmgate("remove", "menu")
+    assert FILE.read_bytes() == before
+
+
 def test_remove_keeps_the_comments_around_a_connector(swarmgate):
     save(FILE, COMMENTED)
     swarmgate("remove", "wiki")

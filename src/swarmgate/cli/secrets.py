@@ -20,7 +20,9 @@ def set_(context: typer.Context, name: str) -> None:
     else:
         try:
             value = sys.stdin.buffer.read().decode("utf-8-sig").rstrip("\r\n")
-        except UnicodeDecodeError:
+            if "\0" in value:  # UTF-16 without its mark is also valid UTF-8, with a zero after each letter.
+                raise UnicodeError
+        except UnicodeError:
             raise SwarmgateError("A secret must be UTF-8 text.") from None
     stored = perform(context, "secrets/set", name=name, value=value)
     users = stored["used_by"]

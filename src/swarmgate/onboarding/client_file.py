@@ -57,7 +57,10 @@ class ClientFile:
     def __init__(self, path: Path, client: KnownClient | None = None) -> None:
         self.path = path = Path(os.path.abspath(path))
         self.content = TextFile.read(path)
-        self.text = self.content.text  # Edits change this copy and `_data` together.
+        if self.content.encoding != "utf-8":  # No client could read it.
+            raise SwarmgateError(f"{path}: is not UTF-8 text. Save it as UTF-8.")
+        self._text = self.content.text  # Edits change this copy and `_data` together.
+        self._stale: dict[KeyPath, None] = {}  # These TOML tables have changed, and are yet to be written to `_text`.
         self.client = client or owner_of(path)
         self.project = self.client.project_of(path) if self.client else None
         self.is_toml = path.suffix.lower() == ".toml"
@@ -74,6 +77,15 @@ class ClientFile:
             raise SwarmgateError(f"{path}: {invalid}: {error}.{cause}") from None
         except RecursionError:
             raise SwarmgateError(f"{path}: nests too deeply.") from None
+
+    @property
+    def text(self) -> str:
+        """The text with all edits. A TOML table is written once here, however many of its keys have changed."""
+        for place in self._stale:
+            value = self.get(*place)
+            self._text = toml_text.remove(self._text, place) if value == [] else toml_text.put(self._text, place, value)
+        self._stale.clear()
+        return self._text
 
     def section(self, *place: str) -> Json:
         found = self._data
@@ -127,23 +139,24 @@ class ClientFile:
         if self.is_toml:
             self._rewrite_table(place)
         elif after in holder:
-            self.text = jsonc.insert_after(self.text, (*place[:-1], after), value, place[-1])
+            self._text = jsonc.insert_after(self._text, (*place[:-1], after), value, place[-1])
         else:
-            self.text = jsonc.put(self.text, place, value)
+            self._text = jsonc.put(self._text, place, value)
 
     def remove(self, place: KeyPath) -> None:
         del _holder(self._data, place)[place[-1]]
         if self.is_toml and len(place) > 2:
             self._rewrite_table(place)
         else:
-            self.text = self._syntax.remove(self.text, place)
+            self._stale = {each: None for each in self._stale if each[: len(place)] != place}
+            self._text = self._syntax.remove(self._text, place)
 
     def append(self, place: KeyPath, item: Any) -> None:
         items = self.get(*place) or []
         if self.is_toml or not items:
             self.put(place, [*items, item])
         else:
-            self.text = jsonc.insert_after(self.text, (*place, len(items) - 1), item)
+            self._text = jsonc.insert_after(self._text, (*place, len(items) - 1), item)
             items.append(item)
 
     def discard(self, place: KeyPath, item: Any) -> None:
@@ -153,12 +166,12 @@ class ClientFile:
         if self.is_toml:
             self._rewrite_table(place)
         else:
-            self.text = jsonc.remove(self.text, (*place, index))
+            self._text = jsonc.remove(self._text, (*place, index))
 
     def _rewrite_table(self, place: KeyPath) -> None:
-        """Write out again the server's table, or the top-level list of tables, that holds `place`."""
-        value = self.get(*place[:2])
-        self.text = toml_text.remove(self.text, place) if value == [] else toml_text.put(self.text, place[:2], value)
+        """Have `text` write out again the server's table, or the top-level list of tables, that holds `place`."""
+        self._stale.pop(place[:2], None)
+        self._stale[place[:2]] = None
 
     def is_changed(self) -> bool:
         """Say whether the edits change what the file means. The text is parsed again to check that they do no more."""

@@ -29,7 +29,7 @@ class ClientFiles:
         self.opened: dict[Path, ClientFile] = {}
 
     def __getitem__(self, path: Path) -> ClientFile:
-        if (path := Path(os.path.abspath(path))) not in self.opened:
+        if path not in self.opened and (path := Path(os.path.abspath(path))) not in self.opened:
             self.opened[path] = ClientFile(path, self._client)
         return self.opened[path]
 

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from swarmgate.onboarding.files import with_line_ends_of
 
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
-_COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*|/\*(?s:.*?)\*/)|/\*(?s:.*)")
-_LAST_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*[}}\]])")
+# The first branch of each takes all that lies between two finds at once, since every edit reads the whole text.
+_COMMENT = re.compile(rf'(?:[^"/]++|{_STRING})++|(//[^\r\n]*|/\*(?s:.*?)\*/)|/\*(?s:.*)')
+_LAST_COMMA = re.compile(rf'(?:[^",]++|{_STRING}|,(?!\s*[}}\]]))++|(,)')
 _GAP = re.compile(r"[\s:,]*")
 _COMMA = re.compile(r"\s*,")
 _REST_OF_LINE = re.compile(r"[ \t]*\r?\n")

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import tomlkit
@@ -39,6 +40,7 @@ def remove(text: str, place: Sequence[str]) -> str:
     return "".join(kept)
 
 
+@lru_cache(maxsize=16384)  # Every edit looks at all of a file's lines.
 def _header(line: str) -> list[str] | None:
     if not line.lstrip().startswith("["):
         return None

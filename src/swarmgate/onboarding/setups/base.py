@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,10 @@ class Setup:
 
     def __init__(self, client: KnownClient, files: ClientFiles, folders: Iterable[Path]) -> None:
         self.client, self.files = client, files
+        # These look at the disk and at every project, and are asked again for each server and each rule.
+        self.lineage = cache(self.lineage)  # type: ignore[method-assign]
+        self.is_trusted = cache(self.is_trusted)  # type: ignore[method-assign]
+        self.project_files = cache(self.project_files)  # type: ignore[method-assign]
         self.errors: list[str] = []  # Each names a file that could not be read.
         self.notes: list[str] = []
         self.servers: list[ClientServer] = []
@@ -140,7 +145,15 @@ class Setup:
 
     def projects_inside(self, folder: Path) -> list[Path]:
         """Return the projects that lie under a folder, but for which the client does not read that folder's files."""
-        return sorted(each for each in self.known if folder in each.parents and folder not in self.lineage(each))
+        return self._projects_inside.get(folder, [])
+
+    @cached_property
+    def _projects_inside(self) -> dict[Path, list[Path]]:
+        found: dict[Path, list[Path]] = {}
+        for project in sorted(self.known):
+            for folder in set(project.parents).difference(self.lineage(project)):
+                found.setdefault(folder, []).append(project)
+        return found
 
     def prefix(self, server: str) -> str:
         """Return what the client puts before the names of a server's tools."""

@@ -3,10 +3,10 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ _DEFINITIONS = ("agents/**/*.md", "commands/**/*.md", "skills/*/SKILL.md")
 class ClaudeCode(Setup):
     system = Path("/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code")
 
-    @property
+    @cached_property
     def _home(self) -> Path:
         return folder_from("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
 
@@ -44,15 +44,21 @@ class ClaudeCode(Setup):
             found.setdefault(Path(key).resolve(), []).append(key)
         return found
 
+    @cached_property
     def _managed(self) -> list[ClientFile]:
         parts = sorted(self.system.glob("managed-settings.d/*.json"))
         paths = [self.system / "managed-settings.json", *parts, self._home / "remote-settings.json"]
         return [self.files[path] for path in paths]
 
-    def _settings(self, folder: Path | None) -> list[ClientFile]:
+    @cached_property
+    def _settings(self) -> Callable[[Path | None], list[ClientFile]]:
+        """Gives a project's settings files, or with None those of the user. Each server asks for every project's."""
+        return cache(self._find_settings)
+
+    def _find_settings(self, folder: Path | None) -> list[ClientFile]:
         user = self._home / "settings.json"
         if folder is None:
-            return [self.files[user], *self._managed()]
+            return [self.files[user], *self._managed]
         paths = (folder / _SHARED, folder / _LOCAL)
         return [self.files[path] for path in paths if os.path.isfile(path) and path.resolve() != user.resolve()]
 
@@ -118,8 +124,8 @@ class ClaudeCode(Setup):
         for file in files:
             if any(_describes(each, name, entry) for each in file.get("deniedMcpServers") or ()):
                 return f"deniedMcpServers in {file.path} blocks it"
-        if any(file.get("allowManagedMcpServersOnly") for file in self._managed()):
-            files = self._managed()
+        if any(file.get("allowManagedMcpServersOnly") for file in self._managed):
+            files = self._managed
         if listing := [file for file in files if file.get("allowedMcpServers") is not None]:
             allowed = [each for file in listing for each in file.get("allowedMcpServers")]
             # Where commands or URLs are listed, a name alone does not admit a server of that kind.
@@ -163,7 +169,7 @@ class ClaudeCode(Setup):
     def _carry_rules(self, move: Move, gateway: GatewayEntry, file: ClientFile, folder: Path | None) -> None:
         old, ours = self.prefix(move.server.name), self.prefix(gateway.name)
         target = self.files[folder / _LOCAL if folder else self._home / "settings.json"]
-        only_managed = any(each.get("allowManagedPermissionRulesOnly") for each in self._managed())
+        only_managed = any(each.get("allowManagedPermissionRulesOnly") for each in self._managed)
         for kind in ("deny", "ask", "allow"):
             if kind == "allow" and folder and file is not target and not self.is_trusted(folder):
                 continue  # Claude Code ignores what a project allows until the project is trusted.
@@ -183,7 +189,7 @@ class ClaudeCode(Setup):
     def carry_back(self, move: Move, gateway: GatewayEntry) -> None:
         (old, new), ours = self.prefixes(move, gateway), self.prefix(gateway.name)
         for file, _ in self._all_settings(move.server):
-            for kind in ("deny", "ask", "allow") if file not in self._managed() else ():
+            for kind in ("deny", "ask", "allow") if file not in self._managed else ():
                 for rule in file.strings("permissions", kind):
                     if f"{rule}__".startswith(ours):
                         for tool in after_prefix(f"{ours}*" if f"{rule}__" == ours else rule, new):

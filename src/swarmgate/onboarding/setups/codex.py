@@ -1,6 +1,7 @@
 """Codex, which keeps a server's approval settings in its entry, and reads a project's files only if it is trusted."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,13 @@ class Codex(Setup):
     def lineage(self, folder: Path) -> list[Path]:
         return repository_lineage(folder) or [folder]
 
-    def is_trusted(self, folder: Path) -> bool:
+    @cached_property
+    def _trust_levels(self) -> dict[Path, Any]:
         file = self.files[self.client.file]
-        levels = {Path(key).resolve(): file.get("projects", key, "trust_level") for key in self.known_folders()}
+        return {Path(key).resolve(): file.get("projects", key, "trust_level") for key in self.known_folders()}
+
+    def is_trusted(self, folder: Path) -> bool:
+        levels = self._trust_levels
         return [levels[each] for each in self.lineage(folder) if levels.get(each)][-1:] == ["trusted"]
 
     def why_off(self, server: ClientServer) -> str:

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -60,15 +61,20 @@ class Gemini(Setup):
     def known_folders(self) -> Iterable[str]:
         return [*self._trust_levels(), *self.files[self._home / "projects.json"].section("projects")]
 
+    @cached_property
+    def _trust_rules(self) -> dict[Path, list[tuple[int, Any]]]:
+        """The rules by the folder that they cover, each as the length of its key and its level."""
+        found: dict[Path, list[tuple[int, Any]]] = {}
+        for key, level in self._trust_levels().items():
+            folder = Path(key).parent if level == "TRUST_PARENT" else Path(key)
+            found.setdefault(folder.resolve(), []).append((len(key), level))
+        return found
+
     def is_trusted(self, folder: Path) -> bool:
         switches = [file.get("security", "folderTrust", "enabled") for file in self._settings(None)]
         if [each for each in switches if each is not None][-1:] == [False]:
             return True
-        covering = [
-            (len(key), level)
-            for key, level in self._trust_levels().items()
-            if folder.is_relative_to((Path(key).parent if level == "TRUST_PARENT" else Path(key)).resolve())
-        ]
+        covering = [rule for each in (folder, *folder.parents) for rule in self._trust_rules.get(each, ())]
         return bool(covering) and max(covering)[1] in ("TRUST_FOLDER", "TRUST_PARENT")
 
     def why_off(self, server: ClientServer) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from swarmgate.onboarding.client_file import ClientFile
-from swarmgate.onboarding.files import MAX_BYTES
+from swarmgate.onboarding.files import MAX_BYTES, encoding_of
 from swarmgate.onboarding.setups.moves import after_prefix
 
 _TOOL_EVENT = re.compile(r"Tool(?!Selection)|Permission")
@@ -20,7 +20,8 @@ def text_of(path: Path) -> str:
     """Return a file's text for searching, or nothing if it is missing or is a large program."""
     if not os.path.isfile(path) or not os.access(path, os.R_OK) or path.stat().st_size > MAX_BYTES:
         return ""
-    return path.read_text("utf-8-sig", errors="replace")
+    content = path.read_bytes()
+    return re.sub(r"\r\n?", "\n", content.decode(encoding_of(content), errors="replace").removeprefix("\ufeff"))
 
 
 def hooks_of(file: ClientFile) -> Iterator[tuple[str, dict[str, Any]]]:
