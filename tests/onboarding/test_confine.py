@@ -53,6 +53,17 @@ def test_a_folder_that_holds_the_program_of_another_is_not_listed(run, here):
     assert sandbox_of("files") is None
 
 
+@pytest.mark.parametrize(
+    ("package", "is_confined"), [("unknown", False), ("@modelcontextprotocol/server-memory", True)]
+)
+def test_the_agents_folder_is_listed_only_if_each_npx_in_it_is_confined(run, here, package, is_confined):
+    servers = {"files": {"args": [*FILES[1:], "."]}, "other": {"args": ["-y", package]}}
+    servers = {name: {"command": "npx", "cwd": "caller", **each} for name, each in servers.items()}
+    save(here.folder / "swarmgate.yaml", json.dumps({"connectors": servers}))
+    assert ("give other a sandbox or another cwd" in run("init", "--confine")) is not is_confined
+    assert sandbox_of("files") == ({"write": ["caller"]} if is_confined else None)
+
+
 def test_a_json_file_stays_json_and_an_anchor_is_left_alone(run, here):
     file = save(here.folder / "swarmgate.yaml", json.dumps({"connectors": {"a": {"command": "mcp-server-fetch"}}}))
     run("init", "--confine")

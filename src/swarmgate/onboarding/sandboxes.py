@@ -247,7 +247,7 @@ def _plan(name: str, connector: ChildConfig, config: Config) -> Plan:
     return plan
 
 
-def _neighbours(name: str, config: Config) -> Iterator[Neighbour]:
+def _neighbours(name: str, config: Config, caller: Path | None) -> Iterator[Neighbour]:
     """Yield the other local connectors, as far as their commands are known without the vault."""
     for other, connector in config.connectors.items():
         if other == name or not isinstance(connector, CommandConfig | PythonConfig):
@@ -261,7 +261,24 @@ def _neighbours(name: str, config: Config) -> Iterator[Neighbour]:
             env = inherited_environment() | {key: _filled(value) for key, value in connector.env.items()}
             known = {key: value for key, value in env.items() if "\0" not in value}
             command = [each.replace("\0", "") for each in command]
-            yield Neighbour(other, command, known, connector.folder_for(None, config.path))
+            yield Neighbour(other, command, known, connector.folder_for(caller, config.path), bool(connector.sandbox))
+
+
+def _refuse_changes(name: str, sandbox: SandboxConfig, config: Config) -> None:
+    """Raise `CannotStart` if the server could change another's program, also for an agent that works in a project."""
+    written = list(listed(config, sandbox, None).write)
+    callers = [each for each in written if any((each / mark).exists() for mark in _OF_A_PROJECT)]
+    if "caller" in sandbox.write:
+        written.append(anywhere := Path("/<the agent's folder>"))
+        callers.append(anywhere)
+    for caller in (None, *callers):
+        asyncio.run(refuse_changes_to(_neighbours(name, config, caller), written))
+
+
+def _turn(named: tuple[str, ChildConfig]) -> int:
+    """Servers that write in a project come last, since they can be confined only once each npx that runs there is."""
+    known = _known(named[1])
+    return 0 if not known else 1 if known[0] is _filesystem else 2 if known[0] is _git else 0
 
 
 def _unconfined(config: Config, names: Iterable[str]) -> dict[str, ChildConfig]:
@@ -272,7 +289,9 @@ def _unconfined(config: Config, names: Iterable[str]) -> dict[str, ChildConfig]:
 def with_sandboxes(text: str, file: Path, names: Iterable[str] | None = None) -> tuple[str, list[str]]:
     """Confine those of the named connectors, or of all, that can be. Return the new text, and a line about each."""
     config, lines = load_text(text, file), []
-    for name, connector in _unconfined(config, config.connectors if names is None else names).items():
+    for name, connector in sorted(
+        _unconfined(config, config.connectors if names is None else names).items(), key=_turn
+    ):
         try:
             plan = _plan(name, connector, config)
             if reason := why_not_enforceable("network" in plan.sandbox):
@@ -283,7 +302,7 @@ def with_sandboxes(text: str, file: Path, names: Iterable[str] | None = None) ->
             confined = load_text(edited, file)
             sandbox = SandboxConfig.model_validate(plan.sandbox)
             plan.prepare()
-            asyncio.run(refuse_changes_to(_neighbours(name, config), listed(confined, sandbox, None).write))
+            _refuse_changes(name, sandbox, confined)
         except (SwarmgateError, CannotStart) as error:
             reason = re.sub(r"^cannot start, as ", "", str(error))
             lines.append(f"{name}: not confined: {'it ' * reason.startswith('cannot ')}{reason}")
