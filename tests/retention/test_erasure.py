@@ -10,7 +10,7 @@ from tests.pipeline.upstream import Upstream
 from tests.sinks.checks import note
 from tests.sinks.commands import command, refused
 from tests.support.clock import eventually
-from tests.support.gateway import code_of, text_of
+from tests.support.gateway import Project, code_of, text_of, write_config
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 IN_TRACE = {"traceparent": f"00-{TRACE}-00f067aa0ba902b7-01"}
@@ -159,3 +159,19 @@ async def test_an_erased_token_keeps_its_flow_tags_which_hold_no_name(start, sta
     await running.act("audit/erase", owner="owner-7")
     assert b"owner-7" not in on_disk(running)
     assert code_of(await wire.call("up__write")) == "APPROVAL_REQUIRED"
+
+
+async def test_an_erasure_reaches_a_call_in_flight_on_another_replica(start, stack, fleet, tmp_path):
+    up = await stack.enter_async_context(Upstream().serving())
+    running = await start({"up": up.config}, **SETTINGS, **fleet)
+    (folder := tmp_path / "other").mkdir()
+    write_config(folder, {"up": up.config}, **SETTINGS, **fleet)
+    other = await stack.enter_async_context(Project(folder).run(running.clock))
+    wire = await running.wire(token=await running.token("erased"))
+    held = wire.start("up__write", {"item": "to-forget", "hold": True})
+    await up.reached()
+    await other.act("audit/erase", token="erased")
+    up.finish()
+    assert code_of(await held) is None
+    await eventually(lambda: running.records(event="call"))
+    assert "to-forget" not in json.dumps(await listed(running))
