@@ -20,6 +20,8 @@ from swarmgate import __version__
 from swarmgate.admin.rotation import rotate
 from swarmgate.auth.master_key import MasterKey
 from swarmgate.config.load import load_config
+from swarmgate.guards.halts.store import Halt
+from swarmgate.guards.halts.unsaved import Stops, UnsavedStops
 from tests.released.upstream import run_with_api
 from tests.support.clock import SkippingClock
 from tests.support.gateway import Project, code_of
@@ -30,7 +32,7 @@ MASTER_KEY = base64.b64encode(b"public: it guards only a fixture").decode()
 TIME = 1_767_225_600  # the start of 2026
 KEPT = """
 swarmgate.yaml swarmgate.lock shop.js desk.js crm.json backup.db export.jsonl checkpoint.jsonl sink.jsonl
-data/records.db data/clients data/holds data/key-id
+data/records.db data/clients data/holds data/key-id data/workflows.db data/stops.json
 archived/swarmgate.yaml archived/data/records.db archived/archive.jsonl
 """
 CONFIG = """\
@@ -81,7 +83,10 @@ swarmgate.connector({
 DESK = """\
 const inputSchema = { type: "object", properties: { id: { type: "string" } } };
 swarmgate.connector({
+  workflow: { initial: "closed", states: { closed: { on: { OPEN: "open" } }, open: {} } },
   tools: {
+    open: { event: "OPEN", handler: () => "Opened" },
+    serve: { states: ["open"], handler: () => "Served" },
     inbox: { verb: "query", handler: () => "A letter" },
     send: { handler: () => "Sent" },
     file: { inputSchema, handler: () => "Filed" },
@@ -175,6 +180,17 @@ async def use_after_the_rotation(running, tokens):
     return {"hold": {"call_id": doubt["call_id"], "keys": doubt["keys"]}, "counted_refusals": refusals}
 
 
+async def leave_work_under_way(running, tokens):
+    """Leaves what a single gateway takes up again as it starts, and returns the facts about it."""
+    for name in ("clerk", "spender", "dismissed"):
+        tokens[name] = await running.token(name)
+    assert code_of(await (await running.wire(token=tokens["clerk"])).call("desk__open")) is None
+    spender = await running.wire(token=tokens["spender"])
+    assert [code_of(await spender.call("desk__inbox")) for _ in range(7)] == [None] * 7
+    dismissed = await running.act("tokens/recognise", secret=tokens["dismissed"])
+    return {"workflow_place": "desk__serve", "budget_left": 1, "unsaved_stops": dismissed["id"]}
+
+
 def archive_a_copy(folder, before):
     """Returns how many records went to the archive. The sample itself keeps them all."""
     (folder / "archived/data").mkdir(parents=True)
@@ -204,6 +220,10 @@ async def make(folder, target):
     await rotate(load_config(folder / "swarmgate.yaml"), former, MasterKey.load, clock)
     async with run_with_api(project, clock) as running:
         stored |= await use_after_the_rotation(running, tokens)
+        stored |= await leave_work_under_way(running, tokens)
+    # A gateway leaves this file only when its database fails, so it is written here by the gateway's own class.
+    halt = Halt(f"token:{stored['unsaved_stops']}", "Never stored", "cli", clock.now())
+    assert await UnsavedStops(folder / "data").keep(Stops([halt], {stored["unsaved_stops"]: clock.now()}))
 
     project.cli("backup", "backup.db")
     project.cli("audit", "export", "-o", "export.jsonl")

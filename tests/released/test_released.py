@@ -103,7 +103,9 @@ async def holds_its_state(running, tokens):
         "approved": "approved",
         "pending": "pending",
     }
-    assert [each["reason"] for each in await running.act("halts/list")] == ["Under review"]
+    assert [each["reason"] for each in await running.act("halts/list") if each["name"] != "dismissed"] == [
+        "Under review"
+    ]
     assert (await running.act("tokens/recognise", secret=tokens["revoked"]))["active"] is False
     admin = {"authorization": f"Bearer {tokens['admin']}"}
     async with running.http.post(f"{running.url}/api/tokens/list", json={}, headers=admin) as response:
@@ -225,3 +227,19 @@ async def finds_archive(sample, count):
     files = (folder / "archive.jsonl", folder / "rest.jsonl")
     said = await command(folder, "audit", "verify", *files, "--key", sample.facts["public_key"])
     assert f"Verified {count + len(left)} records" in said
+
+
+async def finds_workflow_place(sample, allowed):
+    assert code_of(await sample.call("clerk", allowed)) == (None if sample.source == "data folder" else "FORBIDDEN")
+
+
+async def finds_budget_left(sample, calls):
+    if "fleet" not in sample.source:  # A fleet counts in Redis, from nothing.
+        codes = [code_of(await sample.call("spender", "desk__inbox")) for _ in range(calls + 1)]
+        assert codes == [None] * calls + ["BUDGET_EXCEEDED"]
+
+
+async def finds_unsaved_stops(sample, token_id):
+    if "data folder" in sample.source:
+        assert (await sample.token("dismissed")).items() >= {"id": token_id, "status": "revoked"}.items()
+        assert "Never stored" in [each["reason"] for each in await sample.running.act("halts/list")]
