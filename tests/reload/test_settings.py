@@ -1,11 +1,13 @@
 import asyncio
 import json
 import signal
+import threading
 
 import pytest
 
 from swarmgate.config.changes import FIXED_LIMITS, reachable
 from swarmgate.config.limits import Limits
+from swarmgate.config.load import load_config
 from swarmgate.config.models import Config
 from swarmgate.errors import SwarmgateError
 from tests.support.clock import eventually
@@ -34,6 +36,23 @@ async def test_limits_apply_and_what_needs_a_restart_is_named(start, shop, reloa
         assert (done["settings"], done["needs_restart"]) == (applied, ["listen", "data_dir", "limits.children"])
     assert len((await (await running.wire()).request("tools/list"))["result"]["tools"]) == 2
     assert Limits.model_fields.keys() >= FIXED_LIMITS
+
+
+async def test_agents_are_answered_while_the_file_is_being_read(start, monkeypatch):
+    reading, answered = threading.Event(), threading.Event()
+
+    def slowly(file):
+        reading.set()
+        assert answered.wait(20)
+        return load_config(file)
+
+    running = await start({})
+    monkeypatch.setattr("swarmgate.reload.broadcast.load_config", slowly)
+    reloading = asyncio.ensure_future(running.act("config/reload"))
+    await eventually(reading.is_set)
+    assert await (await running.wire()).tools() == {}
+    answered.set()
+    await reloading
 
 
 async def test_a_reload_leaves_the_defaults_of_other_configurations_alone(start, reload):

@@ -6,14 +6,13 @@ from functools import partial
 
 from swarmgate.admin.context import Admin
 from swarmgate.auth.tokens import OPERATOR
-from swarmgate.config.load import load_config
 from swarmgate.errors import SwarmgateError
 from swarmgate.gateway import Gateway
 from swarmgate.guards.lockfile.admin import status
 from swarmgate.guards.lockfile.guard import LockfileGuard
 from swarmgate.operations import operation
 from swarmgate.protocol.jsonrpc import Json
-from swarmgate.reload.broadcast import LOCK, RELOAD
+from swarmgate.reload.broadcast import LOCK, RELOAD, read_again
 from swarmgate.reload.reloader import ReloadChanges
 
 log = logging.getLogger(__name__)
@@ -28,7 +27,7 @@ async def reload(admin: Admin, restart: tuple[str, ...] = ()) -> Json:
         await admin.record("config.reload", **asdict(changes))
 
     try:
-        wanted = load_config(gateway.config.file)
+        wanted = await read_again(gateway.config.file)
         await gateway.reload_broadcast.check_others(RELOAD)
         changes = await gateway.reloader.apply(wanted, record, restart)
     except SwarmgateError as error:

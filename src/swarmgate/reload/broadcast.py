@@ -8,12 +8,15 @@ import json
 import logging
 import secrets
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from pathlib import Path
 
 from sqlalchemy import Connection, delete, insert, select
 
 from swarmgate.auth.tokens import OPERATOR
 from swarmgate.config.load import load_config
+from swarmgate.config.models import Config
 from swarmgate.errors import SwarmgateError
 from swarmgate.fleet.peers import Peers
 from swarmgate.installation import Installation
@@ -27,6 +30,12 @@ log = logging.getLogger(__name__)
 RELOAD, LOCK = "order:reload", "order:lock"
 _TOPIC, _CHECK = "order", "order.check"
 _DIFFERS = "Another replica found different files, so the replicas may differ. Give all the same files, and reload."
+_reader = ThreadPoolExecutor(1, "configuration")  # With one thread, a reading never overtakes an earlier one.
+
+
+async def read_again(file: Path) -> Config:
+    """Read the configuration in a thread. A large file takes seconds, in which calls must still be answered."""
+    return await asyncio.get_running_loop().run_in_executor(_reader, load_config, file)
 
 
 class ReloadBroadcast:
@@ -55,7 +64,7 @@ class ReloadBroadcast:
             if body["kind"] == LOCK:
                 self._reloader.check_lock()
             else:
-                await self._reloader.check(load_config(self._installation.config.file))
+                await self._reloader.check(await read_again(self._installation.config.file))
         except RecordsError:  # This says nothing about the files.
             raise
         except SwarmgateError as error:
@@ -115,7 +124,7 @@ class ReloadBroadcast:
             if kind == LOCK:
                 return {"lock": await self._reloader.load_lock(record_lock)}
             return asdict(
-                await self._reloader.apply(load_config(self._installation.config.file), record_reload, restart)
+                await self._reloader.apply(await read_again(self._installation.config.file), record_reload, restart)
             )
         except RecordsError:
             raise
