@@ -132,7 +132,7 @@ class YamlFile:
             raise SwarmgateError(self.describe(place, str(error))) from None
 
     def _refuse_pasted(self, node: Node, place: Place) -> None:
-        if node.style is None and not node.value.isascii():
+        if isinstance(node, ScalarNode) and node.style is None and not node.value.isascii():
             for pattern, problem in _PASTED.items():
                 if pattern.search(node.value):
                     self._lines[place] = node.start_mark.line + 1
