@@ -107,6 +107,13 @@ class ClientFile:
             raise SwarmgateError(f"{self.path}: {'.'.join(place)} must be a list of strings.")
         return list(found or ())
 
+    def objects(self, *place: str) -> list[Json]:
+        """Return the list of objects at `place`, as `strings` does for texts."""
+        found = self.get(*place)
+        if found is not None and not (isinstance(found, list) and all(isinstance(each, dict) for each in found)):
+            raise SwarmgateError(f"{self.path}: {'.'.join(place)} must be a list of objects.")
+        return list(found or ())
+
     def servers(self) -> Iterator[ClientServer]:
         if self.client and self.client.name == "opencode":
             yield from self.servers_at("mcp", project=self.project)

@@ -89,7 +89,7 @@ class _Server:
             raise SwarmgateError("one of its paths is a secret, which sandbox cannot name")
         if self.connector.cwd == "caller" and not word.startswith(("/", "~")):
             raise SwarmgateError(f"its path {word} starts from the agent's folder; give the full path")
-        return Path(os.path.normpath(self.folder / Path(word).expanduser()))
+        return Path(os.path.normpath(self.folder / os.path.expanduser(word)))
 
     def entry(self, word: str) -> str:
         """Return the entry of `write` for a folder that the server is given."""
@@ -239,7 +239,7 @@ def _plan(name: str, connector: ChildConfig, config: Config) -> Plan:
     request = request_of(command)
     server = _Server(name, connector, config, command, list(request.args if request else command[known[1] :]))
     plan = known[0](server)
-    own = [server.folder / Path(each).expanduser() for each in command[: known[1]] if "/" in each and "\0" not in each]
+    own = [server.folder / os.path.expanduser(each) for each in command[: known[1]] if "/" in each and "\0" not in each]
     own += filter(None, [installed_program(request, server.folder) if request else None])
     for folder in plan.sandbox.get("write", ()):
         if any(each.is_file() and real(each).is_relative_to(real(folder)) for each in own):

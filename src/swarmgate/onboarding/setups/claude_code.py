@@ -94,12 +94,12 @@ class ClaudeCode(Setup):
 
     def _why_unapproved(self, name: str, folder: Path) -> str:
         """Judge a server of `.mcp.json`. A project's own files can approve it only once the project is trusted."""
-        own = [file.section() for file in self._settings(None)]
-        own += [self._state.section("projects", key) for key in self._keys(folder)]
-        of_project = [file.section() for file in self._settings(folder)]
+        own = [_approvals(file) for file in self._settings(None)]
+        own += [_approvals(self._state, "projects", key) for key in self._keys(folder)]
+        of_project = [_approvals(file) for file in self._settings(folder)]
 
         def names(settings: list[dict[str, Any]], key: str) -> bool:
-            return any(safe_name(name) == safe_name(str(each)) for one in settings for each in one.get(key) or ())
+            return any(safe_name(name) == safe_name(each) for one in settings for each in one[key])
 
         if names(own + of_project, "disabledMcpjsonServers"):
             return "it was rejected in Claude Code"
@@ -122,12 +122,12 @@ class ClaudeCode(Setup):
             return f"{exclusive} allows only its own servers"
         files = self._settings(None) + (self._settings(folder) if folder else [])
         for file in files:
-            if any(_describes(each, name, entry) for each in file.get("deniedMcpServers") or ()):
+            if any(_describes(each, name, entry) for each in file.objects("deniedMcpServers")):
                 return f"deniedMcpServers in {file.path} blocks it"
         if any(file.get("allowManagedMcpServersOnly") for file in self._managed):
             files = self._managed
         if listing := [file for file in files if file.get("allowedMcpServers") is not None]:
-            allowed = [each for file in listing for each in file.get("allowedMcpServers")]
+            allowed = [each for file in listing for each in file.objects("allowedMcpServers")]
             # Where commands or URLs are listed, a name alone does not admit a server of that kind.
             kind = "serverCommand" if isinstance(entry, dict) and "command" in entry else "serverUrl"
             if not any(_describes(each, name, entry) for each in [one for one in allowed if kind in one] or allowed):
@@ -200,6 +200,12 @@ class ClaudeCode(Setup):
                 move.append(self._state, place, move.server.name)
 
 
+def _approvals(file: ClientFile, *place: str) -> dict[str, Any]:
+    """Return the settings at `place`, once their lists of approved and rejected servers are known to be readable."""
+    lists = {key: file.strings(*place, key) for key in ("enabledMcpjsonServers", "disabledMcpjsonServers")}
+    return {**file.section(*place), **lists}
+
+
 def _tools(rule: str, kind: str, prefix: str) -> list[str]:
     """Return the globs over a server's own tools that a permission rule covers."""
     rule = re.sub(r"\(\*?\)$", "", rule.strip())
@@ -216,7 +222,7 @@ def _describes(pattern: Any, name: str, entry: Any) -> bool:
         case {"serverName": named}, _:
             return bool(named == name)
         case {"serverCommand": words}, {"command": command}:
-            return bool(words == [command, *entry.get("args", ())])
+            return isinstance(args := entry.get("args") or [], list) and words == [command, *args]
         case {"serverUrl": str(glob)}, {"url": str(url)}:
             return fnmatchcase(url.lower(), glob.lower()) or fnmatchcase(url.lower(), glob.lower() + "/*")
     return False

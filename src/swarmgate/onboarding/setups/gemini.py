@@ -75,7 +75,10 @@ class Gemini(Setup):
         if [each for each in switches if each is not None][-1:] == [False]:
             return True
         covering = [rule for each in (folder, *folder.parents) for rule in self._trust_rules.get(each, ())]
-        return bool(covering) and max(covering)[1] in ("TRUST_FOLDER", "TRUST_PARENT")
+        return bool(covering) and max(covering, key=lambda rule: (rule[0], str(rule[1])))[1] in (
+            "TRUST_FOLDER",
+            "TRUST_PARENT",
+        )
 
     def why_off(self, server: ClientServer) -> str:
         if self.files[self._home / "mcp-server-enablement.json"].get(server.name.strip().lower(), "enabled") is False:
@@ -134,7 +137,7 @@ class Gemini(Setup):
                     move.append(file, ("tools", key), self._new_name(gateway, NEXT_PAGE))
 
     def _policy_files(self, key: str, standard: Path) -> list[Path]:
-        named = [Path(each).expanduser() for file in self._settings(None) for each in file.strings(key)]
+        named = [Path(os.path.expanduser(each)) for file in self._settings(None) for each in file.strings(key)]
         return [file for each in (standard, *named) for file in (sorted(each.glob("*.toml")) or [each])]
 
     def _policies(self, server: str) -> Iterator[_Policy]:
@@ -145,6 +148,8 @@ class Gemini(Setup):
             if not isinstance(rules, list) or not all(isinstance(rule, dict) for rule in rules):
                 raise SwarmgateError(f"{path}: write each rule under [[rule]].")
             for rule in rules:
+                if not isinstance(rule.get("priority", 0), int | float):
+                    raise SwarmgateError(f"{path}: a rule's priority must be a number.")
                 for tool in self._tools(rule, server):
                     yield _Policy(tool, rule, f"a {rule.get('decision')} rule in {path}", path in admin)
 

@@ -63,7 +63,7 @@ def _matches(matcher: str, name: str) -> bool | None:
         return name in re.split(r"[ ,|]+", matcher)
     try:
         return re.search(matcher, name) is not None
-    except re.error:
+    except (re.error, OverflowError, RecursionError):
         return None
 
 
