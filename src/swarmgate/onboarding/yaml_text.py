@@ -57,9 +57,12 @@ def with_connectors(text: str, added: Sequence[NewConnector]) -> str:
     if section.flow_style:
         text = text[: section.start_mark.index].rstrip(" ") + text[section.end_mark.index :]
     indent = section.value[0][0].start_mark.column if section.value else key.start_mark.column + 2
+    if section.value:  # A name in YAML's explicit form stands after a question mark, and not at the indentation.
+        before = text[section.value[0][0].start_mark.index - indent :][:indent]
+        indent = len(before) - len(before.lstrip(" "))
     line, _, rest = text[key.end_mark.index :].partition("\n")
     blocks = textwrap.indent("\n".join(map(_block, added)), " " * indent) + "\n" * bool(section.value)
-    return f"{text[: key.end_mark.index]}{line}\n{with_line_ends_of(text, blocks)}{rest}"
+    return text[: key.end_mark.index] + line.removesuffix("\r") + with_line_ends_of(text, "\n" + blocks) + rest
 
 
 def with_flow_logged(text: str) -> str:
@@ -134,6 +137,8 @@ def _without_lines(text: str, section: Any, at: int, own_comment: str) -> str:
 
 def with_login(text: str, connector: str) -> str:
     """Add `oauth: login` to a connector, ahead of its other settings."""
+    if "\r" in text and "\n" not in text:
+        return with_login(text.replace("\r", "\n"), connector).replace("\n", "\r")
     node = YAML(typ="safe", pure=True).compose(text)
     for step in ("connectors", connector):
         node = next((value for key, value in node.value if key.value == step), None)
