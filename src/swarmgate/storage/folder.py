@@ -6,6 +6,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from swarmgate.errors import SwarmgateError
 
 CLIENTS_FILE = "clients"  # This file records what `init` and `connect` did, and `disconnect` needs it.
@@ -53,8 +55,10 @@ class DataFolder:
         os.pwrite(self._lock, json.dumps({"pid": os.getpid(), "url": url}).encode(), 0)
 
     def _owner(self) -> Owner:
-        found = json.loads(os.pread(self._lock, 4096, 0) or b"{}")
-        return Owner(found.get("pid"), found.get("url"))
+        try:
+            return msgspec.json.decode(os.pread(self._lock, 4096, 0), type=Owner)
+        except (ValueError, RecursionError):  # The owner has not written it yet, or it has been damaged since.
+            return Owner(None, None)
 
     def release(self) -> None:
         os.ftruncate(self._lock, 0)

@@ -14,7 +14,7 @@ from swarmgate.storage.folder import sync_to_disk
 log = logging.getLogger(__name__)
 
 
-class Stops(msgspec.Struct):
+class Stops(msgspec.Struct, forbid_unknown_fields=True):  # A damaged name must not read as an empty list.
     halts: list[Halt] = []
     revoked: dict[str, float] = {}  # It holds the time of each revocation, by the token's id.
 
@@ -32,7 +32,7 @@ class UnsavedStops:
             self._written = msgspec.json.decode(self._path.read_bytes(), type=Stops)
         except FileNotFoundError:
             pass
-        except (OSError, msgspec.DecodeError) as error:
+        except (OSError, ValueError, RecursionError) as error:
             raise SwarmgateError(
                 f"Cannot read {self._path}, which holds halts and revocations that were never stored: {error}. "
                 "Move it aside, and make them again."
