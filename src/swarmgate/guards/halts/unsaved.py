@@ -32,7 +32,7 @@ class UnsavedStops:
             self._written = msgspec.json.decode(self._path.read_bytes(), type=Stops)
         except FileNotFoundError:
             pass
-        except (OSError, ValueError, RecursionError) as error:
+        except (OSError, msgspec.DecodeError) as error:
             raise SwarmgateError(
                 f"Cannot read {self._path}, which holds halts and revocations that were never stored: {error}. "
                 "Move it aside, and make them again."
