@@ -33,8 +33,6 @@ SLOW = (
     "tests/confinement/test_programs.py",
     "tests/confinement/test_real_servers.py",
     "tests/fleet/",
-    "tests/fuzz/test_clients.py::test_damaged_settings",
-    "tests/fuzz/test_scripts.py::test_a_damaged_message",
     "tests/guards/search/test_semantic.py",
     "tests/auth/test_attribution.py::test_the_name_of_a_client_passes",
     "tests/auth/test_attribution.py::test_both_databases",
