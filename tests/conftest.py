@@ -83,6 +83,8 @@ SLOW = (
     "tests/onboarding/test_workspaces.py",
     "tests/guards/shared_state/test_swarm.py::test_a_hundred_agents",
     "tests/notify/test_events.py",
+    "tests/sinks/test_restore.py",
+    "tests/console/test_status.py",
     "tests/guards/rule_helpers/test_real_parsers.py",
     "tests/guards/rule_helpers/test_recipes.py",
     "tests/teams/test_guide.py",

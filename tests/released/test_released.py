@@ -90,7 +90,8 @@ async def test_a_gateway_goes_on_where_the_release_stopped(folder, facts, source
         folder, "audit", "verify", "--checkpoint", folder / "checkpoint.jsonl"
     )
     said = await command(folder, "audit", "verify", folder / "sink.jsonl", "--key", facts["public_key"])
-    assert int(re.search(r"Verified (\d+)", said)[1]) > len(facts["records"])
+    has_gone_on = int(re.search(r"Verified (\d+)", said)[1]) > len(facts["records"])
+    assert has_gone_on == ("backup" not in source)  # A restore stops the sink.
 
 
 async def holds_its_state(running, tokens):

@@ -118,14 +118,22 @@ def handovers_in(path: Path) -> Iterator[HandoverLine]:
                             yield line
 
 
+def closing_checkpoint(descriptor: int) -> Checkpoint | None:
+    """Return the checkpoint in an open file's last line, if it ends with one. The signature is not checked."""
+    tail = os.pread(descriptor, _TAIL_BYTES, max(0, os.fstat(descriptor).st_size - _TAIL_BYTES))
+    try:
+        last = msgspec.json.decode(tail.rstrip().rpartition(b"\n")[2], type=CheckpointLine)
+        return msgspec.json.decode(base64.b64decode(last.payload), type=Checkpoint)
+    except (ValueError, msgspec.DecodeError):
+        return None
+
+
 def is_archive(path: Path) -> bool:
     """Say whether a file's last line claims to end an archive."""
     try:
         with path.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            last = msgspec.json.decode(file.read().rstrip().rpartition(b"\n")[2], type=CheckpointLine)
-        return bool(msgspec.json.decode(base64.b64decode(last.payload), type=Checkpoint).archived)
-    except (OSError, ValueError, msgspec.DecodeError):
+            return bool((last := closing_checkpoint(file.fileno())) and last.archived)
+    except OSError:
         return False
 
 

@@ -35,11 +35,13 @@ def restore(context: typer.Context, file: Annotated[Path, typer.Argument(help="W
     from swarmgate.guards.flow.tags import has_tags
     from swarmgate.guards.halts.restored import REASON, halt_restored
     from swarmgate.retention.backup import restore
+    from swarmgate.sinks.cursors import stop_restored
 
     config = config_of(context)
 
     def secure(connection: "Connection") -> None:
         halt_restored(connection, now := Clock().now())
+        stop_restored(connection, config.audit.sinks)
         if has_tags(config):
             tag_restored(connection, now)
 
@@ -50,6 +52,11 @@ def restore(context: typer.Context, file: Annotated[Path, typer.Argument(help="W
     remark(f"Everything is halted. {REASON}")
     if has_tags(config):
         remark("Every token now holds both flow tags, as the backup lacks later ones. See: swarmgate flow reset")
+    if config.audit.sinks:
+        remark(
+            f"These sinks are stopped: {', '.join(sorted(config.audit.sinks))}. They may hold records that the backup "
+            "lacks, whose numbers are now used again. Give each a new name under audit.sinks, and a new file or index."
+        )
     if not master.is_newest:  # A restore must not put a replaced key back in use.
         from swarmgate.admin.rotation import rotate
 

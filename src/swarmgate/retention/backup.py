@@ -39,10 +39,10 @@ def back_up(config: Config, target: Path) -> None:
         raise SwarmgateError(f"Cannot back up to {target}: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def restore(config: Config, source: Path, master: MasterKey, halt: Callable[[Connection], None]) -> int:
+def restore(config: Config, source: Path, master: MasterKey, secure: Callable[[Connection], None]) -> int:
     """Restore all of a backup or nothing, blocking the thread, and return the number of audit records.
 
-    `halt` is applied to the records before they are put in place, so no crash leaves them open to calls. The caller
+    `secure` is applied to the records before they are put in place, so no crash leaves them open to calls. The caller
     must own the data folder.
     """
     folder = config.path(config.data_dir)
@@ -56,7 +56,7 @@ def restore(config: Config, source: Path, master: MasterKey, halt: Callable[[Con
             with closing(Records(sqlite.engine_for(draft, writable=True), str(source))) as records:
                 count = _check_and_migrate(records, master)
                 with records.transaction(writes=True) as connection:
-                    halt(connection)
+                    secure(connection)
                     has_clients = _unpack_clients(connection, clients := draft.with_name(CLIENTS_FILE))
                 if config.database:
                     with closing(Records.of(config)) as database:

@@ -41,6 +41,17 @@ class SinkBatch:
     def json_lines(self) -> bytes:
         return msgspec.json.Encoder().encode_lines(self.lines)
 
+    def can_follow(self, held: dict[str, ChainHead]) -> bool:
+        """Say whether chains that end at `held` can be the ones that this batch repeats or continues."""
+        hashes = {(chain, head.seq): head.hash for chain, head in self.heads.items()}
+        hashes |= {(each.chain, each.seq - 1): each.prev for each in self.lines if isinstance(each, RecordLine)}
+        return all(
+            chain in self.heads
+            and head.seq <= self.heads[chain].seq
+            and hashes.get((chain, head.seq), head.hash) == head.hash
+            for chain, head in held.items()
+        )
+
     def readable(self) -> list[Readable]:
         return [self._readable(line) for line in self.lines]
 

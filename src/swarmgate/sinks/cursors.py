@@ -1,6 +1,7 @@
 """Each sink's row in the database: its position, its lease and its last failure. Each function is one transaction."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -12,6 +13,11 @@ from swarmgate.config.models import Config
 from swarmgate.storage.records.tables import audit_records, sink_cursors
 
 _column = sink_cursors.c
+_RESTORE = "restore"  # This holds the cursor of a sink that a restore has stopped, and never gives it up.
+STOPPED = (
+    "it was stopped by a restore, since it may hold records that the backup lacks, whose numbers are now used again; "
+    "give it a new name under audit.sinks, and a new file or index, to send it the restored history from the start"
+)
 
 
 class Cursor(msgspec.Struct, frozen=True):
@@ -22,6 +28,10 @@ class Cursor(msgspec.Struct, frozen=True):
     failures: int = 0  # This counts consecutive failures.
     error: str | None = None
     delivered: float | None = None
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.holder == _RESTORE
 
 
 class Batch(Protocol):
@@ -58,6 +68,14 @@ def _create(connection: Connection, name: str, position: int) -> None:
 def start_at_end(connection: Connection, name: str) -> None:
     """Make a cursor that skips the records so far, unless there is one already."""
     _create(connection, name, last_record(connection))
+
+
+def stop_restored(connection: Connection, configured: Iterable[str]) -> None:
+    """Stop every sink that records being restored know of, and those configured, which may be newer than the backup."""
+    for name in configured:
+        _create(connection, name, 0)
+    is_sink = ~_column.name.contains(":")  # The services under `notify` have cursors too, but keep no history.
+    connection.execute(update(sink_cursors).where(is_sink).values(holder=_RESTORE, failures=0, error=None))
 
 
 def remove(connection: Connection, name: str) -> None:

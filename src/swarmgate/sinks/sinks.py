@@ -79,6 +79,8 @@ class Sinks:
         found = SinkStatus(
             name, sink.kind, "failing" if error else "ok", behind, cursor.delivered, cursor.failures, error, retry_at
         )
+        if cursor.is_stopped:
+            return replace(found, state="unusable", error=cursors.STOPPED)
         try:
             transports.check(sink, self._config, self._poster)
         except SwarmgateError as fault:

@@ -116,6 +116,8 @@ class CursorWorker(ABC, Generic[B]):
         cursor, last = await self._records.read(
             lambda each: (cursors.read(each, lease.name), cursors.last_record(each))
         )
+        if cursor.is_stopped:
+            raise SwarmgateError(cursors.STOPPED)
         now = self._clock.now()
         if cursor.position >= last or not lease.is_open(cursor, now):
             return None

@@ -5,9 +5,11 @@ import os
 import stat
 from pathlib import Path
 
+from swarmgate.audit.lines import closing_checkpoint
 from swarmgate.config.sinks import FileSink
 from swarmgate.sinks.batch import SinkBatch
 from swarmgate.sinks.transports.base import SinkTransport
+from swarmgate.storage.folder import sync_to_disk
 from swarmgate.telemetry.posting import Undelivered
 
 _FILE_STARTS = '{"type":"key","certificate":', '{"type":"handover","payload":'
@@ -17,10 +19,10 @@ _CHUNK = 65536
 class FileTransport(SinkTransport[FileSink]):
     async def send(self, batch: SinkBatch) -> None:
         path, data_dir = self.config.path(self.sink.file), self.config.path(self.config.data_dir)
-        await self.run_in_thread(lambda: _append(path, data_dir, batch.json_lines()))
+        await self.run_in_thread(lambda: _append(path, data_dir, batch))
 
 
-def _append(path: Path, data_dir: Path, data: bytes) -> None:
+def _append(path: Path, data_dir: Path, batch: SinkBatch) -> None:
     # If the path named the database, closing it here would drop the database's locks.
     if Path(os.path.realpath(path)).is_relative_to(data_dir.resolve()):
         raise Undelivered(f"{path} is in the data folder; name a file outside it")
@@ -35,15 +37,16 @@ def _append(path: Path, data_dir: Path, data: bytes) -> None:
             if not any(start.startswith(found[: len(start)]) for start in _FILE_STARTS):
                 raise Undelivered(f"{path} holds something other than audit records, and is left as it is")
             is_new = _drop_torn_line(descriptor) == 0
-            file.write(data)
+            if (held := closing_checkpoint(descriptor)) and not batch.can_follow(held.heads):
+                raise Undelivered(
+                    f"{path} holds another history than these records continue, as after a restore, and is left as "
+                    "it is; give the sink a new name and a new file"
+                )
+            file.write(batch.json_lines())
             file.flush()
             os.fsync(descriptor)
         if is_new:
-            folder = os.open(path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            sync_to_disk(path.parent)
     except OSError as error:
         raise Undelivered(f"{path} cannot be written: {error.strerror or error}") from None
 
