@@ -16,10 +16,11 @@ def _used_by(admin: Admin, secret: str) -> list[str]:
     sinks: dict[str, Section] = {f"audit.sinks.{name}": sink for name, sink in config.audit.sinks.items()}
     sinks |= {f"notify[{number}]": target for number, target in enumerate(config.notify)}
     sections = {**sinks, "telemetry.metrics_token": config.telemetry, "telemetry.traces": config.telemetry.traces}
+    templates = {place: templates_of(section) for place, section in sections.items() if section}
+    if config.auth.oidc and (console := config.auth.oidc.console):
+        templates["auth.oidc.console.client_secret"] = [console.client_secret or ""]
     return users_of(admin.gateway.catalogue, secret) + [
-        place
-        for place, section in sections.items()
-        if section and any(("secret", secret) in references(text) for text in templates_of(section))
+        place for place, texts in templates.items() if any(("secret", secret) in references(text) for text in texts)
     ]
 
 

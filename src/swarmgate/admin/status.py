@@ -5,11 +5,12 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from swarmgate.admin.context import Admin
-from swarmgate.admin.reports.agents import agents
+from swarmgate.admin.reports.reading import read_report
 from swarmgate.connectors.mcp.slot import Slot
 from swarmgate.connectors.mcp.stdio import StdioTransport
 from swarmgate.operations import operation
 from swarmgate.protocol.jsonrpc import Json
+from swarmgate.reports.rollups import Rollups
 
 _SHORT_CALL = 0.5  # A call that has run for fewer seconds than this is expected to end soon.
 
@@ -20,13 +21,7 @@ async def status(admin: Admin) -> Json:
 
     `notify` has the state of each service that tells a person.
     """
-    report, names = await agents(admin), admin.token_names()
-    sessions = {each["token"]: each["active"] + each["asleep"] for each in report["sessions"]}
-    clients = []
-    for token in dict.fromkeys([*sessions, *(each["token"] for each in report["agents"])]):
-        calls = [each["last_time"] for each in report["agents"] if each["token"] == token]
-        figures = {"sessions": sessions.get(token, 0), "agents": len(calls), "last_call": max(calls, default=None)}
-        clients.append({"name": names.get(token, token), **figures})
+    names = admin.token_names()
     children = [
         {"connector": slot.connector, "pid": slot.link.transport.pid, "busy": slot.busy}
         | {"client": names.get(slot.owner[1]) if slot.owner else None}
@@ -35,7 +30,25 @@ async def status(admin: Admin) -> Json:
     ]
     children.sort(key=lambda each: (each["connector"], each["pid"]))
     notify = [asdict(each) for each in await admin.gateway.notifier.status()]
-    return {"clients": clients, "children": children, "notify": notify}
+    return {"clients": await _clients(admin), "children": children, "notify": notify}
+
+
+async def _clients(admin: Admin) -> list[Json]:
+    """Return the clients, with the one that called last first."""
+
+    def query(rollups: Rollups) -> Json:
+        return {"callers": rollups.sums("agent", ["token"], ["agents", "last_time"])}
+
+    gateway, names = admin.gateway, admin.token_names()
+    callers = {row["token"]: row for row in (await read_report(admin, "1h", query))["callers"]}
+    tokens = list(names | callers)
+    counts = await asyncio.gather(*(gateway.sessions.census(token, gateway.memory.session_idle) for token in tokens))
+    clients = []
+    for token, sessions in zip(tokens, map(sum, counts), strict=True):
+        if (calls := callers.get(token, {})) or sessions:
+            figures = {"sessions": sessions, "agents": calls.get("agents", 0), "last_call": calls.get("last_time")}
+            clients.append({"name": names.get(token, token), **figures})
+    return sorted(clients, key=lambda each: -(each["last_call"] or 0))
 
 
 @operation("gateway/settle", role="admin")

@@ -34,6 +34,7 @@ _FIGURES = {
     "conflicts": _sum("calls", _c.detail.in_(CONFLICTS)),
     "first_id": func.min(_c.first_id),
     "steps": func.count(_c.start.distinct()),
+    "agents": func.count(_c.agent.distinct()),
 }
 BY_OUTCOME = ("calls", *(f"{name}_calls" for name in OUTCOMES), "failed")
 
