@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from swarmgate.masking import Masker
+from swarmgate.masking.markers import cut_point
 from swarmgate.protocol.jsonrpc import Json, encode
 
 MAX_LENGTH = 1000  # This many characters are kept.
@@ -50,7 +51,7 @@ def without_masked_arguments(text: str, arguments: Json, masker: Masker) -> str:
             shown: Any = value
             for key in reversed(keys):
                 shown = {key: shown}
-            shown = masker.data(shown, {})
+            shown = masker.arguments(shown)
             while isinstance(shown, dict):
                 (shown,) = shown.values()
             if shown != value:
@@ -75,7 +76,8 @@ def shortened(masked: str) -> str:
     """Cut a text that is already masked. A cut before masking could leave half of a value, which no rule would know."""
     if len(masked) <= MAX_LENGTH:
         return masked
-    return f"{masked[:MAX_LENGTH]}\N{HORIZONTAL ELLIPSIS} ({len(masked) - MAX_LENGTH:,} more characters)"
+    end = cut_point(masked, MAX_LENGTH)
+    return f"{masked[:end]}\N{HORIZONTAL ELLIPSIS} ({len(masked) - end:,} more characters)"
 
 
 def is_error_text(stored: str) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable
 
-from swarmgate.masking.markers import MARKER, OPENING
+from swarmgate.masking.markers import cut_point
 
 _LINE = 500  # At most this many characters of a line are shown.
 _GATHER = 0.1  # A line waits this many seconds for those that follow it.
@@ -17,12 +17,7 @@ _KEY_EDGE = re.compile(r"-----(?:(BEGIN)|END) [A-Z0-9 ]{0,40}PRIVATE KEY")
 
 def cut(masked: str, most: int, ending: str = " [cut]") -> str:
     """Shorten a text that has been masked, without leaving half a marker."""
-    if len(masked) <= most:
-        return masked
-    start = masked.rfind(OPENING, 0, most + len(OPENING) - 1)
-    if start >= 0 and (found := MARKER.match(masked, start)) and found.end() > most:
-        most = start
-    return masked[:most] + ending
+    return masked if len(masked) <= most else masked[: cut_point(masked, most)] + ending
 
 
 class MaskedLog:

@@ -63,6 +63,12 @@ def edited(text: str, edits: Iterable[Edit]) -> str:
     return "".join([*pieces, text[done:]]) if pieces else text
 
 
+def cut_point(masked: str, most: int) -> int:
+    """The last place up to `most` at which a masked text can be cut without leaving half a marker."""
+    start = masked.rfind(OPENING, 0, most + len(OPENING) - 1)
+    return start if start >= 0 and (found := MARKER.match(masked, start)) and found.end() > most else most
+
+
 def number_keys(text: str) -> str:
     """Keep JSON keys distinct when masking has made them alike, or a parser would drop all but one."""
     if not _MASKED_KEY.search(text):

@@ -56,6 +56,16 @@ class Masker:
         masked = self._all.mask_without_readers(text, value) if type(value) is dict else None
         return masked or dumps(self.data(self._with_files_masked(value) if holds_encoded_text(text) else value, {}))
 
+    def arguments(self, value: Any) -> Any:
+        """Mask a call's arguments, and what the files in them encode."""
+        return loads(self.encoded_data(value, dumps(value)))
+
+    def credentials_in_arguments(self, arguments: Json) -> Json:
+        """Hide only the credentials, in encoded files too, for a person who must see the rest to decide on a call."""
+        hide = partial(self.credentials, tally={})
+        has_files = holds_encoded_text(dumps(arguments))
+        return self.definition(mask_encoded(arguments, hide, hide) if has_files else arguments, {})
+
     def _with_files_masked(self, value: Any) -> Any:
         return mask_encoded(value, partial(self.text, tally={}), partial(self.credentials, tally={}))
 

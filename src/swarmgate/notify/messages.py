@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from swarmgate.audit.error_text import without_masked_arguments
 from swarmgate.auth.tokens import Tokens
 from swarmgate.catalogue.catalogue import Catalogue
 from swarmgate.catalogue.maskers import Maskers
@@ -132,10 +133,11 @@ class Composer:
             connector, tool = entry.connector, entry.own_name
         masker = self.maskers.get(connector)
         label = f" (agent {json.dumps(self._text(asked.agent, _NAME, masker), ensure_ascii=False)})"
+        why = without_masked_arguments(asked.why, asked.arguments, masker)
         lines = [
             f"The token {self._token(asked.token)}{label if asked.agent else ''} wants to call "
             f"{self._text(tool, _NAME)} on {self._text(connector, _NAME)}.",
-            f"Why: {self._text(asked.why, _SENTENCE, masker) or 'This tool always needs a person.'}",
+            f"Why: {self._text(why, _SENTENCE, masker) or 'This tool always needs a person.'}",
             f"Arguments: {await self._arguments(asked, masker)}",
             f"Request: {asked.id}",
         ]
@@ -148,7 +150,7 @@ class Composer:
 
         def mask() -> str:
             shown = _without_restored(asked.arguments, (), unmasked, round_trip)
-            return json.dumps(masker.data(shown, {}), ensure_ascii=False)
+            return json.dumps(masker.arguments(shown), ensure_ascii=False)
 
         return plain(await run_in_thread(mask), _SENTENCE)
 

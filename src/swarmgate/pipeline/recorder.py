@@ -190,7 +190,7 @@ class Recorder:
         ):
             commitments[part] = commitment(body.salt, data := encode(value))
             if kept and len(data) <= self._limits.recorded_body:
-                masked = encode(masker.data(value, {}))
+                masked = encode(masker.arguments(value))
                 setattr(body, part, masked.decode())
                 if masked != data:
                     commitments[f"masked_{part}"] = commitment(body.salt, masked)

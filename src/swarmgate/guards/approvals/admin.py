@@ -20,7 +20,7 @@ def _shown(admin: Operator, approval: Approval, names: dict[str, str]) -> Json:
     gateway, catalogue = admin.gateway, admin.gateway.catalogue
     connector, _, method = approval.tool.partition(SEPARATOR)
     served = connector in catalogue.backends if method in METHODS else approval.tool in catalogue.entries.tools
-    shown = gateway.maskers.get(None).definition(asdict(approval), {})
+    shown = gateway.maskers.get(None).credentials_in_arguments(asdict(approval))
     if not admin.may("approvals/approve"):  # A viewer decides nothing, and so has no need of anything unmasked.
         masker = gateway.maskers.get(connector if connector in catalogue.backends else None)
         label = gateway.pipeline.recorder.fingerprints.label

@@ -37,7 +37,7 @@ def can_confirm(call: Call, arguments: Json) -> bool:
 
 def question(name: str, arguments: Json, reasons: Sequence[str], masker: Masker) -> str:
     """Word the question. Short arguments come first, so that a long one cannot push them out of sight."""
-    shown = masker.definition(arguments, {})
+    shown = masker.credentials_in_arguments(arguments)
     lines = sorted((json.dumps({key: value}, ensure_ascii=False)[1:-1] for key, value in shown.items()), key=len)
     parts = [_HEADING, _quoted([name])]
     if reasons:
