@@ -13,7 +13,7 @@ RULE = {"name": "never", "when": "tool == 'up__ping'", "then": "deny"}
 OPTIONAL = {
     "rules": "cel sqlglot swarmgate.guards.rules.helpers",
     "search": "snowballstemmer Stemmer huggingface_hub numpy onnxruntime tokenizers",
-    "confinement": "nono_py h11 swarmgate.confinement.launch swarmgate.connectors.mcp.confined",
+    "confinement": "h11 swarmgate.confinement.launch swarmgate.connectors.mcp.confined",
     "notifications": "apprise requests",
     "sign-in": "joserfc oauthlib",
     "a fleet": "redis psycopg sqlalchemy.dialects.postgresql",

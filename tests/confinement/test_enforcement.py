@@ -115,6 +115,11 @@ def permitted(listed):
         "listed": f"socket.create_connection({listed}).send(b'x')",
         "listed, by name and without blocking": f"socket.create_connection(('localhost', {listed[1]}), 5).send(b'x')",
         "own child": "child = subprocess.Popen('cat', stdin=-1); child.kill(); child.wait()",
+        "move between folders": "os.mkdir('write/d'); open('write/d/f', 'w'); os.rename('write/d/f', 'write/f')\n"
+        "os.truncate('write/f', 1); os.unlink('write/f'); os.rmdir('write/d')",
+        "links and pipes": "os.symlink('file', 'write/s'); os.mkfifo('write/p'); os.unlink('write/s')\n"
+        "os.unlink('write/p')",
+        "null device": "open('/dev/null', 'w').write('x')",
     }
 
 
@@ -159,6 +164,20 @@ async def test_every_attempt_succeeds_free_and_fails_confined(place, user, monke
                     refused = dict.fromkeys(bad, "PermissionError") | {"hard link": "OSError"}
                     assert await outcomes(wire, place, "confined", bad, depth) == refused
                     assert await outcomes(wire, place, "confined", good, depth) == dict.fromkeys(good, "done")
+
+
+async def test_a_folder_that_becomes_a_link_after_its_check_is_not_granted(place, monkeypatch, caplog):
+    def listed_then_swapped(*arguments, listed=launch.listed):
+        access = listed(*arguments)
+        (place / "write").rename(place / "moved")
+        (place / "write").symlink_to(place / "outside")
+        return access
+
+    monkeypatch.setattr(launch, "listed", listed_then_swapped)
+    write_config(place, {"confined": server(place)[1]})
+    async with Project(place).run() as gateway:
+        assert not [name for name in await (await gateway.wire()).tools() if name.startswith("confined")]
+    assert f"{place}/write has become a link" in caplog.text
 
 
 async def test_it_gets_only_named_variables_and_its_home_is_removed(place, monkeypatch):

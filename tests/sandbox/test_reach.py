@@ -107,16 +107,18 @@ def test_the_kernel_holds_even_if_deno_allows_everything(listeners, tmp_path):
     from deno import find_deno_bin
 
     (tmp_path / "private").write_text("private words")
-    (tmp_path / "try.js").write_text(f"""
+    script = f"""
       for (const attempt of [
         () => Deno.readTextFile("{tmp_path}/private"),
         () => Deno.writeTextFile("{tmp_path}/made", ""),
         () => Deno.connect({{hostname: "127.0.0.1", port: {listeners[0]}}}),
         () => new Deno.Command("/usr/bin/true").output(),
       ]) console.log(await Promise.try(attempt).then(() => "done", (error) => error.name));
-    """)
-    command = [sys.executable, confine.__file__, find_deno_bin(), "run", "-A", "--no-config", f"{tmp_path}/try.js"]
-    done = subprocess.run(command, env={"DENO_DIR": "/dev/null"}, capture_output=True, text=True, timeout=60)
+    """
+    command = [sys.executable, confine.__file__, find_deno_bin(), "run", "-A", "--no-config", "-"]
+    done = subprocess.run(
+        command, input=script, env={"DENO_DIR": "/dev/null"}, capture_output=True, text=True, timeout=60
+    )
     assert done.stdout.split() == ["PermissionDenied"] * 4, done.stderr
 
 

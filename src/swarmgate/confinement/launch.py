@@ -7,7 +7,7 @@ import socket
 import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from functools import partial
 from importlib.util import find_spec
 from ipaddress import IPv4Address, ip_address
@@ -27,6 +27,7 @@ from swarmgate.confinement.access import (
     system_files,
     written_by_any,
 )
+from swarmgate.confinement.landlock import Ruleset
 from swarmgate.confinement.neighbours import Neighbour, refuse_changes_to
 from swarmgate.confinement.packages import request_of
 from swarmgate.confinement.programs import resolve_program
@@ -121,15 +122,13 @@ class Confinement:
             self._held.push_async_callback(proxy.close)
             await proxy.start()
             endpoints = {(_LOOPBACK, proxy.port), *await self._direct_endpoints()}
-            writable = [private, *access.write]
             folders = {"HOME": str(private / "home")} | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(private / "tmp"))
             orders: dict[str, object] = {
                 "command": list(program.command),
                 "env": {**folders, **proxy.environment(), **env, **program.env},
-                "read": [str(each) for each in (*system_files(self._config), *own, *access.read)],
-                "write": [*map(str, writable), "/dev/null"],
             }
-            return await self._launch(orders, folder, writable, endpoints)
+            allowed = Access((*system_files(self._config), *own, *access.read), (private, *access.write))
+            return await self._launch(orders, folder, allowed, endpoints)
         except OSError as error:
             raise CannotStart(f"cannot start confined: {error}") from None
 
@@ -157,22 +156,23 @@ class Confinement:
                 raise CannotStart(f"cannot start, as sandbox.network lists the gateway's own port, {number}; remove it")
         return endpoints
 
-    async def _launch(
-        self, orders: dict[str, object], folder: Path, writable: list[Path], endpoints: set[Endpoint]
-    ) -> Child:
-        library = find_spec("nono_py")
-        assert library and library.origin
-        orders["library"] = str(Path(library.origin).parents[1])
-        if sys.platform == "linux":
-            orders |= {"filter": build_filter(), "seccomp": numbers()["seccomp"]}
-        else:
-            orders["ports"] = [port for address, port in endpoints if address.is_loopback]
+    async def _launch(self, orders: dict[str, object], folder: Path, access: Access, endpoints: set[Endpoint]) -> Child:
+        read, write = access.read, (*access.write, Path(os.devnull))
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:
                 arguments = ["-I", "-S", str(_LAUNCHER), str(theirs.fileno())]
-                child = await Child.start(sys.executable, arguments, {}, folder, pass_fds=[theirs.fileno()])
-            self._held.callback(child.kill)
+                start = partial(Child.start, sys.executable, arguments, {}, folder)
+                if sys.platform == "linux":
+                    with closing(Ruleset()) as rules:
+                        child = await start([theirs.fileno(), rules.descriptor])
+                        self._held.callback(child.kill)
+                        rules.allow((*read, Path(f"/proc/{child.pid}")), write)
+                    orders |= {"ruleset": rules.descriptor, "filter": build_filter(), "seccomp": numbers()["seccomp"]}
+                else:
+                    child = await start([theirs.fileno()])
+                    self._held.callback(child.kill)
+                    orders |= _seatbelt_orders(read, write, endpoints)
             ours.setblocking(False)
             loop = asyncio.get_running_loop()
             await loop.sock_sendall(ours, marshal.dumps(orders))
@@ -185,7 +185,7 @@ class Confinement:
             while True:  # The socket closes when the launcher becomes the server, or gives up.
                 said, listeners = await _receive(ours)
                 for listener in listeners:
-                    self._held.callback(Supervisor(listener, writable, endpoints, refused).close)
+                    self._held.callback(Supervisor(listener, access.write, endpoints, refused).close)
                 if not said:
                     break
                 failure += said
@@ -198,6 +198,18 @@ class Confinement:
         host = f"[{address}]:{port}" if address.version == 6 else f"{address}:{port}"
         can_be_listed = not address.is_link_local and port not in self._own_ports
         self._on_refusal(RefusedHost(host, "it is not listed", host if can_be_listed else ""))
+
+
+def _seatbelt_orders(read: Iterable[Path], write: Iterable[Path], endpoints: set[Endpoint]) -> dict[str, object]:
+    """What the launcher passes to the library nono on macOS."""
+    library = find_spec("nono_py")
+    assert library and library.origin
+    return {
+        "library": str(Path(library.origin).parents[1]),
+        "read": [*map(str, read)],
+        "write": [*map(str, write)],
+        "ports": [port for address, port in endpoints if address.is_loopback],
+    }
 
 
 async def _receive(link: socket.socket) -> tuple[bytes, list[int]]:

@@ -12,7 +12,6 @@ import signal
 import socket
 import struct
 import sys
-from types import ModuleType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,34 +20,30 @@ if TYPE_CHECKING:
 _CAPABILITIES_V3 = 0x20080522
 _CAP_DAC_OVERRIDE = 1 << 1
 _PR_SET_NO_NEW_PRIVS = 38
+_LANDLOCK_RESTRICT_SELF = 446
 _SET_MODE_FILTER = 1
 _NEW_LISTENER, _WAIT_KILLABLE = 1 << 3, 1 << 5
 
 
-def _restrict_files(orders: "dict[str, Any]") -> None:
+def _restrict_on_macos(orders: "dict[str, Any]") -> None:
     sys.path.append(orders["library"])
-    for unused in ("nono_py.audit", "nono_py.limited"):  # Importing these would take longer than all the rest.
-        sys.modules[unused] = ModuleType(unused)
     import nono_py
 
     allowed = nono_py.CapabilitySet()
-    itself = [f"/proc/{os.getpid()}"] if sys.platform == "linux" else []
-    modes = ((orders["read"] + itself, nono_py.AccessMode.READ), (orders["write"], nono_py.AccessMode.READ_WRITE))
-    for paths, mode in modes:
+    for paths, mode in ((orders["read"], nono_py.AccessMode.READ), (orders["write"], nono_py.AccessMode.READ_WRITE)):
         for path in paths:
             (allowed.allow_path if os.path.isdir(path) else allowed.allow_file)(path, mode)
     # The library follows links, and one could have been put in a path since the gateway checked it.
     if moved := [each.original for each in allowed.fs_capabilities() if each.resolved != each.original]:
         raise OSError(f"{moved[0]} has become a link")
-    if sys.platform == "darwin":
-        allowed.block_network()
-        for port in orders["ports"]:
-            allowed.allow_localhost_port(port)
+    allowed.block_network()
+    for port in orders["ports"]:
+        allowed.allow_localhost_port(port)
     nono_py.apply(allowed)
 
 
-def _restrict_calls(orders: "dict[str, Any]") -> int:
-    """Give up root's powers, install the seccomp filter, and return its listener."""
+def _restrict_on_linux(orders: "dict[str, Any]") -> int:
+    """Apply the Landlock rules, give up root's powers, install the seccomp filter, and return its listener."""
     libc = ctypes.CDLL(None, use_errno=True)
 
     def checked(result: int) -> int:
@@ -57,6 +52,8 @@ def _restrict_calls(orders: "dict[str, Any]") -> int:
         return result
 
     checked(libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+    checked(libc.syscall(_LANDLOCK_RESTRICT_SELF, orders["ruleset"], 0))
+    os.close(orders["ruleset"])
     # Root may still use a listed folder that another user owns. Landlock bounds that power too.
     header, held = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITIES_V3, 0)), (ctypes.c_uint32 * 6)()
     checked(libc.capget(header, held))
@@ -72,11 +69,12 @@ def main(gateway: socket.socket) -> None:
     try:
         with gateway.makefile("rb") as stream:
             orders = marshal.loads(stream.read())
-        _restrict_files(orders)
         if sys.platform == "linux":
-            listener = _restrict_calls(orders)
+            listener = _restrict_on_linux(orders)
             socket.send_fds(gateway, [b"\n"], [listener])
             os.close(listener)
+        else:
+            _restrict_on_macos(orders)
         for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the server would inherit that.
             signal.signal(ignored, signal.SIG_DFL)
         os.execve(orders["command"][0], orders["command"], orders["env"])

@@ -20,11 +20,13 @@ def why_not_enforceable(network: bool = False) -> str | None:
 
     `network` asks about a server that may reach some host, which needs more of the system than one that may not.
     """
-    if sys.platform not in ("linux", "darwin"):
+    if sys.platform == "linux":
+        return _linux_lacks(network)
+    if sys.platform != "darwin":
         return f"confinement needs Linux or macOS, and this is {platform.system()}"
     if find_spec("nono_py") is None:
         return "the package nono-py is not installed; Swarmgate brings it only on Python 3.14 and older"
-    return _linux_lacks(network) if sys.platform == "linux" else None
+    return None
 
 
 def _kernel_setting(name: str) -> str:
