@@ -118,7 +118,7 @@ class Dispatch(Struct, eq=False):
                     health.succeeded()
                 if isinstance(error, CallerRefused):
                     raise error.refusal(backend.name) from None
-            if not (call.agent.workspace and backend.connector.follows_caller):  # That child is one agent's alone.
+            if not self._fails_alone():
                 health.failed(ticket, backend.connector.context.mask(backend.name, str(error)))
             if call.may_have_written:
                 raise outcome_unknown(f"The connector {backend.name} {error}.") from None
@@ -126,7 +126,7 @@ class Dispatch(Struct, eq=False):
         except (TimeoutError, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and not self._only_expired():
                 raise
-            if call.sent and not (self._questions or self._at_ceiling or self._relay_error):
+            if call.sent and not (self._questions or self._at_ceiling or self._relay_error or self._fails_alone()):
                 own = slow.setdefault(call.tool.listed.get("name"), Health(self._clock, self._limits))
                 own.failed(slow_ticket, "did not answer in time")
             raise self._timed_out() from None
@@ -147,6 +147,11 @@ class Dispatch(Struct, eq=False):
                 self._claim.release()
             if self._relay_error:
                 raise self._relay_error
+
+    def _fails_alone(self) -> bool:
+        """Whether the call has a login or a child of its caller's own, so that its failure says nothing of others'."""
+        backend = self._backend
+        return bool(backend.personal or (self._call.agent.workspace and backend.connector.follows_caller))
 
     def _start_timer(self) -> None:
         timeout, self._ceiling = self._limits.call_timeout, self._limits.call_ceiling
