@@ -1,7 +1,9 @@
 """Two servers with the same URIs, and resources that neither lists."""
 
+import pytest
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.resources import TextResource
+from mcp.types import ResourceLink
 
 from swarmgate.protocol import eras
 from tests.apps.upstream import PAGE, tool
@@ -71,6 +73,30 @@ async def test_a_resource_whose_uri_is_masked_is_read_by_the_listed_one(start, s
     denied = await running.wire(token=await running.token(deny=["crm__crm://people/ann*"]))
     answers = [await denied.request("resources/read", {"uri": uri}) for uri in (listed[0].uri, listed[1].uri[:-3])]
     assert all("error" in each and "example.com" not in str(each) for each in answers)
+
+
+@pytest.mark.parametrize("names", [["crm"], ["crm", "copy"]])
+async def test_a_link_whose_uri_is_masked_can_be_read(start, sdk_server, names):
+    server, uris = MCPServer("crm"), ["crm://people/ann@example.com", "https://crm.example/ann@example.com"]
+
+    @server.resource("crm://people/{address}")
+    def person(address: str) -> str:
+        return "gold" if address == "ann@example.com" else "nobody"
+
+    @server.tool(structured_output=False)
+    def find():
+        return [ResourceLink(type="resource_link", uri=uri, name="Ann") for uri in uris]
+
+    @server.prompt()
+    def about():
+        return [{"role": "user", "content": ResourceLink(type="resource_link", uri=uris[0], name="Ann")}]
+
+    running = await start(dict.fromkeys(names, await sdk_server(server)))
+    async with running.client("modern") as client:
+        result, prompt = await client.call_tool("crm__find", {}), await client.get_prompt("crm__about")
+        own, web = result.content[:2]
+        assert "example.com" not in f"{result}{prompt}" and web.uri.startswith("https://crm.example/[REDACTED:email")
+        assert await source(client, own.uri) == await source(client, prompt.messages[0].content.uri) == ["gold"]
 
 
 async def test_an_update_comes_under_an_encrypted_uri(start, sdk_server, era):

@@ -84,7 +84,7 @@ def address(catalogue: Catalogue, connector: str, uri: str, scopes: Scopes, toke
     found = catalogue.withheld("resources", uri, scopes, token_id) or route(catalogue, uri, scopes, token_id)
     if found and found.connector == connector and found.own_name == uri:
         return uri
-    if uri.startswith(("https://", "http://")) and uri not in catalogue.view(connector, token_id).entries.resources:
+    if uri.startswith(uris.WEB) and uri not in catalogue.view(connector, token_id).entries.resources:
         return uri  # A client fetches a link to the web by itself.
     return uris.qualified(connector, uri)
 

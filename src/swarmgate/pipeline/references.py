@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 from swarmgate.auth.master_key import MasterKey
 from swarmgate.catalogue.maskers import Maskers
+from swarmgate.catalogue.private_uris import with_private_links
 from swarmgate.config.limits import Limits
 from swarmgate.config.models import Config
 from swarmgate.masking.echoes import Concealing
@@ -90,13 +91,16 @@ class References:
             tally = self._tally(call, encrypted)
             tally.characters_left = READ_ON_THE_LOOP
             try:
-                result = mask(call.method, result, tally)
+                masked = mask(call.method, result, tally)
             except OverBudget:
                 large = True
         if large:
-            result = await run_in_thread(mask, call.method, result, tally := self._tally(call, encrypted))
+            masked = await run_in_thread(mask, call.method, result, tally := self._tally(call, encrypted))
         call.record.masked = dict(tally)
-        return result, await self._keep(call, encrypted) if encrypted else None
+        if tally and (backend := call.backend) and backend.offers("resources"):
+            relink = partial(with_private_links, backend.connector, result, masked)
+            masked = await run_in_thread(relink) if large else relink()
+        return masked, await self._keep(call, encrypted) if encrypted else None
 
     async def mask_and_reshape(self, call: Call, value: Any, reshape: Callable[[Any], Any]) -> Any:
         """Mask a value that a connector is about to reshape. Only the markers that are left afterwards count."""

@@ -8,6 +8,7 @@ import re
 
 from swarmgate.protocol import apps
 
+WEB = ("https://", "http://")
 _QUALIFIED = re.compile(r"(swarmgate://|ui://swarmgate/)([^/]+)/(.+)", re.DOTALL)
 
 
