@@ -6,6 +6,7 @@ import pytest
 from mcp.server.mcpserver import MCPServer
 
 from swarmgate.protocol import eras
+from swarmgate.server.mcp import session_records
 from tests.support.clock import eventually
 from tests.support.gateway import Wire, text_of
 
@@ -34,6 +35,26 @@ async def test_the_fifty_first_session_waits_for_a_slot(start, shop):
     async with gateway.http.delete(sessions[0].url, headers=sessions[0].headers):
         assert [(await initialize(gateway, token))[0] for _ in range(2)] == [200, 429]
     assert len(gateway.records("gateway", "session.open")) == 52
+
+
+async def test_a_tokens_sessions_past_the_rate_are_counted(start, monkeypatch):
+    monkeypatch.setattr(session_records, "PER_WINDOW", 3)
+    gateway = await start({})
+    token = await gateway.token()
+    for _ in range(5):
+        session = await gateway.wire("legacy", token)
+        async with gateway.http.delete(session.url, headers=session.headers) as response:
+            assert response.status == 200
+    await gateway.wire("legacy", await gateway.token())
+    assert [len(gateway.records("gateway", event)) for event in ("session.open", "session.end")] == [3, 1]
+    await gateway.clock.skip(61)
+    [count] = await eventually(lambda: gateway.records("gateway", "session.count"))
+    assert (count["opened"], count["ended"]) == (3, 4)
+    for _ in range(4):
+        await gateway.wire("legacy", token)
+    await gateway.gateway.tasks.cancel()  # A shutdown does this.
+    assert len(gateway.records("gateway", "session.open")) == 6
+    assert [each["opened"] for each in gateway.records("gateway", "session.count")] == [3, 1]
 
 
 async def test_an_idle_session_gives_up_its_slot_and_wakes_even_when_all_are_taken(start, shop):

@@ -24,6 +24,7 @@ from swarmgate.server.inbound import HttpError
 from swarmgate.server.mcp.exchange import Exchange, agent_of, log_level
 from swarmgate.server.mcp.listing import LISTINGS, introduction, listing
 from swarmgate.server.mcp.questions import Questions, SessionClient
+from swarmgate.server.mcp.session_records import SessionRecords
 from swarmgate.server.mcp.streams import SessionStreams
 from swarmgate.sessions.store import Session
 from swarmgate.storage.redis import StoreUnavailable
@@ -56,6 +57,7 @@ class LegacyHandler:
         self._calls: dict[Call, tuple[Session, RequestId]] = {}
         self._questions = Questions(gateway.peers)
         self._streams = SessionStreams(gateway)
+        self._records = SessionRecords(gateway)
         gateway.peers.on(_CANCEL, self._on_peer_cancel)
         gateway.peers.on_missed.append(self._cancel_orphaned_calls)
 
@@ -88,7 +90,7 @@ class LegacyHandler:
                 {"retry-after": str(ceil(idle))},
             )
         try:
-            await self._gateway.record(
+            await self._records.record(
                 "session.open", exchange.token, agent=_label(session.id), protocol=session.version
             )
         except AuditUnavailable:
@@ -227,4 +229,4 @@ class LegacyHandler:
         self._cancel(session)
         self._streams.end(session)
         await self._gateway.forget(Agent(session.token_id, _label(session.id)))
-        await self._gateway.record("session.end", exchange.token, agent=_label(session.id))
+        await self._records.record("session.end", exchange.token, agent=_label(session.id))
