@@ -151,9 +151,15 @@ async def test_bad_requests_say_what_is_wrong(start, desk):
         plain.headers["a2a-version"] = version
         error = await plain.error("SendMessage", **good)
         assert error["code"] == -32009 and "'A2A-Version: 1.0'" in error["message"]
-    for header, status in (({"authorization": "Bearer x"}, 401), ({"origin": "http://elsewhere.example"}, 403)):
-        async with running.http.post(plain.url, json={}, headers=plain.headers | header) as response:
-            assert response.status == status
+    for method, header, status, reason in [
+        ("POST", {"authorization": "Bearer x"}, 401, "UNAUTHENTICATED"),
+        ("POST", {"origin": "http://elsewhere.example"}, 403, "PERMISSION_DENIED"),
+        ("PUT", {}, 405, "INVALID_REQUEST"),
+        ("POST", {"content-type": "text/plain"}, 415, "CONTENT_TYPE_NOT_SUPPORTED"),
+    ]:
+        async with running.http.request(method, plain.url, json={}, headers=plain.headers | header) as response:
+            [detail] = (await response.json())["error"]["data"]
+            assert (response.status, detail["reason"]) == (status, reason)
     assert running.records("desk", "call") == []
 
 

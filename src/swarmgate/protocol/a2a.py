@@ -41,6 +41,8 @@ _REASONS = {
     INVALID_PARAMS: "INVALID_PARAMS",
     INTERNAL_ERROR: "INTERNAL_ERROR",
 }
+# A2A has no errors for these HTTP statuses, so their reasons are the names that google.rpc.Code gives them.
+_HTTP_REASONS = {401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED", 429: "RESOURCE_EXHAUSTED", 503: "UNAVAILABLE"}
 
 EXACT = 2**53  # From this number on, a double no longer holds every integer.
 
@@ -149,6 +151,12 @@ def with_details(error: RpcError) -> RpcError:
         reason, domain = _REASONS.get(error.code, _REASONS[INTERNAL_ERROR]), "a2a-protocol.org"
     info = {"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": reason, "domain": domain}
     return RpcError(error.code, error.message, [info])
+
+
+def with_http_details(error: RpcError, status: int) -> RpcError:
+    """Like `with_details`, for an error that is sent with a failing HTTP status."""
+    data = {eras.ERROR: _HTTP_REASONS[status]} if status in _HTTP_REASONS else None
+    return with_details(RpcError(UNSUPPORTED_CONTENT if status == 415 else error.code, error.message, data))
 
 
 def is_spoken(version: str) -> bool:

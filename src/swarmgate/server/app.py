@@ -9,7 +9,7 @@ from starlette.types import Receive, Scope, Send
 
 from swarmgate.console.routes import console_routes
 from swarmgate.gateway import Gateway
-from swarmgate.protocol import jsonrpc, workspace
+from swarmgate.protocol import a2a, jsonrpc, workspace
 from swarmgate.reload.certificate import covers
 from swarmgate.server.a2a.endpoint import A2A_PATHS, A2aEndpoint
 from swarmgate.server.api import api_routes
@@ -41,6 +41,15 @@ async def _serve_other_scope(scope: Scope, receive: Receive, send: Send) -> None
         await send({"type": "websocket.close"})
     else:
         raise ValueError(f"The gateway does not serve ASGI scopes of type {scope['type']!r}.")
+
+
+async def _refuse(send: Send, path: str, refusal: HttpError) -> None:
+    """Answer a request that was refused before it was read as JSON-RPC."""
+    code = jsonrpc.INVALID_REQUEST if refusal.status in (400, 405, 406, 413, 415) else jsonrpc.REFUSED
+    error = jsonrpc.RpcError(code, str(refusal))
+    if path in A2A_PATHS:
+        error = a2a.with_http_details(error, refusal.status)
+    await send_json(send, refusal.status, jsonrpc.response(None, error), refusal.headers)
 
 
 class GatewayApp:
@@ -91,14 +100,10 @@ class GatewayApp:
             else:
                 await self._other_routes(_with_lower_case_headers(scope), receive, send)
         except StoreUnavailable:
-            away = jsonrpc.RpcError(jsonrpc.REFUSED, "The gateway cannot reach its shared store (Redis). Try again.")
-            await send_json(send, 503, jsonrpc.response(None, away), {"retry-after": "2"})
-        except HttpError as raised:
-            error = rate_limited(self._gateway, scope, raised)
-            code = jsonrpc.INVALID_REQUEST if error.status in (400, 405, 406, 413, 415) else jsonrpc.REFUSED
-            await send_json(
-                send, error.status, jsonrpc.response(None, jsonrpc.RpcError(code, str(error))), error.headers
-            )
+            away = HttpError(503, "The gateway cannot reach its shared store (Redis). Try again.", {"retry-after": "2"})
+            await _refuse(send, path, away)
+        except HttpError as error:
+            await _refuse(send, path, rate_limited(self._gateway, scope, error))
 
     def _is_certified(self, host: str) -> bool:
         certificate = self._gateway.reloader.certificate

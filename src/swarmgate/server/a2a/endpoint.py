@@ -59,9 +59,6 @@ class A2aEndpoint:
             _check_version(scope, headers)
         except RpcError as error:
             return await send_json(send, 200, _response(id, error))
-        except HttpError as error:
-            code = a2a.UNSUPPORTED_CONTENT if error.status == 415 else INVALID_REQUEST
-            return await send_json(send, error.status, _response(None, RpcError(code, str(error))), error.headers)
         except ClientDisconnected:
             return None
         reply = HttpReply(receive, send, body["method"] in STREAMED, limits, self._watcher)
