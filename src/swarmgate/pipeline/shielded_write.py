@@ -5,6 +5,7 @@ would leave no way to know when that is. A write that ends without an answer is 
 """
 
 import asyncio
+import re
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
@@ -17,7 +18,14 @@ from swarmgate.protocol.jsonrpc import INVALID_REQUEST, Json, RpcError
 _CHILD_STOP = 5  # A child whose pipes have closed is killed within this many seconds.
 # A bridge on an official SDK passes on these errors when it stops waiting for the server behind it. Servers use the
 # same codes for errors of their own, so the words must match too.
-_GAVE_UP = {-32001: ("timed out", "timeout"), -32000: ("connection closed",)}
+_GAVE_UP = {-32001: ("timed out", "timeout"), 408: ("timed out",), -32000: ("connection closed",)}
+# Others report it as the tool's own error: in the SDKs' words, or with the code that a Python connector and another
+# gateway give. The text must begin so, because a tool's error may quote any words from its arguments.
+_GAVE_UP_IN_A_RESULT = re.compile(
+    r'<tool_error code="OUTCOME_UNKNOWN"|(?:(?:mcp )?error[^:\n]*: )*'
+    r"(?:(?:upstream |http )?request (?:'[\w/]+' )?timed out|timed out while waiting for response|connection closed)",
+    re.IGNORECASE,
+)
 
 
 class ShieldedWrite:
@@ -49,7 +57,8 @@ class ShieldedWrite:
         """Whether the upstream may still be at work on a request that was sent and has ended."""
         if self._request is None or not self._request.done() or self._request.cancelled():
             return True
-        error = self._request.exception()
+        if (error := self._request.exception()) is None:
+            return _reports_no_answer(self._request.result())
         if isinstance(error, NotSent):
             return error.was_redirected
         if isinstance(error, ConnectionLost) and error.child_stopped:
@@ -59,7 +68,7 @@ class ShieldedWrite:
             return not error.child_stopped.is_set()
         if isinstance(error, RpcError):
             return any(words in error.message[:200].lower() for words in _GAVE_UP.get(error.code, ()))
-        return error is not None and not isinstance(error, ReplyTooLarge)
+        return not isinstance(error, ReplyTooLarge)
 
     async def ask(self, requests: dict[str, Json]) -> Answers:
         """Once the caller has left, the upstream is told so and can finish."""
@@ -73,3 +82,11 @@ class ShieldedWrite:
                 self._asking.discard(asking)
                 asking.cancel()
         raise RpcError(INVALID_REQUEST, "The client has left, so it cannot be asked for input.")
+
+
+def _reports_no_answer(result: Json) -> bool:
+    """Whether a result says that the upstream stopped waiting for a server behind it."""
+    match result:
+        case {"isError": True, "content": [{"text": str(text)}, *_]}:
+            return _GAVE_UP_IN_A_RESULT.match(text[:400]) is not None
+    return False

@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 
 from swarmgate.guards.shared_state.guard import SharedStateGuard
+from swarmgate.pipeline.refusals import outcome_unknown
 from tests.support.clock import eventually
 from tests.support.gateway import code_of, text_of
 
@@ -194,3 +195,35 @@ async def test_a_replica_that_starts_after_redis_is_emptied_holds_writes_back(pr
             return code_of(await update(wire)) is None
 
         await eventually(passes)
+
+
+async def test_a_bridge_that_gives_up_in_an_error_result_leaves_a_doubt(start, up):
+    state = {"item.*": {"mark": "immutable"}}
+    running = await start({"up": up.config | {"tools": KEYS}}, limits=QUICK, state=state)
+    wire = await running.wire()
+
+    def failure(text):
+        return {"result": {"content": [{"type": "text", "text": text}], "isError": True}}
+
+    sdk_timeout = "Timed out while waiting for response to ClientRequest. Waited 5.0 seconds."
+    gave_up = [
+        failure("MCP error -32001: Request timed out"),
+        failure("Error executing tool write: Request 'tools/call' timed out"),
+        failure("Error calling tool 'write': Connection closed"),
+        failure("Upstream request timed out, please retry"),
+        failure(sdk_timeout),
+        {"result": outcome_unknown("No answer came.").to_result()},
+        {"error": {"code": 408, "message": sdk_timeout}},
+    ]
+    ended = [failure("timeout must be a number"), failure("Could not find this text:\nRequest timed out")]
+    for number, answer in enumerate([*gave_up, *ended]):
+        up.answer = lambda request, answer=answer: web.json_response(
+            {"jsonrpc": "2.0", "id": up.requests[-1][1]["id"], **answer}
+        )
+        await wire.request("tools/call", {"name": "up__write", "arguments": {"id": str(number)}})
+        up.answer = None
+        again = code_of(await wire.call("up__write", {"id": str(number)}))
+        assert again == ("STATE_BUSY" if answer in gave_up else None), answer
+    await running.gateway.clock.skip(60)
+    for number in range(len(gave_up)):
+        assert code_of(await wire.call("up__write", {"id": str(number)})) == "IMMUTABLE_STATE"

@@ -286,16 +286,14 @@ class SharedStateGuard(Guard):
         """Release a write's holds, or leave them in doubt. Return its version, if it has one."""
         if (hold := transaction.hold) is None:
             return None
-        if transaction.plan.immutable and (not call.sent or _was_refused(ending)):
-            try:
-                await self._immutable.unmark(transaction.plan.immutable, call.trace.span_id)
-            except Exception:  # A mark too many is the safe side, and the locks must still end.
-                log.exception("Call %s wrote nothing, but its immutable keys stay marked", call.trace.span_id)
         if not call.sent:
+            await self._unmark(call, transaction.plan)
             return await self.store.release(hold, False)
         in_doubt, changes, version = True, None, None
         try:  # The holds must end in one way or the other, even if a shutdown cuts this short.
             in_doubt = await call.state[ShieldedWrite].is_in_doubt()
+            if not in_doubt and _was_refused(ending):
+                await self._unmark(call, transaction.plan)
             if transaction.paths and not in_doubt:
                 transaction.after = await asyncio.to_thread(disk.stamps_of, transaction.paths, transaction.before)
                 written = disk.really_written(transaction.plan, transaction.before, transaction.after)
@@ -306,6 +304,14 @@ class SharedStateGuard(Guard):
             else:
                 version = await self.store.release(hold, True, changes)
         return version
+
+    async def _unmark(self, call: Call, plan: KeyPlan) -> None:
+        """Let the immutable keys of a write that did not happen be written by another."""
+        try:
+            if plan.immutable:
+                await self._immutable.unmark(plan.immutable, call.trace.span_id)
+        except Exception:  # A mark too many is the safe side, and the locks must still end.
+            log.exception("Call %s wrote nothing, but its immutable keys stay marked", call.trace.span_id)
 
     def is_at_work(self) -> bool:
         return bool(self._unfinished)
