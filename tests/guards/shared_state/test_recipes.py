@@ -201,3 +201,15 @@ async def test_two_agents_edit_one_entity(start, tmp_path):
     await asyncio.gather(number_notes(ann), number_notes(bob))
     assert notes(await ann.call("memory__read_graph")) == [f"note {n}" for n in range(10)]
     assert running.gateway.guards[SharedStateGuard].rules.findings == []
+
+
+async def test_a_file_that_fails_in_a_read_of_several_is_not_read(start, docs):
+    with (docs / "huge.log").open("wb") as huge:
+        huge.truncate(2**31)  # Node.js refuses to read this much. The file is sparse, so it takes no room.
+    running = await start(recipe("files", "filesystem"))
+    ann = Editor(await running.wire())
+    assert "huge.log: Error" in text_of(await ann.call("read_multiple_files", paths=["Notes.txt", "huge.log", "new"]))
+    receipts = ann.receipts
+    for path, outcome in {"huge.log": "READ_FIRST", "Notes.txt": "done", "new": "done"}.items():
+        ann.receipts = receipts
+        assert await ann.write(path) == outcome

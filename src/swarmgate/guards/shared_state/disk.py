@@ -6,6 +6,7 @@ A *stamp* is a short text that says how a file looked. A read is remembered with
 import hashlib
 import logging
 import os
+import re
 import stat
 import time
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ from swarmgate.config.connectors import ChildConfig, CommandConfig
 from swarmgate.guards.shared_state.keys import Key, covers, is_concrete
 from swarmgate.guards.shared_state.rules import KeyPlan
 from swarmgate.pipeline.call import Call
+from swarmgate.protocol.jsonrpc import Json
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +24,8 @@ ABSENT = "absent"
 UNKNOWN = ""  # The gateway may not look at the file.
 _FOLDER = "folder"
 _RECENT = 2  # Some file systems keep times to two seconds, so a file this new can change again without showing it.
+# In a read of several files, server-filesystem puts this in the place of each one that it could not read.
+_FAILED = re.compile(r"\n---\n(.*?): Error - ")
 
 Stamps = dict[Key, str]
 
@@ -62,6 +66,14 @@ def looks_same(path: str, earlier: str) -> bool:
         return _identity(os.stat(path)) == earlier.partition("#")[0]
     except OSError:
         return earlier == ABSENT
+
+
+def failed_paths(result: Json) -> set[str]:
+    """The paths, as the agent gave them, for which a read of several files has an error in place of the content."""
+    match result:
+        case {"content": [{"text": str(text)}, *_]}:
+            return set(_FAILED.findall("\n---\n" + text))
+    return set()
 
 
 def really_written(plan: KeyPlan, before: Stamps, after: Stamps) -> list[Key]:

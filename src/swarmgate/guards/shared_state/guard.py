@@ -222,11 +222,14 @@ class SharedStateGuard(Guard):
         access, version, stamps = transaction.access, transaction.version, transaction.before
         if version is None:
             return result
-        keys = transaction.plan.reads
+        keys, spellings = transaction.plan.reads, transaction.plan.spellings
         if result.get("isError"):  # Where the disk decides, an error shows only that a file does not exist.
             keys = [
                 key for key in keys if (stamps[key] == disk.ABSENT if key in stamps else access.declared.error_is_read)
             ]
+        elif stamps and any(each.has_list for each in access.reads):
+            failed = disk.failed_paths(result)
+            keys = [key for key in keys if stamps.get(key) in (None, disk.ABSENT) or spellings[key].given not in failed]
         whole, earns_receipt = access.reads if access.declared.complete else (), self.rules.gives_receipts(access)
         call.reads = [
             Seen(

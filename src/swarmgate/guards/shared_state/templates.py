@@ -22,8 +22,12 @@ class Spelling(NamedTuple):
     """A key as it was before its case was folded."""
 
     text: str
-    path: str | None  # This is the one file that the key names, if it names one.
-    is_relative: bool  # The agent gave that path from a folder, and not from the top.
+    path: str | None = None  # This is the one file that the key names, if it names one.
+    given: str = ""  # This is that path as the agent gave it.
+
+    @property
+    def is_relative(self) -> bool:
+        return not os.path.isabs(self.given) and self.given.partition("/")[0] != "~"
 
 
 class TooManyKeys(Exception):
@@ -91,8 +95,8 @@ class Template:
     def _spelling(self, key: Key, texts: list[str], values: list[Any]) -> Spelling:
         text = joined if len(joined := ".".join(texts)) <= _MAX_SPELLING else show(key)
         if self._file is None or not isinstance(given := values[self._file], str) or not is_concrete(key):
-            return Spelling(text, None, False)
-        return Spelling(text, texts[self._file], not os.path.isabs(given) and given.partition("/")[0] != "~")
+            return Spelling(text)
+        return Spelling(text, texts[self._file], given)
 
     def _elements(self, arguments: Json, chosen: _Lists, depth: int) -> Iterator[_Lists]:
         """Two arguments under one list come from the same element."""
