@@ -156,6 +156,8 @@ class ConnectorListing:
     credentials: tuple[str, ...] = ()  # These name the secrets that the connector says it requires.
     hosts: tuple[str, ...] = ()  # Its own files say that it calls these, as host or host:port. None holds a secret.
     bundle: str | None = None  # This is the hash of a bundle's code.
+    # A manifest gives the fingerprint of the request behind each of its parts, by table and then by name or URI.
+    requests: dict[str, dict[str, str]] = field(default_factory=dict)
     changes_unseen: bool = False  # It announces no changes, and has no session whose end would show a restart.
 
 

@@ -98,3 +98,54 @@ async def test_an_agent_is_locked_by_its_card(stack, start):
     await running.act("lock/load")
     assert code_of(await wire.call("planner__send_message", {"text": "hello"})) == "CONTRACT_CHANGED"
     assert set(await wire.tools()) == {"planner__get_task", "planner__cancel_task"}
+
+
+async def test_a_manifests_requests_are_locked_without_their_text(tmp_path, start):
+    get = MANIFEST["tools"][0]["execute"] | {"method": "POST", "body": {"a": 1, "b": 2}}
+    api = MANIFEST["connections"]["api"] | {"base_url": "https://m.example/hook-key"}
+    edits = {
+        "method": ({"method": "DELETE"}, {}),
+        "path": ({"path": "/users"}, {}),
+        "query": ({"query": {"force": "1"}}, {}),
+        "body": ({"body": {"a": 1, "b": 3}}, {}),
+        "base": ({}, {"base_url": "https://m.example/admin"}),
+        "header": ({}, {"headers": {"X-HTTP-Method-Override": "DELETE"}}),
+        "secret": ({}, {"auth": {"type": "bearer", "token": "${SECRETS.TOKEN}"}}),
+        "harmless": ({"body": {"b": 2, "a": 1}}, {"timeout_ms": 500}),
+    }
+
+    def write_manifest(edits):
+        hints = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True}
+        tools = [
+            {
+                "name": name,
+                "description": "Greet",
+                "annotations": hints,
+                "execute": get | {"connection": name} | execute,
+            }
+            for name, (execute, _) in edits.items()
+        ]
+        resource = {"type": "connection", "connection": "base", "path": "/{id}"}
+        resources = [{"name": "one", "uri": "doc://{id}", "execute": resource}]
+        connections = {name: api | connection for name, (_, connection) in edits.items()}
+        parts = {"tools": tools, "resources": resources, "connections": connections}
+        (tmp_path / "m").write_text(json.dumps(MANIFEST | parts))
+
+    write_manifest(dict.fromkeys(edits, ({}, {})))
+    running = await start({"m": {"manifest": "m", "secrets": {"TOKEN": "a-plain-value"}}})
+    wire, path = await running.wire(), running.gateway.guards[LockfileGuard].path
+    write_lock(path, (await survey(running.gateway, [])).contracts)
+    assert "hook-key" not in path.read_text()
+    assert (await running.act("lock/load"))["changes"] == []
+
+    write_manifest(edits)
+    await running.act("config/reload", restart=["m"])
+    withheld = {each["name"] for each in (await running.act("lock/status"))["changes"] if each["withheld"]}
+    assert withheld == {*edits, "doc://{id}"} - {"harmless"}
+    assert set(await wire.tools()) == {"m__harmless"}
+
+    earlier = json.loads(path.read_text())  # Release 0.1.0 wrote no requests.
+    del earlier["connectors"]["m"]["requests"]
+    path.write_text(json.dumps(earlier))
+    assert (await running.act("lock/load"))["changes"] == []
+    assert "its requests were not locked" in (await survey(running.gateway, [])).warnings[0]

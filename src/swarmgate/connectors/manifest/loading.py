@@ -153,6 +153,7 @@ class LoadedManifest:
         resources = [listed_resource(resource) for resource, _ in self.resources.values()]
         routed: list[tuple[object, ManifestRoute | None]] = [*self.tools.values(), *self.resources.values()]
         offered = {"tools": self.tools, "prompts": self.prompts, "resources": self.resources}
+        reads = {uri: route.fingerprint() if route else "static" for uri, (_, route) in self.resources.items()}
         return ConnectorListing(
             tools=[listed_tool(tool) for tool, _ in self.tools.values()],
             prompts=[listed_prompt(prompt) for prompt in self.prompts.values()],
@@ -163,6 +164,11 @@ class LoadedManifest:
             problems=list(self.problems),
             credentials=tuple(sorted(key for key, secret in self.manifest.secrets.items() if secret.required)),
             hosts=tuple(sorted({_host_of(route.connection) for _, route in routed if route})),
+            requests={
+                "tools": {name: route.fingerprint() for name, (_, route) in self.tools.items()},
+                "resources": {uri: each for uri, each in reads.items() if not URI_VARIABLE.search(uri)},
+                "templates": {uri: each for uri, each in reads.items() if URI_VARIABLE.search(uri)},
+            },
         )
 
 

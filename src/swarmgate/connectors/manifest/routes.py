@@ -1,7 +1,9 @@
 """Builds the HTTP request behind a tool or a resource. It does no I/O."""
 
+import json
 import re
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -34,6 +36,18 @@ class ManifestRoute:
         path, _, query = execute.path.strip().partition("?")
         fields = [*parse_qsl(query, keep_blank_values=True), *execute.query.items()]
         return cls(connection, execute.method, path, fields, _read_body(execute.body))
+
+    def fingerprint(self) -> str:
+        """Return the method and a hash of the rest, for the lockfile. A URL or a header may hold a key.
+
+        Lockfiles store this, so what goes into it must not change. Of `auth`, only the names of its secrets do.
+        """
+        connection = self.connection
+        auth = texts_in(connection.auth.model_dump() if connection.auth else {})
+        secrets = sorted(match["secret"] for text in auth for match in PLACEHOLDER.finditer(text))
+        query, body = sorted(map(json.dumps, self.query)), json.loads(encode(self.body))
+        parts = [connection.base_url.strip(), self.path, query, connection.headers, secrets, body]
+        return f"{self.method} {sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()}"
 
     def refuse_blank_query(self, required: Json) -> None:
         """Refuse a required argument that is blank in the query. Many servers read `?id=` as no filter at all."""

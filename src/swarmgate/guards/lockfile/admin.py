@@ -39,8 +39,11 @@ async def survey(gateway: Parts, only: list[str]) -> Survey:
         if backend.offered is None:
             found.unreachable[name] = backend.health.last_error or "did not answer"
             continue
-        found.contracts[name] = lock.contract(backend.connector, backend.offered)
-        found.changes.extend(lock.changes(name, found.contracts[name]))
+        locked, now = found.contracts.get(name), lock.contract(backend.connector, backend.offered)
+        found.contracts[name] = now
+        found.changes.extend(lock.changes(name, now))
+        if locked and now.requests and not locked.requests:
+            found.warnings.append(f"{name}: its requests were not locked; `swarmgate lock` adds them")
         found.warnings.extend(f"{name}: {gateway.maskers.scrub(each)}" for each in backend.offered.problems)
     return found
 

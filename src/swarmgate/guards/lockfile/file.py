@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from swarmgate.config.atomic_file import draft_of
 from swarmgate.errors import SwarmgateError
 from swarmgate.guards.lockfile.contracts import Contract
 from swarmgate.protocol.jsonrpc import Json
@@ -92,16 +93,5 @@ def _escape_invisible(match: re.Match[str]) -> str:
 
 def write_lock(path: Path, locked: Locked) -> None:
     """Write the file atomically, so that a reader sees either the old file or the new one."""
-    target = path.resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}")
-    try:
-        with draft.open("wb") as file:
-            file.write(render(locked))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise SwarmgateError(f"{path} cannot be written: {error.strerror}.") from None
-    finally:
-        if draft.exists():
-            draft.unlink()
+    with draft_of(path) as draft:
+        draft.put_in_place([render(locked)])

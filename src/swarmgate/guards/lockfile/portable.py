@@ -91,7 +91,9 @@ def contract_of(
         uri: {key: resource[key] for key in _OF_A_RESOURCE if key in resource}
         for uri, resource in fields["resources"].items()
     }
-    return portable.contract(fields | {"resources": without_private(described, masker)})
+    fields["resources"] = without_private(described, masker)
+    requests = {table: {name: found[name] for name in fields[table]} for table, found in listing.requests.items()}
+    return portable.contract(fields | {"requests": {table: found for table, found in requests.items() if found}})
 
 
 def without_private(resources: dict[str, Json], masker: Masker) -> dict[str, Json]:

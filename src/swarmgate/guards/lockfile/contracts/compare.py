@@ -52,6 +52,10 @@ def compare(connector: str, locked: Contract | None, now: Contract | None) -> li
             elif old[name] != new[name]:
                 for finding in list(_compare_definition(old[name], new[name])) or [_NO_EFFECT]:
                     note(part, name, finding)
+        for name in sorted(old.keys() & new.keys()) if locked.requests else ():
+            before, after = (each.requests.get(table, {}).get(name) for each in (locked, now))
+            if before != after:
+                note(part, name, ContractFinding(Level.RISKY, "the request that it sends was changed", before, after))
     return changes
 
 

@@ -31,6 +31,8 @@ class Contract(BaseModel):
     prompts: dict[str, Json] = Field(default_factory=dict)
     resources: dict[str, Json] = Field(default_factory=dict)
     templates: dict[str, Json] = Field(default_factory=dict)
+    # This is as in `ConnectorListing`. A lockfile of release 0.1.0 has none, and then requests are not compared.
+    requests: dict[str, dict[str, str]] = Field(default_factory=dict)
 
 
 class Level(StrEnum):
