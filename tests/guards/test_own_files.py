@@ -39,7 +39,7 @@ async def test_no_spelling_of_a_path_reaches_them_and_all_else_works(serve, tmp_
         *(str(config), config.as_uri(), f"file://localhost{config}", f" {config} ", f"~/{key}", str(key)),
         *("café/swarmgate.yaml", "cafe\u0301/swarmgate.yaml", "café/no/../swarmgate.yaml", "no/../" * 900 + "hard"),
         *("café/.swarmgate/", "link/records.db", "link/../swarmgate.yaml", "link/a/b", "dangling", "hard"),
-        str(key.with_name("last-gateway")),
+        *(str(key.with_name("last-gateway")), "café/swarmgate.lock"),
     ):
         for tool, arguments in (
             ("read_text_file", {"path": path}),

@@ -12,6 +12,7 @@ from swarmgate.auth.master_key import key_file
 from swarmgate.catalogue.entries import CatalogueEntry
 from swarmgate.config.connectors import ChildConfig, CommandConfig
 from swarmgate.config.models import Config
+from swarmgate.guards.lockfile.file import FILE_NAME as LOCKFILE
 from swarmgate.guards.own_files.arguments import PathArgument, paths_in, takes_whole_folders
 from swarmgate.guards.own_files.places import OwnFiles, destinations, spellings
 from swarmgate.pipeline.call import TOOL_CALL, Call
@@ -37,6 +38,7 @@ class OwnFilesGuard(Guard):
         self._local |= {name for name, each in config.connectors.items() if isinstance(each, ChildConfig)}
         self._files = {
             config.file: "configuration",
+            config.path(LOCKFILE): "lockfile",
             config.path(config.data_dir): "data folder",
             key_file(): "master key",
             user_config_path("swarmgate"): "settings folder",  # Its notes tell commands which gateway to use.
