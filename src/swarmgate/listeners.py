@@ -17,7 +17,7 @@ from swarmgate.connectors.base import Agent, ConnectorError, ConnectorNotificati
 from swarmgate.fleet.peers import Peers
 from swarmgate.masking.long_texts import masked_notification
 from swarmgate.pipeline.chain import Guards
-from swarmgate.pipeline.refusals import unavailable
+from swarmgate.pipeline.refusals import shown_name, unavailable
 from swarmgate.pipeline.resolve import MAX_NAME
 from swarmgate.protocol import eras, uris
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, REFUSED, RESOURCE_NOT_FOUND, Json, RpcError, meta_of
@@ -111,7 +111,7 @@ class Listeners:
             await self._catalogue.list_for(token.id, token.scopes)
         entry = resources.route(self._catalogue, uri, token.scopes, token.id)
         if entry is None or not token.scopes.allows(entry.scope_name):
-            raise RpcError(RESOURCE_NOT_FOUND, f"Unknown resource: {uri[:200]}", {"uri": uri})
+            raise RpcError(RESOURCE_NOT_FOUND, f"Unknown resource: {shown_name(uri)}", {"uri": uri})
         return entry
 
     async def watch(self, listener: Listener, uri: object) -> None:

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 from swarmgate.capacity.shares import OPEN_PART, Holder, has_place
 from swarmgate.config.limits import Limits
-from swarmgate.protocol.refusal import Code, Refusal
+from swarmgate.protocol.refusal import Refusal, busy
 
 Waiting = Callable[[], AbstractContextManager[None]]  # A store that makes a call wait does so inside this.
 
@@ -51,5 +51,4 @@ class CallPlaces:
 
 def _full(state: str, is_full: bool, limit: str) -> Refusal:
     rest = "" if is_full else ", and keeps the rest of its room for tokens and connectors that hold little"
-    recovery = "Nothing was changed. Try again in a few seconds."
-    return Refusal(Code.SERVER_BUSY, f"The gateway is {state}{rest} (limits.{limit}).", recovery, retry_after=2)
+    return busy(f"The gateway is {state}{rest} (limits.{limit}).")

@@ -23,7 +23,7 @@ from swarmgate.pipeline.call import TOOL_CALL, Call, Delivery
 from swarmgate.pipeline.chain import Chain, Guards
 from swarmgate.pipeline.markers import refused_marker
 from swarmgate.pipeline.references import References
-from swarmgate.pipeline.refusals import busy, outcome_unknown, token_ended, unavailable
+from swarmgate.pipeline.refusals import outcome_unknown, token_ended, unavailable
 from swarmgate.pipeline.resolve import requested_entry
 from swarmgate.pipeline.shielded_write import ShieldedWrite
 from swarmgate.protocol import eras
@@ -37,7 +37,7 @@ from swarmgate.protocol.jsonrpc import (
     is_id,
     meta_of,
 )
-from swarmgate.protocol.refusal import Code, Refusal
+from swarmgate.protocol.refusal import Code, Refusal, busy
 
 _MAX_INPUTS = 1000  # Each question is kept until the call is recorded.
 

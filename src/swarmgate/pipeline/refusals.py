@@ -41,5 +41,6 @@ def guard_failed() -> Refusal:
     )
 
 
-def busy(why: str) -> Refusal:
-    return Refusal(Code.SERVER_BUSY, why, "Nothing was changed. Try again in a few seconds.", retry_after=2)
+def shown_name(name: str) -> str:
+    """A name that a caller gave. A long one is left out, since half of a private value would escape masking."""
+    return name if len(name) <= 200 else f"a name of {len(name):,} characters"

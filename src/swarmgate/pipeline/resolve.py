@@ -9,7 +9,7 @@ from swarmgate.catalogue.apps import claimants, tool_for_app
 from swarmgate.catalogue.catalogue import Catalogue
 from swarmgate.catalogue.entries import CatalogueEntry
 from swarmgate.pipeline.call import TOOL_CALL, UNRESOLVED, Call
-from swarmgate.pipeline.refusals import unavailable
+from swarmgate.pipeline.refusals import shown_name, unavailable
 from swarmgate.protocol.headers import check_params
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, RESOURCE_NOT_FOUND, Json, RpcError
 from swarmgate.protocol.refusal import Code, Refusal
@@ -116,7 +116,7 @@ async def _called_by_app(catalogue: Catalogue, name: str, scopes: Scopes, token_
     if len(owners) > 1:
         raise Refusal(
             Code.FORBIDDEN,
-            f"Several connectors with apps have a tool called {_quoted(name)}, so it is not clear which is meant.",
+            f"Several connectors with apps have a tool called {shown_name(name)}, so it is not clear which is meant.",
             "Nothing was sent. Use the tool's listed name, or a token that is allowed only one of these connectors.",
         )
     return tool_for_app(owners[0], name, token_id)
@@ -127,15 +127,10 @@ def is_by_own_name(call: Call) -> bool:
     return call.method == TOOL_CALL and call.params["name"] != call.tool.name
 
 
-def _quoted(name: str) -> str:
-    """A long name is left out. A cut could record half of a private value, which would not be masked."""
-    return name if len(name) <= 200 else f"a name of {len(name):,} characters"
-
-
 def _forbidden(name: str, why: str = "") -> Refusal:
     return Refusal(
         Code.FORBIDDEN,
-        f"Your token may not use {_quoted(name)}{why}.",
+        f"Your token may not use {shown_name(name)}{why}.",
         "Do not retry. Use what is listed for you, or ask a person for wider access.",
     )
 
@@ -182,24 +177,24 @@ def refusal_by_catalogue(call: Call, catalogue: Catalogue) -> Refusal | None:
 def _withdrawn(tool: CatalogueEntry) -> Refusal:
     return Refusal(
         Code.FORBIDDEN,
-        f"{tool.name[:200]} was withdrawn while this call waited. Nothing was sent.",
+        f"{shown_name(tool.name)} was withdrawn while this call waited. Nothing was sent.",
         "Do not retry. Use what is listed for you now, or ask a person.",
     )
 
 
 def unknown(call: Call, catalogue: Catalogue, kind: str, name: str) -> RpcError:
     if kind == "resource":
-        message = f"Unknown resource: {_quoted(name)}"
+        message = f"Unknown resource: {shown_name(name)}"
         if resources.first_with(catalogue, name, call.token.scopes, call.token.id):
             message = (
-                f"Several connectors have {_quoted(name)}, and an app may mean its own. "
+                f"Several connectors have {shown_name(name)}, and an app may mean its own. "
                 "Use the URI that is listed, or a token that is allowed only one of these connectors."
             )
         return RpcError(RESOURCE_NOT_FOUND, message, {"uri": name})
     names = [entry.name for entry in catalogue.permitted(f"{kind}s", call.token.scopes, call.token.id)]
     close = [each for each in names if each.endswith(f"__{name}")][:3] or get_close_matches(name[:64], names[:500], 3)
     advice = f"Did you mean {' or '.join(close)}?" if close else f"List the {kind}s to see what there is."
-    return RpcError(INVALID_PARAMS, f"Unknown {kind}: {_quoted(name)}. {advice}")
+    return RpcError(INVALID_PARAMS, f"Unknown {kind}: {shown_name(name)}. {advice}")
 
 
 def parse_arguments(call: Call) -> Json:

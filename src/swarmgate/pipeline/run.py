@@ -29,7 +29,7 @@ from swarmgate.pipeline.markers import refuse_markers
 from swarmgate.pipeline.pager import Pager
 from swarmgate.pipeline.recorder import Recorder
 from swarmgate.pipeline.references import References
-from swarmgate.pipeline.refusals import busy, token_ended
+from swarmgate.pipeline.refusals import token_ended
 from swarmgate.pipeline.resolve import (
     parse_arguments,
     refusal_by_catalogue,
@@ -39,7 +39,7 @@ from swarmgate.pipeline.resolve import (
 )
 from swarmgate.protocol.jsonrpc import Json, RpcError, encode
 from swarmgate.protocol.notices import with_notice, without_notice
-from swarmgate.protocol.refusal import Outcome, Refusal
+from swarmgate.protocol.refusal import Outcome, Refusal, busy
 from swarmgate.threads import is_large
 
 log = logging.getLogger(__name__)

@@ -101,6 +101,10 @@ class Refusal(Exception):
         return RpcError(REFUSED, f"{self.message} {self.recovery}", {eras.ERROR: self.code.value})
 
 
+def busy(why: str) -> Refusal:
+    return Refusal(Code.SERVER_BUSY, why, "Nothing was changed. Try again in a few seconds.", retry_after=2)
+
+
 def text_block(text: str) -> Json:
     return {"type": "text", "text": text}
 

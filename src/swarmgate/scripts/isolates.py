@@ -11,7 +11,7 @@ from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
 from swarmgate.config.units import show_duration
 from swarmgate.pipeline.call import Call
-from swarmgate.pipeline.refusals import busy
+from swarmgate.protocol.refusal import busy
 from swarmgate.sandbox.bundle import Bundle
 from swarmgate.sandbox.effects import Fetch, Fetched, FetchFailed
 from swarmgate.sandbox.faults import SandboxFault

@@ -6,20 +6,16 @@ from swarmgate.catalogue.entries import CatalogueEntry
 from swarmgate.config.limits import Limits
 from swarmgate.config.units import show_duration, show_size
 from swarmgate.guards.handoff.store import Full, OpenHandoff
+from swarmgate.pipeline.refusals import shown_name
 from swarmgate.protocol.refusal import Code, Refusal
 
 OPEN, CALL, RETURN, SEARCH = "gateway__handoff", "gateway__call", "gateway__return", "gateway__search"
 DIRECTLY = "Call it directly."
 
 
-def _quoted(name: str) -> str:
-    """A long name is left out, since a private value that was cut in two would escape masking."""
-    return name if len(name) <= 100 else "(a name too long to show)"
-
-
 def no_such_specialist(name: str, permitted: Sequence[str]) -> Refusal:
     choice = f"Choose one of: {', '.join(permitted)}." if permitted else "Do not retry. Ask a person for wider access."
-    return Refusal(Code.FORBIDDEN, f"{_quoted(name)} is not a specialist that your token may use.", choice)
+    return Refusal(Code.FORBIDDEN, f"{shown_name(name)} is not a specialist that your token may use.", choice)
 
 
 def too_large(limits: Limits) -> Refusal:
@@ -94,7 +90,7 @@ def asked_by_name(entry: CatalogueEntry) -> Refusal:
 def no_such_tool(name: str, handoff: OpenHandoff) -> Refusal:
     return Refusal(
         Code.VALIDATION_ERROR,
-        f"The specialist {handoff.specialist} has no tool named {_quoted(name)}.",
+        f"The specialist {handoff.specialist} has no tool named {shown_name(name)}.",
         f"Nothing was sent, and the handle still works. Use a name that the handoff listed, or find one with {SEARCH}.",
         actions=[SEARCH, CALL],
     )

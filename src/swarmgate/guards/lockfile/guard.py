@@ -16,6 +16,7 @@ from swarmgate.guards.lockfile.file import FILE_NAME, Locked, read_lock
 from swarmgate.guards.lockfile.portable import Portable, contract_of, without_private
 from swarmgate.pipeline.call import Call
 from swarmgate.pipeline.guard import Guard
+from swarmgate.pipeline.refusals import shown_name
 from swarmgate.pipeline.resolve import requested_entry
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Refusal
@@ -39,10 +40,10 @@ class LockfileGuard(Guard):
         return tool.withheld
 
     def authorize(self, call: Call) -> None:
-        name = requested_entry(call)[1]
+        name = shown_name(requested_entry(call)[1])
         raise Refusal(
             Code.CONTRACT_CHANGED,
-            f"{name[:200]} is withheld, as its connector differs from what was reviewed and locked. Nothing was sent.",
+            f"{name} is withheld, as its connector differs from what was reviewed and locked. Nothing was sent.",
             "Do not retry. Go on without it, and tell a person, who can review it with: swarmgate lock --check",
         )
 

@@ -16,11 +16,11 @@ from swarmgate.connectors.personal.connector import PersonalConnector
 from swarmgate.pipeline.builtin_tools import BuiltinTool, BuiltinTools, builtin_entry
 from swarmgate.pipeline.call import UNRESOLVED, Call
 from swarmgate.pipeline.guard import Guard, MayWait
-from swarmgate.pipeline.refusals import busy, unavailable
+from swarmgate.pipeline.refusals import unavailable
 from swarmgate.pipeline.resolve import MAX_NAME, look_up, requested_entry
 from swarmgate.protocol import eras, uris
 from swarmgate.protocol.jsonrpc import Json, RpcError
-from swarmgate.protocol.refusal import Code, Refusal, text_block
+from swarmgate.protocol.refusal import Code, Refusal, busy, text_block
 from swarmgate.protocol.tool_names import SEPARATOR
 
 _ENTRY = builtin_entry("gateway__login", {"connector": {"type": "string", "description": "Its name."}})

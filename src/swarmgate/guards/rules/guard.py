@@ -15,9 +15,8 @@ from swarmgate.guards.rules.process import WorkerProcess
 from swarmgate.guards.rules.rule_set import RuleSet
 from swarmgate.pipeline.call import TOOL_CALL, Call
 from swarmgate.pipeline.guard import Guard, MayWait
-from swarmgate.pipeline.refusals import busy
 from swarmgate.protocol.jsonrpc import Json, encode
-from swarmgate.protocol.refusal import Code, Refusal
+from swarmgate.protocol.refusal import Code, Refusal, busy
 
 _SHORT = 4096  # Simple conditions are evaluated on the event loop if what they read has at most this many bytes.
 

@@ -25,11 +25,10 @@ from swarmgate.guards.shared_state.templates import TooManyKeys
 from swarmgate.guards.shared_state.tool_keys import attach_keys
 from swarmgate.pipeline.call import Call, Seen
 from swarmgate.pipeline.guard import Guard
-from swarmgate.pipeline.refusals import busy
 from swarmgate.pipeline.shielded_write import ShieldedWrite
 from swarmgate.protocol import jsonrpc
 from swarmgate.protocol.jsonrpc import Json, RpcError
-from swarmgate.protocol.refusal import Code, Refusal
+from swarmgate.protocol.refusal import Code, Refusal, busy
 from swarmgate.tasks import Tasks
 
 log = logging.getLogger(__name__)

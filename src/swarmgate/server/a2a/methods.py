@@ -14,11 +14,10 @@ from swarmgate.guards.flow.guard import FlowGuard
 from swarmgate.guards.flow.store import Source
 from swarmgate.guards.shared_state.guard import SharedStateGuard
 from swarmgate.pipeline.call import TOOL_CALL, Call
-from swarmgate.pipeline.refusals import busy
 from swarmgate.protocol import a2a, eras
 from swarmgate.protocol.a2a import State
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Json, RpcError, encode
-from swarmgate.protocol.refusal import Refusal
+from swarmgate.protocol.refusal import Refusal, busy
 from swarmgate.protocol.trace import Trace
 from swarmgate.server.a2a import requests, views
 from swarmgate.server.a2a.card import extended_card
