@@ -106,10 +106,7 @@ class Listeners:
     async def _entry(self, token: Token, uri: object) -> CatalogueEntry:
         if not isinstance(uri, str) or len(uri) > MAX_NAME:
             raise RpcError(INVALID_PARAMS, f"A subscription needs a uri of at most {MAX_NAME} characters.")
-        if resources.route(self._catalogue, uri, token.scopes, token.id) is None:
-            await self._catalogue.settle()
-            await self._catalogue.list_for(token.id, token.scopes)
-        entry = resources.route(self._catalogue, uri, token.scopes, token.id)
+        entry = await resources.route_when_listed(self._catalogue, uri, token.scopes, token.id)
         if entry is None or not token.scopes.allows(entry.scope_name):
             raise RpcError(RESOURCE_NOT_FOUND, f"Unknown resource: {shown_name(uri)}", {"uri": uri})
         return entry

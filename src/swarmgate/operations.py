@@ -76,6 +76,10 @@ class Operator:
             raise no_connector(name, backends)
         return backends[name]
 
+    def token_id(self, name: str) -> str:
+        """The id of the token with this name or id, which may be a built-in one."""
+        return name if name in BUILT_IN else self.gateway.tokens.find(name).id
+
     def token_names(self) -> dict[str, str]:
         return {id: id for id in BUILT_IN} | {token.id: token.name for token in self.gateway.tokens.all()}
 

@@ -62,17 +62,18 @@ class ReplyRoom:
 
     def _admit(self) -> None:
         """Give room to the waiting replies that fit, first to those of tokens that hold none."""
-        for waiter, (holder, size) in sorted(self._waiting.items(), key=lambda each: self._of(0, each[1][0]) > 0):
-            of_token, used = self._of(0, holder), sum(size for _, size in self._held.values())
+        waiting = [(waiter, *holder, size) for waiter, (holder, size) in self._waiting.items()]
+        tokens_with_room = {token for (token, _), _ in self._held.values()}
+        for waiter, token, connector, size in sorted(waiting, key=lambda each: each[1] in tokens_with_room):
+            held = self._held.values()
+            used = sum(taken for _, taken in held)
+            of_token = sum(taken for (other, _), taken in held if other == token)
+            of_connector = sum(taken for (_, other), taken in held if other == connector)
             # A token's first reply may pass the limit, or one that is larger than the kept fifth would never fit.
             needed = used + size if of_token else used + 1
-            if needed <= fair_limit(self._limits.bytes_in_flight, of_token, self._of(1, holder)) and not waiter.done():
+            if needed <= fair_limit(self._limits.bytes_in_flight, of_token, of_connector) and not waiter.done():
                 self._held[waiter] = self._waiting.pop(waiter)
                 waiter.set_result(None)
-
-    def _of(self, part: int, holder: Holder) -> int:
-        """The bytes that are held by the same token (part 0) or the same connector (part 1)."""
-        return sum(size for each, size in self._held.values() if each[part] == holder[part])
 
 
 class Claim:

@@ -95,6 +95,14 @@ def route(catalogue: Catalogue, uri: str, scopes: Scopes, token_id: str) -> Cata
     return None if entry is None or _is_ambiguous(catalogue, entry, scopes, token_id) else entry
 
 
+async def route_when_listed(catalogue: Catalogue, uri: str, scopes: Scopes, token_id: str) -> CatalogueEntry | None:
+    """Like `route`, but an unknown URI first waits for the listings that are still to come."""
+    if route(catalogue, uri, scopes, token_id) is None:
+        await catalogue.settle()
+        await catalogue.list_for(token_id, scopes)
+    return route(catalogue, uri, scopes, token_id)
+
+
 def first_with(catalogue: Catalogue, uri: str, scopes: Scopes, token_id: str) -> CatalogueEntry | None:
     """Route a URI: by the connector in it, by listing, by template, by a tool's `_meta`, else by its scheme."""
     entries = catalogue.entries_for(scopes, token_id)

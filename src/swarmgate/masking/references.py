@@ -16,7 +16,7 @@ import msgspec
 from swarmgate.masking.markers import KIND, OPENING
 from swarmgate.masking.names import kind_of
 from swarmgate.protocol.jsonrpc import Json
-from swarmgate.protocol.schemas import follow_ref, item_schema, properties_of
+from swarmgate.protocol.schemas import follow_ref, item_schema, parts_of, properties_of
 
 Path = tuple[str | int, ...]  # The keys and list positions that lead to a value.
 
@@ -98,17 +98,8 @@ def _declared(root: Json, arguments: Json, path: Path) -> list[Json]:
 
 
 def _expanded(root: Json, schemas: list[Any], value: Any) -> list[Json]:
-    """The schemas, with all that they refer to or are combined from. Each is visited once, which ends any cycle."""
-    found: dict[int, Json] = {}
-    for schema in schemas:
-        if not isinstance(schema, dict) or id(schema) in found:
-            continue
-        found[id(schema)] = schema
-        schemas.append(follow_ref(root, schema.get("$ref")))
-        for keyword in ("allOf", "anyOf", "oneOf"):
-            if isinstance(branches := schema.get(keyword), list):
-                schemas += branches if keyword == "allOf" else _chosen(root, branches, value)
-    return list(found.values())
+    """The parts of the schemas that may describe this value."""
+    return list(parts_of(root, schemas, lambda branches: _chosen(root, branches, value)))
 
 
 def _chosen(root: Json, branches: list[Any], value: Any) -> list[Any]:

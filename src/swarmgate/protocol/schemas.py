@@ -1,5 +1,6 @@
 """Finding one's way in a JSON Schema. Nothing outside it is ever fetched."""
 
+from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -23,6 +24,22 @@ def follow_ref(root: Json, ref: Any) -> Any:
         except (LookupError, TypeError, ValueError):
             return None
     return node
+
+
+def parts_of(root: Json, schemas: list[Any], choose: Callable[[list[Any]], list[Any]] = list) -> Iterator[Json]:
+    """Yield the schemas, with all that they refer to or are combined from. `choose` picks among a union's branches.
+
+    Each is visited once, which ends any cycle.
+    """
+    seen = set[int]()
+    for schema in (queue := list(schemas)):
+        if isinstance(schema, dict) and id(schema) not in seen:
+            seen.add(id(schema))
+            yield schema
+            queue.append(follow_ref(root, schema.get("$ref")))
+            for keyword in ("allOf", "anyOf", "oneOf"):
+                if isinstance(branches := schema.get(keyword), list):
+                    queue += branches if keyword == "allOf" else choose(branches)
 
 
 def is_dangling(root: Json, ref: Any) -> bool:

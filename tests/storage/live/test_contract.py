@@ -225,7 +225,7 @@ async def test_wildcards_mean_what_they_do_in_policy(pair):
     keys = [key for size in (1, 2, 3) for key in product(["a", "b", "*", "**"], repeat=size)]
     for n, key in enumerate(random.Random(1).sample(keys, 25)):
         await read(a, f"wide-{n}", key, complete=True)
-        assert set(await a.state.basis(f"wide-{n}", keys)) == {each for each in keys if covers(key, each)}, key
+        assert set(await a.state.recall(f"wide-{n}", keys)) == {each for each in keys if covers(key, each)}, key
         version = await a.state.begin_read("x", [])
         await a.state.observe("x", [Seen(each, version) for each in keys])
         await a.state.release(await a.state.hold(write("y", key=key)), True)
@@ -237,7 +237,7 @@ async def test_forgetting_an_agent_drops_its_reads(pair):
     a, b = await pair()
     assert await read(a, "x")
     await b.state.forget("x")
-    assert await a.state.basis("x", [KEY]) == {}
+    assert await a.state.recall("x", [KEY]) == {}
 
 
 async def test_a_task_is_followed_answered_and_cancelled_from_another_replica(pair, clock):

@@ -15,7 +15,19 @@ from swarmgate.pipeline.call import Seen
 from swarmgate.protocol.a2a import State
 from swarmgate.storage.redis import StoreUnavailable
 from tests.guards.shared_state_model.rig import linked, settle
-from tests.storage.live.things import KEY, PAY, account, handoff, open_stores, read, session, task, waiting, write
+from tests.storage.live.things import (
+    KEY,
+    PAY,
+    account,
+    basis_of,
+    handoff,
+    open_stores,
+    read,
+    session,
+    task,
+    waiting,
+    write,
+)
 from tests.support.clock import eventually
 from tests.support.ports import free_port
 from tests.support.stores import PASSWORD
@@ -158,7 +170,7 @@ async def test_after_redis_has_lost_data_earlier_reads_no_longer_count(replica, 
     live = a if loss == "rolled back" else (await replica())[0]
     assert await live.state.begin_read("z", []) > highest
     await live.state.observe("late", [Seen(KEY, highest)])
-    for old in (basis, await live.state.basis("late", [KEY])):
+    for old in (basis, await basis_of(live, "late")):
         assert await live.state.hold(write("y", old)) == Stale([Conflict(KEY, None)])
     await clock.skip(15)
     assert isinstance(await live.state.hold(write("y", await read(live, "y"))), Hold)

@@ -47,7 +47,11 @@ def write(agent, basis=None, key=KEY):
 async def read(live, agent, key=KEY, complete=False):
     """Returns the basis that it gives a write."""
     await live.state.observe(agent, [Seen(key, await live.state.begin_read(agent, [key]), complete)])
-    return await live.state.basis(agent, [key])
+    return await basis_of(live, agent, key)
+
+
+async def basis_of(live, agent, key=KEY):
+    return {key: read.version for key, read in (await live.state.recall(agent, [key])).items()}
 
 
 async def waiting(work):

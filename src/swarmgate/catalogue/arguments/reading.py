@@ -13,7 +13,7 @@ from itertools import product
 from typing import Any
 
 from swarmgate.protocol.jsonrpc import Json, RpcError, decode
-from swarmgate.protocol.schemas import follow_ref, item_schema, properties_of
+from swarmgate.protocol.schemas import follow_ref, item_schema, parts_of, properties_of
 
 _ANY = frozenset({"string", "integer", "number", "boolean", "null", "array", "object"})
 _CONTAINERS = frozenset({"array", "object"})
@@ -183,17 +183,12 @@ class _Reader:
         return self._places[key]
 
     def _parts(self, schemas: list[Any]) -> list[Json]:
-        """The schemas, with all that they refer to or are combined from."""
-        found: dict[int, Json] = {}
-        for schema in (queue := list(schemas)):
-            self._count(1)
-            if isinstance(schema, dict) and id(schema) not in found:
-                found[id(schema)] = schema
-                self._count(len(properties_of(schema)) // 10)
-                queue.append(follow_ref(self._root, schema.get("$ref")))
-                for keyword in ("allOf", "anyOf", "oneOf"):
-                    queue += branches if isinstance(branches := schema.get(keyword), list) else ()
-        return list(found.values())
+        """The parts of the schemas. Each costs a step, as does each branch that it lists."""
+        parts = list(parts_of(self._root, schemas))
+        combined = (part.get(keyword) for part in parts for keyword in ("allOf", "anyOf", "oneOf"))
+        branches = sum(len(each) for each in combined if isinstance(each, list))
+        self._count(len(schemas) + branches + sum(1 + len(properties_of(part)) // 10 for part in parts))
+        return parts
 
     def _allowed(self, schema: Any, nesting: int) -> frozenset[str]:
         """The types that a schema allows. Where that cannot be told, all are taken as allowed."""

@@ -1,6 +1,5 @@
 """Lifting a budget's block."""
 
-from swarmgate.auth.tokens import BUILT_IN
 from swarmgate.errors import SwarmgateError
 from swarmgate.guards.budgets.guard import BudgetGuard
 from swarmgate.guards.budgets.replay import RESET
@@ -27,7 +26,7 @@ async def reset_budget(
     if total:
         accounts.append("total")
     if token is not None:
-        id = token if token in BUILT_IN else gateway.tokens.find(token).id
+        id = admin.token_id(token)
         accounts += (f"token:{id}", *await guard.blocked_shares(id))
     if seen is not None:
         usage = await guard.usage(gateway.tokens.all())

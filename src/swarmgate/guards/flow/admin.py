@@ -1,6 +1,5 @@
 """Listing and ending flow tags."""
 
-from swarmgate.auth.tokens import BUILT_IN
 from swarmgate.errors import SwarmgateError
 from swarmgate.guards.flow.guard import FlowGuard
 from swarmgate.guards.flow.store import WHOLE_TOKEN
@@ -28,6 +27,6 @@ async def reset_tags(admin: Operator, token: str | None = None, everything: bool
     """End the tags of one token and all its agents, or with `everything`, of every token."""
     if (token is None) != everything:
         raise SwarmgateError("Name either one token, with --token NAME, or all of them, with --all.")
-    id = token if token is None or token in BUILT_IN else admin.gateway.tokens.find(token).id
+    id = None if token is None else admin.token_id(token)
     await admin.record("flow.reset", subject=id or "all")  # A reset lifts a protection, so it is recorded first.
     return {"ended": await admin.gateway.guards[FlowGuard].store.reset(id)}

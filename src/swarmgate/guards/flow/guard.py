@@ -132,10 +132,7 @@ class FlowGuard(Guard):
                 message = f"The client's answer was withheld, since this call can send data out, and {reason}."
                 return Refusal(Code.FORBIDDEN, message, "The call had begun. Check its effects before you repeat it.")
         elif isinstance(sent, str):
-            if resources.route(self._catalogue, sent, token.scopes, token.id) is None:
-                await self._catalogue.settle()
-                await self._catalogue.list_for(token.id, token.scopes)
-            entry = resources.route(self._catalogue, sent, token.scopes, token.id)
+            entry = await resources.route_when_listed(self._catalogue, sent, token.scopes, token.id)
             is_sending = entry and not entry.listed and "sends" in self._tags_of_connector(entry.connector)
             if is_sending and (reason := await self._danger(Holder(token.id))):
                 return Refusal(Code.FORBIDDEN, f"This subscription can send data out, and {reason}.", _NO_WAY_ROUND)

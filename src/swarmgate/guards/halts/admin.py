@@ -3,7 +3,6 @@
 from dataclasses import asdict
 
 from swarmgate.audit.ledger import AuditUnavailable
-from swarmgate.auth.tokens import BUILT_IN
 from swarmgate.errors import PartlyDone, SwarmgateError
 from swarmgate.guards.halts.guard import HaltGuard
 from swarmgate.guards.halts.store import ALL, Halt
@@ -12,17 +11,15 @@ from swarmgate.protocol.jsonrpc import Json
 
 
 def _target(admin: Operator, token: str | None, connector: str | None, everything: bool) -> str:
-    gateway = admin.gateway
     if (token is not None) + (connector is not None) + everything != 1:
         raise SwarmgateError("Name exactly one of: --token NAME, --connector NAME, --all.")
     if everything:
         return ALL
-    if (target := f"token:{token}" if token is not None else f"connector:{connector}") in gateway.guards[
-        HaltGuard
-    ].halts.in_force:
+    target = f"connector:{connector}" if token is None else f"token:{token}"
+    if target in admin.gateway.guards[HaltGuard].halts.in_force:  # What it names may have been removed since.
         return target
     if token is not None:
-        return target if token in BUILT_IN else f"token:{gateway.tokens.find(token).id}"
+        return f"token:{admin.token_id(token)}"
     return f"connector:{admin.backend(connector or '').name}"
 
 

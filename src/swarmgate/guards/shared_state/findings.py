@@ -13,6 +13,7 @@ from swarmgate.guards.shared_state.rules import KeyAccess, KeyRules, access_of, 
 from swarmgate.guards.shared_state.store.index import KeyIndex
 from swarmgate.guards.shared_state.templates import Template
 from swarmgate.protocol.jsonrpc import Json
+from swarmgate.protocol.schemas import follow_ref
 
 # With any of these a schema can take members that its `properties` do not list.
 _OPEN = ("$ref", "anyOf", "oneOf", "allOf", "if", "dependentSchemas", "patternProperties", "additionalProperties")
@@ -123,7 +124,5 @@ def _resolved(schema: Any, root: Json) -> Json:
         real = [each for each in choices if each != {"type": "null"}]
         schema = real[0] if len(real) == 1 else schema
     if isinstance(schema, dict) and str(schema.get("$ref")).startswith("#/") and "properties" not in schema:
-        steps, schema = schema["$ref"].split("/")[1:], root
-        for step in steps:
-            schema = schema.get(step) if isinstance(schema, dict) else None
+        schema = follow_ref(root, schema["$ref"])
     return schema if isinstance(schema, dict) else {}

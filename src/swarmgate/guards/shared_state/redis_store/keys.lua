@@ -18,10 +18,8 @@ local function stem(key)
   return star and key:sub(1, star - 1) or key
 end
 
-local function overlaps(one, other)
-  if one == other then
-    return true
-  end
+-- Walks two keys side by side. The wildcards of the second stand for anything only with `both_ways`.
+local function match(one, other, both_ways)
   local a, b, failed = segments(one), segments(other), {}
   local function from(i, j)
     local x, y, place = a[i], b[j], i * (#b + 2) + j
@@ -29,30 +27,20 @@ local function overlaps(one, other)
       return false
     end
     failed[place] = true
-    if x == '**' or y == '**' then
+    if x == '**' or (both_ways and y == '**') then
       return (x and from(i + 1, j)) or (y and from(i, j + 1)) or false
     elseif not x or not y then
       return x == y
     end
-    return (x == y or x == '*' or y == '*') and from(i + 1, j + 1)
+    return y ~= '**' and (x == y or x == '*' or (both_ways and y == '*')) and from(i + 1, j + 1)
   end
   return from(1, 1)
 end
 
+local function overlaps(one, other)
+  return one == other or match(one, other, true)
+end
+
 local function covers(wide, narrow)
-  local a, b, failed = segments(wide), segments(narrow), {}
-  local function from(i, j)
-    local x, y, place = a[i], b[j], i * (#b + 2) + j
-    if failed[place] then
-      return false
-    end
-    failed[place] = true
-    if x == '**' then
-      return from(i + 1, j) or (y and from(i, j + 1)) or false
-    elseif not x or not y then
-      return x == y
-    end
-    return y ~= '**' and (x == y or x == '*') and from(i + 1, j + 1)
-  end
-  return from(1, 1)
+  return match(wide, narrow, false)
 end

@@ -218,9 +218,6 @@ class RedisState:
             earlier.cancel()
         self._turn_ends[name] = self._link.clock.call_later(max(delay, 0), end)
 
-    async def basis(self, agent: str, keys: Sequence[Key]) -> dict[Key, int]:
-        return {key: read.version for key, read in (await self.recall(agent, keys)).items()}
-
     async def recall(self, name: str, keys: Sequence[Key], earliest: bool = False) -> dict[Key, Read]:
         reads = await self._run("recall", key_hash(name), [_encode_key(key) for key in keys], earliest)
         return {key: Read(read[0], read[1], read[2].decode()) for key, read in zip(keys, reads, strict=True) if read}

@@ -119,9 +119,6 @@ class StateStore(Protocol):
         If that does not come within `limits.turn_wait`, return its place, which it keeps.
         """
 
-    async def basis(self, agent: str, keys: Sequence[Key]) -> dict[Key, int]:
-        """Return the version at which the agent last read each key. Keys that it has not read are left out."""
-
     async def recall(self, name: str, keys: Sequence[Key], earliest: bool = False) -> dict[Key, Read]:
         """Return the last or the earliest read of each key, by an agent or under a name given to `remember`."""
 

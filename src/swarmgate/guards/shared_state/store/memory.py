@@ -67,9 +67,6 @@ class MemoryState:
                 self._line.keep(waiter)
         return turn.granted
 
-    async def basis(self, agent: str, keys: Sequence[Key]) -> dict[Key, int]:
-        return {key: read.version for key in keys if (read := self._views.recall(agent, key))}
-
     async def recall(self, name: str, keys: Sequence[Key], earliest: bool = False) -> dict[Key, Read]:
         return {key: read for key in keys if (read := self._views.recall(name, key, earliest))}
 
