@@ -111,7 +111,7 @@ def _guards(
     state_rules = StateRules(catalogue, maskers)
     tags = FlowStore(records, clock, limits, is_shared=installation.config.database is not None)
     flow = FlowGuard(tags, catalogue, maskers, installation.master)
-    askers: list[Guard] = [RulesGuard(clock, limits), flow]  # These may demand a person for a call.
+    askers: list[Guard] = [RulesGuard(records, clock, limits), flow]  # These may demand a person for a call.
     return [
         ReceiptGuard(state_rules, state),  # It comes first, as it removes an argument that no other guard should see.
         LockfileGuard(installation.config, maskers, installation.record_in_background),

@@ -17,6 +17,7 @@ from swarmgate.auth.tokens import BUILT_IN, Token, Tokens
 from swarmgate.catalogue.backend import Backend
 from swarmgate.catalogue.catalogue import Catalogue
 from swarmgate.catalogue.maskers import Maskers
+from swarmgate.clock import Clock
 from swarmgate.config.errors import show_place
 from swarmgate.config.limits import Limits
 from swarmgate.config.signin import Role
@@ -45,6 +46,7 @@ class Parts(Protocol):
     catalogue: Catalogue
     maskers: Maskers
     tokens: Tokens
+    clock: Clock
     limits: Limits
     pipeline: Pipeline
 

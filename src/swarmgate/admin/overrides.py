@@ -64,6 +64,12 @@ async def set_overrides(
     return await list_overrides(admin)
 
 
+@operation("rules/save", role="admin")
+async def save_rule(admin: Admin, name: str, rule: Json, seen: Json | None = None) -> list[Json]:
+    """Override or add one rule. `seen` must be the rule of that name in force, or null for a new one."""
+    return await set_overrides(admin, [OverrideChange(path=("rules", name), value=rule, seen=seen)])
+
+
 @operation("overrides/revert", role="admin")
 async def revert_override(admin: Admin, path: Path, seen: float | None = None) -> list[Json]:
     """The file's value is in force again. With `seen`, it is refused unless that is the override's `time`."""

@@ -9,10 +9,10 @@ from sqlalchemy import select
 from swarmgate.admin.context import Admin
 from swarmgate.admin.overrides import list_overrides
 from swarmgate.admin.reports.reading import read_report
-from swarmgate.admin.rules import replay_rules
 from swarmgate.audit.entry import CALL
 from swarmgate.config.overrides import named_rule, value_in_force
 from swarmgate.errors import SwarmgateError
+from swarmgate.guards.rules.admin import replay_rules
 from swarmgate.guards.rules.findings import warnings_for
 from swarmgate.operations import operation
 from swarmgate.protocol.jsonrpc import Json

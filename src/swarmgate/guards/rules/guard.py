@@ -17,12 +17,14 @@ from swarmgate.pipeline.call import TOOL_CALL, Call
 from swarmgate.pipeline.guard import Guard, MayWait
 from swarmgate.protocol.jsonrpc import Json, encode
 from swarmgate.protocol.refusal import Code, Refusal, busy
+from swarmgate.storage.records import Records
 
 _SHORT = 4096  # Simple conditions are evaluated on the event loop if what they read has at most this many bytes.
 
 
 class RulesGuard(Guard):
-    def __init__(self, clock: Clock, limits: Limits) -> None:
+    def __init__(self, records: Records, clock: Clock, limits: Limits) -> None:
+        self.records = records  # Only the admin operation that replays calls reads these.
         self.rules: Sequence[Rule] = ()
         self._clock = clock
         self._worker = WorkerProcess(limits)

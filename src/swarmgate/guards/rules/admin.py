@@ -1,20 +1,19 @@
-"""Trying rules on past calls or on one call, and saving one as an override."""
+"""Trying rules on past calls or on one call. Saving one is an override, and so is in `admin/overrides.py`."""
 
 from dataclasses import asdict, replace
 from typing import Annotated
 
 from pydantic import Field
 
-from swarmgate.admin.context import Admin
-from swarmgate.admin.overrides import OverrideChange, set_overrides
 from swarmgate.config.rules import Rules
 from swarmgate.connectors.base import Agent
 from swarmgate.errors import SwarmgateError
 from swarmgate.guards.rules.findings import warnings_for
+from swarmgate.guards.rules.guard import RulesGuard
 from swarmgate.guards.rules.process import WorkerProcess
 from swarmgate.guards.rules.replay import Replay
 from swarmgate.guards.rules.rule_set import RuleSet, strictest
-from swarmgate.operations import operation
+from swarmgate.operations import Operator, operation
 from swarmgate.pipeline.call import TOOL_CALL, Call
 from swarmgate.pipeline.resolve import resolve
 from swarmgate.protocol.jsonrpc import Json, RpcError
@@ -24,20 +23,20 @@ from swarmgate.protocol.trace import Trace
 
 @operation("rules/test", role="admin")
 async def replay_rules(
-    admin: Admin, rules: Rules | None = None, seconds: Annotated[float, Field(gt=0)] = 604800
+    admin: Operator, rules: Rules | None = None, seconds: Annotated[float, Field(gt=0)] = 604800
 ) -> Json:
     """What `rules`, or else those in force, would have done to the calls of the last `seconds`. Nothing is sent."""
-    gateway = admin.gateway
+    gateway, guard = admin.gateway, admin.gateway.guards[RulesGuard]
     since = max(gateway.clock.now() - seconds, 0)
-    replay = Replay(gateway.config.rules if rules is None else rules, gateway.tokens.all(), since)
-    await replay.run(gateway.installation.records, gateway.limits)
+    replay = Replay(guard.rules if rules is None else rules, gateway.tokens.all(), since)
+    await replay.run(guard.records, gateway.limits)
     tallies = [asdict(each) for each in replay.tallies.values()]
     return {"since": since, "calls": replay.calls, "verdicts": replay.verdicts, "rules": tallies}
 
 
 @operation("rules/try", role="admin")
 async def try_rules(
-    admin: Admin,
+    admin: Operator,
     name: str,
     arguments: Json | None = None,
     rules: Rules | None = None,
@@ -46,7 +45,7 @@ async def try_rules(
 ) -> Json:
     """Each rule's verdict on one call, as if `token` made it. Nothing is sent."""
     gateway = admin.gateway
-    rules = gateway.config.rules if rules is None else rules
+    rules = gateway.guards[RulesGuard].rules if rules is None else rules
     caller = gateway.tokens.find(token) if token else admin.actor
     params = {"name": name, "arguments": arguments or {}}
     # The arguments are prepared as the actor's own, so that another token's masked values are never restored.
@@ -60,10 +59,8 @@ async def try_rules(
         await gateway.pipeline.arguments.prepare(call)
     except (Refusal, RpcError) as refused:
         raise SwarmgateError(f"The call would be refused before any rule. {refused.message}") from None
-    worker, variables = (
-        WorkerProcess(gateway.limits),
-        named.variables(call.arguments, caller, agent, gateway.clock.now()),
-    )
+    variables = named.variables(call.arguments, caller, agent, gateway.clock.now())
+    worker = WorkerProcess(gateway.limits)
     try:
         (found,) = await worker.run([(named.sources, variables)])
     finally:
@@ -79,9 +76,3 @@ async def try_rules(
             for rule in rules
         ],
     }
-
-
-@operation("rules/save", role="admin")
-async def save_rule(admin: Admin, name: str, rule: Json, seen: Json | None = None) -> list[Json]:
-    """Override or add one rule. `seen` must be the rule of that name in force, or null for a new one."""
-    return await set_overrides(admin, [OverrideChange(path=("rules", name), value=rule, seen=seen)])
