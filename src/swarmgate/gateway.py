@@ -44,7 +44,7 @@ AGENT_DONE = "release"  # With this message, a replica tells the others that an 
 
 @dataclass(eq=False)
 class Gateway:
-    """No part points back here. Each was given what it needs when it was built."""
+    """Every part of a gateway. None points back here, as each was given what it needs when it was built."""
 
     # These are what is stored, and its parts that every request uses.
     installation: Installation

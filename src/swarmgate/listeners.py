@@ -25,11 +25,13 @@ from swarmgate.protocol.refusal import Refusal
 from swarmgate.protocol.tool_names import SEPARATOR
 from swarmgate.tasks import Tasks
 
-_NOTICE = "notice"
+_NOTICE = "notice"  # With this message, a replica passes one caller's notification to the others.
 
 
 @dataclass(eq=False)
 class Listener:
+    """One open notification stream, and what it has asked to hear."""
+
     token: Token
     agent: Agent
     push: Callable[[str, Json], None]

@@ -78,7 +78,8 @@ class _Account:
     counts: dict[RefusalKind, _Count] = field(default_factory=dict)
     waiting_bytes: int = 0
     is_overdue: bool = False  # A flush could not pay for the counts, so they go ahead of any more whole records.
-    groups: set[tuple[object, ...]] = field(default_factory=set)  # These combinations have been paid for.
+    # The reports keep sums for each tool, agent and code. The account has been charged for starting these.
+    groups: set[tuple[object, ...]] = field(default_factory=set)
 
     def report_bytes(self, tool: str | None, agent: str, code: str | None) -> int:
         """Estimate what a record adds to the reports' sums."""

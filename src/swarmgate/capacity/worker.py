@@ -22,7 +22,7 @@ _LEAST_WAIT = 10.0  # Even with a small limit, a job may have to wait this many 
 
 
 class Worker:
-    """It starts at the first job, and again after one has ended it. It serves one caller at a time."""
+    """A process that serves one caller at a time. It starts at the first job, and again after one has ended it."""
 
     def __init__(self, module: str) -> None:
         self._module = module

@@ -55,8 +55,9 @@ class ListingHooks(Protocol):
 
 
 class Backend:
-    """A connector that dies keeps its last listing, so that the list depends on configuration and credential alone.
+    """A connector with its health and its latest listing.
 
+    One that dies keeps its listing, so that what an agent is listed depends on configuration and credential alone.
     An agent is served from `view_for`. The fields `offered`, `listing`, `withheld` and `entries` sum up all its views,
     and are for operators and for its health.
     """

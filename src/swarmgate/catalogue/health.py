@@ -8,6 +8,8 @@ from swarmgate.config.limits import Limits
 
 
 class Health:
+    """The recent failures of one connector, or of one slow tool, and the pause that they have caused."""
+
     def __init__(self, clock: Clock, limits: Limits) -> None:
         self._clock = clock
         self._limits = limits

@@ -171,7 +171,9 @@ class Connecting:
         replace |= any(link.is_replaced and link.origin == server.origin for link in self._links)
         if file in self.setup.user_files():
             removal = self.setup.removal(server)
-        else:  # Wherever this other file is not read, the client has no gateway, and still needs its servers.
+        else:
+            # The gateway's entry is in a file that the client does not read everywhere, such as a project's. Elsewhere
+            # the client still needs the servers of its other files, so only this file's own are removed.
             removal = [Edit(kind="remove", path=file.path, place=server.place)] if server.file is file else []
         if server.file.get(*server.place) is None:
             removal = []

@@ -75,7 +75,10 @@ class Guard:
         """Runs however the call ended, even if `admit` never ran or another guard's `release` failed.
 
         A call that ended before its tool was known is released by every guard. If `call.unfinished` is set, the
-        upstream is still at work. An exception takes the place of the call's answer. No timeout covers this hook.
+        upstream is still at work. An exception takes the place of the call's answer.
+
+        No timeout covers this hook, since one that was cut short would leave its locks behind. So it should wait only
+        for what has a timeout of its own, as the records and the live stores do.
         """
         return None
 

@@ -31,7 +31,11 @@ _LONG = 1024  # From this many tokens, it pays to encode an answer once for both
 
 
 class _LongArguments(Exception):
-    """Masking these arguments could hold up the event loop, so it must first be done in a thread."""
+    """Masking these arguments could hold up the event loop, so it must first be done in a thread.
+
+    Their length shows only while the ledger makes its batch of entries, which cannot wait. Measuring them beforehand
+    would slow every call.
+    """
 
 
 class Recorder:

@@ -47,7 +47,7 @@ class SentWrite:
 
 
 class Script:
-    """It is also the `ClientChannel` of its inner calls, whose questions go to the agent's own client."""
+    """A running script. It is also its inner calls' `ClientChannel`, and passes their questions to the agent."""
 
     present = True
 

@@ -115,14 +115,9 @@ async def test_a_manifests_requests_are_locked_without_their_text(tmp_path, star
     }
 
     def write_manifest(edits):
-        hints = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True}
+        query = {"annotations": {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True}}
         tools = [
-            {
-                "name": name,
-                "description": "Greet",
-                "annotations": hints,
-                "execute": get | {"connection": name} | execute,
-            }
+            query | {"name": name, "description": "Greet", "execute": get | {"connection": name} | execute}
             for name, (execute, _) in edits.items()
         ]
         resource = {"type": "connection", "connection": "base", "path": "/{id}"}

@@ -12,7 +12,7 @@ Job = tuple[Sources, Json]  # These are some rules' conditions, and one call's v
 
 
 class WorkerProcess:
-    """It serves one caller at a time."""
+    """The worker that evaluates rules, for one caller at a time."""
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits

@@ -99,7 +99,7 @@ class Disks:
     """Knows which of a call's keys the disk decides."""
 
     def __init__(self) -> None:
-        self._unseen: set[tuple[object, ...]] = set()  # These servers have files of their own.
+        self._unseen: set[tuple[object, ...]] = set()  # The gateway cannot see these servers' files.
 
     def root(self, call: Call) -> Path | None:
         """Where the call's child resolves relative paths, if that depends on the caller's roots or folder."""
