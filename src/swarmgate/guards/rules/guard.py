@@ -1,6 +1,6 @@
 """Applies the rules to each call of a tool that they name."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from swarmgate.catalogue.entries import CatalogueEntries, CatalogueEntry
 from swarmgate.clock import Clock
@@ -25,7 +25,7 @@ _SHORT = 4096  # Simple conditions are evaluated on the event loop if what they 
 class RulesGuard(Guard):
     def __init__(self, records: Records, clock: Clock, limits: Limits) -> None:
         self.records = records  # Only the admin operation that replays calls reads these.
-        self.rules: Sequence[Rule] = ()
+        self.rules: tuple[Rule, ...] = ()
         self._clock = clock
         self._worker = WorkerProcess(limits)
         self._turns = FairLock()  # Tokens take turns at the worker.
