@@ -105,12 +105,7 @@ def _switch(connection: Connection, installation: Installation, new: MasterKey) 
     sealer = Sealer(authority, clock, installation.limits.signing_key_lifetime)
     sealer.resume(stored.heads(connection), stored.last_id(connection))
     entry = AuditEntry(GATEWAY, "key.rotate", {"token": OPERATOR.id, "public_key": authority.public_key})
-    statements = sealer.seal([encoded(entry)])
-    if installation.config.database:
-        bulk.execute(connection, statements)
-    else:
-        for sql, parameters in statements:
-            connection.exec_driver_sql(sql, tuple(parameters))
+    bulk.execute(connection, sealer.seal([encoded(entry)]))
 
 
 async def _finish(config: Config, new: MasterKey, clock: Clock) -> Rotated:

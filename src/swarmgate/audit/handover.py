@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from sqlalchemy import Connection, delete, insert
+from sqlalchemy import Connection
 
 from swarmgate.audit import stored
 from swarmgate.audit.export import checkpoint
@@ -10,7 +10,7 @@ from swarmgate.audit.lines import ChainHead, Handover, HandoverLine
 from swarmgate.audit.signing import Authority, b64
 from swarmgate.audit.verify import VerificationError, checkpoints_in, public_key
 from swarmgate.protocol.jsonrpc import encode
-from swarmgate.storage.records.tables import settings
+from swarmgate.storage.records import named_values
 
 
 def store(connection: Connection, old: Authority, new: Authority, now: float) -> None:
@@ -32,5 +32,4 @@ def _sign_start_again(connection: Connection, old: Authority, new: Authority) ->
 
 
 def _put(connection: Connection, name: str, lines: object) -> None:
-    connection.execute(delete(settings).where(settings.c.name == name))
-    connection.execute(insert(settings).values(name=name, value=encode(lines).decode()))
+    named_values.put(connection, name, encode(lines).decode())

@@ -13,7 +13,8 @@ from swarmgate.audit.signing import b64
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Outcome
-from swarmgate.storage.records.tables import audit_bodies, audit_keys, audit_open_intents, audit_records, settings
+from swarmgate.storage.records import named_values
+from swarmgate.storage.records.tables import audit_bodies, audit_keys, audit_open_intents, audit_records
 
 Query = TypeVar("Query", bound=Select[*tuple[Any, ...]])
 _record, _body = audit_records.c, audit_bodies.c
@@ -25,20 +26,24 @@ HANDOVERS = "audit_handovers"  # This row holds a line for each rotation of the 
 _DAMAGED_START = "The note of where the last archive ends is damaged. Restore the database from a backup."
 
 
+class _Dated(msgspec.Struct):
+    time: float
+
+
 def handovers(connection: Connection) -> list[HandoverLine]:
-    text = connection.scalar(select(settings.c.value).where(settings.c.name == HANDOVERS))
+    text = named_values.get(connection, HANDOVERS)
     try:
-        return msgspec.json.decode(str(text or "[]"), type=list[HandoverLine])
+        return msgspec.json.decode(text or "[]", type=list[HandoverLine])
     except msgspec.DecodeError:
         raise SwarmgateError("The master key's handovers are damaged. Restore the database from a backup.") from None
 
 
 def start_lines(connection: Connection) -> list[Line]:
     """Return the signed statement of where the stored chains start. There is none until records are archived."""
-    if (text := connection.scalar(select(settings.c.value).where(settings.c.name == START))) is None:
+    if (text := named_values.get(connection, START)) is None:
         return []
     try:
-        return list(msgspec.json.decode(str(text), type=tuple[KeyLine, CheckpointLine]))
+        return list(msgspec.json.decode(text, type=tuple[KeyLine, CheckpointLine]))
     except msgspec.DecodeError:
         raise SwarmgateError(_DAMAGED_START) from None
 
@@ -79,6 +84,14 @@ def payload_of(text: str, chain: str, seq: int) -> Json:
         return msgspec.json.decode(text, type=Json)
     except (msgspec.DecodeError, TypeError):
         raise SwarmgateError(f"Record {seq} of the chain {chain} is damaged. Run: swarmgate audit verify") from None
+
+
+def time_of(payload: object) -> float | None:
+    """Return the time in a stored payload, or None if the payload is damaged."""
+    try:
+        return msgspec.json.decode(str(payload), type=_Dated).time
+    except msgspec.DecodeError:
+        return None
 
 
 def as_unknown(connection: Connection, lost: Callable[[str | None, str], bool]) -> list[AuditEntry]:

@@ -18,11 +18,11 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection
 
 from swarmgate.config.atomic_file import draft_of, writing
 from swarmgate.errors import SwarmgateError
-from swarmgate.storage.records.tables import settings
+from swarmgate.storage.records import named_values
 
 VARIABLE = "SWARMGATE_MASTER_KEY"
 NEW_VARIABLE = "SWARMGATE_NEW_MASTER_KEY"
@@ -132,11 +132,11 @@ class MasterKey:
 
     def claim(self, connection: Connection) -> None:
         """Tie new records to the newest key, or become the key of existing ones. Raises `WrongKey`."""
-        if (stored := _setting(connection, _CURRENT)) is None:
+        if (stored := named_values.get(connection, _CURRENT)) is None:
             self._key = self._held[0]
-            connection.execute(insert(settings).values(name=_CURRENT, value=self.fingerprint))
+            named_values.put(connection, _CURRENT, self.fingerprint)
             return
-        former = _setting(connection, _FORMER)
+        former = named_values.get(connection, _FORMER)
         if (found := next((each for each in self.held if each.fingerprint == stored), None)) is None:
             if former:
                 raise self._replaced()
@@ -148,16 +148,15 @@ class MasterKey:
 
     def require_current(self, connection: Connection) -> None:
         """Raise `WrongKey` if the records have been rotated since they were claimed."""
-        if _setting(connection, _CURRENT) != self.fingerprint:
+        if named_values.get(connection, _CURRENT) != self.fingerprint:
             raise self._replaced()
 
     def hand_over(self, connection: Connection, new: "MasterKey") -> None:
         """Tie the records to a new key, which alone can then read the list of their former keys."""
         nonce, former = os.urandom(_NONCE_BYTES), b"".join((*self._former, self._key))
         encrypted = nonce + AESGCM(new.derive(_FORMER)).encrypt(nonce, former, None)
-        rows = {_CURRENT: new.fingerprint, _FORMER: encrypted.hex()}
-        connection.execute(delete(settings).where(settings.c.name.in_(rows)))
-        connection.execute(insert(settings), [{"name": name, "value": value} for name, value in rows.items()])
+        named_values.put(connection, _CURRENT, new.fingerprint)
+        named_values.put(connection, _FORMER, encrypted.hex())
 
     def _open_former(self, stored: str) -> tuple[bytes, ...]:
         try:
@@ -182,11 +181,6 @@ def noted_key(folder: Path) -> str | None:
     with suppress(OSError, ValueError):
         return (folder / KEY_ID_FILE).read_text()
     return None
-
-
-def _setting(connection: Connection, name: str) -> str | None:
-    value: str | None = connection.scalar(select(settings.c.value).where(settings.c.name == name))
-    return value
 
 
 def _new_line() -> bytes:

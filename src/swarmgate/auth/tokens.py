@@ -10,7 +10,7 @@ from sqlalchemy import Connection, func, insert, select, update
 from swarmgate.auth.scopes import Scopes, ScopesEverywhere
 from swarmgate.clock import Clock
 from swarmgate.errors import SwarmgateError
-from swarmgate.storage.records import Records
+from swarmgate.storage.records import Records, named_values
 from swarmgate.storage.records.tables import settings, tokens
 
 PREFIX = "sg_"
@@ -181,12 +181,10 @@ class Tokens:
 
     async def replace_rules(self, token: Token, deny: tuple[str, ...], ask: tuple[str, ...]) -> None:
         scopes, edition = asdict(replace(token.scopes, deny=deny, ask=ask)), secrets.token_hex(8)
-        renew = update(settings).where(settings.c.name == _RULES_EDITION).values(value=edition)
 
         def store(connection: Connection) -> None:
             connection.execute(update(tokens).where(tokens.c.id == token.id).values(scopes=scopes))
-            if not connection.execute(renew).rowcount:
-                connection.execute(insert(settings).values(name=_RULES_EDITION, value=edition))
+            named_values.put(connection, _RULES_EDITION, edition)
 
         await self._records.write(store)
         await self.load(token.id)

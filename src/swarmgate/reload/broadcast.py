@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import select
 
 from swarmgate.auth.tokens import OPERATOR
 from swarmgate.config.load import load_config
@@ -22,6 +22,7 @@ from swarmgate.fleet.peers import Peers
 from swarmgate.installation import Installation
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.reload.reloader import ReloadChanges, Reloader
+from swarmgate.storage.records import named_values
 from swarmgate.storage.records.database import RecordsError
 from swarmgate.storage.records.tables import settings
 
@@ -85,13 +86,9 @@ class ReloadBroadcast:
             return []
         order = json.dumps({"id": secrets.token_hex(8), "restart": restart})
 
-        def store(connection: Connection) -> None:
-            connection.execute(delete(settings).where(settings.c.name == kind))
-            connection.execute(insert(settings).values(name=kind, value=order))
-
         async with self._obeying:
             try:
-                await self._records.write(store)
+                await self._records.write(lambda connection: named_values.put(connection, kind, order))
             except SwarmgateError as error:
                 return [f"Only this replica has done it. Do it again when the database is back. {error}"]
             self._obeyed[kind] = order
@@ -109,9 +106,8 @@ class ReloadBroadcast:
             for kind, order in (await self._stored()).items():
                 if self._obeyed.get(kind) != order:
                     self._outcomes[kind] = await self._obey(kind, json.loads(order)["restart"])
-                    self._obeyed[kind] = (
-                        order  # A refused order is not tried again, as the file may have changed by then.
-                    )
+                    # A refused order is not tried again, as the file may have changed by then.
+                    self._obeyed[kind] = order
 
     async def _obey(self, kind: str, restart: list[str]) -> Json:
         async def record_reload(changes: ReloadChanges) -> None:

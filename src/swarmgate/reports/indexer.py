@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from math import inf
@@ -15,7 +14,7 @@ from swarmgate.clock import Clock
 from swarmgate.reports.digest import Digest, Row
 from swarmgate.reports.periods import PERIODS, Window
 from swarmgate.storage.records import Records, RecordsError
-from swarmgate.storage.records.bulk import Statement, inserts
+from swarmgate.storage.records.bulk import Statement, execute, inserts
 from swarmgate.storage.records.tables import audit_records, report_cursor, report_index, report_rollups
 
 log = logging.getLogger(__name__)
@@ -214,13 +213,7 @@ def _store(run: _Run, index: list[Row], merges: list[Statement] | None, connecti
     run starts at the cursor, so the index has no holes below its last row.
     """
     indexed = connection.execute(_INDEXED).scalar_one()
-    _execute(connection, inserts(report_index, [row for row in index if row[0] > indexed]))
+    execute(connection, list(inserts(report_index, [row for row in index if row[0] > indexed])))
     advance = update(report_cursor).where(report_cursor.c.position == run.start).values(position=run.end)
     if merges is not None and connection.execute(advance).rowcount:
-        _execute(connection, merges)
-
-
-def _execute(connection: Connection, statements: Iterable[Statement]) -> None:
-    mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
-    for sql, values in statements:
-        connection.exec_driver_sql(sql.replace("?", mark), tuple(values))
+        execute(connection, merges)

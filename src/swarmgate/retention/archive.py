@@ -14,8 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import msgspec
-from sqlalchemy import Connection, delete, func, insert, select
+from sqlalchemy import Connection, delete, func, select
 
 from swarmgate.audit import stored
 from swarmgate.audit.export import export
@@ -25,7 +24,7 @@ from swarmgate.audit.verify import VerificationError, public_key, verify_export,
 from swarmgate.config.atomic_file import draft_of
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol.jsonrpc import encode
-from swarmgate.storage.records import Records
+from swarmgate.storage.records import Records, named_values
 from swarmgate.storage.records.tables import (
     approvals,
     audit_bodies,
@@ -33,16 +32,11 @@ from swarmgate.storage.records.tables import (
     audit_records,
     report_cursor,
     report_index,
-    settings,
     sink_cursors,
 )
 
 _ROWS_PER_TRANSACTION = 1000  # The records of running calls wait behind each transaction.
 _record = audit_records.c
-
-
-class _Dated(msgspec.Struct):
-    time: float
 
 
 @dataclass(frozen=True)
@@ -62,10 +56,8 @@ def find_cut(connection: Connection, before: float, sinks: Collection[str], now:
     last = None
     with connection.execute(query.order_by(_record.id), execution_options=stored.STREAMED) as rows:
         for id, payload in rows:
-            try:
-                time = msgspec.json.decode(str(payload), type=_Dated).time
-            except msgspec.DecodeError:
-                raise SwarmgateError("A record is damaged, so none was archived. Run: swarmgate audit verify") from None
+            if (time := stored.time_of(payload)) is None:
+                raise SwarmgateError("A record is damaged, so none was archived. Run: swarmgate audit verify")
             if time >= before:
                 break
             if id >= needed:
@@ -145,8 +137,7 @@ def move_start(
 ) -> None:
     """Let the stored chains start at an archive's end. No reader sees the archived records after this."""
     count_removable(connection, end, sinks)
-    connection.execute(delete(settings).where(settings.c.name == stored.START))
-    connection.execute(insert(settings).values(name=stored.START, value=encode(lines).decode()))
+    named_values.put(connection, stored.START, encode(lines).decode())
 
 
 async def delete_archived(records: Records, through: int) -> None:

@@ -3,18 +3,14 @@
 from bisect import bisect_right
 from functools import partial
 
-import msgspec
 from sqlalchemy import Connection, delete, select
 
+from swarmgate.audit import stored
 from swarmgate.storage.records import Records
 from swarmgate.storage.records.tables import audit_bodies, audit_records
 
 _ROWS_PER_TRANSACTION = 1000  # The records of running calls wait behind each transaction.
 _id, _record = audit_bodies.c.record_id, audit_records.c
-
-
-class _Dated(msgspec.Struct):
-    time: float
 
 
 async def expire(records: Records, before: float) -> None:
@@ -40,8 +36,7 @@ def _time_of(connection: Connection, id: int) -> float:
     """
     following = select(_record.id, _record.payload).order_by(_record.id).limit(1)
     while row := connection.execute(following.where(_record.id >= id)).first():
-        try:
-            return msgspec.json.decode(str(row.payload), type=_Dated).time
-        except msgspec.DecodeError:
-            id = row.id + 1
+        if (time := stored.time_of(row.payload)) is not None:
+            return time
+        id = row.id + 1
     return float("inf")

@@ -9,9 +9,10 @@ import os
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, delete, select, update
 
 from swarmgate.audit import handover
 from swarmgate.audit.signing import Authority
@@ -20,8 +21,8 @@ from swarmgate.auth.vault import Vault, decrypt, encrypt
 from swarmgate.config.atomic_file import draft_of
 from swarmgate.errors import SwarmgateError
 from swarmgate.storage.folder import CLIENTS_FILE
-from swarmgate.storage.records import Records
-from swarmgate.storage.records.tables import approvals, console_passes, settings, vault_keys
+from swarmgate.storage.records import Records, named_values
+from swarmgate.storage.records.tables import approvals, console_passes, vault_keys
 
 _VAULT_DUE = "vault_rotation_due"  # This row of `settings` exists while the vault has a key from before a rotation.
 _HOLDS = "holds"  # This names both the journal of shared state's holds and the purpose of its key.
@@ -36,8 +37,7 @@ def rekey_records(connection: Connection, old: MasterKey, new: MasterKey, now: f
             value = connection.execute(select(column).where(table.c.id == id)).scalar_one()
             again = _encrypted_again(value, id, [old_key], new_key)
             connection.execute(update(table).where(table.c.id == id).values({column: again}))
-    connection.execute(delete(settings).where(settings.c.name == _VAULT_DUE))
-    connection.execute(insert(settings).values(name=_VAULT_DUE, value=""))
+    named_values.put(connection, _VAULT_DUE, "")
     connection.execute(delete(console_passes))
     handover.store(connection, Authority(old.derive("audit")), Authority(new.derive("audit")), now)
     old.hand_over(connection, new)
@@ -45,10 +45,9 @@ def rekey_records(connection: Connection, old: MasterKey, new: MasterKey, now: f
 
 async def rekey_vault(records: Records, vault: Vault) -> None:
     """Replace the vault's own key before anything more is stored, since the old master key finds it in any backup."""
-    is_due = settings.c.name == _VAULT_DUE
-    if await records.read(lambda connection: connection.scalar(select(settings.c.name).where(is_due))):
+    if await records.read(partial(named_values.get, name=_VAULT_DUE)) is not None:
         await vault.rotate()
-        await records.write(lambda connection: connection.execute(delete(settings).where(is_due)))
+        await records.write(partial(named_values.remove, name=_VAULT_DUE))
 
 
 def rekey_folder(folder: Path, master: MasterKey) -> None:

@@ -4,10 +4,10 @@ The time of each subject's latest erasure is a row of `settings`, which is store
 """
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from swarmgate.audit.entry import ERASE, AuditEntry
-from swarmgate.storage.records import bulk
+from swarmgate.storage.records import bulk, named_values
 from swarmgate.storage.records.tables import settings
 
 _PREFIX = "erased:"
@@ -28,8 +28,7 @@ class ErasedSubjects:
         self._times: dict[str | None, float] = {}
 
     def load(self, connection: Connection) -> None:
-        rows = connection.execute(select(settings).where(settings.c.name.startswith(_PREFIX)))
-        self._times = {name.removeprefix(_PREFIX): float(value) for name, value in rows}
+        self._times = {subject: float(time) for subject, time in named_values.under(connection, _PREFIX).items()}
 
     def apply(self, entry: AuditEntry, fields: bytes, sent: float) -> list[bulk.Statement]:
         """Drop an entry's body if its call began before an erasure. For an erasure, return what stores its time."""

@@ -10,11 +10,8 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
-from sqlalchemy import Connection, delete, insert, select
-
 from swarmgate.errors import SwarmgateError
-from swarmgate.storage.records import Records
-from swarmgate.storage.records.tables import settings
+from swarmgate.storage.records import Records, named_values
 from swarmgate.storage.redis.primary import Primary
 
 _NAME = "redis_primary_since"
@@ -23,18 +20,8 @@ _NAME = "redis_primary_since"
 async def share_primary(primary: Primary, records: Records, interval: float) -> None:
     while True:
         with suppress(SwarmgateError):  # Other parts report that the database is down.
-            stored = await records.read(_stored)
+            stored = await records.read(partial(named_values.number, name=_NAME))
             if primary.since > stored:
-                await records.write(partial(_raise_to, primary.since))
+                await records.write(partial(named_values.raise_to, name=_NAME, least=primary.since))
             primary.hear_of(stored)
         await asyncio.sleep(interval)
-
-
-def _stored(connection: Connection) -> int:
-    return int(connection.scalar(select(settings.c.value).where(settings.c.name == _NAME)) or 0)
-
-
-def _raise_to(since: int, connection: Connection) -> None:
-    if since > _stored(connection):
-        connection.execute(delete(settings).where(settings.c.name == _NAME))
-        connection.execute(insert(settings).values(name=_NAME, value=str(since)))

@@ -4,30 +4,27 @@ A process spools just when it cannot reach Redis, so nobody else can know what i
 therefore records a gap for every process on this list that falls silent.
 """
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection
 
-from swarmgate.storage.records import bulk
-from swarmgate.storage.records.tables import settings
+from swarmgate.storage.records import bulk, named_values
 
 _PREFIX = "audit_source:"
 _HEARD, _SILENT = "heard", "silent"
 
 
 def add(connection: Connection, source: str) -> None:
-    connection.execute(insert(settings).values(name=_PREFIX + source, value=_HEARD))
+    named_values.put(connection, _PREFIX + source, _HEARD)
 
 
 def remove(connection: Connection, source: str) -> None:
-    connection.execute(delete(settings).where(settings.c.name == _PREFIX + source))
+    named_values.remove(connection, _PREFIX + source)
 
 
 def read(connection: Connection) -> tuple[set[str], set[str]]:
     """Return the sources that were last known to be alive, and those whose silence has been recorded."""
-    rows = connection.execute(select(settings).where(settings.c.name.startswith(_PREFIX))).all()
-    heard, silent = (
-        {name.removeprefix(_PREFIX) for name, value in rows if value == each} for each in (_HEARD, _SILENT)
-    )
-    return heard, silent
+    states = named_values.under(connection, _PREFIX)
+    silent = {source for source, state in states.items() if state == _SILENT}
+    return states.keys() - silent, silent
 
 
 def mark(source: str, is_silent: bool) -> bulk.Statement:

@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Callable, Sequence
 
 from msgspec import structs
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, select
 
 from swarmgate.audit import stored
 from swarmgate.audit.entry import GAP, LATE, AuditEntry, Encoded, Origin, encoded
@@ -19,7 +19,7 @@ from swarmgate.audit.fleet.erased import ErasedSubjects
 from swarmgate.audit.lines import ChainHead
 from swarmgate.audit.sealer import Sealer
 from swarmgate.config.connectors import GATEWAY
-from swarmgate.storage.records import Records, bulk
+from swarmgate.storage.records import Records, bulk, named_values
 from swarmgate.storage.records.tables import audit_sources, audit_unknown_calls, settings
 
 _TERM, _EPOCH = "audit_term", "audit_epoch"
@@ -42,9 +42,8 @@ class SealerTerm:
 
     async def begin(self) -> None:
         def take_over(connection: Connection) -> tuple[dict[str, ChainHead], int]:
-            connection.execute(delete(settings).where(settings.c.name == _TERM))
-            connection.execute(insert(settings).values(name=_TERM, value=self._id))
-            self._epoch = _setting(connection, _EPOCH)
+            named_values.put(connection, _TERM, self._id)
+            self._epoch = named_values.get(connection, _EPOCH)
             self._unknown_calls = set(connection.scalars(select(audit_unknown_calls)))
             self._erased.load(connection)
             return stored.heads(connection), stored.last_id(connection)
@@ -124,16 +123,11 @@ class SealerTerm:
         statements += self._sealer.seal(entries) if entries else ()  # Signing happens before the write lock is taken.
 
         def write(connection: Connection) -> None:
-            if _setting(connection, _TERM) != self._id:
+            if named_values.get(connection, _TERM) != self._id:
                 raise Replaced
             bulk.execute(connection, statements)
 
         await self._records.write(write)
-
-
-def _setting(connection: Connection, name: str) -> str | None:
-    value: str | None = connection.scalar(select(settings.c.value).where(settings.c.name == name))
-    return value
 
 
 def _gap(cause: str, **fields: object) -> Encoded:

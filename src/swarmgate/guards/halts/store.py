@@ -7,8 +7,8 @@ from sqlalchemy import Connection, delete, insert, select
 
 from swarmgate.auth.console_tickets import end_tickets
 from swarmgate.clock import Clock
-from swarmgate.storage.records import Records
-from swarmgate.storage.records.tables import halts, settings
+from swarmgate.storage.records import Records, named_values
+from swarmgate.storage.records.tables import halts
 
 _LIFTED = "lifted:"  # With a target after it, this names a setting that holds the time of its last lifted halt.
 ALL = "all"
@@ -90,8 +90,7 @@ class Halts:
         def lift(connection: Connection) -> Halt | None:
             if halt.target.startswith("token:"):  # The console sessions that the halt ended must not come back.
                 end_tickets(connection, halt.target.removeprefix("token:"))
-            connection.execute(delete(settings).where(settings.c.name == _LIFTED + halt.target))
-            connection.execute(insert(settings).values(name=_LIFTED + halt.target, value=str(halt.time)))
+            named_values.put(connection, _LIFTED + halt.target, str(halt.time))
             return _delete_up_to(connection, halt)
 
         async with self._in_order:
@@ -102,8 +101,7 @@ class Halts:
 
     async def was_lifted(self, halt: Halt) -> bool:
         """Whether this very halt is the last that any replica has lifted from its target."""
-        query = select(settings.c.value).where(settings.c.name == _LIFTED + halt.target)
-        lifted: str | None = await self._records.read(lambda connection: connection.scalar(query))
+        lifted = await self._records.read(lambda connection: named_values.get(connection, _LIFTED + halt.target))
         return lifted == str(halt.time)
 
     async def forget(self, halt: Halt) -> None:

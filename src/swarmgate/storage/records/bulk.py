@@ -28,8 +28,11 @@ def deletes(column: Column[str], values: Sequence[str]) -> Iterator[Statement]:
 
 
 def execute(connection: Connection, statements: Sequence[Statement]) -> None:
-    """Run statements on PostgreSQL, in one round trip."""
-    if statements:
+    """Run statements in the caller's transaction. On PostgreSQL they share one round trip."""
+    if connection.dialect.name == "sqlite":
+        for sql, parameters in statements:
+            connection.exec_driver_sql(sql, tuple(parameters))
+    elif statements:
         sql = ";".join(sql for sql, _ in statements).replace("?", "%s")
         connection.exec_driver_sql(sql, tuple(chain.from_iterable(parameters for _, parameters in statements)))
 

@@ -5,8 +5,9 @@ import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete
 
+from swarmgate.storage.records import named_values
 from swarmgate.storage.records.database import Records, RecordsError
 from swarmgate.storage.records.tables import settings
 
@@ -50,11 +51,10 @@ class Leases:
         """Take or renew the lease and return None, or return the value of the other holder's row."""
 
         def take(connection: Connection) -> str | None:
-            found: str | None = connection.scalar(select(settings.c.value).where(settings.c.name == name))
+            found = named_values.get(connection, name)
             if found and found != expired and not found.startswith(holder):
                 return found
-            connection.execute(delete(settings).where(settings.c.name == name))
-            connection.execute(insert(settings).values(name=name, value=holder + secrets.token_hex(8)))
+            named_values.put(connection, name, holder + secrets.token_hex(8))
             return None
 
         return await self._records.write(take)

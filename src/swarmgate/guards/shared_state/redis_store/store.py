@@ -14,11 +14,10 @@ from swarmgate.capacity.calls import Waiting
 from swarmgate.clock import Timer
 from swarmgate.config.limits import Limits
 from swarmgate.guards.shared_state.keys import Key, is_concrete
-from swarmgate.guards.shared_state.redis_store.epoch import store_epoch, stored_epoch
 from swarmgate.guards.shared_state.store import Author, Busy, Conflict, Doubt, Hold, Place, Read, Stale, Write
 from swarmgate.guards.shared_state.store.line import BEHIND_SCRIPTS, FADING, MARGIN
 from swarmgate.pipeline.call import Seen
-from swarmgate.storage.records import Records, RecordsError
+from swarmgate.storage.records import Records, RecordsError, named_values
 from swarmgate.storage.redis import StoreUnavailable
 from swarmgate.storage.redis.link import RedisLink
 from swarmgate.storage.redis.notifier import WAITING, Notifier
@@ -26,6 +25,8 @@ from swarmgate.storage.redis.script import Script, key_hash, micros
 
 _PARTS = ("keys", "index", "changes", "views", "claims", "turns", "operations")
 _SCRIPT = Script(__package__, *_PARTS, uses=("leases",))
+# The records keep the epoch under this name, so that a replica which starts after Redis has lost its data can tell.
+_EPOCH = "shared_state_epoch"
 
 
 def _script_limits(limits: Limits) -> dict[str, float]:
@@ -306,7 +307,7 @@ class RedisState:
             await self._run("sweep", micros(self._limits.line_wait))
         if self._records and (epoch := self._epoch) > self._stored_epoch:
             with suppress(RecordsError):  # The next sweep tries again.
-                await self._records.write(lambda connection: store_epoch(connection, epoch))
+                await self._records.write(lambda connection: named_values.raise_to(connection, _EPOCH, epoch))
                 self._stored_epoch = epoch
 
     async def make_durable(self, call_id: str) -> None:
@@ -315,7 +316,7 @@ class RedisState:
     async def load(self) -> None:
         """Tell Redis which epoch the fleet has been in. Redis itself puts a dead replica's writes in doubt."""
         if self._records:
-            self._stored_epoch = await self._records.read(stored_epoch)
+            self._stored_epoch = await self._records.read(lambda connection: named_values.number(connection, _EPOCH))
             await self._link.run_or_defer(_SCRIPT, "renew", [], self._stored_epoch, self._script_limits)
 
     def close(self) -> None:
