@@ -66,6 +66,11 @@ class Installation:
         return self.settings.limits
 
     @property
+    def authority(self) -> Authority:
+        """What certifies the keys that sign this installation's audit records."""
+        return Authority(self.master.derive("audit"))
+
+    @property
     def live(self) -> LiveStorage:
         return LiveStorage(self.clock, self.limits, self.redis)
 

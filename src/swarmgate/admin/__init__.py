@@ -9,7 +9,7 @@ from pkgutil import iter_modules
 
 from swarmgate import guards
 from swarmgate.admin import (
-    archive,
+    audit,
     console,
     deploy,
     erase,
@@ -34,7 +34,7 @@ for _folder in iter_modules(guards.__path__, f"{guards.__name__}."):
 __all__ = [
     "OPERATIONS",
     "Admin",
-    "archive",
+    "audit",
     "console",
     "deploy",
     "erase",

@@ -1,6 +1,10 @@
-"""Logging a connector in. The command line, where the browser is, carries an encrypted ticket between the steps."""
+"""Logging a connector in, and listing and ending people's logins.
+
+The command line, where the browser is, carries an encrypted ticket between the two steps of a login.
+"""
 
 from base64 import b64decode, b64encode
+from dataclasses import asdict
 
 import msgspec
 
@@ -99,3 +103,35 @@ async def finish_login(admin: Admin, connector: str, ticket: str, answer: dict[s
     await admin.spread("secrets", entry_name(connector))
     await admin.record("connector.login", subject=connector)
     return {"connector": connector, "renews": bool(new.refresh_token), "expires": new.expires}
+
+
+def login_rows(admin: Admin, token_id: str | None = None) -> list[Json]:
+    """Return one person's logins, or everyone's, each with the person's name."""
+    names = admin.token_names()
+    rows = [
+        asdict(each) | {"name": names.get(each.token_id, each.token_id)} for each in admin.gateway.logins.all(token_id)
+    ]
+    return sorted(rows, key=lambda row: (row["name"].casefold(), row["connector"]))
+
+
+@operation("reports/logins", role="viewer")
+async def logins(admin: Admin) -> Json:
+    """The `connectors` to which each person logs in, and everyone's `logins` to them."""
+    gateway = admin.gateway
+    return {"now": gateway.clock.now(), "connectors": gateway.logins.connectors(), "logins": login_rows(admin)}
+
+
+@operation("logins/end", role="admin")
+async def end_login(admin: Admin, connector: str, token: str) -> Json:
+    """End the login of a `token`, which is a name or an id. Its owner can log in again."""
+    token_id = token if token == OPERATOR.id else admin.gateway.tokens.find(token).id
+    if not await log_out(admin, connector, token_id):
+        raise SwarmgateError(f"{token} has no login to {connector!r}.")
+    return {"connector": connector, "token": token_id}
+
+
+async def log_out(admin: Admin, connector: str, token_id: str) -> bool:
+    """End a login and record who ended it. Return whether there was one."""
+    if existed := await admin.gateway.logins.end(connector, token_id):
+        await admin.record("connector.logout", subject=connector, person=token_id)
+    return existed

@@ -1,16 +1,14 @@
 """`swarmgate check`."""
 
-import logging
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import typer
 
 from swarmgate.cli.app import AsJson, app, config_of
-from swarmgate.cli.operations import run
+from swarmgate.cli.operations import inspect_gateway
 from swarmgate.cli.output import plain, print_json, remark
 from swarmgate.errors import SwarmgateError
-from swarmgate.storage.folder import FolderTaken
 
 if TYPE_CHECKING:
     from swarmgate.admin.check import Checked, Report
@@ -96,21 +94,10 @@ def _cost(report: "Report") -> str:
 
 def _check(config: "Config") -> "Checked":
     from swarmgate.admin.check import check
-    from swarmgate.app import open_gateway
     from swarmgate.reload.certificate import load_certificate
-    from swarmgate.server.logs import log_to_stderr
 
     load_certificate(config)
-
-    async def reports(own: bool) -> "Checked":
-        async with open_gateway(config, own=own) as gateway:
-            log_to_stderr(gateway.maskers.scrub, logging.ERROR)
-            return await check(gateway)
-
-    try:
-        return run(lambda: reports(own=True))
-    except FolderTaken:
-        return run(lambda: reports(own=False))
+    return inspect_gateway(config, check)[0]
 
 
 def _lines(report: "Report") -> list[str]:

@@ -6,7 +6,7 @@ from swarmgate.cli.app import app, config_of
 from swarmgate.cli.operations import perform_on
 from swarmgate.cli.output import remark
 from swarmgate.errors import SwarmgateError
-from swarmgate.storage.folder import DataFolder, FolderTaken
+from swarmgate.storage.folder import owner_of
 
 
 @app.command()
@@ -14,11 +14,9 @@ def console(context: typer.Context) -> None:
     """Print a link that signs one browser in to the running gateway's console."""
     from swarmgate.reload.certificate import browser_url
 
-    config, url = config_of(context), None
-    try:
-        DataFolder(config.path(config.data_dir)).release()
-    except FolderTaken as taken:
-        url = taken.owner.url and browser_url(taken.owner.url, config.path(config.data_dir))
+    config = config_of(context)
+    owner = owner_of(folder := config.path(config.data_dir))
+    url = browser_url(owner.url, folder) if owner and owner.url else None
     if config.database:  # Any replica of a fleet accepts the link.
         url = url or config.public_url
     if url is None:

@@ -1,20 +1,19 @@
 """`swarmgate lock`."""
 
 import json
-import logging
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from swarmgate.cli.app import AsJson, app, config_of
-from swarmgate.cli.operations import perform, run
+from swarmgate.cli.operations import inspect_gateway, perform
 from swarmgate.cli.output import plain, print_json, remark
 from swarmgate.errors import SwarmgateError
-from swarmgate.storage.folder import FolderTaken
 
 if TYPE_CHECKING:
     from swarmgate.config.models import Config
+    from swarmgate.gateway import Gateway
     from swarmgate.guards.lockfile.admin import Survey
     from swarmgate.guards.lockfile.contracts import ContractChange
 
@@ -64,28 +63,20 @@ def lock(
 
 def _survey(config: "Config", only: list[str], write: bool) -> tuple["Survey", bool]:
     """Compare the connectors with the lockfile, and write it if asked. Also return whether a gateway is running."""
-    from swarmgate.app import open_gateway
     from swarmgate.auth.tokens import OPERATOR
     from swarmgate.guards.lockfile.admin import survey
     from swarmgate.guards.lockfile.file import digest, write_lock
     from swarmgate.guards.lockfile.guard import LockfileGuard
-    from swarmgate.server.logs import log_to_stderr
 
-    async def look(own: bool) -> "Survey":
-        async with open_gateway(config, own=own) as gateway:
-            log_to_stderr(gateway.maskers.scrub, logging.ERROR)
-            found = await survey(gateway, only)
-            if write and own:
-                previous = digest(gateway.guards[LockfileGuard].locked)
-                await gateway.record("lock.load", OPERATOR, lock=digest(found.contracts), previous=previous)
-            if write:
-                write_lock(gateway.guards[LockfileGuard].path, found.contracts)
-            return found
+    async def look(gateway: "Gateway") -> "Survey":
+        found, guard = await survey(gateway, only), gateway.guards[LockfileGuard]
+        if write and gateway.installation.folder:  # A running gateway makes the record itself, as it loads the file.
+            await gateway.record("lock.load", OPERATOR, lock=digest(found.contracts), previous=digest(guard.locked))
+        if write:
+            write_lock(guard.path, found.contracts)
+        return found
 
-    try:
-        return run(lambda: look(own=True)), False
-    except FolderTaken:
-        return run(lambda: look(own=False)), True
+    return inspect_gateway(config, look)
 
 
 def _explained(change: "ContractChange", check: bool) -> str:

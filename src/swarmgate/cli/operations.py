@@ -16,6 +16,7 @@ from swarmgate.storage.folder import DataFolder, FolderTaken
 
 if TYPE_CHECKING:
     from swarmgate.config.models import Config
+    from swarmgate.gateway import Gateway
 
 T = TypeVar("T")
 # A command waits this many seconds for another command, or for a gateway that is starting or stopping.
@@ -39,6 +40,25 @@ def run(work: Callable[[], Awaitable[T]]) -> T:
             if taken.owner.url or time.monotonic() > gives_up:
                 raise
             time.sleep(_BETWEEN_TRIES)
+
+
+def inspect_gateway(config: "Config", look: "Callable[[Gateway], Awaitable[T]]") -> tuple[T, bool]:
+    """Give `look` a gateway built from the file as it is now. Also return whether another gateway is running.
+
+    If one is, it keeps the data folder, and this one only reads.
+    """
+    from swarmgate.app import open_gateway
+    from swarmgate.server.logs import log_to_stderr
+
+    async def opened(own: bool) -> T:
+        async with open_gateway(config, own=own) as gateway:
+            log_to_stderr(gateway.maskers.scrub, logging.ERROR)
+            return await look(gateway)
+
+    try:
+        return run(lambda: opened(own=True)), False
+    except FolderTaken:
+        return run(lambda: opened(own=False)), True
 
 
 def perform(context: typer.Context, operation: str, **arguments: object) -> Any:

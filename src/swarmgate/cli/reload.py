@@ -1,6 +1,6 @@
 """`swarmgate reload`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -8,10 +8,7 @@ from swarmgate.cli.app import AsJson, app, config_of
 from swarmgate.cli.operations import perform
 from swarmgate.cli.output import plain, print_json, remark
 from swarmgate.errors import SwarmgateError
-from swarmgate.storage.folder import DataFolder, FolderTaken
-
-if TYPE_CHECKING:
-    from swarmgate.config.models import Config
+from swarmgate.storage.folder import owner_of
 
 _HEADINGS = {
     "added": "Added",
@@ -37,7 +34,8 @@ def reload(
         config = config_of(context)
     except SwarmgateError as error:
         raise SwarmgateError(f"{error}\nNothing was reloaded.") from None
-    _require_a_gateway(config)
+    if not owner_of(folder := config.path(config.data_dir)):
+        raise SwarmgateError(f"No gateway is running on {folder}. If you changed data_dir, that takes a restart.")
     done = perform(context, "config/reload", restart=restart or [])
     print_changes(done, as_json)
 
@@ -52,13 +50,3 @@ def print_changes(done: dict[str, Any], as_json: bool = False) -> None:
         print(plain("\n".join([f"Reloaded {done['file']}.", *(lines or ["Nothing had changed."])])))
     for name, reason in done["unavailable"].items():
         remark(f"Warning: {name} {reason or 'is still starting'}")
-
-
-def _require_a_gateway(config: "Config") -> None:
-    folder = config.path(config.data_dir)
-    try:
-        if folder.exists():
-            DataFolder(folder).release()
-    except FolderTaken:
-        return
-    raise SwarmgateError(f"No gateway is running on {folder}. If you changed data_dir, that takes a restart.")

@@ -1,7 +1,5 @@
 """`swarmgate rules`."""
 
-import json
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +8,7 @@ import typer
 from swarmgate.cli.app import AsJson, group
 from swarmgate.cli.operations import perform
 from swarmgate.cli.output import plain, print_json, print_table, remark, when
+from swarmgate.cli.tools import Arguments, parse_arguments
 from swarmgate.errors import SwarmgateError
 
 commands = group("rules", "Try rules before they go live.")
@@ -63,17 +62,14 @@ def test(
 def try_(
     context: typer.Context,
     tool: str,
-    arguments: Annotated[str, typer.Argument(help="A JSON object, or - to read one from standard input.")] = "{}",
+    arguments: Arguments = "{}",
     file: Annotated[Path | None, typer.Option("--rules", metavar="FILE", help=_FILE)] = None,
     token: Annotated[str | None, typer.Option(metavar="NAME", help="The caller that the rules see.")] = None,
     agent: Annotated[str, typer.Option(metavar="LABEL", help="The caller's label.")] = "",
     as_json: AsJson = False,
 ) -> None:
     """Show each rule's verdict on one call. Nothing is sent."""
-    try:
-        parsed = json.loads(sys.stdin.buffer.read() if arguments == "-" else arguments)
-    except (ValueError, RecursionError) as error:
-        raise SwarmgateError(f"""The arguments must be a JSON object, such as '{{"amount": 600}}': {error}""") from None
+    parsed = parse_arguments(arguments)
     found = perform(context, "rules/try", name=tool, arguments=parsed, rules=_rules_in(file), token=token, agent=agent)
     if as_json:
         print_json(found)

@@ -13,6 +13,17 @@ from swarmgate.errors import SwarmgateError
 
 budget = group("budget", "Lift a budget's block.")
 
+Arguments = Annotated[str, typer.Argument(help="A JSON object, or - to read one from standard input.")]
+
+
+def parse_arguments(arguments: str) -> Any:
+    try:
+        return json.loads(sys.stdin.buffer.read() if arguments == "-" else arguments)
+    except (ValueError, RecursionError) as error:
+        raise SwarmgateError(
+            f"""The arguments must be a JSON object, such as '{{"path": "a.txt"}}': {error}"""
+        ) from None
+
 
 @app.command()
 def tools(
@@ -37,17 +48,11 @@ def tools(
 def call(
     context: typer.Context,
     tool: str,
-    arguments: Annotated[str, typer.Argument(help="A JSON object, or - to read one from standard input.")] = "{}",
+    arguments: Arguments = "{}",
     as_json: AsJson = False,
 ) -> None:
     """Call a tool through the whole pipeline: checked, budgeted, masked and recorded."""
-    try:
-        parsed = json.loads(sys.stdin.buffer.read() if arguments == "-" else arguments)
-    except (ValueError, RecursionError) as error:
-        raise SwarmgateError(
-            f"""The arguments must be a JSON object, such as '{{"path": "a.txt"}}': {error}"""
-        ) from None
-    result = perform(context, "tools/call", name=tool, arguments=parsed)
+    result = perform(context, "tools/call", name=tool, arguments=parse_arguments(arguments))
     if as_json:
         print_json(result)
     else:

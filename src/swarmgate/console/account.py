@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 
-from swarmgate.admin.console import log_out, login_rows
+from swarmgate.admin.login import log_out, login_rows
 from swarmgate.admin.reports.reading import read_report
 from swarmgate.auth.console_tickets import ConsoleTickets, Holder
 from swarmgate.auth.login_links import browser_url, read_link

@@ -11,7 +11,6 @@ from swarmgate.admin import perform
 from swarmgate.admin.context import Admin
 from swarmgate.admin.reports.calls import MAX_ARGUMENTS
 from swarmgate.audit.export import export
-from swarmgate.audit.signing import Authority
 from swarmgate.console.formats import arguments_of, utc
 from swarmgate.installation import Installation
 from swarmgate.protocol.jsonrpc import Json, encode
@@ -74,6 +73,6 @@ async def all_calls_csv(admin: Admin, query: Json) -> AsyncIterator[str]:
 def audit_lines(installation: Installation) -> Iterator[bytes]:
     """Yield the audit export in pieces. It blocks on the database, so it must not run on the event loop."""
     with installation.records.transaction(long=True) as connection:
-        lines = export(connection, Authority(installation.master.derive("audit")), installation.clock.now())
+        lines = export(connection, installation.authority, installation.clock.now())
         while piece := b"".join(encode(line) + b"\n" for line in islice(lines, _LINES_PER_PIECE)):
             yield piece

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,8 +12,8 @@ from typing import Literal
 from swarmgate.config.models import Config
 from swarmgate.config.notify import NotifyTarget
 from swarmgate.errors import SwarmgateError
-from swarmgate.notify.events import EventBatch, read_events
-from swarmgate.notify.messages import Composer, sample
+from swarmgate.notify.events import Event, EventBatch, read_events
+from swarmgate.notify.messages import Composer, Message, sample
 from swarmgate.notify.service import Service
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.sinks import cursors
@@ -22,6 +22,8 @@ from swarmgate.sinks.worker import CursorWorker, SinkContext, finish
 from swarmgate.tasks import Tasks
 
 log = logging.getLogger(__name__)
+
+Compose = Callable[[list[Event]], Awaitable[Message | None]]
 
 _PREFIX = "notify:"  # A sink's name has no colon, so these cursors can share the sinks' table.
 
@@ -39,10 +41,11 @@ class ServiceStatus:
 
 
 class NotifyWorker(CursorWorker[EventBatch]):
-    def __init__(self, lease: Lease, target: NotifyTarget, notifier: "Notifier", context: SinkContext) -> None:
+    def __init__(
+        self, lease: Lease, target: NotifyTarget, service: Service, compose: Compose, context: SinkContext
+    ) -> None:
         super().__init__(lease, context)
-        self.target, self._notifier = target, notifier
-        self._service = Service(target.url, notifier.fill)
+        self.target, self._service, self._compose = target, service, compose
 
     async def _claim(self) -> Cursor | None:
         """A new service starts at the end of the record, so that it is not told of the past."""
@@ -61,7 +64,7 @@ class NotifyWorker(CursorWorker[EventBatch]):
         return replace(batch, events=events, given_up=len(batch.events) - len(events))
 
     async def _send(self, batch: EventBatch) -> None:
-        if message := await self._notifier.composer.compose(batch.events, self._notifier.address):
+        if message := await self._compose(batch.events):
             await self._service.send(message, self._limits.export_timeout)
         if batch.given_up:
             log.warning("%s was not told of %d events in time (limits.notify_lifetime).", self.title, batch.given_up)
@@ -72,7 +75,7 @@ class NotifyWorker(CursorWorker[EventBatch]):
 
 class Notifier:
     def __init__(self, config: Config, composer: Composer, fill: Callable[[str], str], context: SinkContext) -> None:
-        self.composer, self.fill = composer, fill
+        self._composer, self._fill = composer, fill
         self._config, self._context = config, context
         self._holder = cursors.holder_for(config)
         self._running: dict[str, tuple[NotifyWorker, asyncio.Task[None]]] = {}
@@ -83,6 +86,9 @@ class Notifier:
     def address(self) -> str | None:
         """The gateway's address, for links to the console."""
         return self._config.public_url or self._served_at
+
+    async def _compose(self, events: list[Event]) -> Message | None:
+        return await self._composer.compose(events, self.address)
 
     def start(self, url: str) -> None:
         self._served_at = url
@@ -97,7 +103,8 @@ class Notifier:
             self._running.pop(name)[1].cancel()
         for number, (name, target) in enumerate(wanted.items()):
             if name not in self._running:
-                worker = NotifyWorker(Lease(name, self._holder), target, self, self._context)
+                service = Service(target.url, self._fill)
+                worker = NotifyWorker(Lease(name, self._holder), target, service, self._compose, self._context)
                 self._running[name] = worker, self._tasks.spawn(worker.run())
             worker = self._running[name][0]
             worker.target, worker.title = target, f"The service notify[{number}]"
@@ -120,7 +127,7 @@ class Notifier:
         return [await self._status(f"notify[{number}]", each) for number, each in enumerate(self._config.notify)]
 
     async def _status(self, name: str, target: NotifyTarget) -> ServiceStatus:
-        service = Service(target.url, self.fill)
+        service = Service(target.url, self._fill)
         try:
             await service.check()
         except SwarmgateError as error:
@@ -135,7 +142,7 @@ class Notifier:
         return await asyncio.gather(*(self._test(*each) for each in enumerate(self._config.notify)))
 
     async def _test(self, number: int, target: NotifyTarget) -> Json:
-        service, error = Service(target.url, self.fill), None
+        service, error = Service(target.url, self._fill), None
         try:
             await service.send(sample(target.events, self.address), self._context.limits.export_timeout)
         except SwarmgateError as failure:

@@ -85,9 +85,8 @@ class Reloader:
         self.file = installation.config  # This is the configuration as it was last read, without overrides.
         self.certificate: Certificate | None = None  # This is present while the gateway serves HTTPS.
         self.overrides: Mapping[Path, object] = {}
-        self.callers = self._callers_of(
-            installation.config
-        )  # It checks OpenID tokens, and is replaced with `auth.oidc`.
+        # This checks OpenID tokens, and is replaced when `auth.oidc` changes.
+        self.callers = self._callers_of(installation.config)
 
     def _callers_of(self, config: Config) -> "Callers | None":
         if (oidc := config.auth.oidc) is None:

@@ -7,7 +7,6 @@ from sqlalchemy import Connection
 from swarmgate.admin.context import Admin
 from swarmgate.admin.reports.reading import read_report
 from swarmgate.audit import stored
-from swarmgate.audit.signing import Authority
 from swarmgate.confinement import refusals
 from swarmgate.guards.lockfile.guard import LockfileGuard
 from swarmgate.operations import operation
@@ -69,6 +68,6 @@ async def security(admin: Admin, period: Period = "1h") -> Json:
     drift = [asdict(change) for backend in gateway.catalogue.backends.values() for change in lock.drift(backend)]
     return await read_report(admin, period, query) | {
         "lock": {"enforced": lock.locked is not None, "changes": drift},
-        "public_key": Authority(gateway.installation.master.derive("audit")).public_key,
+        "public_key": gateway.installation.authority.public_key,
         "audit_works": gateway.ledger.failure is None,
     }

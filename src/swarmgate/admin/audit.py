@@ -1,5 +1,6 @@
-"""The gateway's part in `swarmgate audit archive`, before and after the command writes its file."""
+"""Verifying the stored chains, and the gateway's part in `swarmgate audit archive`, before and after its file."""
 
+import asyncio
 from collections.abc import Sequence
 from functools import partial
 
@@ -8,8 +9,7 @@ import msgspec
 from swarmgate.admin.context import Admin
 from swarmgate.audit import stored
 from swarmgate.audit.lines import Checkpoint, CheckpointLine, KeyLine, Line
-from swarmgate.audit.signing import Authority
-from swarmgate.audit.verify import checkpoints_in, public_key
+from swarmgate.audit.verify import VerificationError, checkpoints_in, public_key, verify_stored
 from swarmgate.errors import SwarmgateError
 from swarmgate.operations import operation
 from swarmgate.protocol.jsonrpc import Json
@@ -48,5 +48,24 @@ async def remove(admin: Admin, lines: list[Json], rewrite: bool = False) -> Json
 
 
 def _verified(admin: Admin, lines: Sequence[Line]) -> Checkpoint:
-    master = public_key(Authority(admin.gateway.installation.master.derive("audit")).public_key)
+    master = public_key(admin.gateway.installation.authority.public_key)
     return checkpoints_in((("The archive's end", line) for line in lines), master, "the archive")[0]
+
+
+@operation("audit/verify", role="viewer")
+async def verify(admin: Admin) -> Json:
+    """Check every stored record and body, and record the verdict. It takes time in proportion to the records."""
+    installation = admin.gateway.installation
+    master = public_key(installation.authority.public_key)
+
+    def check() -> Json:
+        with installation.records.transaction(long=True) as connection:
+            try:
+                found = verify_stored(stored.keys(connection), stored.records(connection, bodies=True), master)
+            except VerificationError as unsound:
+                return {"sound": False, "problem": str(unsound)}
+        return {"sound": True, "records": sum(found.counts.values())}
+
+    verdict = await asyncio.to_thread(check)
+    await admin.record("audit.verify", **verdict)
+    return verdict
