@@ -27,7 +27,7 @@ from swarmgate.config.settings import Settings
 from swarmgate.errors import SwarmgateError
 from swarmgate.guards.approvals.requests import Approvals
 from swarmgate.guards.halts.store import Halts
-from swarmgate.retention.rekey import rekey_folder, rekey_vault
+from swarmgate.rekey import rekey_folder, rekey_vault
 from swarmgate.storage.folder import DataFolder
 from swarmgate.storage.live import LiveStorage
 from swarmgate.storage.records import Records, sqlite

@@ -12,6 +12,7 @@ import pytest
 from mcp.server.mcpserver import MCPServer
 
 from swarmgate import installation as opening
+from swarmgate import rekey
 from swarmgate.admin import rotation
 from swarmgate.audit import stored
 from swarmgate.audit.entry import AuditEntry, encoded
@@ -31,7 +32,6 @@ from swarmgate.errors import SwarmgateError
 from swarmgate.installation import open_installation
 from swarmgate.onboarding.adoption import Adoption, Connection
 from swarmgate.protocol.jsonrpc import encode
-from swarmgate.retention import rekey
 from swarmgate.storage.records import Records
 from tests.audit.independent import verified_payloads
 from tests.auth.people import Shop
@@ -193,7 +193,7 @@ async def test_restoring_an_old_backup_does_not_bring_its_key_back(tmp_path, mon
     await is_whole(folder)
 
 
-STEPS = [(rotation, "_switch"), (rotation, "_finish"), (opening, "rekey_folder"), (rekey, "_replace")]
+STEPS = [(rotation, "rekey_records"), (rotation, "_finish"), (opening, "rekey_folder"), (rekey, "_replace")]
 STEPS += [(Vault, "rotate"), (Records, "rewrite")]
 
 
@@ -208,14 +208,14 @@ async def test_a_crash_at_any_step_leaves_records_that_open(tmp_path, monkeypatc
     def crash(*arguments):
         if step == "rekey_folder" and not arguments[1].former:
             return real(*arguments)
-        if step in ("_switch", "_replace"):
+        if step in ("rekey_records", "_replace"):
             real(*arguments)
         raise RuntimeError("crash")
 
     with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="crash"):
         patch.setattr(owner, step, crash)
         await rotation.rotate_key(config_in(folder), Clock())
-    is_rotated = step != "_switch"
+    is_rotated = step != "rekey_records"
     with monkeypatch.context() as patch:
         if is_rotated and not in_file:
             patch.setenv(VARIABLE, NEW)
@@ -395,7 +395,7 @@ async def test_a_fleet_goes_on_after_a_crash_during_the_pause(tmp_path, new_flee
         raise RuntimeError("crash")
 
     pause = AuditStream.pause
-    monkeypatch.setattr(rotation, "_switch", crash)
+    monkeypatch.setattr(rotation, "rekey_records", crash)
     monkeypatch.setattr(AuditStream, "pause", lambda stream, seconds: pause(stream, seconds) if seconds else crash())
     with pytest.raises(RuntimeError, match="crash"):
         await rotation.rotate_key(replicas.config("b"), replicas.clock)

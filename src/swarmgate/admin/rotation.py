@@ -9,21 +9,14 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 
-from sqlalchemy import Connection
-
-from swarmgate.audit import stored
-from swarmgate.audit.entry import AuditEntry, encoded
-from swarmgate.audit.sealer import Sealer
 from swarmgate.audit.signing import Authority
 from swarmgate.auth.master_key import NEW_VARIABLE, VARIABLE, MasterKey, WrongKey
-from swarmgate.auth.tokens import OPERATOR
 from swarmgate.clock import Clock
-from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.models import Config
 from swarmgate.errors import SwarmgateError
 from swarmgate.installation import Installation, open_installation
-from swarmgate.retention.rekey import rekey_records
-from swarmgate.storage.records import Records, RecordsError, bulk, sqlite
+from swarmgate.rekey import rekey_records
+from swarmgate.storage.records import Records, RecordsError, sqlite
 
 _POLL_SECONDS = 0.02
 
@@ -61,7 +54,9 @@ async def rotate(config: Config, old: MasterKey, new_key: Callable[[], MasterKey
         if new.fingerprint in {each.fingerprint for each in (old, *old.former)}:
             raise SwarmgateError(f"These records have had the key in {new.source} before. Make a new one.")
         async with _sealed_and_paused(installation):
-            await installation.records.write(lambda connection: _switch(connection, installation, new))
+            await installation.records.write(
+                lambda connection: rekey_records(connection, old, new, clock, config.limits)
+            )
     return await _finish(config, new, clock)
 
 
@@ -97,15 +92,6 @@ async def _sealed_and_paused(installation: Installation) -> AsyncIterator[None]:
         with suppress(SwarmgateError):
             await stream.pause(0)
         raise
-
-
-def _switch(connection: Connection, installation: Installation, new: MasterKey) -> None:
-    authority, clock = Authority(new.derive("audit")), installation.clock
-    rekey_records(connection, installation.master, new, clock.now())
-    sealer = Sealer(authority, clock, installation.limits.signing_key_lifetime)
-    sealer.resume(stored.heads(connection), stored.last_id(connection))
-    entry = AuditEntry(GATEWAY, "key.rotate", {"token": OPERATOR.id, "public_key": authority.public_key})
-    bulk.execute(connection, sealer.seal([encoded(entry)]))
 
 
 async def _finish(config: Config, new: MasterKey, clock: Clock) -> Rotated:

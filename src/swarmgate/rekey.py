@@ -1,8 +1,9 @@
-"""Moves what is stored under one master key to the next.
+"""Moves what is stored under one master key to the next. `admin.rotation` chooses the key and the moment.
 
-`rekey_records` is the one transaction that rotates. The functions after it run whenever a data folder is opened, and
-do what cannot be part of that transaction. So they also finish a rotation that was interrupted, and bring along the
-folders of a fleet's other replicas.
+`rekey_records` is the one transaction that rotates. It includes the handover, by which the old key passes the audit
+chains to the new one, and which `audit.succession` verifies. `rekey_vault` and `rekey_folder` run whenever a data
+folder is opened, and do what cannot be part of that transaction. So they also finish a rotation that was interrupted,
+and bring along the folders of a fleet's other replicas.
 """
 
 import os
@@ -14,14 +15,24 @@ from pathlib import Path
 
 from sqlalchemy import Connection, delete, select, update
 
-from swarmgate.audit import handover
-from swarmgate.audit.signing import Authority
+from swarmgate.audit import stored
+from swarmgate.audit.entry import AuditEntry, encoded
+from swarmgate.audit.export import checkpoint
+from swarmgate.audit.lines import ChainHead, Handover, HandoverLine
+from swarmgate.audit.sealer import Sealer
+from swarmgate.audit.signing import Authority, b64
+from swarmgate.audit.verify import VerificationError, checkpoints_in, public_key
 from swarmgate.auth.master_key import KEY_ID_FILE, MasterKey, noted_key
+from swarmgate.auth.tokens import OPERATOR
 from swarmgate.auth.vault import Vault, decrypt, encrypt
+from swarmgate.clock import Clock
 from swarmgate.config.atomic_file import draft_of
+from swarmgate.config.connectors import GATEWAY
+from swarmgate.config.limits import Limits
 from swarmgate.errors import SwarmgateError
+from swarmgate.protocol.jsonrpc import encode
 from swarmgate.storage.folder import CLIENTS_FILE
-from swarmgate.storage.records import Records, named_values
+from swarmgate.storage.records import Records, bulk, named_values
 from swarmgate.storage.records.tables import approvals, console_passes, vault_keys
 
 _VAULT_DUE = "vault_rotation_due"  # This row of `settings` exists while the vault has a key from before a rotation.
@@ -30,7 +41,7 @@ _HOLDS = "holds"  # This names both the journal of shared state's holds and the 
 _ENCRYPTED = {"vault": vault_keys.c.wrapped, "approvals": approvals.c.arguments}
 
 
-def rekey_records(connection: Connection, old: MasterKey, new: MasterKey, now: float) -> None:
+def rekey_records(connection: Connection, old: MasterKey, new: MasterKey, clock: Clock, limits: Limits) -> None:
     for purpose, column in _ENCRYPTED.items():
         table, old_key, new_key = column.table, old.derive(purpose), new.derive(purpose)
         for id in connection.scalars(select(table.c.id)).all():
@@ -39,8 +50,32 @@ def rekey_records(connection: Connection, old: MasterKey, new: MasterKey, now: f
             connection.execute(update(table).where(table.c.id == id).values({column: again}))
     named_values.put(connection, _VAULT_DUE, "")
     connection.execute(delete(console_passes))
-    handover.store(connection, Authority(old.derive("audit")), Authority(new.derive("audit")), now)
+    successor = Authority(new.derive("audit"))
+    _store_handover(connection, Authority(old.derive("audit")), successor, clock.now())
     old.hand_over(connection, new)
+    sealer = Sealer(successor, clock, limits.signing_key_lifetime)
+    sealer.resume(stored.heads(connection), stored.last_id(connection))
+    entry = AuditEntry(GATEWAY, "key.rotate", {"token": OPERATOR.id, "public_key": successor.public_key})
+    bulk.execute(connection, sealer.seal([encoded(entry)]))
+
+
+def _store_handover(connection: Connection, old: Authority, new: Authority, now: float) -> None:
+    """Store a handover at the present ends of the chains. Nothing may be sealed under the old key afterwards."""
+    start = _sign_start_again(connection, old, new)
+    payload = b64(encode(Handover(now, old.public_key, new.public_key, stored.heads(connection), start)))
+    line = HandoverLine(payload, old.sign_handover(payload), new.sign_handover(payload))
+    named_values.put(connection, stored.HANDOVERS, encode([*stored.handovers(connection), line]).decode())
+
+
+def _sign_start_again(connection: Connection, old: Authority, new: Authority) -> dict[str, ChainHead]:
+    """Have the new key sign where the last archive ends, and return that place. A false one goes on failing."""
+    if lines := [("The database", line) for line in stored.start_lines(connection)]:
+        with suppress(VerificationError):
+            start = checkpoints_in(lines, public_key(old.public_key), "the database")[0]
+            signed = checkpoint(new, start.time, start.heads, start.only, start.archived)
+            named_values.put(connection, stored.START, encode(signed).decode())
+            return start.heads
+    return {}
 
 
 async def rekey_vault(records: Records, vault: Vault) -> None:
