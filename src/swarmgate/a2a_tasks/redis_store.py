@@ -39,14 +39,20 @@ class RedisTasks:
     def __init__(self, link: RedisLink, notifier: Notifier, limits: Limits) -> None:
         self._link = link
         self._notifier = notifier
-        self._rules = {
+        self._limits = limits
+        self._running: dict[str, int] = {}  # This counts the commands that each of this replica's open tasks has had.
+
+    @property
+    def _rules(self) -> dict[str, int]:
+        """The limits for the script. They are read each time, as a reload can change them."""
+        limits = self._limits
+        return {
             "per_token": limits.tasks_per_token,
             "room": limits.stored_tasks,
             "backlog": limits.stream_backlog,
             "lifetime": micros(limits.task_lifetime),
             "lease": micros(limits.replica_lease),
         }
-        self._running: dict[str, int] = {}  # This counts the commands that each of this replica's open tasks has had.
 
     def _run(self, operation: str, token_id: str, *arguments: object, **options: Any) -> asyncio.Future[Any]:
         return self._link.run(_SCRIPT, operation, key_hash(token_id), *arguments, self._rules, **options)
