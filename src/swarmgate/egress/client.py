@@ -2,9 +2,9 @@
 
 import ssl
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from functools import lru_cache, partial
-from typing import Any, Literal
+from typing import Any, Literal, Required, TypedDict, Unpack
 from weakref import WeakValueDictionary
 
 from yarl import URL
@@ -29,6 +29,17 @@ _MAX_FETCH_REDIRECTS = 20  # The Fetch standard sets this number.
 _SAME_ORIGIN_REDIRECTS = frozenset({301, 302, 307, 308})
 _MAX_SAME_ORIGIN_REDIRECTS = 5
 _CACHED_ROUTES = 4096
+
+
+class FetchOptions(TypedDict, total=False):
+    """Where a fetch may go, and how it is made."""
+
+    rules: Required[EgressRules]  # These say which origins other than the trusted one may be called.
+    trusted: str | URL | None  # The origin of this URL is trusted, so it must be something that the operator typed.
+    redirect: Redirect  # Redirects are followed by default.
+    max_size: float  # This counts decompressed bytes, and is `limits.response_size` by default.
+    cookies: CookieStore[Any] | None
+    call: Call | None  # This is as for `Egress.request`. Without one, the method says whether the request is a query.
 
 
 class Egress:
@@ -102,68 +113,31 @@ class Egress:
         url: str | URL,
         headers: Headers = (),
         body: bytes | None = None,
-        *,
-        rules: EgressRules,
-        trusted: str | URL | None = None,
-        redirect: Redirect = "follow",
-        max_size: float | None = None,
-        cookies: CookieStore[Any] | None = None,
-        call: Call | None = None,
         make_room: MakeRoom | None = None,
+        **options: Unpack[FetchOptions],
     ) -> Reply:
-        """Get a whole reply, whatever its status, from the origin of `trusted` or from any URL that `rules` permit.
+        """Get a whole reply, whatever its status. The caller sets the deadline, and may cancel at any time.
 
-        `trusted` must be something that the operator typed. `max_size` counts decompressed bytes, and is
-        `limits.response_size` unless given. The caller sets the deadline, and may cancel at any time.
-        `cookies` and `call` are as for `request`. Without a `call`, the method says whether the request is a query.
         Raises `EgressDenied`, `Unsendable`, `Unanswered` or `TooLarge`.
         """
-        async with self.stream(
-            method,
-            url,
-            headers,
-            body,
-            rules=rules,
-            trusted=trusted,
-            redirect=redirect,
-            max_size=max_size,
-            cookies=cookies,
-            call=call,
-        ) as stream:
+        async with self.stream(method, url, headers, body, **options) as stream:
             return await stream.whole(make_room)
 
-    def stream(
+    @asynccontextmanager
+    async def stream(
         self,
         method: str,
         url: str | URL,
         headers: Headers = (),
         body: bytes | None = None,
-        *,
-        rules: EgressRules,
-        trusted: str | URL | None = None,
-        redirect: Redirect = "follow",
-        max_size: float | None = None,
-        cookies: CookieStore[Any] | None = None,
-        call: Call | None = None,
-    ) -> AbstractAsyncContextManager[ReplyStream]:
-        """Like `fetch`, but the body is read inside `async with`. `max_size=math.inf` suits an event stream."""
-        request = Outgoing.read(method, str(url), headers, body)
-        origin = read_url(str(trusted)) if trusted else None
-        most = self._limits.response_size if max_size is None else max_size
-        return self._follow(request, rules, origin, redirect, most, cookies, call)
-
-    @asynccontextmanager
-    async def _follow(
-        self,
-        request: Outgoing,
-        rules: EgressRules,
-        trusted: URL | None,
-        redirect: Redirect,
-        max_size: float,
-        cookies: CookieStore[Any] | None,
-        call: Call | None,
+        **options: Unpack[FetchOptions],
     ) -> AsyncIterator[ReplyStream]:
-        """Send a request and each redirect that it leads to, judging every one anew."""
+        """Like `fetch`, but the body is read inside `async with`. Each redirect is judged as a new request."""
+        request = Outgoing.read(method, str(url), headers, body)
+        rules, redirect = options["rules"], options.get("redirect", "follow")
+        cookies, call = options.get("cookies"), options.get("call")
+        trusted = read_url(str(typed)) if (typed := options.get("trusted")) else None
+        max_size = options.get("max_size", self._limits.response_size)
         for hop in range(_MAX_FETCH_REDIRECTS + 1):
             url, redirected = request.url, hop > 0
             if trusted and origin_of(url) != origin_of(trusted):

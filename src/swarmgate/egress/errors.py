@@ -16,6 +16,10 @@ class EgressDenied(Exception):
         self.entry = entry
         self.sent = sent
 
+    def advice(self, connector: str) -> str:
+        """The sentence, with a space before it, that says how to permit the request. It is empty if nothing would."""
+        return f" To permit it, add {self.entry} to connectors.{connector}.{self.setting}." if self.setting else ""
+
 
 class Unsendable(ValueError):
     """HTTP cannot carry the request, so nothing was sent."""

@@ -11,11 +11,11 @@ from yarl import URL
 from swarmgate import __version__
 from swarmgate.config.egress import host_of
 from swarmgate.egress.errors import EgressDenied, Unsendable
+from swarmgate.protocol.headers import TOKEN
 
 Headers = Mapping[str, str] | Iterable[tuple[str, str]]
 
 _HEAD_SIZE = 64 * 1024  # This is more than servers accept.
-_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 # The surrogates from \udc80 to \udcff are allowed, since they stand for raw bytes.
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udc7f\udd00-\udfff]")
 _AS_WRITTEN = "!$%&'()*+,/:;=?@[\\]^`{|}"  # Escapes are left alone too, as a signed URL must arrive unchanged.
@@ -58,7 +58,7 @@ def _read_headers(headers: Headers) -> dict[str, str]:
     for name, value in headers.items() if isinstance(headers, Mapping) else headers:
         if (size := size + len(name) + len(value) + 4) > _HEAD_SIZE:
             raise Unsendable("the headers are larger than 64KB")
-        if not _TOKEN.fullmatch(name):
+        if not TOKEN.fullmatch(name):
             raise Unsendable("a header's name holds a character that HTTP does not allow")
         if _CONTROL.search(value):
             raise Unsendable(f"the header {name} holds a line break or another control character")
@@ -79,7 +79,7 @@ class Outgoing:
 
     @classmethod
     def read(cls, method: str, url: str, headers: Headers, body: bytes | None) -> "Outgoing":
-        if not _TOKEN.fullmatch(method) or method.upper() in ("CONNECT", "TRACE", "TRACK"):
+        if not TOKEN.fullmatch(method) or method.upper() in ("CONNECT", "TRACE", "TRACK"):
             raise Unsendable("the method is not one that can be fetched")
         return cls(method.upper(), read_url(url), _read_headers(headers), body or None)
 
