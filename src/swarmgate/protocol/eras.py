@@ -38,6 +38,8 @@ HOP_KEYS = frozenset(
 )
 
 IMPLEMENTATION = {"name": "swarmgate", "version": __version__}
+# What a token sees is its own, and a cached read would never reach the gateway's budget or record.
+NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
 # This maps each request that a server may make of a client to the capability that it needs.
@@ -73,6 +75,11 @@ def _part_needed(name: str, params: Json) -> str | None:
     if name == "elicitation":
         return "url" if params.get("mode") == "url" else "form"
     return "tools" if name == "sampling" and (params.get("tools") or params.get("toolChoice")) else None
+
+
+def retry_identity(method: str, params: Json) -> tuple[object, ...]:
+    """Return the parts of a modern request that its retry, which brings the client's answers, must repeat."""
+    return method, params.get("name"), params.get("uri"), params.get("arguments") or {}
 
 
 def legacy_question(request: Json, question_id: str) -> Json:

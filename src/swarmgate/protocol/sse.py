@@ -3,6 +3,7 @@
 from codecs import BOM_UTF8
 from dataclasses import dataclass
 
+EVENT_STREAM = "text/event-stream"
 KEEP_ALIVE = b": keep-alive\n\n"
 
 

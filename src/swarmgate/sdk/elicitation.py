@@ -90,7 +90,7 @@ Work = Callable[[Notify, Ask], Coroutine[Any, Any, Json]]
 class _Call:
     """A running handler, which may outlive the request that started it."""
 
-    def __init__(self, identity: list[Any], work: Work) -> None:
+    def __init__(self, identity: tuple[object, ...], work: Work) -> None:
         self.identity = identity
         self.notify: Notify | None = None  # It belongs to the request that is being answered, if there is one.
         self.progress_token: object = None
@@ -129,7 +129,7 @@ class PausedCalls:
 
     async def run(self, method: str, params: Json, notify: Notify, work: Work) -> Json:
         """Start or resume a call, and return its result or its next question."""
-        identity = [method, params.get("name"), params.get("uri"), params.get("arguments") or {}]
+        identity = eras.retry_identity(method, params)
         if (state := params.get("requestState")) is None:
             call = _Call(identity, work)
         elif str(state) in self._paused and self._paused[state][0].identity == identity:

@@ -15,7 +15,6 @@ from swarmgate.sdk.outcomes import sendable
 from swarmgate.sdk.registry import Registry, Resource
 
 MAX_SIZE, MAX_DEPTH = 16 * 2**20, 250  # These limits are above the gateway's own, which it applies first.
-_NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
 
 
 class SdkServer:
@@ -49,7 +48,7 @@ class SdkServer:
             return jsonrpc.response(request["id"], error)
         if version:
             result = {"resultType": "complete", **result, "_meta": meta_of(result) | {eras.SERVER_INFO: self._info}}
-            result |= {} if method in ("tools/call", "prompts/get") or "requestState" in result else _NOT_CACHED
+            result |= {} if method in ("tools/call", "prompts/get") or "requestState" in result else eras.NOT_CACHED
         return jsonrpc.response(request["id"], result)
 
     async def _result(

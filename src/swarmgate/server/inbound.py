@@ -1,4 +1,4 @@
-"""The steps that all HTTP handlers share: reading headers and body, authenticating, and sending JSON."""
+"""The steps that all HTTP handlers share: reading headers and body, identifying the caller, and sending JSON."""
 
 import logging
 from codecs import BOM_UTF8
@@ -12,10 +12,14 @@ from swarmgate.auth.failures import too_many
 from swarmgate.auth.oauth.provider import ProviderError
 from swarmgate.auth.oidc import BadToken, ExpiredToken, NotGranted
 from swarmgate.auth.tokens import ANONYMOUS, Token
+from swarmgate.auth.workspaces import WorkspaceToken
 from swarmgate.config.units import show_size
+from swarmgate.connectors.base import Agent
 from swarmgate.errors import SwarmgateError
 from swarmgate.gateway import Gateway
-from swarmgate.protocol.jsonrpc import encode
+from swarmgate.protocol import eras
+from swarmgate.protocol.headers import decode_value
+from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError, encode
 from swarmgate.server.signin import challenge
 
 if TYPE_CHECKING:
@@ -26,6 +30,8 @@ log = logging.getLogger(__name__)
 Headers = dict[str, str]
 
 _JSON = "application/json"
+_AGENT_HEADER = "swarmgate-agent"
+_MAX_LABEL = 128
 
 
 class HttpError(Exception):
@@ -114,6 +120,16 @@ async def _identify_by_oidc(gateway: Gateway, callers: "Callers", headers: Heade
             log.warning("A caller cannot sign in: %s", error)
         message = "The gateway cannot check a sign-in now, and its log says why. Try again later."
         raise HttpError(503, message, {"retry-after": str(ceil(gateway.limits.provider_retry))}) from None
+
+
+def agent_of(token: Token, headers: Headers, meta: Json, default_label: str = "") -> Agent:
+    """Return the calling agent. Its label comes from the Swarmgate-Agent header, else from `_meta`."""
+    label = (_AGENT_HEADER in headers and decode_value(headers[_AGENT_HEADER])) or meta.get(eras.AGENT)
+    if not label:
+        label = default_label
+    elif not isinstance(label, str) or len(label) > _MAX_LABEL or not label.isprintable():
+        raise RpcError(INVALID_PARAMS, f"An agent's label is at most {_MAX_LABEL} printable characters.")
+    return Agent(token.id, label, token.workspace) if type(token) is WorkspaceToken else Agent(token.id, label)
 
 
 async def read_body(receive: Receive, headers: Headers, limit: int) -> bytes:

@@ -15,8 +15,8 @@ from swarmgate.config.units import show_size
 from swarmgate.connectors.a2a.card import Card, Interface
 from swarmgate.connectors.base import ConnectionLost, ConnectorContext, ConnectorError, NotSent, ReplyTooLarge
 from swarmgate.connectors.delegation import delegation_token
-from swarmgate.connectors.mcp.endpoint import EVENT_STREAM, filled_url
 from swarmgate.connectors.scopes import insufficient_scope
+from swarmgate.connectors.urls import filled_url
 from swarmgate.egress import (
     CookieStore,
     EgressDenied,
@@ -32,6 +32,7 @@ from swarmgate.errors import SwarmgateError
 from swarmgate.protocol import a2a, delegation, jsonrpc, sse
 from swarmgate.protocol.jsonrpc import Json, RpcError
 from swarmgate.protocol.refusal import Code, Refusal
+from swarmgate.protocol.sse import EVENT_STREAM
 
 T = TypeVar("T")
 _JSON = "application/json"
@@ -156,8 +157,7 @@ class RemoteAgent:
             yield
         except EgressDenied as denied:
             text = f"The gateway refused to call where the agent {self._name} points: {denied}."
-            if denied.setting:
-                text += f" To permit it, add {denied.entry} to connectors.{self._name}.{denied.setting}."
+            text += denied.advice(self._name)
             raise Refusal(Code.EGRESS_DENIED, text, "Do not retry. Tell a person.") from None
         except (SwarmgateError, NoToken, Unsendable) as error:
             raise NotSent(f"cannot be called, as {error}") from None

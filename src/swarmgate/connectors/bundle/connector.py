@@ -27,7 +27,7 @@ from swarmgate.sandbox.faults import Cause, HandlerError, SandboxFault
 from swarmgate.sandbox.isolate import Isolate
 from swarmgate.tasks import Tasks
 
-_MAX_ERROR_TEXT = 16 * 1024  # At limit this many characters of what a handler throws are shown.
+_MAX_ERROR_TEXT = 16 * 1024  # At most this many characters of what a handler throws are shown.
 _DIAGNOSIS_TIME = 15  # This many seconds is more than an isolate needs to find out why a call is late.
 _ADVICE = {
     Cause.WAITING: (Code.SANDBOX_TIMEOUT, "A service that it calls is slow. Try once more in a moment."),

@@ -32,9 +32,7 @@ def _denial_message(name: str, config: BundleConfig, denied: EgressDenied) -> st
     text = f"The gateway refused a request by {name}: {denied}."
     if denied.setting == "egress.allow" and config.egress.allow is None:
         text += " A bundle that is given secrets reaches only listed hosts."
-    if denied.setting:
-        text += f" To permit it, add {denied.entry} to connectors.{name}.{denied.setting}."
-    return text
+    return text + denied.advice(name)
 
 
 async def guarded_fetch(name: str, config: BundleConfig, context: ConnectorContext, request: Fetch) -> Fetched:

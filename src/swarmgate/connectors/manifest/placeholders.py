@@ -49,9 +49,7 @@ class Values:
         return {self._value_of(match) is ABSENT for match in PLACEHOLDER.finditer(template)} == {True}
 
     def tree(self, template: Any) -> Any:
-        """Fill in a JSON template. A placeholder that stands alone keeps its value's type, or is left out if it has
-        none.
-        """
+        """Fill in a JSON template. A lone placeholder keeps its value's type, or is left out if it has no value."""
         if isinstance(template, dict):
             return {key: value for key, item in template.items() if (value := self.tree(item)) is not ABSENT}
         if isinstance(template, list):

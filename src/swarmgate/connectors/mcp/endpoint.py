@@ -1,15 +1,12 @@
 """An upstream's URL and credentials, and the sorting of HTTP failures into "not sent" and "may have run"."""
 
-import re
 from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import contextmanager
 from http import HTTPStatus
-from urllib.parse import quote
 
 from yarl import URL
 
 from swarmgate.auth.oauth.source import NoToken, TokenSource
-from swarmgate.auth.vault import Vault
 from swarmgate.config.connectors import UrlConfig
 from swarmgate.connectors.base import ConnectionLost, ConnectorContext, ConnectorError, NotSent, Request
 from swarmgate.connectors.delegation import delegation_token
@@ -17,6 +14,7 @@ from swarmgate.connectors.mcp.messages import too_large
 from swarmgate.connectors.mcp.transport import RedirectRefused, Rejected
 from swarmgate.connectors.output import cut
 from swarmgate.connectors.scopes import insufficient_scope
+from swarmgate.connectors.urls import filled_url
 from swarmgate.egress import (
     ConnectFailed,
     CookieStore,
@@ -31,24 +29,9 @@ from swarmgate.errors import SwarmgateError
 from swarmgate.protocol import delegation, sse
 from swarmgate.protocol.refusal import Code, Refusal
 
-EVENT_STREAM = "text/event-stream"
-
 # A server gives these statuses before it acts on a request. Others, such as 408 and 409, do not promise that.
 _NOT_UNDERSTOOD = frozenset({400, 404, 405, 406, 410, 415, 422})
 _NOT_TAKEN = frozenset({402, 407, 411, 413, 414, 431})
-
-# In these parts of a URL a reference stands for one value: the user and password, and each value in the query.
-_VALUES = re.compile(r"(?<=://)[^/?@]*(?=@)|(?<==)[^&#]*")
-_REFERENCE = re.compile(r"(?<!\$)\$\{[^}]*\}")
-
-
-def filled_url(template: str, vault: Vault) -> URL:
-    """Fill in a URL's references. Values are percent-encoded, or a `+`, `&` or `/` in a key would change the URL."""
-
-    def encoded(part: re.Match[str]) -> str:
-        return _REFERENCE.sub(lambda reference: quote(vault.fill(reference[0]), safe=""), part[0])
-
-    return URL(vault.fill(_VALUES.sub(encoded, template)))
 
 
 def is_event_stream(response: HttpResponse) -> bool:

@@ -6,13 +6,14 @@ from contextlib import closing, suppress
 
 from swarmgate.clock import Clock
 from swarmgate.connectors.base import ConnectionLost, ConnectorError, ReplyTooLarge, Request
-from swarmgate.connectors.mcp.endpoint import EVENT_STREAM, Dropped, Endpoint, is_event_stream, noting_redirect
+from swarmgate.connectors.mcp.endpoint import Dropped, Endpoint, is_event_stream, noting_redirect
 from swarmgate.connectors.mcp.messages import Unreadable, read_message
 from swarmgate.connectors.mcp.transport import HANDSHAKES, Gone, Receiver, Transport
 from swarmgate.egress import HttpResponse, TooLarge, Unanswered
 from swarmgate.protocol import jsonrpc, sse
 from swarmgate.protocol.jsonrpc import Json, RequestId, RpcError, encode
 from swarmgate.protocol.refusal import Refusal
+from swarmgate.protocol.sse import EVENT_STREAM
 from swarmgate.tasks import Tasks
 
 # With these statuses an error is not the server's answer, even if it has the request's id. The call may still run.

@@ -7,11 +7,12 @@ from contextlib import closing
 from yarl import URL
 
 from swarmgate.connectors.base import NotSent, ReplyTooLarge
-from swarmgate.connectors.mcp.endpoint import EVENT_STREAM, Endpoint, is_event_stream, noting_redirect
+from swarmgate.connectors.mcp.endpoint import Endpoint, is_event_stream, noting_redirect
 from swarmgate.connectors.mcp.messages import Unreadable, read_message
 from swarmgate.connectors.mcp.transport import Channel, Gone, Rejected
 from swarmgate.egress import HttpResponse, origin_of
 from swarmgate.protocol.jsonrpc import Json, encode
+from swarmgate.protocol.sse import EVENT_STREAM
 from swarmgate.tasks import Tasks
 
 

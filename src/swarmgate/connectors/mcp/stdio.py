@@ -2,22 +2,18 @@
 
 import asyncio
 import logging
-import os
 import re
-import sys
 from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, suppress
 from functools import partial
-from pathlib import Path
 
 from swarmgate.auth.workspaces import Workspace
 from swarmgate.capacity.replies import Claim
-from swarmgate.children import CannotStart, Child, inherited_environment
+from swarmgate.children import Child
 from swarmgate.clock import Timer
-from swarmgate.config import references
-from swarmgate.config.connectors import EGRESS_VARIABLE, ChildConfig, CommandConfig, PythonConfig
-from swarmgate.connectors.base import ConnectorContext, NotSent
+from swarmgate.config.connectors import ChildConfig, PythonConfig
+from swarmgate.connectors.base import ConnectorContext
 from swarmgate.connectors.mcp.messages import (
     EDGE,
     Unreadable,
@@ -26,10 +22,9 @@ from swarmgate.connectors.mcp.messages import (
     reply_after_text,
     too_large,
 )
+from swarmgate.connectors.mcp.starting import start_child
 from swarmgate.connectors.mcp.transport import Channel
 from swarmgate.connectors.output import MaskedLog
-from swarmgate.errors import SwarmgateError
-from swarmgate.protocol import delegation
 from swarmgate.protocol.jsonrpc import Json, encode
 from swarmgate.tasks import Tasks
 
@@ -41,29 +36,6 @@ _CLEAN_REPLY_WAIT = 1.0  # A reply that follows other output on its line is used
 # Version 1 of the Python SDK logs why an unknown request fits none of those that it knows, in about a hundred lines.
 _COMPLAINT = re.compile(r"Failed to validate|validation errors for ClientRequest")
 _MORE_OF_IT = re.compile(r"\s|\S*$")
-
-
-def _program(
-    name: str, config: ChildConfig, context: ConnectorContext, inherited: Mapping[str, str]
-) -> tuple[list[str], dict[str, str]]:
-    """The command line and environment of a child. Raises `SwarmgateError` for a reference that cannot be filled."""
-    fill = partial(references.fill, secret=context.vault.get, variables={**os.environ, **inherited})
-    env = {**inherited_environment(), **inherited}
-    if config.sandbox:
-        from swarmgate.confinement.launch import inherited_when_confined  # Most gateways confine nothing.
-
-        env = inherited_when_confined(env)
-    env |= {key: fill(value) for key, value in config.env.items()}
-    if isinstance(config, CommandConfig):
-        return [fill(each) for each in (config.command, *config.args)], env
-    assert isinstance(config, PythonConfig)
-    env |= {key: fill(value) for key, value in config.secrets.items()}
-    env |= {delegation.NAME_VARIABLE: name, EGRESS_VARIABLE: config.egress.model_dump_json(exclude_none=True)}
-    if config.delegation:
-        env[delegation.SECRET_VARIABLE] = fill(config.delegation.secret)
-    python = context.config.path(config.interpreter) if config.interpreter else sys.executable
-    # -P keeps the working folder off the import path, where a file could stand in for a library.
-    return [str(python), "-P", "-m", "swarmgate.sdk", str(context.config.path(config.python))], env
 
 
 async def _lines(
@@ -123,56 +95,11 @@ class StdioTransport(Channel):
         return self._child.pid if self._child else None
 
     async def start(self) -> None:
-        config, workspace = self._config, self._workspace
-        folder = config.folder_for(workspace.folder if workspace else None, self._context.config.path)
-        inherits = workspace and config.inherit_env == "caller"
-        inherited = workspace.environment | {"PWD": str(folder)} if workspace and inherits else {}
-        try:
-            command, env = _program(self._name, config, self._context, inherited)
-        except SwarmgateError as error:
-            raise NotSent(f"cannot start, as {error}") from None
-        try:
-            if self._context.writers:
-                await self._refuse_if_changeable(command, env, folder)
-            if config.sandbox:
-                child = self._child = await self._start_confined(command, env, folder)
-            else:
-                child = self._child = await Child.start(command[0], command[1:], env, folder)
-        except CannotStart as error:
-            await self._confinement.aclose()
-            raise NotSent(str(error)) from None
+        child = self._child = await start_child(
+            self._name, self._config, self._context, self._workspace, self._confinement
+        )
         readers = [self._tasks.spawn(self._read(child)), self._tasks.spawn(self._read_stderr(child))]
         self._tasks.spawn(self._supervise(child, readers))
-
-    async def _refuse_if_changeable(self, command: list[str], env: dict[str, str], folder: Path) -> None:
-        """A confined server that started earlier could not know of this connector, or of this agent's folder."""
-        from swarmgate.confinement.neighbours import Neighbour, refuse_if_changeable
-
-        own, context = Neighbour(self._name, command, env, folder, bool(self._config.sandbox)), self._context
-        await refuse_if_changeable(own, context.writers, context.config)
-
-    async def _start_confined(self, command: list[str], env: dict[str, str], folder: Path) -> Child:
-        from swarmgate.confinement.launch import Confinement
-        from swarmgate.confinement.neighbours import Neighbour
-
-        sandbox, context = self._config.sandbox, self._context
-        assert sandbox
-        note = partial(context.refusals.note, self._name)
-        own_ports = {context.config.listen.port, *context.own_ports}
-        confinement = Confinement(context.config, sandbox, context.egress, context.clock, own_ports, note)
-        self._confinement.push_async_callback(confinement.close)
-        caller = self._workspace.folder if self._workspace else None
-        neighbours = []
-        for name, other in context.config.connectors.items():
-            if sandbox.write and name != self._name and isinstance(other, ChildConfig):
-                inherited = self._workspace.environment if self._workspace and other.inherit_env == "caller" else {}
-                with suppress(SwarmgateError):  # It lacks a secret or a variable, and so runs nothing.
-                    its_command, its_env = _program(name, other, context, inherited)
-                    its_folder = other.folder_for(caller, context.config.path)
-                    neighbours.append(Neighbour(name, its_command, its_env, its_folder, bool(other.sandbox)))
-        child = await confinement.start(self._name, command, env, folder, caller, neighbours)
-        context.writers.update({(self._name, path): sandbox for path in confinement.written})
-        return child
 
     async def _write(self, message: Json, headers: Mapping[str, str]) -> None:
         assert self._child

@@ -4,6 +4,7 @@ An operation that cannot be served is left out, and is named with its place amon
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
@@ -56,9 +57,7 @@ class Spec:
             found, known = list(self._declared()), declared_schemes(document)
         except UnsupportedOperation as fault:
             raise SwarmgateError(f"{document.source}: {fault}") from None
-        uses: dict[str, int] = {}
-        for name, *_ in found:
-            uses[name] = uses.get(name, 0) + 1
+        uses = Counter(name for name, *_ in found)
         chosen = [
             (name, method, path, item)
             for name, method, path, item in found

@@ -139,7 +139,8 @@ class RestConnector(Connector, Generic[Description]):
         except NoToken as error:
             raise NotSent(f"cannot be called, as {error}") from None
         except EgressDenied as denied:
-            raise self._denied(denied) from None
+            text = f"The gateway refused a request by {self.name}: {denied}.{denied.advice(self.name)}"
+            raise Refusal(Code.EGRESS_DENIED, text, "Do not retry. Tell a person.") from None
         except Unsendable as error:
             raise Refusal(
                 Code.VALIDATION_ERROR, f"HTTP cannot carry this call: {error}.", "Nothing was sent."
@@ -158,12 +159,6 @@ class RestConnector(Connector, Generic[Description]):
         if reply.status < 400 and not answer.succeeded and not request.is_query:
             raise ConnectionLost(f"got {answer.status}, a redirect that was not followed, as a write is sent only once")
         return answer
-
-    def _denied(self, denied: EgressDenied) -> Refusal:
-        text = f"The gateway refused a request by {self.name}: {denied}."
-        if denied.setting:
-            text += f" To permit it, add {denied.entry} to connectors.{self.name}.{denied.setting}."
-        return Refusal(Code.EGRESS_DENIED, text, "Do not retry. Tell a person.")
 
     def release(self, share: str) -> None:
         self._cookies.release(share)

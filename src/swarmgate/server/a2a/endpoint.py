@@ -10,7 +10,7 @@ from swarmgate.protocol.jsonrpc import INTERNAL_ERROR, INVALID_REQUEST, Json, Re
 from swarmgate.server.a2a.card import PATH, CardResponder
 from swarmgate.server.a2a.methods import STREAMED, A2aCaller, A2aMethods
 from swarmgate.server.inbound import ClientDisconnected, Headers, HttpError, authenticate, read_body, send_json
-from swarmgate.server.mcp.reply import DisconnectWatcher, HttpReply
+from swarmgate.server.reply import DisconnectWatcher, HttpReply
 
 A2A_PATHS = (PATH, f"{PATH}/", a2a.CARD_PATH, PATH + a2a.CARD_PATH)
 

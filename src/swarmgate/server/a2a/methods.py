@@ -22,8 +22,7 @@ from swarmgate.protocol.trace import Trace
 from swarmgate.server.a2a import requests, views
 from swarmgate.server.a2a.card import extended_card
 from swarmgate.server.a2a.runner import CAPABILITIES, TaskRunner
-from swarmgate.server.inbound import Headers
-from swarmgate.server.mcp.exchange import agent_of
+from swarmgate.server.inbound import Headers, agent_of
 
 STREAMED = ("SendStreamingMessage", "SubscribeToTask")
 _PLAIN = ("SendMessage", "GetTask", "ListTasks", "CancelTask", "GetExtendedAgentCard")

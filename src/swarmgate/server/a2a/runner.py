@@ -127,9 +127,8 @@ class TaskRunner:
         else:
             artifact: Json = {"artifactId": "result", "parts": parts, **({"metadata": metadata} if metadata else {})}
             last = replace(self._in_state(State.COMPLETED), artifact=encode(artifact))
-        if call.record.code or (
-            self.present and not call.cancelled
-        ):  # There are no reads, or the pipeline has counted them.
+        # A refused call has no reads, and the pipeline has counted those of a call whose caller is still waiting.
+        if call.record.code or (self.present and not call.cancelled):
             return last
         return replace(last, reads=tuple(call.reads))
 

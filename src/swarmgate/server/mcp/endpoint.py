@@ -14,8 +14,8 @@ from swarmgate.server.inbound import ClientDisconnected, Headers, HttpError, aut
 from swarmgate.server.mcp.exchange import Exchange
 from swarmgate.server.mcp.legacy import LegacyHandler
 from swarmgate.server.mcp.modern import ModernHandler
-from swarmgate.server.mcp.reply import DisconnectWatcher, HttpReply
 from swarmgate.server.mcp.workspace import hold_workspace
+from swarmgate.server.reply import DisconnectWatcher, HttpReply
 
 _OLDER_VERSIONS = frozenset({None, *eras.LEGACY, eras.OLD_SSE})
 

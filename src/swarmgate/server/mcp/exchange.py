@@ -3,16 +3,11 @@
 from msgspec import Struct
 
 from swarmgate.auth.tokens import Token
-from swarmgate.auth.workspaces import WorkspaceToken
 from swarmgate.connectors.base import Agent
 from swarmgate.protocol import eras
-from swarmgate.protocol.headers import decode_value
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError
-from swarmgate.server.inbound import Headers
-from swarmgate.server.mcp.reply import HttpReply
-
-_AGENT_HEADER = "swarmgate-agent"
-_MAX_LABEL = 128
+from swarmgate.server.inbound import Headers, agent_of
+from swarmgate.server.reply import HttpReply
 
 
 class Exchange(Struct):
@@ -24,16 +19,6 @@ class Exchange(Struct):
 
     def agent(self, meta: Json, default_label: str = "") -> Agent:
         return agent_of(self.token, self.headers, meta, default_label)
-
-
-def agent_of(token: Token, headers: Headers, meta: Json, default_label: str = "") -> Agent:
-    """Return the calling agent. Its label comes from the Swarmgate-Agent header, else from `_meta`."""
-    label = (_AGENT_HEADER in headers and decode_value(headers[_AGENT_HEADER])) or meta.get(eras.AGENT)
-    if not label:
-        label = default_label
-    elif not isinstance(label, str) or len(label) > _MAX_LABEL or not label.isprintable():
-        raise RpcError(INVALID_PARAMS, f"An agent's label is at most {_MAX_LABEL} printable characters.")
-    return Agent(token.id, label, token.workspace) if type(token) is WorkspaceToken else Agent(token.id, label)
 
 
 def log_level(level: object) -> str:

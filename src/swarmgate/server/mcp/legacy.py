@@ -20,8 +20,8 @@ from swarmgate.pipeline.refusals import store_unavailable
 from swarmgate.protocol import apps, eras, jsonrpc
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, Json, RequestId, RpcError, is_id, meta_of
 from swarmgate.protocol.trace import Trace
-from swarmgate.server.inbound import HttpError
-from swarmgate.server.mcp.exchange import Exchange, agent_of, log_level
+from swarmgate.server.inbound import HttpError, agent_of
+from swarmgate.server.mcp.exchange import Exchange, log_level
 from swarmgate.server.mcp.listing import LISTINGS, introduction, listing
 from swarmgate.server.mcp.questions import Questions, SessionClient
 from swarmgate.server.mcp.session_records import SessionRecords

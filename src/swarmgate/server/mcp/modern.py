@@ -9,15 +9,13 @@ from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.headers import NAME_PARAM, decode_value
 from swarmgate.protocol.jsonrpc import HEADER_MISMATCH, INVALID_PARAMS, Json, RpcError, meta_of
 from swarmgate.protocol.trace import Trace
-from swarmgate.server.inbound import Headers
-from swarmgate.server.mcp.exchange import Exchange, agent_of, log_level
+from swarmgate.server.inbound import Headers, agent_of
+from swarmgate.server.mcp.exchange import Exchange, log_level
 from swarmgate.server.mcp.listing import LISTINGS, introduction, listing
 from swarmgate.server.mcp.relay import RetryRelay
 from swarmgate.server.mcp.rounds import Retry, Rounds, WaitingCalls
 from swarmgate.server.mcp.streams import listen
 
-# What a token sees is its own, and a cached read would never reach the gateway's budget or record.
-_NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
 _CACHEABLE = frozenset({"server/discover", "resources/read", *LISTINGS})
 _STATUS = {
     jsonrpc.METHOD_NOT_FOUND: 404,
@@ -57,7 +55,7 @@ def _respond(exchange: Exchange, message: Json, answer: Json | RpcError) -> None
         return exchange.reply.end(jsonrpc.response(message["id"], answer), _STATUS.get(answer.code, 200))
     result = {"resultType": "complete", **answer, "_meta": {**meta_of(answer), eras.SERVER_INFO: eras.IMPLEMENTATION}}
     if message["method"] in _CACHEABLE and result["resultType"] == "complete":
-        result |= _NOT_CACHED
+        result |= eras.NOT_CACHED
     return exchange.reply.end(jsonrpc.response(message["id"], result))
 
 

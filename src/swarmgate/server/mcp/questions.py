@@ -9,7 +9,7 @@ from swarmgate.connectors.base import Answers
 from swarmgate.fleet.peers import Peers
 from swarmgate.protocol import eras, jsonrpc
 from swarmgate.protocol.jsonrpc import INVALID_REQUEST, Json, RequestId, RpcError
-from swarmgate.server.mcp.reply import HttpReply
+from swarmgate.server.reply import HttpReply
 
 _ANSWER = "session.answer"
 _NO_STREAM = "The client has no open event stream, so it cannot be asked for input."

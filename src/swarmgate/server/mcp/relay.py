@@ -13,8 +13,8 @@ from dataclasses import asdict
 from swarmgate.config.limits import Limits
 from swarmgate.fleet.peers import Peers
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, REFUSED, Json, RpcError
-from swarmgate.server.mcp.reply import HttpReply
 from swarmgate.server.mcp.rounds import Respond, Retry, WaitingCalls
+from swarmgate.server.reply import HttpReply
 from swarmgate.storage.redis import StoreUnavailable
 
 _RETRY, _HANG_UP, _BACK = "round.retry", "round.hang_up", "round.back"

@@ -44,11 +44,6 @@ class Retry:
     log_level: str | None
 
 
-def _identity(method: str, params: Json) -> tuple[object, ...]:
-    """Return the parts of a request that a retry must repeat."""
-    return method, params.get("name"), params.get("uri"), params.get("arguments") or {}
-
-
 class WaitingCalls:
     """The calls that wait for a retry. It may never come, so a token's oldest is ended when it has too many."""
 
@@ -76,7 +71,8 @@ class WaitingCalls:
         """Remove and return the call that a retry continues. Raises `RpcError` if there is none."""
         state = retry.params["requestState"]
         rounds = self._by_token.get(retry.token_id, {}).get(state) if isinstance(state, str) else None
-        if rounds is None or _identity(rounds.call.method, rounds.params) != _identity(retry.method, retry.params):
+        identity = eras.retry_identity(retry.method, retry.params)
+        if rounds is None or eras.retry_identity(rounds.call.method, rounds.params) != identity:
             raise RpcError(
                 INVALID_PARAMS,
                 "The requestState is not valid for this request: it was altered, was used already, or has expired. "

@@ -9,7 +9,7 @@ from .presenters import ITEM
 connector = Connector("NAME")
 
 Row = dict[str, Any]
-ROWS: dict[str, Row] = {  # put your database or API in its place
+ROWS: dict[str, Row] = {  # Put your database or API in its place.
     "CHAIN-9": {"sku": "CHAIN-9", "stock": 120, "price_cents": 1850, "cost_cents": 700},
     "TYRE-28": {"sku": "TYRE-28", "stock": 0, "price_cents": 3200, "cost_cents": 1100},
 }
