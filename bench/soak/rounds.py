@@ -29,6 +29,8 @@ LIMITS |= dict.fromkeys(("connection_idle", "session_idle", "task_lifetime", "pa
 LIMITS |= {"session_lifetime": "40s", "approval_lifetime": "1m", "keep_alive_outbound": "8s"}
 # Receipts and agents are kept by number. They must reach it in the warm-up, or their filling up would pass for a leak.
 LIMITS |= {"reads_per_agent": 100, "agents_per_connector": 20}
+# Past this rate a token's refusals are recorded as counts, in which a call's trace cannot be found.
+LIMITS |= {"refusal_record_rate": "4MB"}
 
 
 class SoakRig(Rig):
