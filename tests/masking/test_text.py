@@ -104,6 +104,12 @@ def test_keys_paths_and_keep():
     assert masked("support_email: a@example.com\nb@example.com", masker) == "support_email: a@example.com\n<email>"
 
 
+@pytest.mark.parametrize("name", ["salaries", "baseSalaries", "bonuses", "ratings"])
+def test_the_operators_keys_are_also_known_in_the_plural(name):
+    masker = Masker(Mask(keys=("salary", "bonus", "staff.rating")))
+    assert masker.data({"staff": {name: [1, 2]}}, {}) == {"staff": {name: "[REDACTED:custom]"}}
+
+
 @pytest.mark.parametrize("path", ["", "*", "a..b", "items[0].x", "a[", "a.**.b", "sal*"])
 def test_a_bad_path_is_named(path):
     with pytest.raises(ValueError, match="in `keys` is not a key or a path"):
@@ -125,6 +131,17 @@ def test_a_secret_that_looks_like_json_leaves_the_data_whole():
     masker = Masker(Mask(mode="off"), ['"quoted one"', '{"k":"v1"}', "nice-one"])
     hidden = "[REDACTED:secret]"
     assert masker.data(["quoted one", {"k": "v1"}, "\nice-one"], {}) == [hidden] * 3
+
+
+@pytest.mark.parametrize("count", [1, 50])  # A long list takes the shortcut for records.
+@pytest.mark.parametrize("write", [json.dumps, repr])
+def test_the_key_of_an_entry_names_its_value_and_is_no_credential(write, count):
+    key = "a8Kd93jfLq20Zx7Pm4"
+    entries = [{"key": key, "value": "hello"}] * count
+    assert masked(write(entries)) == write(entries)
+    assert key not in masked(write({"api_keys": entries}))
+    assert key not in masked(write([{"key": key, "name": "hello"}] * count))
+    assert "ghp_" not in masked(write([{"key": "ghp_" + key * 2, "value": 1}] * count))
 
 
 def test_deep_text_is_masked():

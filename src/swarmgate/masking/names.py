@@ -70,7 +70,6 @@ _TABLE = {
     "telefonnummern, handynummer, mobilnummer, rufnummer, téléphone, numéro de portable, telefone, telemóvel",
     Name("phone", Form.FULL_PHONE): "mobile, cell, tel, tél, fax, whatsapp, móvil, móviles, handy, portable",
     Name("date_of_birth", Form.DATE): "date of birth, dob, d o b, birth date, birthday, bday, born, born on, "
-    ""
     "nacimiento, fecha nac, data nasc, né le, née le, geb datum, "
     "cumpleaños, geburtsdatum, geburtsdaten, geburtstag, geburtstage, geboren, naissance, nascimento",
     Name("credit_card", Form.CARD): "credit card, credit card number, debit card, card number, card no, cc number, "
@@ -167,6 +166,11 @@ def _spellings(phrase: str) -> Iterator[str]:
 
 
 _NAMES = {each: name for name, row in _TABLE.items() for phrase in row.split(", ") for each in _spellings(phrase)}
+
+
+def exact_name(written: str) -> Name | None:
+    """The name of the table that is written here with no other word beside it."""
+    return _NAMES.get("".join(singular_words(written)))
 
 
 @lru_cache(4096)

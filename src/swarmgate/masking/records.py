@@ -33,7 +33,7 @@ def judge_plain_members(text: str, judge: Judge) -> tuple[list[Finding], str]:
             continue
         is_bare = (group := member.lastindex or 0) == 3
         value = NamedValue((name,), *member.span(group), member[group], Place.DATA, not is_bare, is_bare)
-        finding = judge.decide(value, len(text))
+        finding = judge.decide(value, text)
         if not finding and judge.is_name(value.value):  # In `{"key": "password", "value": …}` it names its neighbour.
             continue
         edits.append((*member.span(1), "_" * len(name)))

@@ -94,7 +94,7 @@ class Scanner:
         links = signed_links(text)
         if self._judge and (mentions or embedded):
             named = readers.named_values(Text(text, mentions, embedded, self._judge, is_json(text)))
-            judged = [finding for each in named if (finding := self._judge.decide(each, len(text)))]
+            judged = [finding for each in named if (finding := self._judge.decide(each, text))]
             found += outside_links(text, links, judged, self._judge.keys) if links else judged
         if has_shapes:
             found += self._by_shape(text, hinted, [*links, *((each.start, each.end) for each in nested)], found)

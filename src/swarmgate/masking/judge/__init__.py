@@ -112,12 +112,14 @@ class Judge:
         if is_custom:
             return kind, r'\w[^"\\\n]*+'
         pattern = _CERTAIN.get(name.form) if name and not key.lower().endswith(("cookie", "cookies")) else None
+        if pattern and key.lower() == "key":
+            pattern += f"(?!{credentials.VALUE_FOLLOWS.pattern})"
         return (kind, pattern) if pattern else None
 
-    def decide(self, found: NamedValue, text_end: int) -> Finding | None:
-        """What to hide of a value, in a text that ends at `text_end`."""
+    def decide(self, found: NamedValue, text: str) -> Finding | None:
+        """What to hide of a value that was found in `text`."""
         meaning = self._meaning(found.names)
-        kind, span = self._verdict(found, meaning, text_end)
+        kind, span = self._verdict(found, meaning, text)
         if span is None:
             return Finding(found.start, found.end, KEEP) if meaning.is_kept else None
         value = found.value[span[0] : span[1]]
@@ -127,7 +129,7 @@ class Judge:
             return Finding(found.start, found.end, kind, value, '"' if found.is_bare_json else "")
         return Finding(found.start + span[0], found.start + span[1], kind, value)
 
-    def _verdict(self, found: NamedValue, meaning: _Meaning, text_end: int) -> tuple[str, Span | None]:
+    def _verdict(self, found: NamedValue, meaning: _Meaning, text: str) -> tuple[str, Span | None]:
         name = meaning.name
         kind = name.kind if name else CUSTOM
         if meaning.is_custom and kind not in self._reveal:
@@ -140,8 +142,9 @@ class Judge:
         if self._mode == "off" or kind in self._reveal or (meaning.is_kept and kind not in CREDENTIAL_KINDS):
             return kind, None
         if name.form in personal.PATTERNS:
-            return kind, personal.span_to_hide(found, name.form, meaning.is_inherited, found.end == text_end)
-        return kind, credentials.span_to_hide(found, name, meaning.is_inherited)
+            return kind, personal.span_to_hide(found, name.form, meaning.is_inherited, found.end == len(text))
+        span = credentials.span_to_hide(found, name, meaning.is_inherited)
+        return kind, None if span and credentials.is_cleared_by_neighbours(found, name, text) else span
 
     def _weak_secret(self, found: NamedValue) -> Span | None:
         if self._is_weak_secret is None or (found.place is Place.CODE and not found.is_delimited):

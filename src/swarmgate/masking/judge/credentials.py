@@ -3,7 +3,7 @@
 import re
 
 from swarmgate.masking.judge import values
-from swarmgate.masking.names import Form, Name, name_of, singular_words
+from swarmgate.masking.names import Form, Name, exact_name, kind_of, name_of, singular_words
 from swarmgate.masking.readers.text import NamedValue, Place, Span
 
 FIRST_WORD = re.compile(r"[^\s(]++\([^\s()]*+\)(?=[.,;:]?(?:\s|\Z))|\S*[^\s.,;:)]|\S+")
@@ -14,6 +14,10 @@ _FORMAT_FIELD = re.compile(r"\$?\{[A-Za-z_][A-Za-z_.]*+\}")
 _WORDS_AND_SYNTAX = re.compile(r"""[A-Za-z_ =:,;()'"-]*+""")
 _JOINED_WORDS = re.compile(r"[A-Za-z]++(?:[/-][A-Za-z]++)++")
 _CLASS_NAME = re.compile(r"[A-Z][a-z]{2,}[A-Z][a-z]{2,}\Z")
+VALUE_FOLLOWS = re.compile(r"""["'],\s{0,64}+["'][Vv]alue["']\s?:""")
+_CAPTION = re.compile(r"[A-Z][^\W\d_]*+(?:[ -][^\W\d_]++){0,3}+")
+_CAPTIONED = re.compile(rf"""\b([a-z]\w{{0,63}}+)["']?[ ]?[:=][ ]?["']?({_CAPTION.pattern})(?![^"'\r\n])""")
+_NEAR = 256  # A value's neighbours stand within this many characters of it.
 
 
 def span_to_hide(found: NamedValue, name: Name, is_inherited: bool) -> Span | None:
@@ -44,6 +48,32 @@ def span_to_hide(found: NamedValue, name: Name, is_inherited: bool) -> Span | No
     if _is_no_value(bare) or values.is_call(word[0]) or not _hides_word(word[0], name, place, is_alone):
         return None
     return whole if found.is_delimited else (0, word.end())
+
+
+def is_cleared_by_neighbours(found: NamedValue, name: Name, text: str) -> bool:
+    """Whether the members around a value show that it is no credential, although it would be one by itself.
+
+    A `key` that is followed by its `value` names an entry of a store. And `"password": "Password"` is a weak password
+    among other data, but a caption in a file of translations, where its neighbours also spell their own names.
+    """
+    own = found.names[-1]
+    if name.form is Form.RANDOM:
+        return own.lower() == "key" and VALUE_FOLLOWS.match(text, found.end) is not None
+    if not _is_bare_name(found.value, name.kind):
+        return False
+    neighbours = _CAPTIONED.findall(text, max(found.start - _NEAR, 0), found.end + _NEAR)
+    return any(key != own and _is_caption_of(key, value) for key, value in neighbours)
+
+
+def _is_bare_name(value: str, kind: str) -> bool:
+    """Whether a value is just a name of this kind with a capital, as `Password` is and `MySecretPassword` is not."""
+    is_words = len(value) <= 64 and _CAPTION.fullmatch(value) is not None
+    return is_words and (name := exact_name(value)) is not None and name.kind == kind
+
+
+def _is_caption_of(key: str, value: str) -> bool:
+    """Whether a value says what its key says, in the same words or in another language."""
+    return singular_words(key) == singular_words(value) or kind_of(key) == kind_of(value) != ""
 
 
 def _is_no_value(value: str, may_be_count: bool = False) -> bool:

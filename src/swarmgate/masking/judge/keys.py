@@ -28,6 +28,11 @@ def _path(setting: str, written: str) -> Path:
     return tuple(path.split("."))
 
 
+def _with_plurals(name: str) -> list[str]:
+    """The name, and each way in which English could put it in the plural."""
+    return [name, name + "s", name + "es", *([name[:-1] + "ies"] if name.endswith("y") else [])]
+
+
 def _joined(name: str) -> str:
     return "".join(words_of(name[-LONGEST_NAME:]))
 
@@ -41,17 +46,20 @@ class Keys:
     """Each method takes the names that lead to a value, with the value's own name last."""
 
     def __init__(self, rules: Mask) -> None:
-        self._hidden = [_path("keys", each) for each in rules.keys]
+        hidden = [_path("keys", each) for each in rules.keys]
+        self._hidden = [(*path[:-1], last) for path in hidden for last in _with_plurals(path[-1])]
         self._kept = [_path("keep", each) for each in rules.keep]
         self._single = {path[0] for path in self._hidden if len(path) == 1}
         self._last = {path[-1] for path in (*self._hidden, *self._kept)}
         self._last_of_longer = {path[-1] for path in (*self._hidden, *self._kept) if len(path) > 1}
         self.depend_on_context = bool(self._kept or self._last_of_longer)
         written = (re.findall(r"[^.\[\]]*\w[^.\[\]]*", each)[-1] for each in (*rules.keys, *rules.keep))
-        self.phrases = tuple(sorted({" ".join(re.sub(r"[\W_]", "", each).lower()) for each in written}))
+        letters = {re.sub(r"[\W_]", "", each).lower() for each in written}
+        letters |= {each[:-1] + "ies" for each in letters if each.endswith("y")}  # The search adds the other plurals.
+        self.phrases = tuple(sorted(map(" ".join, letters)))
 
     def hides(self, names: Sequence[str]) -> bool:
-        """A single name in `keys` matches a whole name or its last words."""
+        """A single name in `keys` matches a whole name or its last words, also in the plural."""
         if not self._hidden:
             return False
         words = words_of(names[-1][-LONGEST_NAME:])

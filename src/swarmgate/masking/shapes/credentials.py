@@ -148,11 +148,19 @@ _IN_URL = re.compile(
     r"""(?P<password>[^\s/"\\@\0]{1,512}+(?=@[\w-]++[.:][\w.:-]++[?,;'<|)])|[^\s/"\\\0]{1,512})"""
     r"""@(?!sha256:)(?=[\w\[${<%/])"""
 )
-# A slash in a password looks like the start of a path, so it counts only where no path holds an `@`.
-_IN_DATABASE_URL = re.compile(
-    r"""://(?P<user>[\w.-]{0,64}+):(?!\d{1,5}/|\$?\{)(?P<password>[\w+=-]{1,128}+/[\w+/=-]{0,128}+)@(?=\w)"""
-)
+# A slash in a password looks like the start of a path. What follows the user's colon is then neither a port nor a
+# stand-in for one, and it ends before a query, another URL or a table's next cell.
+_USER = r"://(?P<user>[\w.%-]{0,64}+):(?!\d{1,5}[/?#]|\$?\{|(?i:port|\$\w+|%[sdv])/)"
+_NOT_AN_END = r"""(?:(?!://|[?&]\w{1,32}=)[^\s"'`\\\0,;|<>])"""
+# A database's path holds no `@`, so the password runs to the last one.
+_IN_DATABASE_URL = re.compile(rf"{_USER}(?P<password>{_NOT_AN_END}{{1,256}})@(?=\w)")
 _DATABASE_SCHEME = re.compile(r"(?:postgres|postgresql|mysql|mariadb|mssql|mongodb|rediss?|amqps?)(?:\+\w+)?\Z")
+# Other paths may hold one, so there it runs to the first that stands plainly before a host.
+_IN_WEB_URL = re.compile(
+    rf"{_USER}(?P<password>{_NOT_AN_END}{{1,256}}?)"
+    r"@(?=(?:[\w-]++\.)++[a-zA-Z]{2}|(?:\d++\.){3}\d|localhost|[\w-]++:\d|\$?\{|\[[\da-f]*:)"
+)
+_WEB_SCHEME = re.compile(r"(?:http|s?ftp|smtp|imap|ldap)s?\Z")
 _HOST_AND_PORT = re.compile(r"://(?:localhost|[\w-]++\.[\w.-]++):\d{1,5}[?#,;|'<>)]")
 # `password` may be a real password. It is a placeholder only in a URL that cannot be dialled, as with `host:port`.
 _URL_TEMPLATE = re.compile(r"(?i)(?:pass(?:word|wd)?|pwd|secret|token)@(?:<[a-z_ -]{1,32}+>|[a-z]{1,32}+:port\b)")
@@ -166,10 +174,13 @@ def _url_passwords(text: str) -> Iterator[Span]:
             yield from _password(match)
 
 
-def _database_url_passwords(text: str) -> Iterator[Span]:
-    for match in _IN_DATABASE_URL.finditer(text):
-        if _DATABASE_SCHEME.search(text, max(match.start() - 32, 0), match.start()):
-            yield from _password(match)
+def _url_passwords_with_slashes(text: str) -> Iterator[Span]:
+    for user in re.finditer(_USER, text):
+        at = user.start()
+        for scheme, login in ((_DATABASE_SCHEME, _IN_DATABASE_URL), (_WEB_SCHEME, _IN_WEB_URL)):
+            match = scheme.search(text, max(at - 32, 0), at) and login.match(text, at)
+            if match and "/" in match["password"]:
+                yield from _password(match)
 
 
 _GO_NETWORK = re.compile(r"@(?:tcp[46]?|unix|cloudsql)\(")
@@ -201,8 +212,9 @@ def _oracle_passwords(text: str) -> Iterator[Span]:
 
 
 PASSWORDS = (
+    # This goes first, or the next would take a part of such a password for all of it.
+    Shape("password", r'://[\w.%-]*:[^\s/"]*/[^\s"]*@', _url_passwords_with_slashes, is_credential=True),
     Shape("password", r'://[^\s/:"]*:[^\s/"]+@', _url_passwords, is_credential=True),
-    Shape("password", r"://[\w.-]*:[\w+=-]+/[\w+/=-]*@", _database_url_passwords, is_credential=True),
     Shape("password", _GO_NETWORK.pattern, _go_dsn_passwords, is_credential=True),
     Shape("password", "jdbc:oracle:|sqlplus ", _oracle_passwords, is_credential=True),
 )
