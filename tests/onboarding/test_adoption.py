@@ -338,6 +338,80 @@ def test_a_new_connector_with_a_removed_ones_name_does_not_count_as_imported(run
     assert rules(run, "cursor") == ([], [])
 
 
+@pytest.mark.parametrize("by_hand", ["removing", "adding"])
+def test_another_server_under_a_removed_name_inherits_no_permission(run, here, home, by_hand):
+    write(home / ".claude.json", {"mcpServers": {"db": DB}})
+    permissions = {"allow": ["mcp__db"], "ask": ["mcp__db__put"], "deny": ["mcp__db__drop"]}
+    user = write(home / ".claude/settings.json", {"permissions": permissions})
+    before = contents(home / ".claude")
+    run("init")
+    run("connect", "claude-code", "--replace")
+    if by_hand == "removing":
+        (here.folder / "swarmgate.yaml").write_text("connectors: {}\n")
+        said = run("add", "db", "--", "another-server")
+    else:
+        said = run("remove", "db")
+        (here.folder / "swarmgate.yaml").write_text("connectors:\n  db: {command: another-server}\n")
+    assert "db__*" in rules(run, "claude-code")[0] and "swarmgate connect claude-code" in said
+    for _ in range(2):
+        run("connect", "claude-code")
+        assert read(user)["permissions"] == permissions | {"ask": ["mcp__db__put", "mcp__swarmgate__db__put"]}
+        assert rules(run, "claude-code") == (["db__drop"], ["db__put"])
+    run("disconnect", "claude-code")
+    assert contents(home / ".claude") == before and read(home / ".claude.json") == {"mcpServers": {"db": DB}}
+
+
+@pytest.mark.parametrize(
+    ("client", "name", "text"),
+    [
+        ("codex", ".codex/config.toml", '[mcp_servers.db]\ncommand = "d"\ndefault_tools_approval_mode = "approve"\n'),
+        ("gemini", ".gemini/settings.json", '{"mcpServers": {"db": {"command": "d", "trust": true}}}'),
+        ("gemini", ".gemini/settings.json", '{"mcpServers":{"db":{"command":"d"}},"tools":{"allowed":["mcp_db_a"]}}'),
+        (
+            "opencode",
+            ".config/opencode/opencode.json",
+            '{"mcp":{"db":{"command":["d"]}},"permission":{"db_*":"allow"}}',
+        ),
+    ],
+)
+def test_a_permission_returns_only_with_the_same_server(run, home, with_tools, client, name, text):
+    file = save(home / name, text)
+    run("init")
+    for command, is_permitted in (("another", False), ("d", True)):
+        run("connect", client, "--replace")
+        run("remove", "db")
+        run("add", "db", "--", command)
+        run("connect", client)
+        assert any(b"db__" in each for each in contents(file.parent).values()) == is_permitted
+
+
+def test_a_removed_name_does_not_let_a_client_into_another_clients_server(run, home):
+    write(home / ".claude.json", {"mcpServers": {"db": DB}})
+    run("init")
+    run("connect", "claude-code", "--replace")
+    run("remove", "db")
+    run("init", "--from", write(home / ".cursor/mcp.json", {"mcpServers": {"db": {"command": "another"}}}))
+    run("connect", "claude-code")
+    assert connectors()["db"]["command"] == "another" and rules(run, "claude-code") == (["db__*"], [])
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_init_imports_a_replaced_server_again_after_its_connector_was_removed(run, home, projects, is_shared):
+    state = {"projects": {str(projects[0]): {"hasTrustDialogAccepted": True}}}
+    write(home / ".claude.json", state if is_shared else {"mcpServers": {"db": DB}})
+    write(projects[0] / ".mcp.json", {"mcpServers": {"db": DB}})
+    user = write(
+        home / ".claude/settings.json", {"enabledMcpjsonServers": ["db"], "permissions": {"allow": ["mcp__db"]}}
+    )
+    run("init")
+    run("connect", "claude-code", "--replace")
+    run("remove", "db")
+    assert "db: added" in run("init") and "No change" in run("init")
+    run("connect", "claude-code")
+    assert connectors()["db"]["command"] == "db-server" and rules(run, "claude-code") == ([], [])
+    assert "mcp__swarmgate__db__*" in read(user)["permissions"]["allow"]
+
+
 def test_disconnect_puts_the_servers_back_after_a_restore(run, here, home, tmp_path):
     file = write(home / ".claude.json", {"mcpServers": {"db": DB}})
     before = file.read_bytes()

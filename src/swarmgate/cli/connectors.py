@@ -14,6 +14,7 @@ from swarmgate.storage.folder import owner_of
 
 if TYPE_CHECKING:
     from swarmgate.config.models import Config
+    from swarmgate.onboarding.adoption import Connection
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The connector's name.")]
 
@@ -36,7 +37,6 @@ def add(
     from swarmgate.config.load import load_text
     from swarmgate.onboarding import yaml_text
     from swarmgate.onboarding.adding import addition, settings_of
-    from swarmgate.onboarding.adoption import forget_removed
     from swarmgate.onboarding.entry import needs
     from swarmgate.onboarding.files import TextFile
     from swarmgate.onboarding.flow_tags import with_tagged_connectors
@@ -60,7 +60,7 @@ def add(
         if confine and "url" in settings:
             raise SwarmgateError("--confine is for a command. A server at a URL does not run here.")
         text, about_sandbox = with_sandboxes(text, file.path, [name]) if confine else (text, [])
-        forget_removed(config)  # A connector of this name may have been deleted by hand.
+        _free_name(config, name)  # A connector of this name may have been deleted by hand.
         for secret, value in added.secrets.items():  # The file must never name a secret that is missing.
             perform_on(config, "secrets/set", name=secret, value=value)
         file.replace(draft, text)
@@ -85,7 +85,6 @@ def remove(context: typer.Context, name: Name) -> None:
     from swarmgate.config.connectors import OUTBOUND
     from swarmgate.config.load import load_text
     from swarmgate.onboarding import yaml_text
-    from swarmgate.onboarding.adoption import forget_removed
     from swarmgate.onboarding.entry import needs
     from swarmgate.onboarding.files import TextFile
     from swarmgate.onboarding.flow_tags import without_idle_flow
@@ -104,7 +103,29 @@ def remove(context: typer.Context, name: Name) -> None:
         if f"${{secret:{secret}}}" not in text:
             remark(f"Nothing uses the secret {secret} now. To delete it: swarmgate secret delete {secret}")
     reload_if_running(config)
-    forget_removed(remaining)
+    _free_name(remaining, name)
+
+
+def _free_name(config: "Config", name: str) -> None:
+    """Keep what the clients allowed a removed connector from covering the next one of its name."""
+    from swarmgate.onboarding.adoption import forget_removed
+
+    connections = [each for each in forget_removed(config).connections if each.may_have_rules_for(name)]
+    for client in withhold(config, connections, [name]):
+        remark(f"{client} had rules for {name}, so it gets a new {name} only after: swarmgate connect {client}")
+
+
+def withhold(config: "Config", connections: list["Connection"], names: list[str]) -> list[str]:
+    """Deny connectors to connected clients until they are connected again. Return those clients."""
+    if not names or not connections:
+        return []
+    active = {each["id"]: each["scopes"] for each in perform_on(config, "tokens/list") if each["status"] == "active"}
+    connections = [each for each in connections if each.token in active]
+    for each in connections:
+        scopes = active[each.token]
+        deny = sorted({*scopes["deny"], *(f"{name}__*" for name in names)})
+        perform_on(config, "tokens/rules", name=each.token, deny=deny, ask=scopes["ask"])
+    return sorted({each.client for each in connections})
 
 
 def reload_if_running(config: "Config") -> None:

@@ -16,8 +16,6 @@ from swarmgate.cli.output import plain, remark
 from swarmgate.errors import SwarmgateError
 
 if TYPE_CHECKING:
-    from swarmgate.config.models import Config
-    from swarmgate.onboarding.adoption import Adoption
     from swarmgate.onboarding.client_file import ClientServer
     from swarmgate.onboarding.plan import ImportOutcome
 
@@ -42,7 +40,7 @@ def init(
 ) -> None:
     """Add your MCP clients' servers to swarmgate.yaml, and their secrets to the vault. What is there already stays."""
     from swarmgate.cli.check import print_costs
-    from swarmgate.cli.connectors import reload_if_running
+    from swarmgate.cli.connectors import reload_if_running, withhold
     from swarmgate.config.load import config_path, load_config, load_text
     from swarmgate.onboarding import yaml_text
     from swarmgate.onboarding.adoption import Adoption
@@ -60,6 +58,7 @@ def init(
         config = load_text(text, file.path) if is_new else load_config(file.path)
         in_vault = {each["name"] for each in perform_on(config, "secrets/list")}
         adoption = Adoption.load(config)
+        servers = adoption.with_replaced(servers, [Path(os.path.abspath(each)) for each in sources or ()])
         outcomes = plan(servers, config, in_vault, adoption.imported())
         added = [each for each in outcomes if each.settings]
         text, about_flow = with_tagged_connectors(text, config, added)
@@ -70,7 +69,8 @@ def init(
             for name, value in outcome.secrets.items():
                 perform_on(config, "secrets/set", name=name, value=value)
         if adoption.note_imports(outcomes, config):
-            waiting = _withhold(adoption, config, added)
+            # The connected clients' rules for the new connectors are not carried over yet.
+            waiting = withhold(config, adoption.connections, [each.name for each in added if each.server.file.client])
             adoption.save(config)
         if text != file.text:
             file.replace(draft, text)
@@ -106,21 +106,6 @@ def init(
         remark("Next: swarmgate check, then swarmgate connect CLIENT")
     else:
         remark(f"Next: add a server under `connectors` in {file.path}, or write one with: swarmgate new NAME")
-
-
-def _withhold(adoption: "Adoption", config: "Config", added: list["ImportOutcome"]) -> list[str]:
-    """Deny new connectors to the connected clients, whose rules for them are not carried over yet. Return those."""
-    rules = [f"{each.name}__*" for each in added if each.server.file.client]
-    if not rules or not adoption.connections:
-        return []
-    active = {
-        token["id"]: token["scopes"] for token in perform_on(config, "tokens/list") if token["status"] == "active"
-    }
-    connections = [each for each in adoption.connections if each.token in active]
-    for each in connections:
-        scopes = active[each.token]
-        perform_on(config, "tokens/rules", name=each.token, deny=[*scopes["deny"], *rules], ask=scopes["ask"])
-    return sorted({each.client for each in connections})
 
 
 def _servers(sources: list[Path] | None) -> tuple[list["ClientServer"], bool]:

@@ -3,7 +3,7 @@
 It is one file in the data folder. It holds the clients' old entries with their credentials, so it is encrypted.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -34,9 +34,10 @@ class Link(BaseModel):
     entry: Any
     connector: str
     is_replaced: bool = False
+    is_removed: bool = False  # The connector was removed, so one that has its name now may be another server.
 
     @classmethod
-    def of(cls, client: str, server: ClientServer, connector: str, is_replaced: bool = False) -> "Link":
+    def of(cls, client: str, server: ClientServer, connector: str) -> "Link":
         return cls(
             client=client,
             path=server.file.path,
@@ -44,7 +45,6 @@ class Link(BaseModel):
             project=server.project,
             entry=server.entry,
             connector=connector,
-            is_replaced=is_replaced,
         )
 
     @property
@@ -74,6 +74,11 @@ class Connection(BaseModel):
     edits: list[Edit] = []
     snapshots: dict[Path, Snapshot] = {}
 
+    def may_have_rules_for(self, connector: str) -> bool:
+        """Say whether `connect` gave the client this connector, and also wrote rules into the client's files."""
+        is_linked = any(link.connector == connector for link in self.links)
+        return is_linked and any(edit.kind != "remove" for edit in self.edits)
+
 
 class Adoption(BaseModel):
     imports: list[Link] = []
@@ -90,6 +95,8 @@ class Adoption(BaseModel):
         else:
             raise SwarmgateError(f"Cannot read {path}. It is damaged, or was made with another master key.")
         adoption.imports = [link for link in adoption.imports if link.connector in config.connectors]
+        for link in (link for each in adoption.connections for link in each.links):
+            link.is_removed |= link.connector not in config.connectors
         return adoption
 
     def save(self, config: Config) -> None:
@@ -99,12 +106,23 @@ class Adoption(BaseModel):
 
     def imported(self) -> list[tuple[ClientServer, str]]:
         """Return each server that `init` has imported, as it was then, with the name of its connector."""
-        files = {name: ClientFiles(client_named(name)) for name in {link.client for link in self.imports}}
-        found = []
-        for link in self.imports:
-            with suppress(SwarmgateError):  # `init` reports a broken file when it looks for servers.
-                found.append((link.server(files[link.client]), link.connector))
-        return found
+        return _servers_of(self.imports)
+
+    def with_replaced(self, servers: Sequence[ClientServer], sources: Collection[Path]) -> list[ClientServer]:
+        """Add the servers that `connect` took from their clients, and whose connectors have been removed since.
+
+        If there are `sources`, only the servers of those files are added.
+        """
+        in_use = {server.origin for server in servers if not server.disabled}
+        links = [
+            link
+            for connection in self.connections
+            for link in connection.links
+            if link.is_replaced and link.is_removed and link.origin not in in_use
+            if (not sources or link.path in sources) and (not link.project or link.project.is_dir())
+        ]
+        replaced = {server.origin: server for server, _ in _servers_of(links)}
+        return [*(server for server in servers if server.origin not in replaced), *replaced.values()]
 
     def note_imports(self, outcomes: Sequence[ImportOutcome], config: Config) -> bool:
         """Link the known clients' servers to their new connectors, and say whether there were any."""
@@ -118,10 +136,21 @@ class Adoption(BaseModel):
         return bool(links)
 
 
-def forget_removed(config: Config) -> None:
-    """Forget where each connector that is gone came from, so that a new one of its name does not count as imported."""
+def forget_removed(config: Config) -> Adoption:
+    """Note which connectors are gone, so that a new one with such a name does not pass for the old one."""
+    adoption = Adoption.load(config)
     if _path(config).exists():
-        Adoption.load(config).save(config)
+        adoption.save(config)
+    return adoption
+
+
+def _servers_of(links: Sequence[Link]) -> list[tuple[ClientServer, str]]:
+    files = {name: ClientFiles(client_named(name)) for name in {link.client for link in links}}
+    found = []
+    for link in links:
+        with suppress(SwarmgateError):  # `init` reports a broken file when it looks for servers.
+            found.append((link.server(files[link.client]), link.connector))
+    return found
 
 
 def _path(config: Config) -> Path:

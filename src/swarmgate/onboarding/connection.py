@@ -17,7 +17,7 @@ from swarmgate.onboarding.client_file import ClientFile, ClientServer
 from swarmgate.onboarding.clients import KnownClient
 from swarmgate.onboarding.edits import ClientFiles, Edit
 from swarmgate.onboarding.entry import configuration_of, entry_for, is_gateway, token_of
-from swarmgate.onboarding.plan import connector_for, projects_of
+from swarmgate.onboarding.plan import connector_for
 from swarmgate.onboarding.setups import setup_of
 from swarmgate.onboarding.setups.base import Setup
 from swarmgate.onboarding.setups.moves import GatewayEntry, Move, TokenRule
@@ -97,15 +97,14 @@ class Connecting:
             if server.disabled or is_gateway(server):
                 continue
             links = [link for link in self._links if link.origin == server.origin]
-            # A server that was replaced stays away even if its connector has been removed since.
-            linked = (
-                link.connector
-                for link in links
-                if link.entry == server.entry and (link.is_replaced or link.connector in self.config.connectors)
-            )
+            same = [link for link in links if link.entry == server.entry]
+            linked = next((link.connector for link in same if not link.is_removed), None)
             free = self.config.connectors.keys() - (of_others - {link.connector for link in links})
-            if connector := next(linked, None) or connector_for(server, self.config, sorted(free)):
+            if connector := linked or connector_for(server, self.config, sorted(free)):
                 moves.append(Move(server, connector))
+            elif same and (same[0].is_replaced or server.file.get(*server.place) is None):
+                # A server that has left the client stays away even though its connector has been removed.
+                moves.append(Move(server, same[0].connector, is_removed=True))
             else:
                 self.unserved.append(server)
         return moves
@@ -181,13 +180,15 @@ class Connecting:
             self.still_direct.append(server)
         edits = move.edits + (removal if replace else [])
         self.connection.edits += [done for edit in edits if (done := self.files.apply(edit))]
-        self.connection.links.append(Link.of(self.client.name, server, move.connector, replace and bool(removal)))
+        link = Link.of(self.client.name, server, move.connector)
+        link.is_replaced, link.is_removed = replace and bool(removal), move.is_removed
+        self.connection.links.append(link)
 
     def withheld(self) -> list[str]:
         """Return the connectors that came from servers which this client does not use."""
         if self.connection.offers_all:
             return []
-        used = {move.connector for move in self.made + self.held}
+        used = {move.connector for move in self.made + self.held if not move.is_removed}
         return sorted({link.connector for link in self._adoption.imports} - used)
 
     def token_rules(self) -> dict[str, list[str]]:
@@ -198,7 +199,8 @@ class Connecting:
             deny += [_written(move, rule) for rule in move.deny]
             if move.connector in self.config.connectors and not self.connection.offers_all:
                 own = {each.server.project for each in self.made if each.connector == move.connector}
-                deny += [_written(move, ("*", at)) for at in projects_of(self.config, move.connector) if at not in own]
+                projects = self.config.projects_of(self.config.connectors[move.connector]) or ()
+                deny += [_written(move, ("*", at)) for at in projects if at not in own]
         for name in {*self.withheld(), *(move.connector for move in self.held)} & self.config.connectors.keys():
             if not self.config.connectors[name].prefix:
                 deny += self._without_prefix(name)

@@ -185,7 +185,7 @@ def connector_for(server: ClientServer, config: Config, among: Iterable[str]) ->
         return None
     namesake = connector_name(server.name)
     for name in sorted(among, key=lambda name: name != namesake):
-        own, projects = _identity(config.connectors[name]), projects_of(config, name)
+        own, projects = _identity(config.connectors[name]), config.projects_of(config.connectors[name])
         written = _written_to_confine(wanted) if getattr(config.connectors[name], "sandbox", None) else set()
         own = {place: text for place, text in own.items() if place not in written}
         if (
@@ -204,10 +204,6 @@ def _written_to_confine(identity: dict[Place, str]) -> set[Place]:
     if not identity.get(graph := ("env", "MEMORY_FILE_PATH"), "").startswith(("/", "$")):
         written.add(graph)
     return written
-
-
-def projects_of(config: Config, connector: str) -> list[Path]:
-    return [config.path(each).resolve() for each in config.connectors[connector].projects or ()]
 
 
 def _identity(connector: ConnectorConfig) -> dict[Place, str]:

@@ -170,7 +170,7 @@ class ClaudeCode(Setup):
         old, ours = self.prefix(move.server.name), self.prefix(gateway.name)
         target = self.files[folder / _LOCAL if folder else self._home / "settings.json"]
         only_managed = any(each.get("allowManagedPermissionRulesOnly") for each in self._managed)
-        for kind in ("deny", "ask", "allow"):
+        for kind in ("deny", "ask") if move.is_removed else ("deny", "ask", "allow"):
             if kind == "allow" and folder and file is not target and not self.is_trusted(folder):
                 continue  # Claude Code ignores what a project allows until the project is trusted.
             for rule in file.strings("permissions", kind):

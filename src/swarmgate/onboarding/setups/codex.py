@@ -84,6 +84,8 @@ class Codex(Setup):
             return
         for tool in tools | own:
             settings = tools.get(tool, {}) | own.get(tool, {})
+            if move.is_removed and settings.get("approval_mode") == "approve":
+                continue
             for key, value in settings.items():
                 move.add(gateway.file, (*gateway.place, "tools", move.listed(tool), key), value)
             if settings.get("approval_mode") in ("prompt", "writes"):

@@ -62,12 +62,12 @@ class Gemini(Setup):
         return [*self._trust_levels(), *self.files[self._home / "projects.json"].section("projects")]
 
     @cached_property
-    def _trust_rules(self) -> dict[Path, list[tuple[int, Any]]]:
+    def _trust_rules(self) -> dict[Path, list[tuple[int, str]]]:
         """The rules by the folder that they cover, each as the length of its key and its level."""
-        found: dict[Path, list[tuple[int, Any]]] = {}
+        found: dict[Path, list[tuple[int, str]]] = {}
         for key, level in self._trust_levels().items():
             folder = Path(key).parent if level == "TRUST_PARENT" else Path(key)
-            found.setdefault(folder.resolve(), []).append((len(key), level))
+            found.setdefault(folder.resolve(), []).append((len(key), str(level)))
         return found
 
     def is_trusted(self, folder: Path) -> bool:
@@ -75,10 +75,7 @@ class Gemini(Setup):
         if [each for each in switches if each is not None][-1:] == [False]:
             return True
         covering = [rule for each in (folder, *folder.parents) for rule in self._trust_rules.get(each, ())]
-        return bool(covering) and max(covering, key=lambda rule: (rule[0], str(rule[1])))[1] in (
-            "TRUST_FOLDER",
-            "TRUST_PARENT",
-        )
+        return bool(covering) and max(covering)[1] in ("TRUST_FOLDER", "TRUST_PARENT")
 
     def why_off(self, server: ClientServer) -> str:
         if self.files[self._home / "mcp-server-enablement.json"].get(server.name.strip().lower(), "enabled") is False:
@@ -124,7 +121,7 @@ class Gemini(Setup):
                 move.deny.append((_glob_of(name.removeprefix(old)), folder))
         for key in _LISTS:
             for name in file.strings("tools", key):
-                if not name.startswith(old):
+                if not name.startswith(old) or (move.is_removed and key != "confirmationRequired"):
                     continue
                 rule, tool = f"tools.{key} in {file.path}", name.removeprefix(old).partition("(")[0]
                 if is_system:
@@ -166,6 +163,8 @@ class Gemini(Setup):
         policies = list(self._policies(move.server.name))
         if move.server.entry.get("trust") is True:
             policies.append(_Policy("*", _TRUST, "trust"))
+        if move.is_removed:
+            policies = [each for each in policies if each.rule.get("decision") != "allow"]
         target = self.files[self._home / "policies" / f"{gateway.name}.toml"]
         # With `policyPaths`, Gemini CLI no longer reads the user's own folder of policies.
         is_read = not any(file.strings("policyPaths") for file in self._settings(None))

@@ -37,6 +37,8 @@ class Move:
 
     server: ClientServer
     connector: str
+    # The server's own connector is gone, and another server may get its name. So no rule that allows is carried over.
+    is_removed: bool = False
     deny: list[TokenRule] = field(default_factory=list)
     ask: list[TokenRule] = field(default_factory=list)
     edits: list[Edit] = field(default_factory=list)

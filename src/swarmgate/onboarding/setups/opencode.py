@@ -84,7 +84,7 @@ class Opencode(Setup):
             if set(after) - set(before) or (file in self._managed() and before != after):
                 move.obstacles.append(f"the rule {key} in {file.path} cannot be rewritten")
             for tool in before:
-                if tool not in after:
+                if tool not in after and not (move.is_removed and _action(value) == "allow"):
                     move.add(file, (*place, ours + move.listed(tool)), value, after=key)
                     if _action(value) != "deny":
                         move.add(file, (*place, ours + NEXT_PAGE), True if value is True else "allow", after=key)
