@@ -1,7 +1,6 @@
 """The console over a million recorded calls: how soon each page answers, and what an open one costs the gateway."""
 
 import asyncio
-import base64
 import gc
 import json
 import random
@@ -20,7 +19,6 @@ from swarmgate.audit import stored
 from swarmgate.audit.entry import CALL, AuditBody, AuditEntry
 from swarmgate.audit.sealer import Sealer
 from swarmgate.audit.signing import Authority
-from swarmgate.auth.master_key import MasterKey
 from swarmgate.clock import Clock
 from swarmgate.console.pages import PAGES
 from swarmgate.protocol.jsonrpc import encode
@@ -80,10 +78,10 @@ def entry(chance, tokens):
     )
 
 
-async def follow(follower):
+async def follow(indexer):
     """Seconds of CPU."""
     began = time.process_time()
-    while await follower.catch_up():
+    while await indexer.catch_up():
         pass
     return time.process_time() - began
 
@@ -95,12 +93,12 @@ async def fill(folder, master, tokens):
     heads, first = await records.read(lambda connection: (stored.heads(connection), stored.last_id(connection)))
     sealer.resume(heads, first)
     await records.apply(sealer.seal([entry(chance, tokens) for _ in range(SIGNED)]))
-    last, follower = await records.read(stored.last_id), ReportIndexer(records, Clock())
+    last, indexer = await records.read(stored.last_id), ReportIndexer(records, Clock())
     for copy in range(1, CALLS // SIGNED):
         if copy == CALLS // SIGNED - 2:  # larger batches give the same rows sooner; the last two copies are timed
             gc.disable()
             with patch("swarmgate.reports.indexer.BATCH", 50_000):
-                await follow(follower)
+                await follow(indexer)
             gc.enable()
         share = 2 * (1 - copy * SIGNED / CALLS)
         span = 3600 if share <= 1 else 29 * 86400 - 3600
@@ -108,7 +106,7 @@ async def fill(folder, master, tokens):
         shift, tick = copy * last, 2 * span / CALLS
         copies = (shift, shift, now - age - tick * last + tick * SIGNED, tick, first, last)
         await records.apply([(COPY_RECORDS, copies), (COPY_BODIES, (shift, first, last))])
-    took = await follow(follower)
+    took = await follow(indexer)
     records.close()
     return took / (2 * SIGNED) * 1e6
 
@@ -186,7 +184,7 @@ async def slowdown(rig, gateway, browser):
 
 
 async def run(rig):
-    master = MasterKey(base64.b64decode(rig.env["SWARMGATE_MASTER_KEY"]))
+    master = rig.master_key
     url = f"http://127.0.0.1:{rig.upstream(TOOLS_EACH).port}/mcp"
     gateway = rig.gateway({name: {"url": url} for name in ("up", *(f"c{n}" for n in range(CONNECTORS)))})
     async with aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True), raise_for_status=True) as http:

@@ -1,7 +1,6 @@
 """What it costs for each caller to sign in with a JWT, and to act upstream with a login of their own."""
 
 import asyncio
-import base64
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
@@ -12,7 +11,6 @@ from bench.load import Caller, interleave
 from bench.payloads import masked_customers
 from bench.rig import print_table
 from swarmgate.app import open_gateway
-from swarmgate.auth.master_key import MasterKey
 from swarmgate.config.load import load_config
 from tests.auth.people import PeopleProvider
 from tests.auth.provider import AUDIENCE
@@ -26,7 +24,7 @@ async def log_everyone_in(rig, server, provider, jwts):
     for jwt in jwts:
         await (await Caller.connect(replace(server, token=jwt), "legacy")).close()
     server.stop()
-    master = MasterKey(base64.b64decode(rig.env["SWARMGATE_MASTER_KEY"]))
+    master = rig.master_key
     config = load_config(server.folder / "swarmgate.yaml")
     async with open_gateway(config, master) as gateway, aiohttp.ClientSession() as http:
         for person in (each for each in gateway.tokens.all() if each.name != "bench"):

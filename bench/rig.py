@@ -12,11 +12,12 @@ from pathlib import Path
 
 import psutil
 
+from swarmgate.auth.master_key import MasterKey
 from tests.support.ports import free_port
 
 _CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [None]
 MEASURED_CORE, LOAD_CORE = _CORES[0], _CORES[-1]
-RAISED_BUDGET = {"requests": 100_000_000}  # still counted and enforced
+RAISED_BUDGET = {"requests": 100_000_000}  # Calls are still counted against it.
 
 
 def pin(core):
@@ -70,6 +71,10 @@ class Rig:
                 raise SystemExit(f"{arguments} did not start:\n{log.read_text()}")
             time.sleep(0.01)
         return Server(process, port, time.perf_counter() - began)
+
+    @property
+    def master_key(self):
+        return MasterKey(base64.b64decode(self.env["SWARMGATE_MASTER_KEY"]))
 
     def upstream(self, tools=0):
         port = free_port()

@@ -1,6 +1,5 @@
 """What rules cost a call, and how long a replay of recorded calls takes."""
 
-import base64
 import json
 import random
 import time
@@ -13,7 +12,6 @@ from bench.rig import print_table
 from swarmgate.audit import stored
 from swarmgate.audit.sealer import Sealer
 from swarmgate.audit.signing import Authority
-from swarmgate.auth.master_key import MasterKey
 from swarmgate.clock import Clock
 from swarmgate.storage.records import Records
 
@@ -57,7 +55,7 @@ async def cost_of_a_call(rig, connectors):
 
 
 async def time_of_a_replay(rig, folder):
-    master = MasterKey(base64.b64decode(rig.env["SWARMGATE_MASTER_KEY"]))
+    master = rig.master_key
     records, chance = Records.in_folder(folder / ".swarmgate"), random.Random(0)
     sealer = Sealer(Authority(master.derive("audit")), Clock(), 86400)
     sealer.resume(*await records.read(lambda connection: (stored.heads(connection), stored.last_id(connection))))

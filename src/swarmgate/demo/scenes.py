@@ -53,7 +53,7 @@ async def masking(stage: Stage) -> None:
 async def marker(stage: Stage) -> None:
     """A mask is never written over the real data"""
     agent = await stage.agent("editor")
-    note = json.loads((await agent.call("customers__get_customer", {"id": "C-17"})).text.partition("\n")[0])["note"]
+    note = data_of(await agent.call("customers__get_customer", {"id": "C-17"}))["note"]
     answer = await stage.call(agent, "customers__set_note", id="C-17", note=f"{note}. Ships on Fridays")
     stage.expect(answer.code == Code.MASKED_VALUE, "the marker to be refused")
 

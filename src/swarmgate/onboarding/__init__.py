@@ -8,5 +8,11 @@ it to swarmgate.yaml (`yaml_text`). `swarmgate connect` carries the client's rul
 `entry` that runs the `bridge`, which starts a gateway in the `background` if none is running. Both note what they did
 (`adoption`), so that `swarmgate disconnect` can undo the `edits`.
 
+`swarmgate add` makes a connector from a command line instead (`adding`). Either way, a well-known server also gets its
+`flow_tags`, and with `--confine` one of the `sandboxes`.
+
+The everyday commands find the gateway that is `running`, check that it is theirs (`trust`), read its log (`log_reader`)
+and replace it (`restart`).
+
 People's files are edited as text and never rebuilt (`jsonc`, `toml_text`, `files`), so the rest stays as it was.
 """
