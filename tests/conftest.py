@@ -77,6 +77,7 @@ SLOW = (
     "tests/masking/test_corpus.py::test_the_whole_corpus",
     "tests/masking/test_linear.py",
     "tests/masking/test_real_output.py",
+    "tests/onboarding/test_adoption.py::test_a_permission_returns_only_with_the_same_server",
     "tests/onboarding/test_bridge.py",
     "tests/onboarding/test_first_use.py",
     "tests/everyday/test_running.py",

@@ -18,7 +18,7 @@ from swarmgate.catalogue.backend import Backend
 from swarmgate.catalogue.catalogue import Catalogue
 from swarmgate.catalogue.maskers import Maskers
 from swarmgate.clock import Clock
-from swarmgate.config.errors import show_place
+from swarmgate.config.errors import problem_of, show_place
 from swarmgate.config.limits import Limits
 from swarmgate.config.signin import Role
 from swarmgate.errors import SwarmgateError
@@ -114,8 +114,5 @@ def checked_arguments(name: str, arguments: Json) -> Json:
     try:
         return dict(_arguments_of(name).model_validate(arguments))
     except ValidationError as invalid:
-        problems = (
-            f"{show_place(error['loc']) or 'arguments'}: {error['msg'].removeprefix('Value error, ')}"
-            for error in invalid.errors()
-        )
+        problems = (f"{show_place(error['loc']) or 'arguments'}: {problem_of(error)}" for error in invalid.errors())
         raise SwarmgateError("; ".join(problems)) from None

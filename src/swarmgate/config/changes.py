@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from swarmgate.config.connectors import ConnectorConfig, OpenApiConfig
+from swarmgate.config.errors import problem_of
 from swarmgate.config.models import Config
 from swarmgate.config.units import Section
 from swarmgate.errors import SwarmgateError
@@ -66,7 +67,7 @@ def reachable(running: Config, wanted: Config) -> ApplicableConfig:
     try:
         return ApplicableConfig(Config.model_validate(wanted.model_copy(update=kept)), applied, waiting)
     except ValidationError as invalid:
-        problem = invalid.errors()[0]["msg"].removeprefix("Value error, ")
+        problem = problem_of(invalid.errors()[0])
         raise SwarmgateError(f"{problem}, and it takes a restart to change {', '.join(waiting)}.") from None
 
 

@@ -21,7 +21,7 @@ from pydantic import (
 
 from swarmgate.config.egress import EgressRules
 from swarmgate.config.policy import Budget, Mask, ToolRule
-from swarmgate.config.references import Template
+from swarmgate.config.references import Template, UrlTemplate
 from swarmgate.config.rules import FlowTags
 from swarmgate.config.sandbox import FolderOrCaller, SandboxConfig
 from swarmgate.config.signin import OAuth
@@ -46,14 +46,7 @@ def check_name(name: str) -> str:
     return name
 
 
-def _check_url(url: str) -> str:
-    if not url.strip().lower().startswith(("http://", "https://", "${")):
-        raise ValueError("must start with http:// or https://")
-    return url.strip()
-
-
 ConnectorName = Annotated[str, BeforeValidator(str), AfterValidator(check_name)]
-Url = Annotated[Template, AfterValidator(_check_url)]
 Words = Annotated[tuple[str, ...], OneOrMany]
 Folders = Annotated[tuple[Path, ...], OneOrMany]
 
@@ -83,9 +76,9 @@ class ConnectorConfig(Section):
     tools: dict[str, ToolRule] = Field(default_factory=dict)
     """Rules by the connector's own tool name. Globs are allowed; an exact name wins, then the later glob."""
     mask: Mask = Mask()
-    """Added to the file's `mask`."""
+    """Masking rules for this connector, which are added to the top-level `mask`."""
     budget: Budget = Budget()
-    """Overrides the file's `budget`."""
+    """This connector's budget. What it leaves out comes from the top-level `budget`."""
     max_items: PositiveInt | None = None
     """The most items of a list on one page of a result. The rest come from `gateway__more`."""
     result_size: Size | None = None
@@ -93,13 +86,15 @@ class ConnectorConfig(Section):
     sharing: Annotated[Sharing | None, AnyCase] = None
     """Who gets their own session, child or isolate. By default `agent` (HTTP), `token` (stdio), `shared` (bundle)."""
     root: Path = Path()
-    """The folder against which `{name|path}` in a key makes a path absolute. With `cwd: caller`, from the agent's."""
+    """The folder from which a relative path in a key's `{name|path}` starts. With `cwd: caller`, this is itself
+    relative to the agent's folder."""
     trust_keys: bool = False
     """Accept the keys of shared state that the connector declares for itself. They can hold up other connectors."""
     receipts: bool = False
     """Give a receipt for each read, and check writes against it. This keeps apart subagents that share a label."""
     expose: Annotated[Literal["flat", "search", "handoff"], AnyCase] = "flat"
-    """`search` leaves its tools out of the list, for agents to look up. `handoff` makes it a specialist."""
+    """`flat` lists its tools. `search` leaves them out of the list, for agents to look up. With `handoff`, agents reach
+    them through `gateway__handoff`."""
     flow: FlowTags | None = None
     """The flow tags of its resources, prompts and notifications. By default, all that its tools have."""
     delegation: DelegationConfig | None = None
@@ -127,7 +122,8 @@ class McpConfig(ConnectorConfig):
 
 class ChildConfig(McpConfig):
     env: dict[str, Template] = Field(default_factory=dict)
-    """Variables for it, beside PATH, HOME, USER and the locale, temp, proxy and CA ones."""
+    """Environment variables for it. It also gets PATH, HOME, USER and those for the locale, the temporary folder,
+    proxies and certificate authorities."""
     inherit_env: Annotated[Literal["caller", "none"], AnyCase] = "none"
     """`caller` also gives it the environment of the agent's `swarmgate stdio`, and implies `sharing: agent`."""
     cwd: FolderOrCaller = Path()
@@ -137,7 +133,7 @@ class ChildConfig(McpConfig):
     roots: Annotated[Literal["caller", "none"], AnyCase] = "none"
     """`caller` passes the client's roots on. They replace the folder limit of a filesystem server."""
     sandbox: SandboxConfig | None = None
-    """Confine it to its own program and what is listed here. `{}` lists nothing."""
+    """Confine it to its own program and to the folders and hosts listed here. `{}` allows none."""
 
     @model_validator(mode="before")
     @classmethod
@@ -205,7 +201,7 @@ class PythonConfig(ChildConfig):
 class UrlConfig(McpConfig):
     kind = "url"
 
-    url: Url
+    url: UrlTemplate
     """An MCP server on Streamable HTTP or the older SSE transport."""
     headers: dict[str, Template] = Field(default_factory=dict)
     """Sent with every request to it."""
@@ -247,7 +243,7 @@ class OpenApiConfig(RestConfig):
 
     openapi: str
     """An OpenAPI 3.0, OpenAPI 3.1 or Swagger 2 spec in JSON or YAML: a file, or a URL."""
-    base_url: Url | None = None
+    base_url: UrlTemplate | None = None
     """Where the API is. It replaces the spec's `servers`, which are not trusted. A bare host keeps their path."""
     headers: dict[str, Template] = Field(default_factory=dict)
     """Sent with every request to it."""
@@ -268,7 +264,7 @@ class OpenApiConfig(RestConfig):
 class A2aConfig(ConnectorConfig):
     kind = "a2a"
 
-    a2a: Url
+    a2a: UrlTemplate
     """The address of an A2A 1.0 agent, or that of its card if it ends in `.json`."""
     headers: dict[str, Template] = Field(default_factory=dict)
     """Sent with every request to it."""

@@ -15,6 +15,10 @@ _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
 _LONGEST_NAME = 253
 
 
+class _NotPublic(ValueError):
+    """An entry is a well-formed host, but one that only `private` can list."""
+
+
 def host_of(url: URL) -> str:
     """Return the URL's host in the one spelling in which hosts are listed, checked and dialled. Raises ValueError."""
     host = (url.raw_host or "").lower().removesuffix(".")
@@ -63,7 +67,7 @@ def allowed_host(entry: Any) -> str:
         return "*"
     wildcard, host, url = _read(entry, 'api.example.com, api.example.com:8443 or "*.example.com"')
     if host == "localhost" or (_is_address(host) and not ip_address(host.strip("[]")).is_global):
-        raise ValueError("is not a public host; list it with its port under private")
+        raise _NotPublic("is not a public host; list it with its port under private")
     return wildcard + host + (f":{url.explicit_port}" if url.explicit_port else "")
 
 
@@ -76,6 +80,13 @@ def private_host(entry: Any) -> str:
     if _is_address(host) and ip_address(host.strip("[]")).is_link_local:
         raise ValueError("is a link-local address, which the gateway never calls")
     return f"{host}:{url.port}"
+
+
+def public_or_private_host(entry: Any) -> str:
+    try:
+        return allowed_host(entry)
+    except _NotPublic:
+        return private_host(entry)
 
 
 class EgressRules(Section):

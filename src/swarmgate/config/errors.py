@@ -32,6 +32,11 @@ def _show_key(key: str) -> str:
     return key if key.isprintable() else ascii(key)  # A no-break space would look like indentation.
 
 
+def problem_of(error: Mapping[str, Any]) -> str:
+    """Return the message of one of Pydantic's errors, without the words that it puts before a validator's own."""
+    return str(error["msg"]).removeprefix("Value error, ")
+
+
 def show_place(place: Place) -> str:
     return "".join(f"[{step}]" if isinstance(step, int) else f".{_show_key(step)}" for step in place).removeprefix(".")
 
@@ -82,7 +87,7 @@ def mistakes(
             otherwise = f"did you mean {nearest!r}?" if nearest else f"the keys here are: {', '.join(keys)}"
             yield place, f"unknown key; {advice.get(key, otherwise)}"
     for error, place, _, types in errors:
-        problem = _PLAIN_WORDS.get(error["type"], error["msg"].removeprefix("Value error, "))
+        problem = _PLAIN_WORDS.get(error["type"], problem_of(error))
         problem = problem.replace("Input should be", "must be")
         if error["type"] == "connector_kind":
             yield _kindless(place, problem, error["input"], [each.kind for each in types])

@@ -19,23 +19,25 @@ class Limits(Section):
     page_lifetime: Duration = written("15m")
     """How long the later pages of a cut result are kept for `gateway__more`."""
     stored_pages: Size = written("128MB")
-    """The size of all stored pages together. Past it, the token that has most loses its oldest."""
+    """The size of all stored pages together. Past it, the token that stores most loses its oldest."""
     reference_lifetime: Duration = written("1h")
-    """How long after it was last shown a masked reference can be used."""
+    """How long an agent can pass back a marker that carries a reference, counted from when it was last shown."""
     stored_references: Size = written("32MB")
-    """All references together, at about 300 bytes each. Past it, the token that has most loses its oldest."""
+    """The size of all stored references together, at about 300 bytes each. Past it, the token with the most references
+    loses its oldest."""
     approval_wait: Duration = written("20s")
     """How long a call waits for a person before it gets `APPROVAL_REQUIRED`. Clients often give up at 60 s."""
     approval_lifetime: Duration = written("1h")
-    """How long a request waits for a decision, and how long the decision then stands."""
+    """How long a request for approval waits for a decision, and how long the decision then stands."""
     approvals_per_token: PositiveInt = 50
-    """Undecided requests of one token, so that it cannot bury the others'."""
+    """The undecided requests for approval that one token may have, so that it cannot bury other tokens' requests."""
     flow_idle: Duration = written("24h")
     """How long flow tags last after their token or agent last called."""
     recorded_body: Size = written("256KB")
-    """The largest arguments or result stored beside the chain. Of a larger one, only the commitment is kept."""
+    """The largest arguments or result that the audit record stores. Of a larger one, it keeps only a salted hash."""
     recorded_refusal: Size = written("4KB")
-    """The largest body stored for a call that was never sent. No connector's budget stops those filling the disk."""
+    """The largest arguments that are stored for a call that was never sent. It is small because such calls count
+    against no connector's budget, and could otherwise fill the disk."""
     refusal_record_rate: Size = written("80KB")
     """What one token's refusals may add to the record in a minute. Past it, they are recorded as counts."""
     json_depth: PositiveInt = 200
@@ -44,27 +46,27 @@ class Limits(Section):
     """The processor time for checking one call's arguments against its schema, and again against its rules.
     Past it, a call whose schema check is unfinished is refused, and all of a tool's unfinished rules match."""
     calls_in_flight: PositiveInt = 1000
-    """Calls running at once. Past it, new calls get `SERVER_BUSY` and do not queue.
-    Its last fifth is kept for tokens and connectors that hold little of it.
-    One token may leave a quarter as many waiting for input."""
+    """Calls running at once. Past it, new calls get `SERVER_BUSY` and do not queue. The last fifth is kept for tokens
+    and connectors that have few calls running. One token may have a quarter of this number waiting for its client's
+    input."""
     calls_waiting: PositiveInt = 2000
-    """Calls that wait for a turn, a lock or a person. They take no place among the calls in flight.
-    Its last fifth is kept in the same way."""
+    """Calls that wait for a turn, a lock or a person. They do not count toward `calls_in_flight`. The last fifth is
+    kept for tokens and connectors that have few calls waiting."""
     bytes_in_flight: Size = written("32MB")
-    """Replies of over 256KB that are read and masked at once. Others wait, and their upstreams are held back.
-    A reply can take ten times its size in memory. The last fifth is kept as for `calls_in_flight`."""
+    """The size of all replies of over 256KB that are read and masked at once. Further ones wait. A reply can take ten
+    times its size in memory. The last fifth is kept as for `calls_in_flight`."""
     call_timeout: Duration = written("5m")
     """How long a call may go without an answer or progress. A tool's `timeout` overrides it."""
     call_ceiling: Duration = written("1h")
     """How long a call may last however much progress it reports."""
     input_wait: Duration = written("10m")
-    """How long a call waits for the client to answer an elicitation or sampling request. It may never come back."""
+    """How long a call waits for the client to answer an elicitation or sampling request."""
     input_rounds: PositiveInt = 10
     """How often a modern upstream may ask for more input in one call, so that it cannot loop."""
     connect_timeout: Duration = written("5s")
     """How long an HTTP upstream has to connect and shake hands, so that a dead one fails fast."""
     stdio_start: Duration = written("60s")
-    """How long a child has to start and shake hands. `npx` may have to download it first."""
+    """How long a local server has to start and shake hands. `npx` may have to download it first."""
     list_wait: Duration = written("10s")
     """How long after the gateway's start a listing waits for slow connectors. Many clients list only once."""
     list_age: Duration = written("5m")
@@ -74,19 +76,20 @@ class Limits(Section):
     page_size: PositiveInt = 1000
     """Entries on one page of the gateway's own listings. It is high because some clients read only one page."""
     children: PositiveInt = 256
-    """Child processes at once. At the cap an idle one closes, unless it is reserved."""
+    """Local servers' processes (children) that run at once. At the cap an idle one is closed, unless `child_reserved`
+    protects it."""
     child_reserved: Duration = written("2m")
-    """How long after its last call a token's only child of a connector is not closed to make room for another.
-    Otherwise one token too many would cost every token its state, in turn."""
+    """How long after its last call a token's only child of a connector is safe from being closed to make room. Without
+    this, one token too many would make the tokens close each other's children, and lose their state."""
     child_grace: Duration = written("10s")
     """How long a child may stay silent after its calls' timeouts have passed, before it is restarted."""
     upstream_sessions: PositiveInt = 1000
     """Sessions held with HTTP upstreams at once. At the cap the longest-idle one closes."""
     connection_idle: Duration = written("30m")
-    """How long an unused child or upstream session lives. Clients seldom say that they have left."""
+    """How long an unused child or upstream session stays open."""
     agents_per_connector: PositiveInt = 10_000
-    """Agents that a connector remembers as having lost their child or session, so that it can tell them.
-    Each child or session remembers as many of its users. Agents seldom say that they have left."""
+    """The agents that a connector remembers, so that it can tell them when their child or session was lost. Each child
+    or session also remembers this many of its users."""
     failures_before_pause: PositiveInt = 5
     """Failures in a row after which an upstream is skipped, so that callers fail fast."""
     pause_min: Duration = written("1s")
@@ -102,9 +105,9 @@ class Limits(Section):
     session_idle_pressured: Duration = written("30s")
     """How long an unused session keeps its slot once memory has reached `memory_pressure`."""
     session_lifetime: Duration = written("24h")
-    """How long an unused legacy session's id stays valid. It is long because clients do not recover from a 404."""
+    """How long an unused legacy session's id stays valid. It is long because clients do not recover when it ends."""
     stored_sessions: PositiveInt = 100_000
-    """Legacy sessions remembered at once. At the cap, the token that has most loses its longest-idle one."""
+    """Legacy sessions remembered at once. At the cap, the token with the most sessions loses its longest-idle one."""
     streams_per_token: PositiveInt = 1000
     """Notification streams that one token may hold open. Each takes a socket."""
     subscriptions: PositiveInt = 100
@@ -112,11 +115,13 @@ class Limits(Section):
     stream_backlog: PositiveInt = 1000
     """Notifications queued for a client that is not reading. Later ones are dropped; a result never is."""
     memory_warn: Share = written("65%")
-    """The share of the container's memory, children included, at which to warn. Eviction stops below it."""
+    """The share of the container's memory, children included, at which the gateway logs a warning. Once it has begun to
+    close idle connections and children, it goes on until it is below this."""
     memory_evict: Share = written("75%")
-    """The share at which idle connections and children are closed, the oldest first. A running call never is."""
+    """The share of memory at which idle connections and children are closed, the oldest first. No running call is
+    ended."""
     memory_pressure: Share = written("80%")
-    """The share at which sessions go to sleep sooner."""
+    """The share of memory at which `session_idle_pressured` takes the place of `session_idle`."""
     handoffs: PositiveInt = 100
     """Handoffs open at once. Each may hold a session with its specialist."""
     handoffs_per_token: PositiveInt = 50
@@ -124,7 +129,7 @@ class Limits(Section):
     handoff_idle: Duration = written("5m")
     """How long an unused handoff stays open. Agents often forget to return."""
     handoff_state: Size = written("4KB")
-    """The largest intent and state. They travel in a header, which servers often cap at 8KB."""
+    """The largest intent and state of a handoff. They travel in a header, which servers often cap at 8KB."""
     handoff_tools: PositiveInt = 30
     """Tools that one handoff lists, chosen by its intent. The rest are found with `gateway__search`."""
     handoff_listing: Size = written("48KB")
@@ -136,34 +141,37 @@ class Limits(Section):
     task_lifetime: Duration = written("1h")
     """How long a finished A2A task is kept for its caller to fetch."""
     stored_tasks: Size = written("128MB")
-    """All finished A2A tasks together. Past it, the token that has most loses its oldest."""
+    """The size of all finished A2A tasks together. Past it, the token that stores most loses its oldest."""
     state_wait: Duration = written("5s")
     """How long a write waits for its locks before it gets `STATE_BUSY`."""
     turn_wait: Duration = written("45s")
-    """How long a refused writer's next read waits for its turn. It ends before a client's usual 60 s timeout."""
+    """How long the next read of an agent whose write was refused waits for that agent's turn at the shared state. It
+    ends before a client's usual 60 s timeout."""
     write_doubt: Duration = written("1m")
     """How long a guarded write's keys stay locked when it may still be running upstream.
     A tool's own `timeout` takes its place if that is longer."""
     turn_max: Duration = written("2m")
-    """The longest that a turn reserves its keys, however long agents take."""
+    """The longest that an agent's turn reserves keys of shared state, however slow the agents are."""
     turn_length: Duration = written("15s")
-    """The shortest that a turn reserves its keys. It grows on a key where agents take longer to read and decide."""
+    """The shortest that an agent's turn reserves keys of shared state. It grows on a key where agents take longer to
+    read and decide."""
     line_wait: Duration = written("2m")
-    """How long a refused writer keeps its place in line without returning. A later read reserves nothing."""
+    """How long an agent whose write was refused keeps its place in line without coming back. If it reads later than
+    this, the read reserves no keys."""
     keys_per_call: PositiveInt = 1000
-    """Keys that one call may read, write or need."""
+    """Keys of shared state that one call may read, write or need."""
     state_keys: PositiveInt = 200_000
     """Keys whose latest change is remembered. A read from before the oldest of them counts as stale."""
     state_reads: PositiveInt = 200_000
-    """Reads remembered in all. Forgetting one is safe: the agent is asked to read again."""
+    """Reads of shared state that are remembered in all. If one is forgotten, the agent is asked to read again."""
     reads_per_agent: PositiveInt = 10_000
     """Reads remembered for one agent, so that it cannot push out the others'."""
     isolates: PositiveInt = 256
-    """Isolates awake at once. At the cap the longest-idle one hibernates."""
+    """Isolates (the processes that run bundles) that are awake at once. At the cap the longest-idle one hibernates."""
     isolate_idle: Duration = written("5m")
     """How long an unused isolate stays awake. It then hibernates, and wakes with its state."""
     isolate_heap: Size = written("128MB")
-    """An isolate's JavaScript heap."""
+    """The size of an isolate's JavaScript heap."""
     isolate_memory: Size = written("384MB")
     """All of an isolate's memory. Buffers and WebAssembly lie outside the heap."""
     isolate_boot: Duration = written("5s")
@@ -178,12 +186,12 @@ class Limits(Section):
     bundle_states: Size = written("64MB")
     """The state that one bundle's isolates may keep in all. Past it the longest unused is dropped, with a warning."""
     isolate_state: Size = written("1MB")
-    """A bundle's state as JSON. The gateway keeps it while the isolate hibernates."""
+    """The size of a bundle's state as JSON. The gateway keeps it while the isolate hibernates."""
     bundle_size: Size = written("1.5MB")
     """The largest bundle, which bounds the time to start one."""
     scripts: PositiveInt = 16
-    """Scripts that run at once, each in an isolate of its own. Others wait, for at most `script_time`.
-    The last fifth is kept for tokens that hold little of it."""
+    """Scripts that run at once, each in an isolate of its own. Others wait, for at most `script_time`. The last fifth
+    is kept for tokens that have few scripts running."""
     script_time: Duration = written("50s")
     """How long a script may run, apart from the time that its client takes to answer a question.
     It ends before a client's usual 60 s timeout, so that the agent learns which writes were sent."""
@@ -194,18 +202,18 @@ class Limits(Section):
     spec_size: Size = written("32MB")
     """The largest OpenAPI spec, which bounds the time and memory to load one."""
     spec_schema: Size = written("8KB")
-    """The input schema of one OpenAPI operation. Definitions that do not fit are left to the API to check."""
+    """The size of one OpenAPI operation's input schema. Definitions that do not fit are left to the API to check."""
     pooled_origins: PositiveInt = 100
     """Origins that untrusted code may keep connections to. The longest-idle one is closed first."""
     dns_entries: PositiveInt = 4096
-    """Checked addresses that are remembered, each only as long as its pooled connections."""
+    """Addresses that have passed the egress check and are remembered, each for as long as it has pooled connections."""
     provider_timeout: Duration = written("10s")
     """How long a sign-in provider has for one reply."""
     failed_sign_ins: PositiveInt = 100
     """Wrong credentials from one address in a minute, on each replica. Further wrong ones get status 429.
     No valid credential is refused for it, except a `telemetry.metrics_token` of under 22 characters."""
     provider_reply: Size = written("1MB")
-    """The largest metadata, key set or token reply."""
+    """The largest reply from a sign-in provider: its metadata, its keys or a token."""
     provider_retry: Duration = written("10s")
     """The least time between fetches of a provider's keys, and between renewals of a token that keeps being refused.
     Callers cannot make the gateway flood a provider."""
@@ -218,7 +226,7 @@ class Limits(Section):
     checked_jwts: PositiveInt = 10_000
     """JWTs whose signature is remembered as good. One that is forgotten is checked again."""
     signed_in_callers: PositiveInt = 100_000
-    """Stored tokens past which no new caller can sign in. Each is held in memory."""
+    """Once this many tokens are stored, no new caller can sign in. Each is held in memory."""
     login_wait: Duration = written("10m")
     """How long `swarmgate login` waits for the person in the browser."""
     redis_timeout: Duration = written("2s")
@@ -226,9 +234,10 @@ class Limits(Section):
     database_timeout: Duration = written("5s")
     """How long PostgreSQL has to answer. A replica that is silent for half of it loses the write that it began."""
     audit_backlog: Size = written("256MB")
-    """Audit events that wait in Redis for the sealer. Past it, replicas go on as if Redis were down."""
+    """The size of the audit events that wait in Redis to be signed. Past it, replicas go on as if Redis were down."""
     audit_spool: Size = written("64MB")
-    """Audit events that wait in one replica's data folder for Redis. Past it, that replica refuses every call."""
+    """The size of the audit events that wait in one replica's data folder for Redis. Past it, that replica refuses
+    every call."""
     replica_lease: Duration = written("10s")
     """How long the locks, workflow steps and handoff calls of a replica that has gone silent last."""
     probe_interval: Duration = written("15s")
@@ -247,7 +256,8 @@ class Limits(Section):
     export_interval: Duration = written("1s")
     """How often new records go to each sink, and new spans to the collector."""
     export_timeout: Duration = written("10s")
-    """How long a sink or the collector has to take one batch. A dead replica's sinks move on after three times it."""
+    """How long a sink, the collector of spans or a notification service has to take one batch. After three times this,
+    another replica takes over a dead replica's sinks."""
     export_on_stop: Duration = written("2s")
     """How long a gateway that stops goes on sending records and spans. Records that are left go at the next start."""
     notify_delay: Duration = written("5s")

@@ -85,7 +85,7 @@ class Config(Section):
     data_dir: Path = Path(".swarmgate")
     """The folder for tokens, the vault and the audit chain."""
     state: dict[KeyPattern, StateRule] = Field(default_factory=dict)
-    """Marks and dependencies of shared state, by key pattern."""
+    """Rules for keys of shared state, by key pattern: how each is tracked, and which keys it depends on."""
     mask: Mask = Mask()
     """What is hidden from agents and from the record."""
     budget: Budgets = Budgets()
@@ -95,7 +95,7 @@ class Config(Section):
     rules: Rules = ()
     """Conditions on calls, and what happens to those that meet them."""
     flow: Flow = Flow()
-    """What happens when private data could follow an untrusted text's orders out."""
+    """What happens to a call that could send private data out, after its agent has read an untrusted text."""
     search: Search = Search()
     """How `gateway__search` and handoffs rank tools."""
     scripts: bool = False

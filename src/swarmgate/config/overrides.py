@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from swarmgate.config.connectors import ConnectorConfig
-from swarmgate.config.errors import mistakes, show_place
+from swarmgate.config.errors import mistakes, problem_of, show_place
 from swarmgate.config.models import Config
 from swarmgate.config.policy import Budget, ToolRule
 from swarmgate.config.rules import Rule
@@ -109,8 +109,7 @@ def laid_over(config: Config, overrides: Mapping[Path, Any]) -> Config:
             elif applies(config, path):
                 config = _with(config, path, value)
         except ValidationError as invalid:
-            problem = invalid.errors()[0]["msg"].removeprefix("Value error, ")
-            raise SwarmgateError(f"{'.'.join(path)}: {problem}") from None
+            raise SwarmgateError(f"{'.'.join(path)}: {problem_of(invalid.errors()[0])}") from None
     return config
 
 

@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, NonNegativeFloat, PositiveInt, model_validator
 
-from swarmgate.config.kinds import KINDS as KINDS
 from swarmgate.config.kinds import Kind, Patterns, joined
 from swarmgate.config.references import references
 from swarmgate.config.rules import FlowTags
@@ -45,7 +44,8 @@ class Mask(Section):
     """Also written as `true`, `false` or `secrets`."""
 
     mode: Annotated[Literal["all", "secrets", "off"], AnyCase] = "all"
-    """`secrets` masks only key formats, private keys and passwords in URLs. Vault secrets are masked in every mode."""
+    """`all` hides credentials and personal data. `secrets` hides credentials and your `keys` and `patterns`. `off`
+    hides only vault secrets."""
     keys: tuple[str, ...] = ()
     """More keys or paths to mask, such as `salary` or `items[*].salary`."""
     keep: tuple[str, ...] = ()
@@ -53,7 +53,8 @@ class Mask(Section):
     patterns: Patterns = Field(default_factory=dict)
     """More kinds to mask, each with an RE2 pattern or a list of them, such as `badge: "EMP-[0-9]{6}"`."""
     round_trip: bool = False
-    """Let an agent pass a marker of personal data back to the connector that it came from, which gets the value."""
+    """Let an agent pass a marker of personal data back to the connector that it came from. The connector then gets the
+    real value."""
 
     @model_validator(mode="before")
     @classmethod
@@ -79,7 +80,7 @@ class Budget(Section):
     window: Duration = written("5m")
     """The length of the sliding window."""
     cooldown: Duration = written("15m")
-    """How long the breaker stays open once the budget is passed."""
+    """How long calls are refused once the budget is used up."""
 
     def over(self, base: "Budget") -> "Budget":
         """Return this budget, with the values that it does not set taken from `base`."""
@@ -105,7 +106,7 @@ class Auth(Section):
 
 class Audit(Section):
     bodies: Annotated[Literal["none", "arguments", "all"], AnyCase] = "arguments"
-    """Which masked bodies are stored beside the chain."""
+    """What the audit record stores of each call, masked: nothing, its arguments, or its arguments and its result."""
     retention: Duration | None = None
     """How long bodies and salts are kept, such as `90d`. By default, as long as their records."""
     sinks: dict[SinkName, AnySink] = Field(default_factory=dict)
@@ -125,14 +126,15 @@ class Prices(Section):
     """For the estimate of cost in each record. The defaults are placeholders: set those of your model."""
 
     input: Annotated[NonNegativeFloat, Field(allow_inf_nan=False)] = 3.0
-    """Per million tokens that a model reads, which are results."""
+    """The price of a million tokens that a model reads. Tools' results count as these."""
     output: Annotated[NonNegativeFloat, Field(allow_inf_nan=False)] = 15.0
-    """Per million tokens that a model writes, which are arguments."""
+    """The price of a million tokens that a model writes. Tools' arguments count as these."""
 
 
 class ToolRule(ToolKeys):
     verb: Annotated[Verb | None, AnyCase] = None
-    """`query`, `action` or `mutation`. By default it comes from the tool's annotations, and is else `mutation`."""
+    """Whether it only reads (`query`), adds (`action`) or may destroy (`mutation`). By default the tool's annotations
+    decide, and a tool without any is a `mutation`."""
     hidden: bool = False
     """Leave the tool out of the list and refuse calls to it."""
     listed: bool = False
@@ -144,7 +146,8 @@ class ToolRule(ToolKeys):
     confirm: bool = False
     """Each call is put to the person at the client, or to the approval queue if the client cannot be asked."""
     flow: FlowTags = ()
-    """`private` and `untrusted` say what it returns, and `sends` that it can carry data out. Rules' tags add up."""
+    """Its flow tags. `private` and `untrusted` describe what it returns, and `sends` says that it can carry data out.
+    The tags of all rules that match the tool add up."""
     flow_except: FlowTags = ()
     """Tags from an earlier glob that it does not have, such as `sends` for a tool that only reads."""
     fixed: dict[str, Annotated[JsonValue, BeforeValidator(_fixed_value)]] = Field(default_factory=dict)

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from swarmgate.errors import SwarmgateError
 
@@ -62,4 +62,11 @@ def _template(value: Any) -> Any:
     return value
 
 
+def _http_url(url: str) -> str:
+    if not url.strip().lower().startswith(("http://", "https://", "${")):
+        raise ValueError("must start with http:// or https://")
+    return url.strip()
+
+
 Template = Annotated[str, BeforeValidator(_template)]
+UrlTemplate = Annotated[Template, AfterValidator(_http_url)]

@@ -77,4 +77,5 @@ class Flow(Section):
     then: Annotated[Verdict, AnyCase] = "approve"
     """What happens to a call that `sends`, once its caller has received both `private` and `untrusted` data."""
     per: Annotated[Literal["token", "agent"], AnyCase] = "token"
-    """Who collects tags. With `agent` fewer calls are held, but a resumed conversation starts clean."""
+    """Whether flow tags are collected for each token or for each agent. With `agent` fewer calls are held, but a
+    resumed conversation starts without tags."""

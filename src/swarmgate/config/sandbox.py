@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
-from swarmgate.config.egress import EgressRules, allowed_host, private_host
+from swarmgate.config.egress import EgressRules, allowed_host, private_host, public_or_private_host
 from swarmgate.config.units import OneOrMany, Section
 
 
@@ -14,15 +14,6 @@ def folder_or_caller(value: Any) -> Path | str:
     if not isinstance(value, str | Path) or not str(value).strip():
         raise ValueError("must be a folder, or caller")
     return "caller" if isinstance(value, str) and value.strip().lower() == "caller" else Path(value)
-
-
-def _host(entry: Any) -> str:
-    try:
-        return allowed_host(entry)
-    except ValueError as error:
-        if "is not a public host" not in str(error):
-            raise
-    return private_host(entry)
 
 
 FolderOrCaller = Annotated[Path | Literal["caller"], BeforeValidator(folder_or_caller)]
@@ -33,7 +24,7 @@ class SandboxConfig(Section):
     """The folders and files that it may read. `caller` is the folder of the agent's `swarmgate stdio`."""
     write: Annotated[tuple[FolderOrCaller, ...], OneOrMany] = ()
     """The folders and files that it may read and change. `caller` is the folder of the agent's `swarmgate stdio`."""
-    network: Annotated[tuple[Annotated[str, BeforeValidator(_host)], ...], OneOrMany] = ()
+    network: Annotated[tuple[Annotated[str, BeforeValidator(public_or_private_host)], ...], OneOrMany] = ()
     """Public hosts, written as in `egress.allow`, and each `host:port` that it may dial directly. By default, none."""
 
     @property

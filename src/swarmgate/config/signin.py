@@ -65,14 +65,14 @@ ScopeList = Annotated[
 
 
 class Grant(Section):
-    """What a signed-in caller may do. The first grant that matches counts, and no other."""
+    """What a signed-in caller may do. Only the first grant that matches counts, unless `combine` is `all`."""
 
     when: dict[str, Annotated[tuple[Text, ...], _MANY, _SOME]] = Field(default_factory=dict)
     """Claims that must all match, each with one value or a choice of values. By default, everyone."""
     allow: Annotated[tuple[str, ...], _MANY] = ("*",)
-    """Globs over listed names."""
+    """The tools that they may use, by listed name. Globs are allowed."""
     read_only: bool = False
-    """Only queries."""
+    """They may call only the tools that are queries."""
     reveal: Annotated[tuple[Kind, ...], _MANY] = ()
     """Kinds of data that are not masked."""
     confirms: bool = False
@@ -112,7 +112,7 @@ class ConsoleClient(Section):
     client_id: Text
     """The client's id at the provider."""
     client_secret: Template | None = None
-    """Leave it out for a public client."""
+    """The client's secret. Leave it out for a public client."""
     token_endpoint_auth_method: Annotated[Literal["client_secret_basic", "client_secret_post"], AnyCase] | None = None
     """Whether the secret goes in a header or in the form. By default, the provider's metadata decides."""
     scopes: ScopeList | None = None
@@ -127,7 +127,7 @@ class Oidc(Section):
     audience: Annotated[tuple[Text, ...], _MANY, _SOME]
     """A token's `aud` must hold one of these. MCP clients ask for the gateway's URL, with `/mcp`."""
     grants: Annotated[tuple[Grant, ...], _SOME]
-    """From claims to scopes. A caller that matches none gets HTTP 403."""
+    """What callers may do, by the claims of their tokens. A caller that matches no grant gets HTTP 403."""
     combine: Annotated[Literal["first", "all"], AnyCase] = "first"
     """Whether a caller has the first grant that matches, or all that do. Each grant judges a call by itself."""
     algorithms: Annotated[tuple[Algorithm, ...], _MANY, _SOME] = ("RS256", "PS256", "ES256")
@@ -183,17 +183,18 @@ class OAuth(Section):
     issuer: Issuer | None = None
     """The provider. By default, the one that the upstream's metadata names."""
     token_url: ProviderUrl | None = None
-    """For a provider that publishes no metadata."""
+    """The token endpoint of a provider that publishes no metadata."""
     authorization_url: ProviderUrl | None = None
-    """With `token_url`, for a login."""
+    """The authorization endpoint of such a provider. A login needs it together with `token_url`."""
     client_id: Text | None = None
-    """By default, a login registers a client, or else names the gateway's client ID metadata document."""
+    """The client's id at the provider. By default, a login registers a client, or else names the gateway's client ID
+    metadata document."""
     client_secret: Template | None = None
-    """It needs `issuer` or `token_url`, so that the upstream cannot choose who gets it."""
+    """The client's secret. It needs `issuer` or `token_url`, so that the upstream cannot choose who gets it."""
     token_endpoint_auth_method: Annotated[Literal["client_secret_basic", "client_secret_post"], AnyCase] | None = None
     """Whether the client's secret goes in a header or in the form. By default, the provider's metadata decides."""
     scopes: ScopeList | None = None
-    """By default, those that the upstream asks for."""
+    """The scopes to ask for. By default, those that the upstream asks for."""
     resource: ProviderUrl | None = None
     """What the token is for. By default, what the upstream's metadata says, or else its URL."""
     send_resource: bool = True

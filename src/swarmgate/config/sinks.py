@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from swarmgate.config.references import Template, references
+from swarmgate.config.references import Template, UrlTemplate, references
 from swarmgate.config.units import Section
 
 # The values of these keys are `Template`s, whose references are filled in only when they are used.
@@ -39,12 +39,6 @@ def _name(name: str) -> str:
     return name
 
 
-def _address(url: str) -> str:
-    if not url.strip().lower().startswith(("http://", "https://", "${")):
-        raise ValueError("must be an http:// or https:// URL")
-    return url.strip()
-
-
 def _credential(text: str) -> str:
     if not references(text):
         raise ValueError("must not stand in the file; run `swarmgate secret set NAME` and write ${secret:NAME}")
@@ -61,7 +55,6 @@ def _syslog(url: str) -> str:
 
 
 SinkName = Annotated[str, BeforeValidator(str), AfterValidator(_name)]
-HttpAddress = Annotated[Template, AfterValidator(_address)]
 Credential = Annotated[Template, AfterValidator(_credential)]
 
 
@@ -79,7 +72,7 @@ class FileSink(SinkConfig):
 class WebhookSink(SinkConfig):
     kind = "webhook"
 
-    webhook: HttpAddress
+    webhook: UrlTemplate
     """A URL that gets each batch as JSON Lines, signed as Standard Webhooks says."""
     secret: Credential
     """The signing secret: `whsec_` and base64, or any other text, which is used as it is."""
@@ -90,12 +83,12 @@ class WebhookSink(SinkConfig):
 class SplunkSink(SinkConfig):
     kind = "splunk"
 
-    splunk: HttpAddress
+    splunk: UrlTemplate
     """An HTTP Event Collector, such as `https://splunk.example:8088`."""
     token: Credential
     """Its token."""
     index: str | None = None
-    """By default, the token's own."""
+    """The index that gets the events. By default, the token's own."""
     sourcetype: str = "swarmgate:audit"
     """The source type of every event."""
 
@@ -122,7 +115,7 @@ class SyslogSink(SinkConfig):
 class OtlpSink(SinkConfig):
     kind = "otlp"
 
-    otlp: HttpAddress
+    otlp: UrlTemplate
     """An OTLP/HTTP endpoint, such as `http://localhost:4318`. `/v1/logs` is added unless it ends so."""
     headers: dict[str, Template] = Field(default_factory=dict)
     """Sent with every request to it."""

@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
-from swarmgate.config.units import AnyCase, Section
+from swarmgate.config.units import AnyCase, OneOrMany, Section
 
 EACH = "[*]"
 Mark = Literal["causal", "immutable", "volatile"]
@@ -78,11 +78,6 @@ def _pattern(text: str) -> str:
     return text.strip()
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-_OneOrMore = BeforeValidator(_listed)
 KeyTemplate = Annotated[str, AfterValidator(_template)]
 KeyPattern = Annotated[str, AfterValidator(_pattern)]
 
@@ -90,16 +85,16 @@ KeyPattern = Annotated[str, AfterValidator(_pattern)]
 class StateRule(Section):
     mark: Annotated[Mark, AnyCase] = "causal"
     """`causal` keys are versioned, an `immutable` one is written once, and `volatile` ones are not tracked."""
-    depends_on: Annotated[tuple[KeyPattern, ...], _OneOrMore] = ()
+    depends_on: Annotated[tuple[KeyPattern, ...], OneOrMany] = ()
     """A write to any of these also changes this key."""
 
 
 class ToolKeys(Section):
-    reads: Annotated[tuple[KeyTemplate, ...], _OneOrMore] = ()
+    reads: Annotated[tuple[KeyTemplate, ...], OneOrMany] = ()
     """The keys that the tool's result shows, such as `price.{sku}`."""
-    writes: Annotated[tuple[KeyTemplate, ...], _OneOrMore] = ()
+    writes: Annotated[tuple[KeyTemplate, ...], OneOrMany] = ()
     """The keys that it changes."""
-    needs: Annotated[tuple[KeyTemplate, ...], _OneOrMore] = ()
+    needs: Annotated[tuple[KeyTemplate, ...], OneOrMany] = ()
     """Other keys that the agent must have read, and that must not have changed since."""
     blind: bool = False
     """Its write does not depend on the old value, so `writes` need not have been read."""
@@ -107,7 +102,7 @@ class ToolKeys(Section):
     """Its wildcard read shows every key under the wildcard, and not a page or a search."""
     error_is_read: bool = False
     """The tool's error counts as a read, as "not found" does before a create."""
-    partial: Annotated[tuple[str, ...], _OneOrMore] = ()
+    partial: Annotated[tuple[str, ...], OneOrMany] = ()
     """Arguments, such as `head`, with which the result shows only a part. Such a read does not count."""
 
 

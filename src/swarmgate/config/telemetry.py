@@ -4,13 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from swarmgate.config.references import Template
-from swarmgate.config.sinks import Credential, HttpAddress
+from swarmgate.config.references import Template, UrlTemplate
+from swarmgate.config.sinks import Credential
 from swarmgate.config.units import AnyCase, Section, Share, written
 
 
 class Traces(Section):
-    otlp: HttpAddress
+    otlp: UrlTemplate
     """An OTLP/HTTP endpoint, such as `http://localhost:4318`. `/v1/traces` is added unless it ends so."""
     headers: dict[str, Template] = Field(default_factory=dict)
     """Sent with every request to it."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from starlette.responses import HTMLResponse
 
 from swarmgate import __version__
-from swarmgate.config.policy import KINDS
+from swarmgate.config.kinds import KINDS
 from swarmgate.console import charts, formats
 from swarmgate.reports.periods import PERIODS
 from swarmgate.reports.rollups import CONFLICTS, FAILURES

@@ -13,9 +13,8 @@ is returned as it is. A text inside another, such as a CSV in a JSON string, is 
 A `Masker` holds one connector's rules, and `messages` says which fields of an MCP message are data.
 """
 
-from swarmgate.config.policy import KINDS
 from swarmgate.masking.markers import Tally, closing_note, find_marker
 from swarmgate.masking.masker import Masker
 from swarmgate.masking.widen import widen
 
-__all__ = ["KINDS", "Masker", "Tally", "closing_note", "find_marker", "widen"]
+__all__ = ["Masker", "Tally", "closing_note", "find_marker", "widen"]

@@ -18,7 +18,7 @@ NAME = "swarmgate"
 TOKEN_VARIABLE = "SWARMGATE_TOKEN"
 # This lists variables that the bridge gets only to start the gateway with. No child inherits them.
 WITHHELD_VARIABLE = "SWARMGATE_WITHHELD"
-_MASTER_KEY = "SWARMGATE_MASTER_KEY"
+_MASTER_KEY = "SWARMGATE_MASTER_KEY"  # Importing it from `auth.master_key` would slow the start of every bridge.
 _PROXY_VARIABLES = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"]
 _CA_VARIABLES = ["SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"]
 
@@ -102,6 +102,5 @@ def needs(settings: Any, source: str) -> list[str]:
 def variables_needed(config: Config) -> list[str]:
     """Return the variables that a gateway must find in its environment when the client starts it."""
     names = needs([each.model_dump(include=set(OUTBOUND)) for each in config.connectors.values()], "env")
-    return [name for name in names if name not in ("HOME", "PATH", "USER")] + [_MASTER_KEY] * (
-        _MASTER_KEY in os.environ
-    )
+    names = [name for name in names if name not in ("HOME", "PATH", "USER")]
+    return [*names, _MASTER_KEY] if _MASTER_KEY in os.environ else names

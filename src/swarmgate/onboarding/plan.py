@@ -15,7 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from swarmgate.auth.credentials import templates
 from swarmgate.config.connectors import GATEWAY, AnyConnector, ConnectorConfig, check_name
-from swarmgate.config.errors import Place
+from swarmgate.config.errors import Place, problem_of
 from swarmgate.config.models import Config
 from swarmgate.errors import SwarmgateError
 from swarmgate.onboarding.client_file import ClientServer
@@ -173,8 +173,7 @@ def _checked(settings: Json) -> ConnectorConfig:
         return _CONNECTOR.validate_python(settings)
     except ValidationError as invalid:
         error = invalid.errors()[0]
-        problem = error["msg"].removeprefix("Value error, ")
-        raise SwarmgateError(f"{'.'.join(map(str, error['loc'][1:]))}: {problem}") from None
+        raise SwarmgateError(f"{'.'.join(map(str, error['loc'][1:]))}: {problem_of(error)}") from None
 
 
 def connector_for(server: ClientServer, config: Config, among: Iterable[str]) -> str | None:

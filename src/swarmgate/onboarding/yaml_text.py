@@ -1,4 +1,4 @@
-"""Adding connectors to swarmgate.yaml and removing them, and leaving the rest of it as it is."""
+"""Edits to the text of swarmgate.yaml, such as adding or removing a connector, that leave the rest of it as it is."""
 
 import io
 import json
@@ -34,6 +34,20 @@ class NewConnector(Protocol):
     comment: str
 
 
+def _tree(text: str) -> Any:
+    """Parse the text into nodes, which know where in it they stand."""
+    return YAML(typ="safe", pure=True).compose(text)
+
+
+def _data(text: str) -> Any:
+    return YAML(typ="safe", pure=True).load(text)
+
+
+def _as_json(value: Any) -> str:
+    """Write a value as JSON that YAML reads the same."""
+    return _RAW_ONLY_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))
+
+
 def first_text(listen: str) -> str:
     return _FIRST.format(listen=json.dumps(listen))
 
@@ -44,15 +58,14 @@ def with_connectors(text: str, added: Sequence[NewConnector]) -> str:
         return text
     if "\r" in text and "\n" not in text:  # YAML also takes a carriage return alone as a line's end.
         return with_connectors(text.replace("\r", "\n"), added).replace("\n", "\r")
-    root = YAML(typ="safe", pure=True).compose(text)
+    root = _tree(text)
     found = [(key, value) for key, value in root.value if key.value == "connectors"]
     if not found:
         raise SwarmgateError("Connectors can be added only to a file that has `connectors:` at its top level.")
     [(key, section)] = found
     if section.flow_style and (section.value or root.flow_style):
         at = text.index("{", section.start_mark.index) + 1
-        pairs = json.dumps({each.name: each.settings for each in added}, ensure_ascii=False)[1:-1]
-        pairs = _RAW_ONLY_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", pairs)
+        pairs = _as_json({each.name: each.settings for each in added})[1:-1]
         return text[:at] + pairs + ", " * bool(section.value) + text[at:]
     if section.flow_style:
         text = text[: section.start_mark.index].rstrip(" ") + text[section.end_mark.index :]
@@ -69,7 +82,7 @@ def with_flow_logged(text: str) -> str:
     """Add `flow: {then: log}` above the connectors, and above their comment unless that heads the file."""
     if "\r" in text and "\n" not in text:
         return with_flow_logged(text.replace("\r", "\n")).replace("\n", "\r")
-    root = YAML(typ="safe", pure=True).compose(text)
+    root = _tree(text)
     key = next(key.start_mark for key, _ in root.value if key.value == "connectors")
     if root.flow_style:
         return text[: key.index] + _FLOW_LOGGED_JSON + text[key.index :]
@@ -87,13 +100,13 @@ def without_flow_logged(text: str) -> str:
 
 
 def has_section(text: str, name: str) -> bool:
-    return any(key.value == name for key, _ in YAML(typ="safe", pure=True).compose(text).value)
+    return any(key.value == name for key, _ in _tree(text).value)
 
 
 def without_connector(text: str, name: str) -> str:
     """Remove a connector's lines. The comments around it stay, apart from the one that came with ready-made rules."""
-    wanted = YAML(typ="safe", pure=True).load(text)
-    sections = [value for key, value in YAML(typ="safe", pure=True).compose(text).value if key.value == "connectors"]
+    wanted = _data(text)
+    sections = [value for key, value in _tree(text).value if key.value == "connectors"]
     keys = [key.value for key, _ in sections[0].value] if sections else []
     if name in keys:
         settings = wanted["connectors"][name]
@@ -105,7 +118,7 @@ def without_connector(text: str, name: str) -> str:
             comment = with_recipe(server | {"args": [str(each) for each in settings.get("args") or ()]})[1]
             text = _without_lines(text, sections[0], keys.index(name), comment)
         with suppress(YAMLError):
-            if YAML(typ="safe", pure=True).load(text) == wanted:
+            if _data(text) == wanted:
                 return text
     raise SwarmgateError(f"connectors.{name} is shared by a YAML anchor or written in a rare way. Remove it yourself.")
 
@@ -139,7 +152,7 @@ def with_login(text: str, connector: str) -> str:
     """Add `oauth: login` to a connector, ahead of its other settings."""
     if "\r" in text and "\n" not in text:
         return with_login(text.replace("\r", "\n"), connector).replace("\n", "\r")
-    node = YAML(typ="safe", pure=True).compose(text)
+    node = _tree(text)
     for step in ("connectors", connector):
         node = next((value for key, value in node.value if key.value == step), None)
         if node is None or node.anchor:  # What is written under an anchor counts in other places too.
@@ -157,7 +170,7 @@ def with_sandbox(text: str, connector: str, sandbox: dict[str, Any], env: dict[s
     """Give a connector a `sandbox` and set variables in its `env`. Everything else must mean what it did."""
     if "\r" in text and "\n" not in text:
         return with_sandbox(text.replace("\r", "\n"), connector, sandbox, env).replace("\n", "\r")
-    wanted = YAML(typ="safe", pure=True).load(text)
+    wanted = _data(text)
     with suppress(YAMLError, LookupError):
         own = wanted["connectors"][connector]
         changed = own | {"sandbox": sandbox} | ({"env": (own.get("env") or {}) | env} if env else {})
@@ -169,19 +182,19 @@ def with_sandbox(text: str, connector: str, sandbox: dict[str, Any], env: dict[s
         else:
             for name, value in env.items():
                 text = _with_setting(text, [*path, "env"], name, value)
-        if YAML(typ="safe", pure=True).load(text) == wanted:
+        if _data(text) == wanted:
             return text
     raise SwarmgateError("it is shared by a YAML anchor or written in a rare way; write its sandbox yourself")
 
 
 def _with_setting(text: str, path: Sequence[str], name: str, value: Any) -> str:
     """Set one key of the mapping at `path`. A new one follows the command line if it can, and otherwise goes first."""
-    node = YAML(typ="safe", pure=True).compose(text)
+    node = _tree(text)
     for step in path:
         node = {key.value: each for key, each in node.value}[step]
     settings, first = {key.value: each for key, each in node.value}, node.value[0][0].start_mark
     is_json = node.flow_style and text[first.index] == '"'  # A file that is written in JSON stays JSON.
-    written = _RAW_ONLY_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))
+    written = _as_json(value)
     if isinstance(value, dict) and not is_json:
         written = re.sub(r'(^\{|(?<=["\]]), )"(\w+)": ', r"\1\2: ", written)
     if name in settings:

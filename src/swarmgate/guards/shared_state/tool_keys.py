@@ -4,6 +4,7 @@ from pydantic import ValidationError
 
 from swarmgate.catalogue.entries import CatalogueEntries, CatalogueEntry
 from swarmgate.config.connectors import CommandConfig, ConnectorConfig
+from swarmgate.config.errors import problem_of
 from swarmgate.config.models import Config
 from swarmgate.config.state import Declared, StateRule, ToolKeys
 from swarmgate.guards.shared_state.receipts import list_argument
@@ -26,7 +27,7 @@ def attach_keys(entries: CatalogueEntries, connector: ConnectorConfig, config: C
         except ValidationError as invalid:  # It asked to be guarded, so it is not served unguarded.
             del entries.tools[entry.name]
             error = invalid.errors()[0]
-            problem = f"{'.'.join(map(str, error['loc']))}: {error['msg'].removeprefix('Value error, ')}"
+            problem = f"{'.'.join(map(str, error['loc']))}: {problem_of(error)}"
             entries.problems.append(f"the tool {entry.own_name} is left out: its keys are not valid ({problem})")
             continue
         own = {name: getattr(entry.rule, name) for name in entry.rule.model_fields_set & set(ToolKeys.model_fields)}

@@ -20,9 +20,8 @@ class LegacyRelay:
         self._write = write
         self._initialize: Json = {}
         self._session: Headers = {}
-        self._state_requests: dict[
-            str, Json
-        ] = {}  # These requests set a session's state, and are repeated in a new session.
+        # These requests set a session's state, and are repeated in a new session.
+        self._state_requests: dict[str, Json] = {}
         self._renewing = asyncio.Lock()
         self._stream: asyncio.Task[None] | None = None
 
