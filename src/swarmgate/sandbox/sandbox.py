@@ -38,7 +38,7 @@ class Sandbox:
     async def start(self, bundle: Bundle, secrets: Mapping[str, str], state: str | None, effects: Effects) -> Isolate:
         """Boot a bundle in a new isolate. Raises `SandboxFault`."""
         worker, self._spare = self._spare, None
-        if worker is None or worker.child.stdout.at_eof():
+        if worker is None or not worker.is_usable:
             if worker:
                 await worker.child.stop()
             worker = await self._new_worker()

@@ -28,12 +28,17 @@ _HEAP_FULL = re.compile(rb"JavaScript (heap )?out of memory|JavaScript invalid (
 _MEMORY_FULL = re.compile(rb"out of memory|memory allocation of|Cannot allocate memory|bad_alloc|ENOMEM")
 
 
+def _fixed_at_start(limits: Limits) -> tuple[int, ...]:
+    return limits.isolate_heap, limits.isolate_memory, limits.isolate_state, limits.response_size
+
+
 class Worker:
     def __init__(self, child: Child, limits: Limits) -> None:
         self.child = child
         self.engine = ""  # This names the V8 version, flags and architecture, which a code cache must match.
         self.frames = FrameReader(child.stdout, max(limits.response_size, limits.isolate_state + 1))
         self._limits = limits
+        self._started_with = _fixed_at_start(limits)
         self._stderr_tail = b""
         self._draining = asyncio.create_task(self._drain())
 
@@ -80,6 +85,11 @@ class Worker:
     def send(self, head: Json, payload: bytes = b"") -> None:
         if not self.child.stdin.is_closing():
             self.child.stdin.write(frame(head, payload))
+
+    @property
+    def is_usable(self) -> bool:
+        """Whether it still runs, and no reload has changed a limit that it was started with."""
+        return not self.child.stdout.at_eof() and self._started_with == _fixed_at_start(self._limits)
 
     @property
     def backlog(self) -> int:
