@@ -1,6 +1,7 @@
 """A restored value is hidden however a tool repeats it, and JSON stays valid."""
 
 import json
+from base64 import b64decode, b64encode
 
 import pytest
 from hypothesis import given, settings
@@ -50,7 +51,14 @@ def test_what_holds_no_echo_is_the_same_object():
 
 
 def test_every_method_of_the_masker_is_wrapped():
-    assert {name for name in vars(Masker) if not name.startswith("_")} - vars(Concealing).keys() == {"message"}
+    built_on_the_others = {"message", "arguments", "credentials_in_arguments"}
+    assert {name for name in vars(Masker) if not name.startswith("_")} - vars(Concealing).keys() == built_on_the_others
+
+
+def test_an_encoded_file_is_masked_beside_a_restored_value():
+    file = b64encode(b"For 12345678 only.\npassword=hunter2\n").decode()
+    shown = Concealing(Masker(Mask()), {"12345678": M}).arguments({"to": "12345678", "file": file})
+    assert (shown["to"], b64decode(shown["file"]).decode()) == (M, f"For {M} only.\npassword=[REDACTED:password]\n")
 
 
 echoes = st.sampled_from([12345678, -12345678, 12345678.0, 912345678, 0.12345678, "12345678", 'to "12345678"\\'])

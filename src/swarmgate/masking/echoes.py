@@ -14,6 +14,7 @@ from urllib.parse import quote, quote_plus
 
 import re2
 
+from swarmgate.masking.encoded import holds_encoded_text
 from swarmgate.masking.markers import MARKER, Edit, Tally, edited, number_keys
 from swarmgate.masking.masker import Masker
 from swarmgate.masking.syntax import dumps, loads
@@ -50,7 +51,7 @@ class Concealing(Masker):
         return self._hide_in(self._masker.data(value, tally), tally)
 
     def encoded_data(self, value: Any, text: str) -> str:
-        return dumps(self.data(value, {}))
+        return dumps(self.data(self._with_files_masked(value) if holds_encoded_text(text) else value, {}))
 
     def definition(self, entry: Json, tally: Tally) -> Json:
         hidden: Json = self._hide_in(self._masker.definition(entry, tally), tally)
