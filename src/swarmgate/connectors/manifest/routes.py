@@ -47,7 +47,9 @@ class ManifestRoute:
         secrets = sorted(match["secret"] for text in auth for match in PLACEHOLDER.finditer(text))
         query, body = sorted(map(json.dumps, self.query)), json.loads(encode(self.body))
         parts = [connection.base_url.strip(), self.path, query, connection.headers, secrets, body]
-        return f"{self.method} {sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()}"
+        # `{{ id }}` and `{{id}}` make the same request.
+        text = PLACEHOLDER.sub(lambda match: match[0].replace(" ", ""), json.dumps(parts, sort_keys=True))
+        return f"{self.method} {sha256(text.encode()).hexdigest()}"
 
     def refuse_blank_query(self, required: Json) -> None:
         """Refuse a required argument that is blank in the query. Many servers read `?id=` as no filter at all."""
