@@ -1,4 +1,4 @@
-"""A verifier written from docs/audit.md alone. It imports nothing of Swarmgate."""
+"""A verifier written from docs/audit-format.md alone. It imports nothing of Swarmgate."""
 
 import json
 from base64 import b64decode

@@ -1,4 +1,4 @@
-"""The lines of exports, checkpoint files and sink batches, and how to read them. docs/audit.md states the format."""
+"""The lines of exports, checkpoint files and sink batches, as docs/audit-format.md states them, and their reader."""
 
 import base64
 import os
