@@ -56,7 +56,7 @@ from swarmgate.listeners import Listeners
 from swarmgate.memory.gauge import memory_in_use
 from swarmgate.memory.pressure import MemoryPressure
 from swarmgate.notify.messages import Composer
-from swarmgate.notify.notifier import Notifier
+from swarmgate.notify.messenger import Messenger
 from swarmgate.pipeline.builtin_tools import BuiltinTools
 from swarmgate.pipeline.chain import Guards
 from swarmgate.pipeline.guard import Guard
@@ -159,8 +159,8 @@ def build_gateway(installation: Installation, egress: Egress, extra_guards: Sequ
     sinks = Sinks(config, poster, sink_context)
     settings.subscribe(sinks.configure)
     composer = Composer(installation.approvals, installation.halts, tokens, catalogue, maskers)
-    notifier = Notifier(config, composer, vault.fill, sink_context)
-    settings.subscribe(notifier.configure)
+    messenger = Messenger(config, composer, vault.fill, sink_context)
+    settings.subscribe(messenger.configure)
     monitoring = Monitoring(Spans(settings, poster, clock), limits)
 
     pages, masked_values = expiring.open_store(live, "pages"), expiring.open_store(live, "references")
@@ -262,7 +262,7 @@ def build_gateway(installation: Installation, egress: Egress, extra_guards: Sequ
         memory=memory,
         monitoring=monitoring,
         sinks=sinks,
-        notifier=notifier,
+        messenger=messenger,
         indexer=indexer,
     )
 
@@ -338,7 +338,7 @@ async def _shut_down(gateway: Gateway) -> None:
     try:
         await gateway.guards.close()
     finally:
-        await asyncio.gather(gateway.sinks.close(), gateway.notifier.close(), gateway.monitoring.spans.close())
+        await asyncio.gather(gateway.sinks.close(), gateway.messenger.close(), gateway.monitoring.spans.close())
         await gateway.catalogue.close()
         await gateway.context.oauth.close()
         await gateway.context.sandbox.close()

@@ -23,7 +23,7 @@ from swarmgate.fleet.replica_sync import ReplicaSync
 from swarmgate.installation import Installation
 from swarmgate.listeners import Listeners
 from swarmgate.memory.pressure import MemoryPressure
-from swarmgate.notify.notifier import Notifier
+from swarmgate.notify.messenger import Messenger
 from swarmgate.pipeline.chain import Guards
 from swarmgate.pipeline.run import Pipeline
 from swarmgate.reload.broadcast import ReloadBroadcast
@@ -81,7 +81,7 @@ class Gateway:
     memory: MemoryPressure
     monitoring: Monitoring
     sinks: Sinks
-    notifier: Notifier
+    messenger: Messenger
     indexer: ReportIndexer
 
     @property

@@ -31,7 +31,7 @@ async def test_events_given_up_are_logged_even_if_newer_ones_are_told(start, sho
         batch = read_events(*arguments)
         return replace(batch, events=[Event("halt", 0.0), *batch.events]) if batch.events else batch
 
-    monkeypatch.setattr("swarmgate.notify.notifier.read_events", with_an_old_halt)
+    monkeypatch.setattr("swarmgate.notify.messenger.read_events", with_an_old_halt)
     running = await start(shop, notify=[CHAT], limits=LIMITS)
     await running.act("halts/halt", everything=True, reason="A drill")
     [message] = await told(receiver)

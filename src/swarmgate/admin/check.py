@@ -16,7 +16,7 @@ from swarmgate.gateway import Gateway
 from swarmgate.guards.rules.findings import warnings_for
 from swarmgate.guards.search.guard import SearchGuard
 from swarmgate.guards.shared_state.guard import SharedStateGuard
-from swarmgate.notify.notifier import ServiceStatus
+from swarmgate.notify.messenger import ServiceStatus
 from swarmgate.sinks.sinks import SinkStatus
 
 
@@ -64,7 +64,7 @@ async def check(gateway: Gateway) -> Checked:
         [gateway.maskers.scrub(finding.text) for finding in findings if finding.is_error],
         [gateway.maskers.scrub(finding.text) for finding in findings if not finding.is_error],
         *fleet,
-        notify=await gateway.notifier.status(),
+        notify=await gateway.messenger.status(),
         search_warnings=[gateway.maskers.scrub(search_problem)] if search_problem else [],
         rule_warnings=[
             gateway.maskers.scrub(f'rule "{rule.name}": {warning}')

@@ -11,4 +11,4 @@ async def send_samples(admin: Admin) -> list[Json]:
     """Send a sample to each service under `notify`. One that took it has no `error`."""
     if not admin.gateway.config.notify:
         raise SwarmgateError("The settings in force name no service under notify. After adding one: swarmgate reload")
-    return await admin.gateway.notifier.test()
+    return await admin.gateway.messenger.test()

@@ -29,7 +29,7 @@ async def status(admin: Admin) -> Json:
         if isinstance(slot, Slot) and slot.link and isinstance(slot.link.transport, StdioTransport)
     ]
     children.sort(key=lambda each: (each["connector"], each["pid"]))
-    notify = [asdict(each) for each in await admin.gateway.notifier.status()]
+    notify = [asdict(each) for each in await admin.gateway.messenger.status()]
     return {"clients": await _clients(admin), "children": children, "notify": notify}
 
 

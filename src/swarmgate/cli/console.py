@@ -12,11 +12,11 @@ from swarmgate.storage.folder import owner_of
 @app.command()
 def console(context: typer.Context) -> None:
     """Print a link that signs one browser in to the running gateway's console."""
-    from swarmgate.reload.certificate import browser_url
+    from swarmgate.reload.certificate import url_for_certificate
 
     config = config_of(context)
     owner = owner_of(folder := config.path(config.data_dir))
-    url = browser_url(owner.url, folder) if owner and owner.url else None
+    url = url_for_certificate(owner.url, folder) if owner and owner.url else None
     if config.database:  # Any replica of a fleet accepts the link.
         url = url or config.public_url
     if url is None:

@@ -27,7 +27,7 @@ def _within(characters: int, mask: Callable[[Tally], T], value: Any, tally: Tall
     return masked
 
 
-async def masked_aside(mask: Callable[[Tally], T], value: Any, tally: Tally) -> T:
+async def mask_without_blocking(mask: Callable[[Tally], T], value: Any, tally: Tally) -> T:
     """Run `mask`, which masks `value` and counts in the tally that it is given, in a thread unless it is quick."""
     try:
         return _within(READ_ON_THE_LOOP, mask, value, tally)

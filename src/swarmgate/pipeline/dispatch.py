@@ -18,7 +18,7 @@ from swarmgate.config.units import show_duration
 from swarmgate.connectors.base import Answers, CallerRefused, ConnectorError, NotSent, ReplyTooLarge, Request
 from swarmgate.connectors.scopes import InsufficientScope
 from swarmgate.masking import Tally
-from swarmgate.masking.long_texts import masked_aside, masked_notification
+from swarmgate.masking.long_texts import mask_without_blocking, masked_notification
 from swarmgate.pipeline.call import TOOL_CALL, Call, Delivery
 from swarmgate.pipeline.chain import Chain, Guards
 from swarmgate.pipeline.markers import refused_marker
@@ -233,7 +233,7 @@ class Dispatch(Struct, eq=False):
         def mask(tally: Tally) -> str:
             return str(masker.weak_words.hide(masker.text(text, tally), tally))
 
-        return await masked_aside(mask, text, self._call.record.masked)
+        return await mask_without_blocking(mask, text, self._call.record.masked)
 
     async def mask_and_reshape(self, value: Any, reshape: Callable[[Any], Any]) -> Any:
         return await self._references.mask_and_reshape(self._call, value, reshape)
@@ -283,7 +283,7 @@ class Dispatch(Struct, eq=False):
             message = f"This call needs a client that supports {' and '.join(names)}."
             raise RpcError(MISSING_CAPABILITY, message, {"requiredCapabilities": missing})
         try:
-            masked = await masked_aside(partial(self._masked, requests), requests, call.record.masked)
+            masked = await mask_without_blocking(partial(self._masked, requests), requests, call.record.masked)
         except Exception as error:
             self._fail(error)
             raise RpcError(INTERNAL_ERROR, "The gateway could not pass this request on.") from None

@@ -6,7 +6,7 @@ from functools import partial
 
 from swarmgate.catalogue.maskers import Maskers
 from swarmgate.masking import Masker, Tally
-from swarmgate.masking.long_texts import masked_aside
+from swarmgate.masking.long_texts import mask_without_blocking
 from swarmgate.pipeline.call import TOOL_CALL, Call
 from swarmgate.pipeline.refusals import outcome_unknown, store_unavailable
 from swarmgate.protocol import jsonrpc
@@ -33,7 +33,7 @@ async def explain(call: Call, failure: BaseException, maskers: Maskers) -> Json 
     if isinstance(failure, RpcError):
         record.outcome = Outcome.UPSTREAM if call.sent and failure.code not in _AGENT_ERRORS else Outcome.AGENT
         mask = partial(_masked_error, masker, failure, call.sent)
-        return await masked_aside(mask, [failure.message, failure.data], record.masked)
+        return await mask_without_blocking(mask, [failure.message, failure.data], record.masked)
     if isinstance(failure, StoreUnavailable) and not call.may_have_written:
         failure = store_unavailable()
     refusal = failure if isinstance(failure, Refusal) else crashed(call, failure)

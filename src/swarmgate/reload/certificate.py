@@ -112,7 +112,7 @@ def covers(leaf: "x509.Certificate", host: str) -> bool:
     return not {host, f"*.{host.partition('.')[2]}"}.isdisjoint(_names(leaf))
 
 
-def browser_url(url: str, folder: Path) -> str:
+def url_for_certificate(url: str, folder: Path) -> str:
     """Return the gateway's local URL under a name that a browser accepts its certificate for, if there is one."""
     if (parts := urlsplit(url)).scheme != "https":
         return url

@@ -13,7 +13,7 @@ from swarmgate.guards.flow.guard import FlowGuard
 from swarmgate.guards.shared_state import receipts
 from swarmgate.guards.shared_state.guard import SharedStateGuard
 from swarmgate.masking import Masker, Tally, closing_note, find_marker
-from swarmgate.masking.long_texts import masked_aside
+from swarmgate.masking.long_texts import mask_without_blocking
 from swarmgate.pipeline.builtin_tools import BuiltinTool, builtin_entry
 from swarmgate.pipeline.call import TOOL_CALL, Call, Delivery
 from swarmgate.pipeline.guard import Guard
@@ -118,7 +118,7 @@ class ScriptGuard(Guard):
             finally:
                 self._isolates.discard(isolate)
         mask = partial(call.masker(pipeline.maskers).message, TOOL_CALL, result)
-        return await masked_aside(mask, result, call.record.masked)
+        return await mask_without_blocking(mask, result, call.record.masked)
 
     async def release(self, call: Call, ending: Json | BaseException) -> None:
         script: Script | None = call.state.get(Script)
@@ -146,7 +146,7 @@ class ScriptGuard(Guard):
         reply, last = split_notices(reply)
         report = partial(self._report, call, script)
         logged = [script.console.lines, [each.arguments for each in script.writes]]
-        added = await masked_aside(report, logged, call.record.masked)
+        added = await mask_without_blocking(report, logged, call.record.masked)
         shows_markers = find_marker([reply, added])
         added += [each for each in script.notices if shows_markers or not each.startswith(_ABOUT_MARKERS)]
         whole = reduce(with_notice, added, reply)

@@ -10,7 +10,7 @@ from swarmgate.auth.tokens import OPERATOR
 from swarmgate.config.models import Address
 from swarmgate.errors import SwarmgateError
 from swarmgate.gateway import Gateway
-from swarmgate.reload.certificate import browser_url, load_certificate
+from swarmgate.reload.certificate import load_certificate, url_for_certificate
 from swarmgate.server.app import GatewayApp
 from swarmgate.server.http import BACKLOG, HttpServer
 
@@ -48,7 +48,7 @@ async def serving(
         url = f"{scheme}://{Address(_ANY_ADDRESS.get(listen.host, listen.host), listener.getsockname()[1])}"
         gateway.context.own_ports.add(listener.getsockname()[1])
         server = HttpServer(GatewayApp(gateway), gateway.limits.keep_alive)
-        gateway.notifier.start(browser_url(url, data_dir))
+        gateway.messenger.start(url_for_certificate(url, data_dir))
         gateway.start()
         await gateway.record("gateway.start", OPERATOR, connectors=list(gateway.config.connectors))
         await server.start(listener, gateway.reloader.tls_context if certificate else None)

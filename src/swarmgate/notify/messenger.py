@@ -73,7 +73,7 @@ class NotifyWorker(CursorWorker[EventBatch]):
         self._service.close()
 
 
-class Notifier:
+class Messenger:
     def __init__(self, config: Config, composer: Composer, fill: Callable[[str], str], context: SinkContext) -> None:
         self._composer, self._fill = composer, fill
         self._config, self._context = config, context
