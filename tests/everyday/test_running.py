@@ -132,6 +132,11 @@ async def test_restart_replaces_an_old_gateway_without_failing_a_call(old, serve
     token = project.cli("token", "create", "editor", env={"PYTHONPATH": str(tmp_path / "src")}).stdout.strip()
     if old == "0.1.0":
         assert "The old gateway" in project.cli("token", "create", "new", "--deny", "s__pay", check=False).stderr
+        # The old gateway cannot enforce a rule, although the installed release finds the file sound.
+        write_config(tmp_path, CONNECTORS, **SETTINGS, rules=[{"name": "no", "tools": ["s__pay"], "then": "deny"}])
+        assert "The old gateway" in project.cli("reload", check=False).stderr
+    checked = project.cli("check", env={"ONLY_IN_THE_OLD": "eu"})
+    assert "The old gateway is still serving" in checked.stderr
     assert "The old gateway is still serving" in (await cli("status")).stderr
     env = os.environ | {"SWARMGATE_TOKEN": token}
     bridge = subprocess.run([*COMMAND, "stdio"], input=b"", cwd=tmp_path, env=env, capture_output=True)

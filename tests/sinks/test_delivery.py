@@ -52,7 +52,7 @@ async def test_a_sink_that_hangs_delays_nothing_and_catches_up(start, shop, rece
     assert len(payloads(received(receiver))) > len(everything) == await verified(tmp_path, received(receiver))
 
 
-async def test_the_breaker_doubles_its_pause_and_shows_in_check_and_metrics(start, receiver, hook):
+async def test_the_breaker_doubles_its_pause_and_shows_in_check_and_metrics(start, receiver, hook, cli):
     receiver.status, receiver.headers = 302, {"location": "/sign-in"}
     running = await start({}, audit={"sinks": {"hook": hook}}, limits={"pause_min": "100s", "pause_max": "300s"})
     for failures, pause in enumerate((100, 200, 300), 1):
@@ -69,7 +69,7 @@ async def test_the_breaker_doubles_its_pause_and_shows_in_check_and_metrics(star
             await running.clock.skip(pause)
     assert len({post.headers["webhook-id"] for post in receiver.posts}) == 1
     assert "sink hook: warning: 127.0.0.1 answered HTTP 302; 1 record behind" in await command(running.folder, "check")
-    assert json.loads(await command(running.folder, "check", "--json"))["sinks"] == [found]
+    assert json.loads((await cli("check", "--json", folder=running.folder)).stdout)["sinks"] == [found]
     assert "failing" in await command(running.folder, "audit", "sinks")
     _, metrics = await get_metrics(running, MasterKey.load().cli_token)
     assert 'sink_up{sink="hook"} 0.0' in metrics and 'sink_behind_records{sink="hook"} 1.0' in metrics

@@ -12,7 +12,7 @@ import typer
 from swarmgate.cli.app import config_of, running_config
 from swarmgate.cli.output import remark
 from swarmgate.errors import SwarmgateError
-from swarmgate.storage.folder import DataFolder, FolderTaken
+from swarmgate.storage.folder import DataFolder, FolderTaken, Owner
 
 if TYPE_CHECKING:
     from swarmgate.config.models import Config
@@ -23,6 +23,7 @@ T = TypeVar("T")
 _FOLDER_WAIT = 30.0
 _BETWEEN_TRIES = 0.05
 _UNKNOWN_TO_THE_GATEWAY = ("no such admin operation", "Extra inputs are not permitted")
+_READ_FILES = ("config/reload", "lock/load")
 
 
 def run(work: Callable[[], Awaitable[T]]) -> T:
@@ -57,8 +58,16 @@ def inspect_gateway(config: "Config", look: "Callable[[Gateway], Awaitable[T]]")
 
     try:
         return run(lambda: opened(own=True)), False
-    except FolderTaken:
+    except FolderTaken as taken:
+        _warn_if_outdated(config, taken.owner)  # What this release finds sound, that gateway may not enforce.
         return run(lambda: opened(own=False)), True
+
+
+def _warn_if_outdated(config: "Config", owner: Owner) -> None:
+    from swarmgate.onboarding.running import note_of, outdated
+
+    if owner.url and (warning := outdated(note_of(config.path(config.data_dir), owner))):
+        remark(f"Warning: {warning}")
 
 
 def perform(context: typer.Context, operation: str, **arguments: object) -> Any:
@@ -90,12 +99,9 @@ def _perform(config: "Config", operation: str, body: bytes) -> Any:
                 return _through_the_gateway(taken.owner.url, config.path(config.data_dir), operation, body)
             except ConnectionRefusedError:  # The gateway has stopped listening, and will soon release the folder.
                 time.sleep(_BETWEEN_TRIES)
-            except SwarmgateError as error:  # An old gateway may not know the operation, or one of its arguments.
-                from swarmgate.onboarding.running import note_of, outdated
-
-                is_unknown = any(words in str(error) for words in _UNKNOWN_TO_THE_GATEWAY)
-                if is_unknown and (warning := outdated(note_of(config.path(config.data_dir), taken.owner))):
-                    remark(f"Warning: {warning}")
+            except SwarmgateError as error:  # An old gateway may not know the operation, an argument or a setting.
+                if operation in _READ_FILES or any(words in str(error) for words in _UNKNOWN_TO_THE_GATEWAY):
+                    _warn_if_outdated(config, taken.owner)
                 raise
 
 
