@@ -8,6 +8,9 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
+from functools import partial
+
+from sqlalchemy import Connection
 
 from swarmgate.audit.signing import Authority
 from swarmgate.auth.master_key import NEW_VARIABLE, VARIABLE, MasterKey, WrongKey
@@ -54,10 +57,17 @@ async def rotate(config: Config, old: MasterKey, new_key: Callable[[], MasterKey
         if new.fingerprint in {each.fingerprint for each in (old, *old.former)}:
             raise SwarmgateError(f"These records have had the key in {new.source} before. Make a new one.")
         async with _sealed_and_paused(installation):
-            await installation.records.write(
-                lambda connection: rekey_records(connection, old, new, clock, config.limits)
-            )
+            await installation.records.write(partial(_switch, installation, new))
     return await _finish(config, new, clock)
+
+
+def _switch(installation: Installation, new: MasterKey, connection: Connection) -> None:
+    """In a fleet this is the last write that the old key can make, so this process also leaves the roster in it."""
+    rekey_records(connection, installation.master, new, installation.clock, installation.limits)
+    if (member := installation.member) and not member.sender.spool.size:
+        from swarmgate.audit.fleet import roster
+
+        roster.remove(connection, member.stream.source)
 
 
 def _require_records(config: Config) -> None:
