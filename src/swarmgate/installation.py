@@ -155,6 +155,29 @@ async def open_sealer(config: Config, master: MasterKey, clock: Clock) -> AsyncI
             yield
 
 
+async def check_redis_is_usable(config: Config, master: MasterKey, must_answer: bool = False) -> None:
+    """Raise if a fleet's Redis would keep the records that `master` has claimed from opening.
+
+    A command that fills an empty database asks first, since it cannot be run again once the database has tables.
+    """
+    if config.redis is None:
+        return
+    require_drivers()
+    from swarmgate.audit.fleet.stream import AuditStream
+    from swarmgate.storage.redis import StoreUnavailable
+    from swarmgate.storage.redis.link import RedisLink
+
+    async with AsyncExitStack() as stack:
+        link = RedisLink(config.redis, Clock(), config.limits)
+        stack.push_async_callback(link.close)
+        await link.refuse_cluster()
+        try:
+            await AuditStream(link, config.limits).check_claim(*_stream_keys(master))
+        except StoreUnavailable:
+            if must_answer:
+                raise
+
+
 @asynccontextmanager
 async def _open_records(config: Config, master: MasterKey, redis: "RedisLink | None") -> AsyncIterator[Records]:
     with closing(Records.of(config)) as records:

@@ -17,6 +17,7 @@ from swarmgate.admin import rotation
 from swarmgate.audit import stored
 from swarmgate.audit.entry import AuditEntry, encoded
 from swarmgate.audit.export import checkpoint
+from swarmgate.audit.fleet import roster
 from swarmgate.audit.fleet.stream import AuditStream
 from swarmgate.audit.ledger import AuditUnavailable
 from swarmgate.audit.lines import ChainHead, HandoverLine, read_lines
@@ -32,7 +33,7 @@ from swarmgate.errors import SwarmgateError
 from swarmgate.installation import open_installation
 from swarmgate.onboarding.adoption import Adoption, Connection
 from swarmgate.protocol.jsonrpc import encode
-from swarmgate.storage.records import Records
+from swarmgate.storage.records import Records, snapshot_of
 from tests.audit.independent import verified_payloads
 from tests.auth.people import Shop
 from tests.auth.provider import AUDIENCE
@@ -43,7 +44,7 @@ from tests.released.test_released import holds_its_state
 from tests.sinks.commands import command, refused
 from tests.support.clock import SkippingClock, eventually
 from tests.support.gateway import MASTER_KEY, Project, code_of, text_of, write_config
-from tests.support.replicas import Replicas
+from tests.support.replicas import LEASE, Replicas
 
 NEW = base64.b64encode(b"n" * 32).decode()
 CLIENTS = [Connection(client="codex", path=Path("config.toml"), name="swarmgate")]
@@ -403,3 +404,53 @@ async def test_a_fleet_goes_on_after_a_crash_during_the_pause(tmp_path, new_flee
     assert left.member.sender.spool.size
     await replicas.clock.skip(2 * left.limits.replica_lease + left.limits.database_timeout)
     assert [each["n"] for each in await replicas.chained(left)] == [1]
+
+
+@pytest.mark.parametrize("trouble", ["another master key", "unavailable"])
+async def test_a_restore_that_redis_would_cut_short_restores_nothing(
+    tmp_path, monkeypatch, rotate, new_fleet, postgres_server, redis_server, trouble
+):
+    folder = await filled(tmp_path / "a", **new_fleet)
+    await command(folder, "backup", backup := tmp_path / "backup")
+    new_public = await rotate(folder)
+    write_config(folder, {}, **new_fleet | {"database": postgres_server.new_database()})
+    monkeypatch.setenv(VARIABLE, f"{NEW} {MASTER_KEY}")
+    if trouble == "unavailable":
+        redis_server.kill()
+    assert trouble in await refused(folder, "restore", backup)
+    redis_server.start()
+    redis_server.empty()
+    assert new_public in await command(folder, "restore", backup)
+    assert "records.restore" in await command(folder, "audit", "list")
+
+
+async def test_a_move_to_the_redis_of_another_key_moves_nothing(
+    tmp_path, monkeypatch, new_fleet, postgres_server, redis_server
+):
+    await filled(tmp_path / "other", **new_fleet)
+    monkeypatch.setenv(VARIABLE, NEW)
+    folder = await filled(tmp_path / "a")
+    write_config(folder, {}, **new_fleet | {"database": postgres_server.new_database()})
+    assert "another master key" in await refused(folder, "move")
+    redis_server.empty()
+    await command(folder, "move")
+    assert "records.move" in await command(folder, "audit", "list")
+
+
+async def test_a_fleet_records_no_gap_for_the_command_that_rotated(tmp_path, new_fleet, stack, rotate):
+    replicas = Replicas(tmp_path, new_fleet, stack)
+    await replicas.stop(await replicas.start("a"))
+    await rotate(tmp_path / "a")
+    replica = await replicas.start("a")
+    # The gap of a source that did fall silent shows that the sealer has looked.
+    await replica.records.write(lambda connection: roster.add(connection, "dead"))
+    async with asyncio.timeout(30):
+        while "dead" not in (gaps := await asyncio.to_thread(sources_of_gaps, replicas.config("a"))):
+            await replicas.clock.skip(LEASE / 4)
+    assert gaps == ["dead"]
+
+
+def sources_of_gaps(config):
+    with snapshot_of(config) as connection:
+        payloads = map(json.loads, connection.exec_driver_sql("SELECT payload FROM audit_records").scalars())
+        return [each.get("source") for each in payloads if each["event"] == "audit.gap"]

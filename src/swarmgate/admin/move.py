@@ -11,7 +11,7 @@ from swarmgate.clock import Clock
 from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.models import Config
 from swarmgate.errors import SwarmgateError
-from swarmgate.installation import open_installation
+from swarmgate.installation import check_redis_is_usable, open_installation
 from swarmgate.storage.folder import DataFolder
 from swarmgate.storage.records import Records, moving, sqlite
 
@@ -33,6 +33,7 @@ async def move_records(config: Config, master: MasterKey) -> Moved:
         with closing(Records.in_folder(folder)) as source, closing(Records.of(config)) as target:
             source.migrate()
             await source.write(master.claim)
+            await check_redis_is_usable(config, master)
             moved = Moved(moving.copy(source, target), moving.retire(folder))
     async with open_installation(config, master, Clock()) as installation:
         await installation.ledger.append(

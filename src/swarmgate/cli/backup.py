@@ -34,12 +34,15 @@ def restore(context: typer.Context, file: Annotated[Path, typer.Argument(help="W
     from swarmgate.guards.flow.store import tag_restored
     from swarmgate.guards.flow.tags import has_tags
     from swarmgate.guards.halts.restored import REASON, halt_restored
+    from swarmgate.installation import check_redis_is_usable
     from swarmgate.retention.backup import restore
     from swarmgate.sinks.cursors import stop_restored
 
     config = config_of(context)
 
     def secure(connection: "Connection") -> None:
+        # By now `master` is the backup's key. If that has been replaced, the rotation below needs Redis.
+        run(lambda: check_redis_is_usable(config, master, must_answer=not master.is_newest))
         halt_restored(connection, now := Clock().now())
         stop_restored(connection, config.audit.sinks)
         if has_tags(config):

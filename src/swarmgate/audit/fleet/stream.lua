@@ -32,6 +32,10 @@ local function owns(keys)
   return false
 end
 
+function op.owner()
+  return db('GET', OWNER)
+end
+
 function op.claim(keys)
   db('SETNX', OWNER, keys[1])
   if not owns(keys) then

@@ -43,6 +43,10 @@ class SealerLease:
     alive: frozenset[str]
 
 
+def _fingerprints(*keys: bytes) -> list[str]:
+    return [hmac.digest(each, b"owner", "sha256").hex() for each in keys]
+
+
 class AuditStream:
     def __init__(self, link: RedisLink, limits: Limits) -> None:
         self.link = link
@@ -58,13 +62,21 @@ class AuditStream:
 
         Two fleets on one stream would each discard the other's batches as forged.
         """
-        self._keys = [hmac.digest(each, b"owner", "sha256").hex() for each in (key, *former)]
+        self._keys = _fingerprints(key, *former)
         with suppress(StoreUnavailable):  # A replica may start without Redis.
             if not await self.link.run(_SCRIPT, "claim", self._keys):
-                raise SwarmgateError(
-                    f"Redis at {self.link.address} serves a fleet with another master key. "
-                    "Give this one a database number of its own, or empty that one if its fleet is gone."
-                )
+                raise self._taken()
+
+    async def check_claim(self, key: bytes, former: Sequence[bytes] = ()) -> None:
+        """Raise what `claim` would, or `StoreUnavailable`, and change nothing."""
+        if (owner := await self.link.run(_SCRIPT, "owner")) and owner.decode() not in _fingerprints(key, *former):
+            raise self._taken()
+
+    def _taken(self) -> SwarmgateError:
+        return SwarmgateError(
+            f"Redis at {self.link.address} serves a fleet with another master key. "
+            "Give this one a database number of its own, or empty that one if its fleet is gone."
+        )
 
     async def pause(self, seconds: float) -> int:
         """Have the stream count as full for a time, or until a new key claims it. Return its number of batches."""
