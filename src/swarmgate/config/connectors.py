@@ -25,7 +25,7 @@ from swarmgate.config.references import Template, UrlTemplate
 from swarmgate.config.rules import FlowTags
 from swarmgate.config.sandbox import FolderOrCaller, SandboxConfig
 from swarmgate.config.signin import OAuth
-from swarmgate.config.units import AnyCase, OneOrMany, Section, Size
+from swarmgate.config.units import AnyCase, NotBlank, OneOrMany, Section, Size
 
 GATEWAY = "gateway"
 EGRESS_VARIABLE = "SWARMGATE_EGRESS"  # This variable carries `egress`, as JSON, to a connector on the SDK.
@@ -69,7 +69,7 @@ class ConnectorConfig(Section):
 
     kind: ClassVar[str]
 
-    projects: Folders | None = None
+    projects: Annotated[Folders | None, NotBlank] = None
     """Offer it only to agents whose `swarmgate stdio` works in or under one of these folders."""
     prefix: bool = True
     """List tools and prompts as `connector__name`."""
@@ -186,7 +186,7 @@ class PythonConfig(ChildConfig):
     """The Python of another environment, in which Swarmgate is installed. By default, the gateway's own."""
     secrets: dict[str, Template] = Field(default_factory=dict)
     """Values for its `context.secrets`."""
-    egress: EgressRules = EgressRules()
+    egress: Annotated[EgressRules, NotBlank] = EgressRules()
     """Where its `context.http` may go."""
     era: Annotated[Literal["modern", "legacy"] | None, AnyCase] = "modern"
     """The protocol era to speak."""
@@ -218,14 +218,14 @@ class BundleConfig(ConnectorConfig):
     """One script of untrusted JavaScript, which runs in an isolate. A deployed version takes its place."""
     secrets: dict[str, Template] = Field(default_factory=dict)
     """Values that it is given. With any, it reaches only the hosts that `egress` lists."""
-    egress: EgressRules = EgressRules()
+    egress: Annotated[EgressRules, NotBlank] = EgressRules()
     """Where its `fetch` may go."""
 
 
 class RestConfig(ConnectorConfig):
     secrets: dict[str, Template] = Field(default_factory=dict)
     """Values by the name that the file gives them: a manifest's secrets, or a spec's security schemes."""
-    egress: EgressRules = EgressRules()
+    egress: Annotated[EgressRules, NotBlank] = EgressRules()
     """Where it may go besides an address that you typed: after a redirect, or to a server that a spec names."""
     encoded_slashes: bool = False
     """Let an argument in a path hold slashes, sent as `%2F`. Only for an API that does not decode them to route."""
@@ -249,15 +249,21 @@ class OpenApiConfig(RestConfig):
     """Sent with every request to it."""
     oauth: OAuth | None = None
     """Get its `Authorization` header from an OAuth provider. It needs `base_url`."""
-    tags: Words = ()
+    tags: Annotated[Words, NotBlank] = ()
     """Serve the operations that have one of these tags. With neither this nor `operations`, all are served."""
-    operations: Words = ()
+    operations: Annotated[Words, NotBlank] = ()
     """Serve the operations with these names or ids. Globs are allowed."""
 
     @model_validator(mode="after")
     def _token_has_one_address(self) -> Self:
         if self.oauth and not self.base_url:
             raise ValueError("oauth needs base_url, so that the spec cannot choose who gets the token")
+        return self
+
+    @model_validator(mode="after")
+    def _a_choice_chooses_something(self) -> Self:
+        if self.model_fields_set & {"tags", "operations"} and not (self.tags or self.operations):
+            raise ValueError("tags and operations choose no operation; list some, or remove both to serve them all")
         return self
 
 
@@ -270,7 +276,7 @@ class A2aConfig(ConnectorConfig):
     """Sent with every request to it."""
     oauth: OAuth | None = None
     """Get its `Authorization` header from an OAuth provider."""
-    egress: EgressRules = EgressRules()
+    egress: Annotated[EgressRules, NotBlank] = EgressRules()
     """Where its card may point besides the address that you typed."""
 
 

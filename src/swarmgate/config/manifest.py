@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
-from swarmgate.config.units import AnyCase, Section
+from swarmgate.config.units import AnyCase, NotBlank, Section
 
 _EXTRACT = re.compile(r"[^\[\]{}]+|[^\[\]{}]*\[\]\.\{[^\[\]{}]+\}")
 
@@ -91,7 +91,7 @@ class ManifestParameter(Section):
     type: Annotated[Literal["string", "number", "boolean"], AnyCase]
     required: bool
     description: str | None = None
-    enum: tuple[str, ...] | None = None
+    enum: Annotated[tuple[str, ...] | None, NotBlank] = None
     default: str | None = None
 
     def typed(self, text: str) -> Any:
@@ -129,7 +129,7 @@ class Execute(Section):
 
 
 class ManifestResponse(Section):
-    extract: tuple[Annotated[str, AfterValidator(_check_extract)], ...] = ()
+    extract: Annotated[tuple[Annotated[str, AfterValidator(_check_extract)], ...], NotBlank] = ()
     rename: dict[str, str] = Field(default_factory=dict)
     max_items: PositiveInt | None = None
 

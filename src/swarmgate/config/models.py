@@ -19,7 +19,7 @@ from swarmgate.config.policy import Audit, Auth, Budgets, Mask, Prices, Traps
 from swarmgate.config.rules import Flow, Rules
 from swarmgate.config.state import KeyPattern, StateRule
 from swarmgate.config.telemetry import Telemetry
-from swarmgate.config.units import Section, written
+from swarmgate.config.units import NotBlank, Section, written
 
 _HOST = re.compile(r"[\w.-]*|\[[\w:.%]+\]")
 
@@ -76,7 +76,7 @@ class Config(Section):
     """The tools behind the gateway, by name."""
     listen: Annotated[Address, PlainValidator(_address)] = written("127.0.0.1:8787")
     """Where to serve. Port 0 takes any free port."""
-    tls: Tls | None = None
+    tls: Annotated[Tls | None, NotBlank] = None
     """The certificate with which to serve HTTPS. A reload reads its files again."""
     public_url: WebAddress | None = None
     """The gateway's address as clients see it, when that is not `listen`, as behind a proxy."""

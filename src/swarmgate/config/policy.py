@@ -11,7 +11,7 @@ from swarmgate.config.rules import FlowTags
 from swarmgate.config.signin import Oidc
 from swarmgate.config.sinks import AnySink, SinkName
 from swarmgate.config.state import ToolKeys
-from swarmgate.config.units import AnyCase, Duration, Section, written
+from swarmgate.config.units import AnyCase, Duration, NotBlank, Section, written
 
 Verb = Literal["query", "action", "mutation"]
 
@@ -91,9 +91,9 @@ class Budget(Section):
 class Budgets(Budget):
     """The budget that each connector has unless it sets its own, and two optional wider ones."""
 
-    per_token: Budget | None = None
+    per_token: Annotated[Budget | None, NotBlank] = None
     """A budget for each token, across connectors. Refused calls count against it too."""
-    total: Budget | None = None
+    total: Annotated[Budget | None, NotBlank] = None
     """A budget for the whole gateway."""
 
 
@@ -107,7 +107,7 @@ class Auth(Section):
 class Audit(Section):
     bodies: Annotated[Literal["none", "arguments", "all"], AnyCase] = "arguments"
     """What the audit record stores of each call, masked: nothing, its arguments, or its arguments and its result."""
-    retention: Duration | None = None
+    retention: Annotated[Duration | None, NotBlank] = None
     """How long bodies and salts are kept, such as `90d`. By default, as long as their records."""
     sinks: dict[SinkName, AnySink] = Field(default_factory=dict)
     """Places that get every record, by name. A new name starts from the first stored record."""
@@ -132,18 +132,18 @@ class Prices(Section):
 
 
 class ToolRule(ToolKeys):
-    verb: Annotated[Verb | None, AnyCase] = None
+    verb: Annotated[Verb | None, AnyCase, NotBlank] = None
     """Whether it only reads (`query`), adds (`action`) or may destroy (`mutation`). By default the tool's annotations
     decide, and a tool without any is a `mutation`."""
-    hidden: bool = False
+    hidden: Annotated[bool, NotBlank] = False
     """Leave the tool out of the list and refuse calls to it."""
     listed: bool = False
     """Keep the tool in the list although its connector has `expose: search`."""
     timeout: Duration | None = None
     """Overrides `limits.call_timeout`."""
-    approve: bool = False
+    approve: Annotated[bool, NotBlank] = False
     """Each call needs a person's approval."""
-    confirm: bool = False
+    confirm: Annotated[bool, NotBlank] = False
     """Each call is put to the person at the client, or to the approval queue if the client cannot be asked."""
     flow: FlowTags = ()
     """Its flow tags. `private` and `untrusted` describe what it returns, and `sends` says that it can carry data out.

@@ -10,7 +10,7 @@ from yarl import URL
 from swarmgate.config.egress import EgressRules
 from swarmgate.config.kinds import Kind
 from swarmgate.config.references import Template
-from swarmgate.config.units import AnyCase, Section
+from swarmgate.config.units import AnyCase, NotBlank, Section
 
 # HS256 and its kin are left out, because a provider's keys are public and anyone could sign with one.
 Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA", "Ed25519"]
@@ -71,7 +71,7 @@ class Grant(Section):
     """Claims that must all match, each with one value or a choice of values. By default, everyone."""
     allow: Annotated[tuple[str, ...], _MANY] = ("*",)
     """The tools that they may use, by listed name. Globs are allowed."""
-    read_only: bool = False
+    read_only: Annotated[bool, NotBlank] = False
     """They may call only the tools that are queries."""
     reveal: Annotated[tuple[Kind, ...], _MANY] = ()
     """Kinds of data that are not masked."""
@@ -130,7 +130,7 @@ class Oidc(Section):
     """What callers may do, by the claims of their tokens. A caller that matches no grant gets HTTP 403."""
     combine: Annotated[Literal["first", "all"], AnyCase] = "first"
     """Whether a caller has the first grant that matches, or all that do. Each grant judges a call by itself."""
-    algorithms: Annotated[tuple[Algorithm, ...], _MANY, _SOME] = ("RS256", "PS256", "ES256")
+    algorithms: Annotated[tuple[Algorithm, ...], _MANY, _SOME, NotBlank] = ("RS256", "PS256", "ES256")
     """The signatures that are accepted."""
     scopes: ScopeList | None = None
     """The scopes that clients are told to ask for. By default, each `scope` or `scp` in a grant without a role."""
@@ -138,7 +138,7 @@ class Oidc(Section):
     """The claim that tells people apart. People must not be able to edit it. A change gives everyone a new id."""
     name_claim: str = "preferred_username"
     """The claim that names a caller in listings. Without it, `sub` does."""
-    egress: EgressRules = EgressRules()
+    egress: Annotated[EgressRules, NotBlank] = EgressRules()
     """Where the provider's keys and token endpoint may be, if not on the issuer's origin."""
     console: ConsoleClient | None = None
     """Signs people in to the console through the provider. A person's own login to a connector needs it."""
@@ -178,9 +178,9 @@ class OAuth(Section):
 
     grant: Annotated[Literal["login", "client_credentials"], AnyCase] = "login"
     """`login` acts for the person who ran `swarmgate login`, and `client_credentials` for the gateway itself."""
-    per: Annotated[Literal["gateway", "person"], AnyCase] = "gateway"
+    per: Annotated[Literal["gateway", "person"], AnyCase, NotBlank] = "gateway"
     """`person` gives each caller a login of their own, so that they act upstream as themselves."""
-    issuer: Issuer | None = None
+    issuer: Annotated[Issuer | None, NotBlank] = None
     """The provider. By default, the one that the upstream's metadata names."""
     token_url: ProviderUrl | None = None
     """The token endpoint of a provider that publishes no metadata."""
@@ -193,13 +193,13 @@ class OAuth(Section):
     """The client's secret. It needs `issuer` or `token_url`, so that the upstream cannot choose who gets it."""
     token_endpoint_auth_method: Annotated[Literal["client_secret_basic", "client_secret_post"], AnyCase] | None = None
     """Whether the client's secret goes in a header or in the form. By default, the provider's metadata decides."""
-    scopes: ScopeList | None = None
+    scopes: Annotated[ScopeList | None, NotBlank] = None
     """The scopes to ask for. By default, those that the upstream asks for."""
     resource: ProviderUrl | None = None
     """What the token is for. By default, what the upstream's metadata says, or else its URL."""
     send_resource: bool = True
     """`false` suits a provider that refuses the `resource` parameter."""
-    egress: EgressRules = EgressRules()
+    egress: Annotated[EgressRules, NotBlank] = EgressRules()
     """Where the URLs in metadata may lead, beside the origins that are written here and the upstream's own."""
 
     @model_validator(mode="before")

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from swarmgate.config.references import Template, UrlTemplate, references
-from swarmgate.config.units import Section
+from swarmgate.config.units import NotBlank, Section
 
 # The values of these keys are `Template`s, whose references are filled in only when they are used.
 _OUTBOUND = frozenset({"url", "webhook", "splunk", "otlp", "headers", "secret", "token", "password", "metrics_token"})
@@ -98,7 +98,7 @@ class SyslogSink(SinkConfig):
 
     syslog: Annotated[str, AfterValidator(_syslog)]
     """`tls://HOST` (port 6514) or `tcp://HOST` (port 514), with an optional port."""
-    ca: Path | None = None
+    ca: Annotated[Path | None, NotBlank] = None
     """A PEM file of the only authorities to trust. By default, those trusted for HTTPS."""
     certificate: Path | None = None
     """A PEM file with the gateway's own certificate and key, for a server that asks for one."""

@@ -54,6 +54,9 @@ Share = Annotated[float, BeforeValidator(parse_share)]  # A share is held as a f
 AnyCase = BeforeValidator(_fold)
 OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)  # One item needs no brackets.
 
+# This marks a setting whose default allows more than a value would, such as a list of the only things allowed.
+NotBlank = object()
+
 
 class Section(BaseModel):
     # The fields' docstrings are read by `docs/generate.py`. Having pydantic read them would slow every start.
@@ -62,8 +65,11 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_empty(cls, value: Any) -> Any:
-        """Treat a known key whose lines are all commented out as if it were absent."""
+        """Treat a known key whose lines are all commented out as if it were absent, unless it is `NotBlank`."""
         if isinstance(value, dict):
+            for key in (key for key, item in value.items() if item is None and key in cls.model_fields):
+                if NotBlank in cls.model_fields[key].metadata:
+                    raise ValueError(f"{key} is blank; fill it in, or remove it to do without that limit")
             return {key: item for key, item in value.items() if item is not None or key not in cls.model_fields}
         return {} if value is None else value
 

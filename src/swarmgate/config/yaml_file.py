@@ -36,7 +36,11 @@ _PASTED = {
         "stands in curly quotes, which YAML takes for part of the text; write straight quotes"
     ),
 }
-_PROSE = ("description", "instructions", "message")  # People and models read these values, and nothing matches them.
+# People and models read the values in these places, and nothing matches them.
+_PROSE = re.compile(
+    r"(?:.*\.)?(?:description|instructions?|message)|traps\.decoys\..*|rules\[\d+\]\.name"
+    r"|tools\[\d+\]\.rules\[\d+\]|(?:prompts|resources)\[.*\.content|secrets\..*\.(?:label|placeholder|group)"
+)
 _SYNTAX_ADVICE = {
     "'\\t'": "use spaces, not tabs",
     "'`'": "remove Markdown's ``` lines, or put the value in quotes",
@@ -124,7 +128,7 @@ class YamlFile:
         if node.tag in (_TAG + "int", _TAG + "float", _TAG + "bool") and self._typed(place):
             with suppress(ValueError):
                 return json.loads(node.value.lower())
-        if not place or place[-1] not in _PROSE:
+        if not node.value.isascii() and not _PROSE.fullmatch(show_place(place)):
             self._refuse_pasted(node, place)
         try:
             return self._scalar(place, node.value)
