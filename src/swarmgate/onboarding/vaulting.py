@@ -26,6 +26,14 @@ _IN_URL = re.compile(
     r"|(?<=://)(?P<user>[\w-]+)(?=@)|(?<=[^/]/)(?P<path>[\w=-]+)(?=[/?#]|$)"
 )
 _SHORT_PASSWORD = re.compile(rf"(?<=://)[^/:@$]*:[^/@$]{{1,{MIN_LENGTH - 1}}}@(?![^/]*@)")
+# A password that was typed without escapes may hold what otherwise ends a URL's host. It runs to the last `@` before a
+# query or another URL. A web address's path may hold an `@` too, so there it ends at the first that is before a host.
+_LOGIN = r"""://(?P<login>[^\s/:"']{0,256}+:(?!\d{1,5}[/?#])"""
+_TYPED = r"""(?:(?!://|[?&]\w{1,32}=|\$\{)[^\s"]){1,256}"""
+_HOST = r"(?:[\w-]++\.)++\w|localhost|[\w-]++:\d|\$\{|\["
+_WEB_LOGIN = re.compile(rf"(?i:https?|wss?){_LOGIN}(?P<password>{_TYPED}?)@)(?={_HOST})")
+_OTHER_LOGIN = re.compile(rf"(?i:(?<!http)(?<!https)(?<!ws)(?<!wss)){_LOGIN}(?P<password>{_TYPED})@)(?!sha256:)")
+_ENDS_A_HOST = re.compile(r"[/?#']")
 _KEY = re.compile(r"[\w+/=.~-]{20,}", re.ASCII)
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _RUN = re.compile(r"[A-Za-z0-9]{16,}")
@@ -122,7 +130,13 @@ def _in_parts(text: str, replace: Callable[[str, str], str]) -> str:
     def url(match: re.Match[str]) -> str:
         return _SHORT_PASSWORD.sub(lambda login: replace("login", login[0]), _IN_URL.sub(part, match[0]))
 
-    return _URL.sub(url, text)
+    def unescaped(match: re.Match[str]) -> str:
+        if not _ENDS_A_HOST.search(match["password"]):
+            return match[0]
+        name = "password" if len(match["password"]) >= MIN_LENGTH else "login"
+        return match[0][: match.start(name) - match.start()] + replace(name, match[name]) + "@" * (name == "password")
+
+    return _URL.sub(url, _OTHER_LOGIN.sub(unescaped, _WEB_LOGIN.sub(unescaped, text)))
 
 
 def _secret_in_url(match: re.Match[str]) -> tuple[str, str] | None:
