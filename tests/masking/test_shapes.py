@@ -10,6 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from stdnum import ean, iban, luhn
 
+from swarmgate.config.policy import Mask
+from swarmgate.masking import Masker
 from swarmgate.masking.hints import compiled
 from swarmgate.masking.shapes import ALWAYS, SHAPES
 
@@ -242,3 +244,16 @@ PIECES = [
 @given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
 def test_every_shape_keeps_its_contract(text):
     assert masked(text).count('"') == text.count('"')
+
+
+@pytest.mark.parametrize("scheme", ["clickhouse", "neo4j+s", "snowflake", "mqtts", "socks5h", "wss", "nats", "smtp"])
+@pytest.mark.parametrize("user", ["app", "app@shop"])
+def test_a_password_with_a_slash_is_hidden_whole_in_other_schemes(scheme, user):
+    shown = Masker(Mask(mode="secrets")).text(f"{scheme}://{user}:hush/hush9@db.example:9000/shop", {})
+    assert shown == f"{scheme}://{user}:[REDACTED:password]@db.example:9000/shop"
+
+
+@pytest.mark.parametrize("port", ["xxxx", "$(PORT)", "%PORT%", "#{port}", "*"])
+def test_a_stand_in_for_a_local_port_starts_no_password(port):
+    url = f"http://localhost:{port}/img/logo@2x.png"
+    assert Masker(Mask()).text(url, {}) == url

@@ -150,17 +150,20 @@ _IN_URL = re.compile(
 )
 # A slash in a password looks like the start of a path. What follows the user's colon is then neither a port nor a
 # stand-in for one, and it ends before a query, another URL or a table's next cell.
-_USER = r"://(?P<user>[\w.%-]{0,64}+):(?!\d{1,5}[/?#]|\$?\{|(?i:port|\$\w+|%[sdv])/)"
+_USER = r"://(?!localhost:)(?P<user>[\w.%@-]{0,64}+):(?!\d{1,5}[/?#]|\$?\{|(?i:port|\$\w+|%[sdv])/)"
 _NOT_AN_END = r"""(?:(?!://|[?&]\w{1,32}=)[^\s"'`\\\0,;|<>])"""
 # A database's path holds no `@`, so the password runs to the last one.
 _IN_DATABASE_URL = re.compile(rf"{_USER}(?P<password>{_NOT_AN_END}{{1,256}})@(?=\w)")
-_DATABASE_SCHEME = re.compile(r"(?:postgres|postgresql|mysql|mariadb|mssql|mongodb|rediss?|amqps?)(?:\+\w+)?\Z")
+_DATABASE_SCHEME = re.compile(
+    r"(?:postgres|postgresql|mysql|mariadb|mssql|sqlserver|oracle|mongodb|rediss?|valkeys?|amqps?|clickhouse"
+    r"|cockroachdb|redshift|snowflake|trino|neo4j|bolt|nats|mqtts?|socks[45][ah]?)(?:\+\w+)?\Z"
+)
 # Other paths may hold one, so there it runs to the first that stands plainly before a host.
 _IN_WEB_URL = re.compile(
     rf"{_USER}(?P<password>{_NOT_AN_END}{{1,256}}?)"
     r"@(?=(?:[\w-]++\.)++[a-zA-Z]{2}|(?:\d++\.){3}\d|localhost|[\w-]++:\d|\$?\{|\[[\da-f]*:)"
 )
-_WEB_SCHEME = re.compile(r"(?:http|s?ftp|smtp|imap|ldap)s?\Z")
+_WEB_SCHEME = re.compile(r"(?:http|ws|rtsp|s?ftp|smtp|imap|ldap)s?\Z")
 _HOST_AND_PORT = re.compile(r"://(?:localhost|[\w-]++\.[\w.-]++):\d{1,5}[?#,;|'<>)]")
 # `password` may be a real password. It is a placeholder only in a URL that cannot be dialled, as with `host:port`.
 _URL_TEMPLATE = re.compile(r"(?i)(?:pass(?:word|wd)?|pwd|secret|token)@(?:<[a-z_ -]{1,32}+>|[a-z]{1,32}+:port\b)")
@@ -213,7 +216,7 @@ def _oracle_passwords(text: str) -> Iterator[Span]:
 
 PASSWORDS = (
     # This goes first, or the next would take a part of such a password for all of it.
-    Shape("password", r'://[\w.%-]*:[^\s/"]*/[^\s"]*@', _url_passwords_with_slashes, is_credential=True),
+    Shape("password", r'://[\w.%@-]*:[^\s/"]*/[^\s"]*@', _url_passwords_with_slashes, is_credential=True),
     Shape("password", r'://[^\s/:"]*:[^\s/"]+@', _url_passwords, is_credential=True),
     Shape("password", _GO_NETWORK.pattern, _go_dsn_passwords, is_credential=True),
     Shape("password", "jdbc:oracle:|sqlplus ", _oracle_passwords, is_credential=True),
