@@ -2,6 +2,10 @@
 
 from random import Random
 
+import pytest
+
+from swarmgate.config.policy import Mask
+from swarmgate.masking import Masker
 from tests.masking.numbers import IN_A_SERIES, measure
 from tests.pipeline.conftest import up  # noqa: F401
 from tests.support.gateway import text_of
@@ -36,3 +40,18 @@ async def test_only_its_own_column_speaks_for_a_number(start, up):  # noqa: F811
         f'{{"card": {{"hash": {CARD}}}}}',
     ):
         assert str(CARD) not in await shown(text), text
+
+
+@pytest.mark.parametrize("layout", IN_A_SERIES)
+@pytest.mark.parametrize("starts", [[10**15], [9 * 10**15], [10**15, 9 * 10**15]])
+def test_a_card_is_hidden_among_numbers_that_are_unlike_it(layout, starts):
+    draw = Random(3)
+    others = [start + draw.randrange(10**14) for start in starts for _ in range(12)]
+    text = IN_A_SERIES[layout]([*others[:5], CARD, *others[5:]])
+    shown = Masker(Mask()).text(text, {})
+    assert str(CARD) not in shown and all(str(each) in shown for each in others)
+
+
+@pytest.mark.parametrize("card", [3056930009020004, 6205500000000000004])
+def test_the_longer_cards_of_diners_club_and_unionpay_need_no_label(card):
+    assert Masker(Mask()).text(f"n,ref\n1,{card}\n", {}) == "n,ref\n1,[REDACTED:credit_card]\n"

@@ -30,13 +30,14 @@ _CERTAIN = re.compile(
     r"4\d{15}(?:\d{3})?"  # Visa
     r"|(?:5[1-5]\d\d|220[0-5]|222[1-9]|22[3-9]\d|2[3-6]\d\d|27[01]\d|2720)\d{12}"  # Mastercard, Mir and Borica
     r"|3[47]\d{13}"  # American Express
-    r"|3(?:0[0-5]|[689]\d)\d{11}"  # Diners Club
+    r"|3(?:0[0-5]|[689]\d)\d{11}(?:\d\d)?"  # Diners Club
     r"|(?:352[89]|35[3-8]\d|6011|64[4-9]\d|6[25]\d\d)\d{12}"  # JCB, Discover and UnionPay
+    r"|62\d{17}"  # UnionPay's debit cards
     r"|(?:1800|2131|2149|2014(?!0[1-9]|1[0-2]))\d{11}"  # Older JCB, and enRoute unless it reads as a date
     rf"|{_MAESTRO}\d{{12}}"
 )
 # These lengths are rare for a card and common for an account or a 64-bit id. They count in a sentence or in groups.
-_LIKELY = re.compile(rf"4\d{{12}}|{_MAESTRO}\d{{8,15}}|(?:35\d\d|6011|6[245]\d\d)\d{{15}}")
+_LIKELY = re.compile(rf"4\d{{12}}|{_MAESTRO}\d{{8,15}}|(?:35\d\d|6011|6[45]\d\d)\d{{15}}")
 # The other ranges of Maestro and of national schemes, and UATP, count near a word such as `card`.
 # A time in milliseconds is in none of them.
 _POSSIBLE = re.compile(r"[3-6]\d{11,18}|(?:2[2-7]|8[12])\d{14,17}|1\d{14}|2014\d{11}|0604\d{8,15}")
