@@ -70,7 +70,8 @@ async def test_an_openapi_connector_takes_oauth(start, provider, upstream, machi
     paths = {"/stock": {"get": {"operationId": "stock", "responses": {"200": {"description": "The stock"}}}}}
     spec = {"openapi": "3.1.0", "info": {"title": "Shop", "version": "1"}, "paths": paths}
     (tmp_path / "shop.json").write_text(json.dumps(spec))
-    oauth = machine | {"issuer": None, "token_url": f"{provider.url}/token", "client_secret": CLIENT_SECRET}
+    oauth = machine | {"token_url": f"{provider.url}/token", "client_secret": CLIENT_SECRET}
+    del oauth["issuer"]
     running = await start({"shop": {"openapi": "shop.json", "base_url": f"{upstream.url}/api", "oauth": oauth}})
     wire = await running.wire()
     for issued in (1, 2):
