@@ -190,6 +190,11 @@ def test_a_value_that_looks_random_leaves_the_file_and_whatever_stays_is_named(r
         ("https://app:hush-one@a.example/users/@me", ["hush-one"]),
         ("amqp://a:hush-one@one/,amqp://a:hush/two@two/", ["hush-one", "hush/two"]),
         ("http://localhost:5173/@vite/client", []),
+        ("https://app:first-part@hush/word@gitea/a.git", ["first-part@hush/word"]),
+        ("git+ssh://git@git.example:team/tool.git@v1.2", []),
+        ("file://C:/tool/node_modules/@team/tool", []),
+        ("http://[::1]:80/@team.tool", []),
+        ("jdbc:sqlserver://db.example:1433;user=app@shop", []),
         ("redis://:hush-one@cache:6379/0", ["hush-one"]),
         ("amqp://guest:guest@queue/", ["guest:guest@"]),
         ("jdbc:postgresql://db/shop?user=app&password=hush+one", ["hush+one"]),
@@ -206,6 +211,11 @@ def test_only_the_credentials_of_a_url_are_vaulted_and_the_server_gets_the_same_
     assert sorted(stored.values()) == sorted(secrets * 2)
     assert fill(a["env"]["DATABASE_URL"], stored.get) == fill(b["args"][0], stored.get) == written
     assert "hush" not in (here.folder / "swarmgate.yaml").read_text()
+
+
+def test_a_connectors_url_with_an_unescaped_password_is_vaulted_whole(run, here):
+    from_servers(run, here, a={"url": (url := "https://app:first-part@hush/word@a.example/mcp")})
+    assert list(vault().values()) == [url] and "hush" not in (here.folder / "swarmgate.yaml").read_text()
 
 
 def test_a_password_is_vaulted_from_a_url_whose_host_is_a_variable(run, here):

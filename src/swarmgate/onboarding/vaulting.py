@@ -22,17 +22,20 @@ _INNER = re.compile(r"""(?<![\w-])([\w-]++)["']? *+[:=] *+["']?(?=([^\s"'&;,{\[$
 _VAGUE = {"key", "auth", "pass", "pat", "credentials"}  # Inside a longer setting these mostly mean something else.
 _URL = re.compile(r"""://[^\s"']+""")
 _IN_URL = re.compile(
-    r"(?<=[?&])(?P<name>[\w.-]+)=(?P<query>[^&#]+)|(?<=://)[^/:@]*:(?P<password>[^/?#]+|[^/@]+)(?=@)"
+    r"(?<=[?&])(?P<name>[\w.-]+)=(?P<query>[^&#]+)|(?<=://)[^/:@]*:(?!\d{1,5};)(?P<password>[^/?#]+|[^/@]+)(?=@)"
     r"|(?<=://)(?P<user>[\w-]+)(?=@)|(?<=[^/]/)(?P<path>[\w=-]+)(?=[/?#]|$)"
 )
 _SHORT_PASSWORD = re.compile(rf"(?<=://)[^/:@$]*:[^/@$]{{1,{MIN_LENGTH - 1}}}@(?![^/]*@)")
 # A password that was typed without escapes may hold what otherwise ends a URL's host. It runs to the last `@` before a
 # query or another URL. A web address's path may hold an `@` too, so there it ends at the first that is before a host.
-_LOGIN = r"""://(?P<login>[^\s/:"']{0,256}+:(?!\d{1,5}[/?#])"""
-_TYPED = r"""(?:(?!://|[?&]\w{1,32}=|\$\{)[^\s"]){1,256}"""
+_LOGIN = r"""://(?P<login>[^\s/:"'\[]{0,256}+:(?!\d{1,5}[/?#;])"""
+_TYPED = r"""(?:(?!://|[?&][\w.-]{1,32}=|\$\{|'[,)\]}])[^\s"]){1,256}"""
 _HOST = r"(?:[\w-]++\.)++\w|localhost|[\w-]++:\d|\$\{|\["
-_WEB_LOGIN = re.compile(rf"(?i:https?|wss?){_LOGIN}(?P<password>{_TYPED}?)@)(?={_HOST})")
-_OTHER_LOGIN = re.compile(rf"(?i:(?<!http)(?<!https)(?<!ws)(?<!wss)){_LOGIN}(?P<password>{_TYPED})@)(?!sha256:)")
+_WEB_LOGIN = re.compile(rf"(?:https?|wss?){_LOGIN}(?P<password>{_TYPED}?(?=@(?:{_HOST}))|{_TYPED}(?<!/))@)")
+_OTHER_LOGIN = re.compile(
+    r"(?<!http)(?<!https)(?<!ws)(?<!wss)(?<!file)(?<!ssh)"  # In the last two, a path follows the colon.
+    rf"{_LOGIN}(?P<password>{_TYPED})@)(?!sha256:)"
+)
 _ENDS_A_HOST = re.compile(r"[/?#']")
 _KEY = re.compile(r"[\w+/=.~-]{20,}", re.ASCII)
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -62,7 +65,8 @@ class Vaulting:
         if args := settings.get("args"):
             changed["args"] = [self._argument(before, text) for before, text in zip(["", *args], args, strict=False)]
         if url := settings.get("url"):
-            changed["url"] = self._whole("url", _IN_URL.sub(self._in_url, url))
+            is_unescaped = (login := _WEB_LOGIN.search(url)) and _ENDS_A_HOST.search(login["password"])
+            changed["url"] = self._whole("url", url if is_unescaped else _IN_URL.sub(self._in_url, url))
         return changed
 
     def _argument(self, before: str, text: str) -> str:
