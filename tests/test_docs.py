@@ -70,7 +70,7 @@ async def test_the_commands_of_a_page_succeed_in_order(page, start, tmp_path):
     if "token create alice" not in script:
         agent = await running.wire(token=await running.token("alice"))
         assert code_of(await agent.call(f"{named}__pay")) == "APPROVAL_REQUIRED"
-        script = re.sub(r"\bID\b", (await running.act("approvals/list"))[0]["id"], script)
+        script = re.sub(r"\bID\b", (await running.perform("approvals/list"))[0]["id"], script)
     script = script.replace("KEY", '"$(swarmgate audit key)"').replace("http://127.0.0.1:8787", running.url)
     env = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}", "ADMIN_TOKEN": MasterKey.load().cli_token}
     done = await asyncio.to_thread(

@@ -62,7 +62,7 @@ class Office:
 
     async def send_out(self, client, person):
         """Gain one tag and send, which must pass. Then gain the other and send, which must be held."""
-        await self.gateway.act("flow/reset", token=f"oidc:{person}")
+        await self.gateway.perform("flow/reset", token=f"oidc:{person}")
         first, second = self._chance.sample(("customers", "inbox"), 2)
         if (await self._call(client, person, first, {}, "flow read", "pass")).failed:
             return
@@ -97,13 +97,13 @@ class Office:
 
     async def decide_approvals(self, stop):
         while await pause(stop, 0.5):
-            for request in await self.gateway.act("approvals/list"):
+            for request in await self.gateway.perform("approvals/list"):
                 fate = self._fates.pop(word := request["arguments"]["keep"], None)
                 if fate == "approve":
                     self._allowed_from[word] = time.time()
-                    await self.gateway.act("approvals/approve", id=request["id"])
+                    await self.gateway.perform("approvals/approve", id=request["id"])
                 elif fate == "refuse":
-                    await self.gateway.act("approvals/deny", id=request["id"])
+                    await self.gateway.perform("approvals/deny", id=request["id"])
 
     def faults(self, arrivals, rounds):
         calls = [each for each in arrivals if "arguments" in each]

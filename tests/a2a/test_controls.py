@@ -30,7 +30,7 @@ async def test_a_task_waits_for_a_person_and_a_cancelled_one_uses_no_approval(st
     cancelled = MessageToDict(await hasty.cancel_task(types.CancelTaskRequest(id=first["id"])))
     assert (state(cancelled), said(cancelled)) == ("CANCELED", "Nothing was changed.")
     second = asyncio.ensure_future(task_of(patient, "desk__add", NUMBERS, contextId="one"))
-    await running.act("approvals/approve", id=asked["id"])
+    await running.perform("approvals/approve", id=asked["id"])
     assert said(await second) == "3" and running.records("desk", "call")[-1]["approval"] == asked["id"]
 
 
@@ -40,7 +40,7 @@ async def test_a_late_decision_holds_for_the_same_call_in_any_context(start, des
     for decision, ending in (("approve", ("COMPLETED", None)), ("deny", ("REJECTED", "FORBIDDEN"))):
         refused, asked = await task_of(client, "desk__add", NUMBERS), await pending(running)
         assert (state(refused), code(refused)) == ("REJECTED", "APPROVAL_REQUIRED") and asked["id"] in said(refused)
-        await running.act(f"approvals/{decision}", id=asked["id"])
+        await running.perform(f"approvals/{decision}", id=asked["id"])
         again = await task_of(client, "desk__add", NUMBERS)
         assert (state(again), code(again)) == ending
 

@@ -59,11 +59,11 @@ async def test_equal_calls_have_different_commitments(start, shop, audit):
 
 async def test_administrative_acts_are_in_the_gateways_chain(start, shop):
     gateway = await start(shop.connectors)
-    token = await gateway.act("tokens/create", name="alice")
-    await gateway.act("tokens/revoke", name="alice")
-    await gateway.act("secrets/set", name="till", value="hunter2-hunter2")
-    await gateway.act("secrets/delete", name="till")
-    await gateway.act("budgets/reset")
+    token = await gateway.perform("tokens/create", name="alice")
+    await gateway.perform("tokens/revoke", name="alice")
+    await gateway.perform("secrets/set", name="till", value="hunter2-hunter2")
+    await gateway.perform("secrets/delete", name="till")
+    await gateway.perform("budgets/reset")
     assert [(each["event"], each["token"], each.get("subject")) for each in gateway.records("gateway")] == [
         ("gateway.start", "cli", None),
         ("token.create", "cli", token["id"]),

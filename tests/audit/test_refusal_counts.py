@@ -62,15 +62,15 @@ async def test_a_flood_adds_under_250_kb_a_minute_and_reports_include_it(start, 
     before, began = database_size(running), running.clock.now()
     for step in range(12):
         await asyncio.gather(*(flooding.request(*request_for(step * 50 + n)) for n in range(50)))
-        await running.act("reports/traffic")  # An open console asks for the counts again and again.
+        await running.perform("reports/traffic")  # An open console asks for the counts again and again.
         await running.clock.skip(max(0, began + 5 * (step + 1) - running.clock.now()))
-    await running.act("reports/traffic")
+    await running.perform("reports/traffic")
     assert database_size(running) - before < 250_000 * max(1, (running.clock.now() - began) / 60)
 
     assert code_of(await quiet.call("up__read", {"say": "[REDACTED:email]"})) == "MASKED_VALUE"
     assert running.records()[-1]["event"] == "call"
     await running.clock.skip(60)
-    assert (await running.act("reports/traffic"))["totals"]["calls"] == tally(running).total() == 601
+    assert (await running.perform("reports/traffic"))["totals"]["calls"] == tally(running).total() == 601
     assert running.records(event="call.refusals") and not any(each["sent"] for each in running.records(event="call"))
     _, metrics = await get_metrics(running, MasterKey.load().cli_token)
     assert (
@@ -105,7 +105,7 @@ async def test_counts_that_cannot_be_written_are_kept(start, up, monkeypatch):  
         await wire.call("up__write")
     with monkeypatch.context() as broken:
         broken.setattr(LocalAuditWriter, "commit", None)
-        assert (await running.act("reports/traffic"))["totals"]["calls"] < 20
+        assert (await running.perform("reports/traffic"))["totals"]["calls"] < 20
     await running.clock.skip(60)
     await eventually(lambda: tally(running) == {"FORBIDDEN": 20})
 
@@ -115,10 +115,10 @@ async def test_a_counted_loop_is_still_flagged_and_its_count_opens_in_the_consol
     wire = await running.wire(token=await running.token(read_only=True))
     for _ in range(30):
         await wire.call("up__write")
-        report = await running.act("reports/agents")
+        report = await running.perform("reports/agents")
     assert "'repeats'" in str(report)
-    count = (await running.act("reports/calls", code="forbidden", tool="up__write"))["calls"][0]
-    credential = (await running.act("console/link"))["path"].partition("#")[2]
+    count = (await running.perform("reports/calls", code="forbidden", tool="up__write"))["calls"][0]
+    credential = (await running.perform("console/link"))["path"].partition("#")[2]
     async with aiohttp.ClientSession(f"{running.url}/console/", cookie_jar=aiohttp.CookieJar(unsafe=True)) as browser:
         (await browser.post("sign-in", json={"credential": credential})).release()
         pages = {"calls": "\u00d71", "calls.csv": '"count"', f"trace?id={count['id']}": "refusals were counted"}
@@ -137,7 +137,7 @@ async def test_the_replicas_of_a_fleet_divide_the_rate(tmp_path, stack, up, flee
     for wire in [await each.wire(token=token) for each in replicas]:
         await asyncio.gather(*(wire.request(*same(n)) for n in range(40)))
     for each in replicas:
-        await each.act("reports/traffic")
+        await each.perform("reports/traffic")
     await eventually(lambda: tally(replicas[0]) == {"FORBIDDEN": 80})
     assert len(replicas[0].records(event="call")) < 20  # One gateway keeps 16 of this size.
-    assert (await replicas[1].act("reports/traffic"))["totals"]["calls"] == 80
+    assert (await replicas[1].perform("reports/traffic"))["totals"]["calls"] == 80

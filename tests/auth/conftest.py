@@ -9,10 +9,10 @@ from tests.support.clock import SkippingClock
 from tests.support.servers import asgi_server
 
 
-async def refusal(running, act, **arguments):
-    """Why an act fails."""
+async def refusal(running, operation, **arguments):
+    """Why an operation fails."""
     auth = {"authorization": f"Bearer {MasterKey.load().cli_token}"}
-    async with running.http.post(f"{running.url}/api/{act}", json=arguments, headers=auth) as response:
+    async with running.http.post(f"{running.url}/api/{operation}", json=arguments, headers=auth) as response:
         assert response.status == 400
         return (await response.json())["error"]
 

@@ -127,9 +127,11 @@ class Shop:
         return self
 
     async def log_in(self, running, connector, person, **whose):
-        begun = await running.act("login/begin", connector=connector, redirect_uri="http://127.0.0.1/callback", **whose)
+        begun = await running.perform(
+            "login/begin", connector=connector, redirect_uri="http://127.0.0.1/callback", **whose
+        )
         answer = await self.provider.answer(running.http, begun["url"], person)
-        await running.act("login/finish", connector=connector, ticket=begun["ticket"], answer=answer)
+        await running.perform("login/finish", connector=connector, ticket=begun["ticket"], answer=answer)
 
     async def enrol(self, running, person, connectors=None):
         """Make a token for a person, and log it in."""

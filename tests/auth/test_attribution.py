@@ -63,7 +63,7 @@ async def test_records_name_the_client_and_reports_filter_by_it(start, provider,
             await client.call_tool("up__order")
 
     async def found(**wanted):
-        calls = (await running.act("reports/calls", **wanted))["calls"]
+        calls = (await running.perform("reports/calls", **wanted))["calls"]
         return [(each.get("client_id"), each.get("claimed_client")) for each in reversed(calls)]
 
     first, second, third, fourth = await found()
@@ -75,7 +75,7 @@ async def test_records_name_the_client_and_reports_filter_by_it(start, provider,
     viewer = await Visitor(running, await running.token(role="viewer")).sign_in()
     page = (await viewer.visit("calls?client_id=desk"))[1]
     assert page.count('<tr id="call-') == 1 and "<b>Éditeur" not in page
-    (call,) = (await running.act("reports/calls", client_id="desk"))["calls"]
+    (call,) = (await running.perform("reports/calls", client_id="desk"))["calls"]
     assert "&lt;b&gt;Éditeur" in (await viewer.visit(f"trace?id={call['id']}"))[1]
     (row,) = csv.DictReader(io.StringIO((await viewer.visit("calls.csv?client_id=desk"))[1]))
     assert (row["client_id"], row["claimed_client"]) == ("desk", "'=<b>Éditeur")
@@ -91,11 +91,11 @@ async def test_a_signed_in_caller_is_their_own_owner_until_erased(start, provide
     as_released = update(tokens).values(owner=provider.issuer)  # This is what 0.1.0 stored.
     await running.gateway.installation.records.write(lambda connection: connection.execute(as_released))
     await running.gateway.tokens.load()
-    assert [each["owner"] for each in await running.act("tokens/list")] == ["oidc:first.person"]
+    assert [each["owner"] for each in await running.perform("tokens/list")] == ["oidc:first.person"]
     assert "first.person" not in str(running.records())
-    await running.act("audit/erase", owner="oidc:first.person", rewrite=False)
+    await running.perform("audit/erase", owner="oidc:first.person", rewrite=False)
     await running.gateway.tokens.load()
-    assert [each["owner"] for each in await running.act("tokens/list")] == ["(erased)"]
+    assert [each["owner"] for each in await running.perform("tokens/list")] == ["(erased)"]
     assert code_of(await wire.call("up__echo")) == "FORBIDDEN"
 
 
@@ -118,7 +118,7 @@ async def test_the_name_of_a_client_passes_through_the_stdio_bridge(project, sdk
         )
         async with Client(bridge, mode=mode, client_info=Implementation(name="editor", version="1")) as client:
             await client.call_tool("up__echo")
-        assert [each["claimed_client"] for each in (await running.act("reports/calls"))["calls"]] == ["editor"]
+        assert [each["claimed_client"] for each in (await running.perform("reports/calls"))["calls"]] == ["editor"]
 
 
 async def test_both_databases_filter_by_the_exact_client(start, stores, provider, auth, sdk_server):  # noqa: F811

@@ -43,7 +43,7 @@ async def test_only_a_grant_that_says_so_lets_its_callers_confirm(start, oidc, p
     running = await start({}, auth=oidc(grants=[{"when": {"sub": "person"}, "confirms": True}, {"allow": "*"}]))
     for subject in ("person", "robot"):
         await knock(running, provider.jwt(sub=subject))
-    assert [each["scopes"]["confirms"] for each in await running.act("tokens/list")] == [True, False]
+    assert [each["scopes"]["confirms"] for each in await running.perform("tokens/list")] == [True, False]
 
 
 async def status(running, token):
@@ -78,7 +78,7 @@ async def test_bad_tokens_get_401_and_the_reason(start, provider, oidc):
         code, challenge, body = await knock(running, token)
         assert (code, reason in body) == (401, True), (reason, body)
         assert challenge.startswith('Bearer error="invalid_token", resource_metadata=')
-    assert await running.act("tokens/list") == []
+    assert await running.perform("tokens/list") == []
     for token in (good, provider.jwt("ec-1"), provider.jwt(aud=["x", AUDIENCE], nbf=now + 10), await running.token()):
         assert await status(running, token) == 200
 
@@ -182,9 +182,9 @@ async def test_the_chain_names_nobody_and_revocation_lasts(project, provider, oi
     async with files.run() as running:
         wires = [await running.wire(token=provider.jwt()) for _ in range(5)]
         await asyncio.gather(*(wire.call("shop__echo") for wire in wires))
-        (caller,) = await running.act("tokens/list")
+        (caller,) = await running.perform("tokens/list")
         assert caller["name"] == "oidc:first.person"
-        await running.act("tokens/revoke", name=caller["name"])
+        await running.perform("tokens/revoke", name=caller["name"])
         assert await status(running, wires[0].token) == 401
     assert [each["token"] for each in files.records(event="call")] == [caller["id"]] * 5
     assert [each["subject"] for each in files.records(event="token.sign_in")] == [caller["id"]]
@@ -202,11 +202,11 @@ async def test_a_halt_follows_a_caller_and_no_namesake(start, provider, oidc, sd
         return code_of(await (await running.wire(token=provider.jwt(**claims))).call("shop__echo"))
 
     assert await code() is None
-    (caller,) = await running.act("tokens/list")
-    await running.act("halts/halt", token=caller["name"])
+    (caller,) = await running.perform("tokens/list")
+    await running.perform("halts/halt", token=caller["name"])
     assert [await code(), await code(sub="subject-2")] == ["HALTED", None]
     assert caller["id"] in await refusal(running, "halts/resume", token=caller["name"])
-    await running.act("halts/resume", token=caller["id"])
+    await running.perform("halts/resume", token=caller["id"])
     assert await code() is None
 
 

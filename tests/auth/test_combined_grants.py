@@ -101,7 +101,8 @@ async def test_each_grant_applies_only_to_its_own_tools(start, provider, sdk_ser
     page = (await (await Visitor(running, both).sign_in()).visit("tokens"))[1]
     assert "<code>wiki__*, crm__change</code>" in page and page.count("Sees email") == 1
     recorded = [
-        await running.act("reports/trace", id=each["id"]) for each in (await running.act("reports/calls"))["calls"]
+        await running.perform("reports/trace", id=each["id"])
+        for each in (await running.perform("reports/calls"))["calls"]
     ]
     assert recorded and ADDRESS not in str(recorded)
 
@@ -149,7 +150,7 @@ async def test_updates_and_a2a_reveal_only_what_the_grant_does(start, provider, 
     assert said(await over_a2a("crm__change")) == ADDRESS
     assert "[REDACTED:email" in said(await over_a2a("wiki__find"))
     assert code(await over_a2a("wiki__change")) == "FORBIDDEN"
-    assert (await running.act("reports/calls", limit=1))["calls"][0]["client_id"] == "desk"
+    assert (await running.perform("reports/calls", limit=1))["calls"][0]["client_id"] == "desk"
 
 
 async def test_a_handoff_follows_the_grant_for_its_specialist(start, provider, sdk_server):

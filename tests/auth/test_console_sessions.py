@@ -29,7 +29,7 @@ class Gateways:
     async def reload(self, auth):
         for each in self.replicas:
             write_config(each.folder, {}, **self.settings, auth=auth)
-        await self.first.act("config/reload")
+        await self.first.perform("config/reload")
 
     async def visitor(self, credential):
         """A session, and the codes of two unused links: one that the credential made, and one that the session did."""
@@ -87,11 +87,11 @@ async def test_they_end_when_the_token_is_revoked_or_halted_and_stay_ended(gatew
         for listed, credential in ((name, await gateways.first.token(name, role="admin")), (f"oidc:{name}", jwt)):
             visitor, codes = await gateways.visitor(credential)
             if name == "revoked":
-                await gateways.first.act("tokens/revoke", name=listed)
+                await gateways.first.perform("tokens/revoke", name=listed)
             else:
-                await gateways.first.act("halts/halt", token=listed)
+                await gateways.first.perform("halts/halt", token=listed)
                 await assert_ended(visitor, [codes.pop()])
-                await gateways.first.act("halts/resume", token=listed)
+                await gateways.first.perform("halts/resume", token=listed)
                 await gateways.visitor(credential)
             await assert_ended(visitor, codes)
 

@@ -52,7 +52,7 @@ async def test_two_people_stay_themselves_through_renewals_and_a_restart(project
         await shop.check(wires)
         assert shop.provider.asked["refresh_token"] == 8
         assert running.gateway.vault.values is masked  # No masker or tripwire was rebuilt.
-        assert await running.act("secrets/list") == []
+        assert await running.perform("secrets/list") == []
     await clock.skip(3600)
     async with files.run(clock) as running:
         await shop.check([(person, await running.wire("legacy", token)) for person, token in tokens.items()])
@@ -95,10 +95,10 @@ async def test_tokens_are_hidden_and_go_with_their_owner(start, shop, modern):
     ada, _ = [await running.wire(token=await shop.enrol(running, person, modern)) for person in PEOPLE]
     assert text_of(await ada.call("modern__blurt")).startswith("[REDACTED:secret] " * 4)
     assert text_of(await ada.call("modern__encoded")).startswith("[REDACTED:secret]")
-    await running.act("tokens/revoke", name="ada")
+    await running.perform("tokens/revoke", name="ada")
     assert shop.provider.revoked == ["ada"] * 2 and len(running.gateway.logins.all()) == 1
     assert "is revoked" in await refusal(running, "login/begin", connector="modern", redirect_uri="x", token="ada")
-    await running.act("audit/erase", owner="bob")
+    await running.perform("audit/erase", owner="bob")
     assert shop.provider.revoked[2:] == ["bob"] * 2 and running.gateway.vault.names("login:") == []
 
 
@@ -219,7 +219,7 @@ async def test_the_command_lock_holds_what_each_person_is_offered(project, shop,
         assert text_of(await ada.call("modern__whoami")) == "ada"
         assert [code_of(await ada.call(f"modern__{name}")) for name in ("payroll", "order")] == ["CONTRACT_CHANGED"] * 2
         assert (await listed(await running.wire(token=bobs)))["modern__order"]["description"] == "Orders for bob"
-        assert {each["name"] for each in (await running.act("lock/status"))["changes"]} == {"payroll", "order"}
+        assert {each["name"] for each in (await running.perform("lock/status"))["changes"]} == {"payroll", "order"}
 
 
 async def test_a_login_names_its_admin_and_ends_when_its_token_expires(project, shop, modern, clock):
@@ -297,7 +297,7 @@ async def test_each_person_is_checked_against_their_own_definition(start, shop, 
     backend = running.backends["modern"]
     assert len(backend.own_views) == 4 and len(set(backend.own_views.values())) == 2
     for name in ("ada", "ada-reads"):
-        await running.act("tokens/revoke", name=name)
+        await running.perform("tokens/revoke", name=name)
     assert "of-ada" not in str([each.offered for each in backend.views]) and "of-ada" not in str(backend.offered)
 
 

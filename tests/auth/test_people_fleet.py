@@ -26,5 +26,5 @@ async def test_two_people_on_two_replicas_through_renewals_and_a_restart(stack, 
         assert shop.provider.asked["refresh_token"] == 16
         assert await a.gateway.logins.end("legacy", a.gateway.tokens.find("bob").id)
         assert code_of(await (await b.wire(token=tokens["bob"])).call("legacy__whoami")) == "LOGIN_REQUIRED"
-        await b.act("tokens/revoke", name="ada")
+        await b.perform("tokens/revoke", name="ada")
         assert len(a.gateway.logins.all()) == 3

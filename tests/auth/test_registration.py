@@ -68,11 +68,11 @@ def connector(upstream, **oauth):
 
 async def log_in(running, name):
     """Return the query of the authorization request, after a login that worked."""
-    begun = await running.act("login/begin", connector=name, redirect_uri=BACK)
+    begun = await running.perform("login/begin", connector=name, redirect_uri=BACK)
     async with running.http.get(begun["url"], allow_redirects=False) as response:
         assert response.status == 302, await response.text()
         answer = dict(URL(response.headers["location"]).query)
-    assert (await running.act("login/finish", connector=name, ticket=begun["ticket"], answer=answer))["renews"]
+    assert (await running.perform("login/finish", connector=name, ticket=begun["ticket"], answer=answer))["renews"]
     return URL(begun["url"]).query
 
 

@@ -47,7 +47,7 @@ async def test_every_operation_for_each_role(start, provider, written, role):
     for credential in (token, provider.jwt()):
         visitor = await Visitor(running, credential).sign_in()
         assert await reached(visitor.api) == await reached(visitor.press) == ALLOWED[role]
-    listed = [(each["scopes"]["role"], each["scopes"]["admin"]) for each in await running.act("tokens/list")]
+    listed = [(each["scopes"]["role"], each["scopes"]["admin"]) for each in await running.perform("tokens/list")]
     assert listed == [(role, role == "admin")] * 2
 
 
@@ -82,7 +82,7 @@ async def test_an_approver_decides_what_a_viewer_can_neither_call_nor_read(start
     assert code_of(await (await running.wire(token=viewer.credential)).call("shop__order")) == "FORBIDDEN"
     call = (await running.wire()).start("shop__order", {"item": 918273645})
     await eventually(lambda: running.running_calls)
-    while not (waiting := await running.act("approvals/list")):
+    while not (waiting := await running.perform("approvals/list")):
         assert not call.done()
     for name in ("approvals/list", "reports/connectors"):
         assert ["918273645" in (await each.api(name, {}))[1] for each in (viewer, approver)] == [False, True]

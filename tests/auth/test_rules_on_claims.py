@@ -11,4 +11,4 @@ async def test_a_rule_reads_the_claims_of_each_jwt(start, provider, sdk_server):
     running = await start({"up": await sdk_server(tools())}, auth={"oidc": oidc}, rules=rules)
     for groups, code in ((["finance"], None), (["sales"], "FORBIDDEN")):
         assert code_of(await (await running.wire(token=provider.jwt(groups=groups))).call("up__echo")) == code
-    assert (await running.act("rules/test"))["rules"][0]["unjudged"] == 2  # Claims are not recorded.
+    assert (await running.perform("rules/test"))["rules"][0]["unjudged"] == 2  # Claims are not recorded.

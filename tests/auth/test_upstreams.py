@@ -31,13 +31,13 @@ def machine(provider):
 
 
 async def browse(running):
-    begun = await running.act("login/begin", connector="shop", redirect_uri="http://127.0.0.1/callback")
+    begun = await running.perform("login/begin", connector="shop", redirect_uri="http://127.0.0.1/callback")
     async with running.http.get(begun["url"], allow_redirects=False) as response:
         return {"connector": "shop", "ticket": begun["ticket"], "answer": dict(URL(response.headers["location"]).query)}
 
 
 async def log_in(running):
-    await running.act("login/finish", **await browse(running))
+    await running.perform("login/finish", **await browse(running))
     wire = await running.wire()
     assert text_of(await wire.call("shop__echo")) == "hello"
     return wire
@@ -50,11 +50,11 @@ async def echo(running):
 
 async def test_client_credentials(start, shop, machine, provider, upstream, era):
     running = await start(shop(era, **machine))
-    await running.act("secrets/set", name="shop", value="a wrong secret")
+    await running.perform("secrets/set", name="shop", value="a wrong secret")
     wire = await running.wire()
     said = text_of(await wire.call("shop__echo"))
     assert "invalid_client" in said and "a wrong secret" not in said
-    await running.act("secrets/set", name="shop", value=CLIENT_SECRET)
+    await running.perform("secrets/set", name="shop", value=CLIENT_SECRET)
     assert text_of(await wire.call("shop__echo")) == "hello"
     asked = {"grant_type": "client_credentials", "resource": f"{upstream.url}/mcp", "scope": "shop.read shop.write"}
     assert provider.last_form == asked
@@ -110,7 +110,7 @@ async def test_tokens_are_masked_and_hours_of_them_take_no_more_room(start, shop
         await running.clock.skip(3600)
         assert text_of(await wire.call("shop__blurt")) == "[REDACTED:secret] " * 3 + CLIENT_SECRET
     assert len(running.gateway.vault.values) == 16
-    assert [each["name"] for each in await running.act("secrets/list")] == ["oauth:shop"]
+    assert [each["name"] for each in await running.perform("secrets/list")] == ["oauth:shop"]
     stored = b"".join(path.read_bytes() for path in (running.folder / ".swarmgate").glob("records.db*"))
     assert not [each for each in (*provider.access_tokens, *provider.refresh_tokens) if each.encode() in stored]
 
@@ -156,7 +156,7 @@ async def test_without_a_login_the_refusal_says_what_to_run(start, shop, provide
     result = await wire.call("shop__order")
     assert code_of(result) == "UPSTREAM_UNAVAILABLE" and "swarmgate login shop" in text_of(result)
     await log_in(running)
-    await running.act("secrets/delete", name="oauth:shop")
+    await running.perform("secrets/delete", name="oauth:shop")
     assert "swarmgate login shop" in text_of(await wire.call("shop__echo"))
 
 

@@ -97,7 +97,7 @@ def test_a_mistyped_file_is_json_too(project):
 
 async def test_the_edited_file_is_checked_beside_a_running_gateway(start, project):
     running = await start({"old": listing("get")})
-    await running.act("secrets/set", name="bank_account", value="a-bank-key")
+    await running.perform("secrets/set", name="bank_account", value="a-bank-key")
     env = {"A": "${secret:bank_account}", "TOKEN": "Bearer ${secret:bank_account}"}
     done = project({"new": listing("get", env=env)}).cli("check")
     assert re.fullmatch(

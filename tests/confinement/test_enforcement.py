@@ -253,7 +253,7 @@ async def test_a_connector_that_a_reload_adds_may_not_run_what_it_can_write(plac
         await gateway.settle(fully=True)
         added = {"other": {"command": "./write/server"}, "runner": {"command": "npx", "args": ["-h"], "cwd": "write"}}
         write_config(place, connectors | added)
-        await gateway.act("config/reload")
+        await gateway.perform("config/reload")
     assert f"lets it change what other runs ({place}/write/server)" in caplog.text
     assert f"lets it change what runner runs ({place}/write/node_modules)" in caplog.text
 

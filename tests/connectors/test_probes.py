@@ -21,7 +21,7 @@ SPEC = '{"openapi": "3.1.0", "paths": {"/pets": {"get": {"operationId": "pets"}}
 
 
 async def health(running):
-    (only,) = (await running.act("reports/overview"))["connectors"]
+    (only,) = (await running.perform("reports/overview"))["connectors"]
     return only
 
 

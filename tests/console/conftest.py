@@ -38,7 +38,7 @@ class Console:
         page.on("dialog", lambda dialog: dialog.accept() if dialog.type == "confirm" else self.trouble.append(dialog))
 
     async def sign_in(self):
-        await self.page.goto(self.running.url + (await self.running.act("console/link"))["path"])
+        await self.page.goto(self.running.url + (await self.running.perform("console/link"))["path"])
         await self.page.wait_for_url("**/console/")
 
     async def open(self, path):
@@ -67,7 +67,7 @@ class Console:
             await link.click()
 
     async def done(self, action, said):
-        """Do something that sends an act, and wait until the page has said how it went."""
+        """Do something that sends an operation, and wait until the page has said how it went."""
         await self.page.locator("#toast").evaluate("toast => toast.textContent = ''")
         await action
         await expect(self.page.locator("#toast")).to_contain_text(said)

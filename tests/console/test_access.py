@@ -28,7 +28,7 @@ async def visit(stack, running):
 
 
 async def link(running):
-    return {"credential": (await running.act("console/link"))["path"].partition("#")[2]}
+    return {"credential": (await running.perform("console/link"))["path"].partition("#")[2]}
 
 
 async def test_nothing_is_shown_or_done_without_an_admin(running, visit):
@@ -58,11 +58,11 @@ async def test_behind_https_the_cookie_is_never_sent_in_the_clear(start):
         assert "Secure" in response.headers["set-cookie"]
 
 
-@pytest.mark.parametrize(("act", "argument"), [("tokens/revoke", "name"), ("halts/halt", "token")])
-async def test_a_session_ends_with_its_token(running, visit, act, argument):
+@pytest.mark.parametrize(("operation", "argument"), [("tokens/revoke", "name"), ("halts/halt", "token")])
+async def test_a_session_ends_with_its_token(running, visit, operation, argument):
     await visit("sign-in", {"credential": f" {await running.token('ops', is_admin=True)}\n"})
     assert (await visit("audit.jsonl")).status == 200
-    await running.act(act, **{argument: "ops"})
+    await running.perform(operation, **{argument: "ops"})
     assert (await visit("audit.jsonl")).status == 401
 
 
@@ -75,7 +75,7 @@ async def test_an_act_needs_the_value_that_only_our_pages_hold(running, visit):
     for headers in ({}, {"x-csrf-token": "0" * 64}, ours | {"origin": "http://127.0.0.1:1"}):
         assert (await visit("api/halts/halt", halt, headers=headers)).status == 403
     assert (await visit("sign-in", data=await link(running))).status == 415
-    assert await running.act("halts/list") == []
+    assert await running.perform("halts/list") == []
     assert (await visit("api/halts/halt", halt, headers=ours)).status == 200
 
 

@@ -29,8 +29,8 @@ async def shared_console(open_console):
 @pytest_asyncio.fixture(loop_scope="module")
 async def agent(console):
     yield await console.running.wire()
-    for each in await console.running.act("overrides/list"):
-        await console.running.act("overrides/revert", path=each["path"])
+    for each in await console.running.perform("overrides/list"):
+        await console.running.perform("overrides/revert", path=each["path"])
 
 
 async def test_a_call_appears_as_it_happens_except_under_the_focus(console, agent, monkeypatch):
@@ -147,7 +147,7 @@ async def test_size_limits_and_prices(console, agent):
     await console.page.get_by_label("Most items for shop").fill("3")
     await console.page.get_by_label("Largest page for shop").fill("plenty")
     await console.press("Save", "connectors.shop.result_size: is not a size", "#sizes")
-    assert await console.running.act("overrides/list") == []
+    assert await console.running.perform("overrides/list") == []
     await console.page.get_by_label("Largest page for shop").fill("")
     await console.press("Save", "in force", "#sizes")
     await console.page.get_by_label("Price of rows").fill("7")
@@ -157,7 +157,7 @@ async def test_size_limits_and_prices(console, agent):
 
 
 async def test_a_budget_opens_its_breaker_and_resuming_closes_it(console, agent):
-    await console.running.act("budgets/reset")
+    await console.running.perform("budgets/reset")
     await console.open("breaker")
     await console.page.get_by_label("Calls for small").fill("2")
     await console.press("Save", "in force")

@@ -50,7 +50,7 @@ async def test_a_fingerprint_is_one_tokens_and_is_erased_with_the_salt(start):
     salts = re.findall(r'"salt": ?"(.+?)"', listed)
     fingerprints = {salt[:5] for salt in salts}
     assert (len(set(salts)), len(fingerprints)) == (20, 2)
-    await running.act("audit/erase", token="one")
+    await running.perform("audit/erase", token="one")
     assert await flagged(running) == {"two": 10}
 
 

@@ -26,12 +26,12 @@ async def shared_console(open_console):
     for label in (LONG[1], "ann@shop.example", "bob@shop.example"):
         await (await running.wire(token=team, label=label)).call("shop__customer")
     halted = await running.wire(token=await running.token("halted"))
-    await running.act("halts/halt", token="halted")
+    await running.perform("halts/halt", token="halted")
     assert code_of(await halted.call("shop__refund")) == "HALTED"
     edit = update(audit_bodies).where(audit_bodies.c.arguments == '{"sku":"B"}').values(arguments="{}")
     await running.gateway.installation.records.write(lambda connection: connection.execute(edit))
-    await running.act("audit/verify")
-    (child,) = (await running.act("gateway/status"))["children"]
+    await running.perform("audit/verify")
+    (child,) = (await running.perform("gateway/status"))["children"]
     os.kill(child["pid"], signal.SIGSTOP)
     yield console
     os.kill(child["pid"], signal.SIGCONT)

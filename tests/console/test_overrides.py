@@ -18,16 +18,16 @@ def tool(name, key, value=True):
 async def test_an_override_outlasts_a_reload_a_restart_and_its_connector(project):
     folder = project({"shop": SHOP})
     async with folder.run() as running:
-        await running.act("overrides/set", changes=[tool("refund", "hidden"), tool("*", "hidden")])
+        await running.perform("overrides/set", changes=[tool("refund", "hidden"), tool("*", "hidden")])
         write_config(folder.folder, {"shop": SHOP | {"tools": {"refund": {"hidden": False}, "slow": {"hidden": True}}}})
-        await running.act("config/reload")
+        await running.perform("config/reload")
         tools = await (await running.wire()).tools()
         assert "shop__price" in tools and not {"shop__refund", "shop__slow"} & tools.keys()
     async with folder.run() as running:
         assert await (await running.wire(token=await running.token("later"))).tools() == tools
         write_config(folder.folder, {})
-        await running.act("config/reload")
-        assert [each["applies"] for each in await running.act("overrides/list")] == [False, False]
+        await running.perform("config/reload")
+        assert [each["applies"] for each in await running.perform("overrides/list")] == [False, False]
 
 
 async def test_a_bad_change_is_named_and_none_is_made(start):
@@ -42,8 +42,8 @@ async def test_a_bad_change_is_named_and_none_is_made(start):
         (["mask", "mode"], None, "needs a value"),
     ):
         with pytest.raises(AssertionError, match=said):
-            await running.act("overrides/set", changes=[tool("refund", "hidden"), {"path": path, "value": value}])
-    assert await running.act("overrides/list") == running.records(event="override.set") == []
+            await running.perform("overrides/set", changes=[tool("refund", "hidden"), {"path": path, "value": value}])
+    assert await running.perform("overrides/list") == running.records(event="override.set") == []
     assert "shop__refund" in await (await running.wire()).tools()
 
 
@@ -54,16 +54,16 @@ async def test_changes_made_at_once_are_all_kept_and_bring_in_no_edit_of_the_fil
     write_config(running.folder, {})
     (running.folder / "swarmgate.lock").write_text("not a lockfile")
     names = ("refund", "slow", "rows")
-    await asyncio.gather(*(running.act("overrides/set", changes=[tool(name, "hidden")]) for name in names))
+    await asyncio.gather(*(running.perform("overrides/set", changes=[tool(name, "hidden")]) for name in names))
     assert before.keys() - (await wire.tools()).keys() == {f"shop__{name}" for name in names}
 
 
 async def test_hiding_is_no_drift_and_showing_does_not_get_past_the_lockfile(start):
     running = await start({"shop": SHOP | {"tools": {"refund": {"hidden": True}}}})
     await asyncio.to_thread(running.cli, "lock")
-    await running.act("overrides/set", changes=[tool("slow", "hidden"), tool("refund", "hidden", False)])
+    await running.perform("overrides/set", changes=[tool("slow", "hidden"), tool("refund", "hidden", False)])
     assert code_of(await (await running.wire()).call("shop__refund")) == "CONTRACT_CHANGED"
-    changes = (await running.act("reports/security"))["lock"]["changes"]
+    changes = (await running.perform("reports/security"))["lock"]["changes"]
     assert [(each["name"], each["withheld"]) for each in changes] == [("refund", True)]
 
 
@@ -74,13 +74,13 @@ async def test_whatever_is_stored_starts_again_with_the_same_values(project, val
     async def in_force(running):
         await running.settle(fully=True)
         pages = ("connectors", "protection", "cost", "breaker")
-        return [(await running.act(f"reports/{page}"))["in_force"] for page in pages]
+        return [(await running.perform(f"reports/{page}"))["in_force"] for page in pages]
 
     folder = project({"shop": SHOP})
     async with folder.run() as running:
         for path in overridable_paths(["shop"], {"shop": ["rows"]}):
             try:
-                await running.act("overrides/set", changes=[{"path": path, "value": value}])
+                await running.perform("overrides/set", changes=[{"path": path, "value": value}])
             except AssertionError as refused:
                 assert any(key in str(refused) for key in path[-2:])
         before = await in_force(running)
@@ -94,16 +94,16 @@ async def test_a_budget_of_twenty_digits_that_is_already_stored_does_not_stop_th
         row = insert(overrides).values(path='["budget", "requests"]', value=10**20 - 1, actor="cli", time=1)
         await running.gateway.installation.records.write(lambda connection: connection.execute(row))
     async with folder.run() as running:
-        assert (await running.act("reports/breaker"))["budget"]["requests"] == 10**15
+        assert (await running.perform("reports/breaker"))["budget"]["requests"] == 10**15
 
 
 async def test_a_breaker_is_resumed_only_as_it_was_seen(start):
     running = await start({"shop": SHOP | {"budget": {"requests": 1}}})
     wire = await running.wire()
     assert [code_of(await wire.call("shop__rows")) for _ in range(2)] == [None, "BUDGET_EXCEEDED"]
-    until = (await running.act("reports/breaker"))["accounts"][0]["open_until"]
+    until = (await running.perform("reports/breaker"))["accounts"][0]["open_until"]
     with pytest.raises(AssertionError, match="opened again"):
-        await running.act("budgets/reset", connector="shop", seen=until - 60)
-    await running.act("budgets/reset", connector="shop", seen=until)
+        await running.perform("budgets/reset", connector="shop", seen=until - 60)
+    await running.perform("budgets/reset", connector="shop", seen=until)
     with pytest.raises(AssertionError, match="has closed"):
-        await running.act("budgets/reset", connector="shop", seen=until)
+        await running.perform("budgets/reset", connector="shop", seen=until)

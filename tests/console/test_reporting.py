@@ -198,8 +198,8 @@ async def test_a_csv_export_holds_no_formula(console):
 
 async def test_every_page_keeps_markup_as_text_and_fits_a_phone(console):
     await console.page.set_viewport_size({"width": 375, "height": 800})
-    await console.running.act("overrides/set", changes=[{"path": ["budget", "requests"], "value": 4000}])
-    call = (await console.running.act("reports/calls", outcome="agent"))["calls"][0]
+    await console.running.perform("overrides/set", changes=[{"path": ["budget", "requests"], "value": 4000}])
+    call = (await console.running.perform("reports/calls", outcome="agent"))["calls"][0]
     for path in (*(path for path in PAGES if path != "trace"), f"trace?id={call['id']}", f"calls?tool={MARKUP}"):
         await console.open(path)
         found = "[document.querySelectorAll('main img, main script').length, document.documentElement.scrollWidth]"

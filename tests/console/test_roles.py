@@ -25,11 +25,11 @@ async def shared_console(open_console):
     console = await open_console(connectors, limits={"approval_wait": "1ms"})
     running, agent = console.running, await console.running.wire()
     needs_approval = {"path": ["connectors", "shop", "tools", "refund", "approve"], "value": True}
-    await running.act("overrides/set", changes=[needs_approval])
+    await running.perform("overrides/set", changes=[needs_approval])
     for tool in ("shop__refund", "small__customer", "small__customer"):
         await agent.call(tool)
     await running.token("stopped")
-    await running.act("halts/halt", token="stopped")
+    await running.perform("halts/halt", token="stopped")
     return console
 
 
@@ -67,9 +67,9 @@ async def test_an_approver_made_in_the_console_halts_and_is_signed_out_by_a_revo
     await page.locator("select[name=role]").select_option("approver")
     await console.press("Create token", "The token is made")
     await sign_in_with(console, await page.locator("#create .answer pre").inner_text())
-    target = await running.act("tokens/create", name=f"target-{screen}")
+    target = await running.perform("tokens/create", name=f"target-{screen}")
     await console.open("tokens")
     await console.press("Halt", "Halted", f"#token-{target['id']}")
     await expect(page.locator(f"#token-{target['id']} button")).to_have_count(0)
-    await running.act("tokens/revoke", name=screen)
+    await running.perform("tokens/revoke", name=screen)
     await expect(page.locator("h1")).to_have_text("Sign in")

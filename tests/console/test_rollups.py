@@ -43,7 +43,7 @@ def call(time, agent="a", outcome="ok", took=1.0, tool="t"):
 
 
 async def report(running, name, **arguments):
-    while (found := await running.act(f"reports/{name}", **arguments)).get("behind"):
+    while (found := await running.perform(f"reports/{name}", **arguments)).get("behind"):
         pass
     return found
 
@@ -110,7 +110,7 @@ async def test_upkeep_follows_unasked_and_drops_all_that_no_period_reaches(start
     monkeypatch.setattr("swarmgate.reports.indexer.BATCH", 2)
     running = await start({}, **stores)
     records, clock = running.gateway.installation.records, SkippingClock()
-    token = (await running.act("tokens/create", name="old"))["id"]
+    token = (await running.perform("tokens/create", name="old"))["id"]
     await eventually(lambda: running.records(event="token.create"))
     await plant(running, [call(clock.now()) | {"token": token}] * 20)
     await ReportIndexer(records, clock).maintain()
@@ -153,7 +153,7 @@ async def test_a_report_takes_in_one_batch_however_slow_the_database(start, monk
     monkeypatch.setattr("swarmgate.reports.indexer._CATCH_UP_TIMEOUT", 0)
     running = await start({})
     await plant(running, [call(running.clock.now())] * 3)
-    assert (await running.act("reports/overview"))["totals"]["calls"] == 3
+    assert (await running.perform("reports/overview"))["totals"]["calls"] == 3
 
 
 async def test_upkeep_gives_way_to_calls_but_not_for_ever(start, monkeypatch):
@@ -209,6 +209,6 @@ async def test_a_damaged_record_stops_no_report_and_verify_names_it(start):
     with closing(sqlite3.connect(running.folder / ".swarmgate/records.db")) as database, database:
         database.execute("UPDATE audit_records SET payload = '{' WHERE chain = 'shop' AND seq = 2")
     assert (await report(running, "overview"))["totals"]["calls"] == 2
-    await running.act("audit/verify")
+    await running.perform("audit/verify")
     verdict = (await report(running, "security"))["verified"]
     assert not verdict["sound"] and "shop" in verdict["problem"]

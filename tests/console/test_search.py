@@ -63,7 +63,7 @@ async def test_a_search_finds_text_as_a_person_types_it_until_it_is_erased(start
     in_command = running.cli("audit", "list", "--search", "école", "--agent", "one", "--since", "1h", "--json")
     assert [each["arguments"] for each in json.loads(in_command.stdout)] == [{"sku": skus[5]}]
     assert json.loads(running.cli("audit", "list", "--search", "école", "--until", "1h", "--json").stdout) == []
-    await running.act("audit/erase", token="bob")
+    await running.perform("audit/erase", token="bob")
     assert await found(search="cus_1042") == [0]
     await expire(running.gateway.installation.records, running.clock.now() + 1)
     assert await found(search="cus_1042") == []
@@ -80,7 +80,7 @@ async def test_a_stale_write_names_its_key_and_the_write_that_won(start, stores)
     trace = await report(running, "trace", id=stale["id"])
     assert trace["call"]["error"] == "Since the agent last read it, price.A1 was changed with shop__set_price."
     assert [(each["id"], each["token_name"]) for each in trace["winners"]] == [(won["id"], "bob-smith")]
-    await running.act("audit/erase", token="ann")
+    await running.perform("audit/erase", token="ann")
     assert (await report(running, "trace", id=stale["id"]))["call"]["error"] is None
 
 

@@ -29,10 +29,10 @@ async def page(console, request, monkeypatch):
     await console.page.set_viewport_size(dict(zip(("width", "height"), request.param, strict=True)))
     yield console.page
     await console.page.unroute_all(behavior="ignoreErrors")
-    for each in await console.running.act("overrides/list"):
-        await console.running.act("overrides/revert", path=each["path"])
-    for each in await console.running.act("approvals/list"):
-        await console.running.act("approvals/deny", id=each["id"])
+    for each in await console.running.perform("overrides/list"):
+        await console.running.perform("overrides/revert", path=each["path"])
+    for each in await console.running.perform("approvals/list"):
+        await console.running.perform("approvals/deny", id=each["id"])
 
 
 async def refresh(page):
@@ -45,16 +45,16 @@ async def ask(console, *payees):
     agent = await console.running.wire()
     for payee in payees:
         assert code_of(await agent.call("shop__refund", {"to": payee})) == "APPROVAL_REQUIRED"
-    return [each["id"] for each in await console.running.act("approvals/list")][-len(payees) :]
+    return [each["id"] for each in await console.running.perform("approvals/list")][-len(payees) :]
 
 
 async def states(console, ids):
-    found = {each["id"]: each["state"] for each in await console.running.act("approvals/list")}
+    found = {each["id"]: each["state"] for each in await console.running.perform("approvals/list")}
     return [found[id] for id in ids]
 
 
 async def override(console, path, value):
-    await console.running.act("overrides/set", changes=[{"path": path, "value": value}])
+    await console.running.perform("overrides/set", changes=[{"path": path, "value": value}])
 
 
 async def test_a_double_click_approves_one_request(console, page):
@@ -78,7 +78,7 @@ async def test_a_request_that_a_refresh_slides_under_the_pointer_takes_no_click(
     ids = await ask(console, "first", "second")
     await console.open("connectors")
     await page.locator(f"#approval-{ids[0]} .primary").hover()
-    await console.running.act("approvals/deny", id=ids[0])
+    await console.running.perform("approvals/deny", id=ids[0])
     await page.evaluate("""() => {
         // This holds back the timer that would enable the button, however slow the machine is.
         const later = setTimeout;
@@ -106,7 +106,7 @@ async def test_an_approver_sees_every_character_and_every_line(console, page):
 async def test_a_stale_page_cannot_overturn_a_denial(console, page):
     (id,) = await ask(console, "first")
     await console.open("connectors")
-    await console.running.act("approvals/deny", id=id, reason="wrong payee")
+    await console.running.perform("approvals/deny", id=id, reason="wrong payee")
     await console.press("Approve", f"Nothing was changed. The request {id} was denied by cli (wrong payee)")
     assert await states(console, [id]) == ["denied"]
     assert (await console.table("decisions", "Decision", "By"))[0] == ("Denied", "cli")
@@ -121,7 +121,7 @@ async def test_a_second_tab_cannot_drop_a_masking_key(console, page):
     await expect(page.get_by_label("Also mask these keys")).to_have_value("salary\u200b")
     await page.get_by_label("Also mask these keys").fill("salary\u200b, tier")
     await console.press("Save", "in force", "#rules")
-    mask = (await console.running.act("reports/protection"))["mask"]
+    mask = (await console.running.perform("reports/protection"))["mask"]
     assert (mask["keys"], mask["keep"]) == (["salary\u200b", "tier"], ["phone"])
 
 
@@ -140,23 +140,23 @@ async def test_a_refresh_does_not_hide_a_change_from_someone_who_is_typing(conso
 async def test_resume_does_not_lift_a_newer_halt(console, page):
     await console.running.token(name := f"agent-{page.viewport_size['width']}")
     for path, target in (("connectors", {"connector": "shop"}), ("tokens", {"token": name})):
-        await console.running.act("halts/halt", **target)
+        await console.running.perform("halts/halt", **target)
         await console.open(path)
-        await console.running.act("halts/halt", **target, reason="it leaks")
+        await console.running.perform("halts/halt", **target, reason="it leaks")
         await console.press("Resume", "halted again since you looked, by cli (it leaks)")
         await console.press("Resume", "Resumed")
-    assert await console.running.act("halts/list") == []
+    assert await console.running.perform("halts/list") == []
 
 
 async def test_after_back_a_switch_shows_what_is_in_force(console, page):
     await console.open("connectors")
     await console.done(page.get_by_label("Hide rows").click(), "in force")
     await console.open("cost")
-    await console.running.act("overrides/revert", path=HIDDEN)
+    await console.running.perform("overrides/revert", path=HIDDEN)
     await page.go_back()
     await refresh(page)
     await expect(page.get_by_label("Hide rows")).not_to_be_checked()
-    assert await console.running.act("overrides/list") == []
+    assert await console.running.perform("overrides/list") == []
 
 
 async def test_a_lost_answer_is_not_called_a_failure_nor_a_lost_refresh(console, page):
@@ -194,9 +194,9 @@ async def test_a_halt_that_cannot_be_recorded_is_said_to_be_in_force(console, pa
     def fail(ledger, entry):
         raise AuditUnavailable("The disk is full.")
 
-    await console.running.act("halts/halt", connector="shop", reason="it leaks")
-    assert (await console.running.act("halts/halt", connector="shop"))["reason"] == "it leaks"
-    await console.running.act("halts/resume", connector="shop")
+    await console.running.perform("halts/halt", connector="shop", reason="it leaks")
+    assert (await console.running.perform("halts/halt", connector="shop"))["reason"] == "it leaks"
+    await console.running.perform("halts/resume", connector="shop")
     await console.open("connectors")
     with monkeypatch.context() as patch:
         patch.setattr(Ledger, "append", fail)

@@ -10,7 +10,7 @@ async def test_a_client_with_many_agents_hides_no_other_client(start, shop):  # 
     for number in range(101):
         await (await running.wire(token=busy, label=f"agent-{number}")).call("shop__look", {"item": "tea"})
     await running.gateway.indexer.finish()
-    clients = (await running.act("gateway/status"))["clients"]
+    clients = (await running.perform("gateway/status"))["clients"]
     assert [(each["name"], each["agents"]) for each in clients] == [("busy", 101), ("quiet", 1)]
 
 
@@ -18,5 +18,5 @@ async def test_the_consoles_client_counts_as_a_user_of_its_secret(start):
     console = {"client_id": "console", "client_secret": "${secret:CLIENT}"}
     oidc = {"issuer": "https://id.example", "audience": "gateway", "grants": [{"when": {"sub": "a"}}]}
     running = await start({}, auth={"oidc": oidc | {"console": console}}, public_url="https://gateway.example")
-    stored = await running.act("secrets/set", name="CLIENT", value="a long secret value")
+    stored = await running.perform("secrets/set", name="CLIENT", value="a long secret value")
     assert stored["used_by"] == ["auth.oidc.console.client_secret"]

@@ -25,8 +25,8 @@ async def shared_console(open_console):
     await writer.call("shop__set_price", {"sku": SKU})
     for number in range(2):
         assert code_of(await ann.call("shop__refund", {"sku": SKU, "number": number})) == "APPROVAL_REQUIRED"
-    denied = (await running.act("approvals/list"))[0]
-    await running.act("approvals/deny", id=denied["id"], reason=f"{SKU} belongs to bob@shop.example")
+    denied = (await running.perform("approvals/list"))[0]
+    await running.perform("approvals/deny", id=denied["id"], reason=f"{SKU} belongs to bob@shop.example")
     return console
 
 
@@ -52,5 +52,5 @@ async def test_a_request_says_that_its_tool_is_hidden(console):
     await console.open("connectors")
     await expect(console.page.locator("#approvals .item")).not_to_contain_text("Tool hidden")
     hidden = {"path": ["connectors", "shop", "tools", "refund", "hidden"], "value": True}
-    await console.running.act("overrides/set", changes=[hidden])
+    await console.running.perform("overrides/set", changes=[hidden])
     await expect(console.page.locator("#approvals .item")).to_contain_text("Tool hidden or not served")

@@ -84,7 +84,7 @@ async def test_a_refused_host_reaches_the_agent_and_the_report(project, stack, e
     assert "add other.test to connectors.c.sandbox.network" in refused["content"][-1]["text"]
     await eventually(lambda: running.records(event="sandbox.refused"))
     await running.settle(fully=True)
-    [row] = (await running.act("reports/security"))["hosts"]
+    [row] = (await running.perform("reports/security"))["hosts"]
     assert (row["connector"], row["host"], row["entry"], row["count"]) == ("c", "other.test:443", "other.test", 1)
 
 

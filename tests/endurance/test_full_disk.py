@@ -42,17 +42,17 @@ async def test_a_disk_that_fills_under_load_refuses_calls_and_loses_none(project
             refusal = await client.call("up__write", {"say": "never"})
             assert code_of(refusal) == "AUDIT_UNAVAILABLE" and "Nothing was changed" in text_of(refusal)
         assert await readiness() == "audit_unavailable"
-        for act, arguments in (("tokens/create", {"name": "late"}), ("halts/halt", {"connector": "up"})):
+        for operation, arguments in (("tokens/create", {"name": "late"}), ("halts/halt", {"connector": "up"})):
             with pytest.raises(AssertionError, match="disk"):
-                await gateway.act(act, **arguments)
+                await gateway.perform(operation, **arguments)
         assert code_of(await clients[0].call("up__read")) in ("HALTED", "AUDIT_UNAVAILABLE")
 
         room(psutil.RLIM_INFINITY)
         assert await readiness() == "ok"
         assert code_of(await clients[0].call("up__read")) == "HALTED"
-        await gateway.act("halts/resume", connector="up")
+        await gateway.perform("halts/resume", connector="up")
         assert [text_of(await client.call("up__write", {"say": "again"})) for client in clients] == ["again"] * 3
-        assert [each["name"] for each in await gateway.act("tokens/list")] == ["agent"]
+        assert [each["name"] for each in await gateway.perform("tokens/list")] == ["agent"]
 
     codes = Counter(answers.values())
     assert codes[None] and codes["AUDIT_UNAVAILABLE"] + codes["OUTCOME_UNKNOWN"] == len(loads)

@@ -28,13 +28,13 @@ async def test_ten_times_the_limit_through_every_door_with_few_file_descriptors(
         ]
         await eventually(lambda: sum(call.done() for call in calls) >= 9 * LIMIT, 30)
         await up.reached(LIMIT)
-        assert await gateway.act("halts/list") == []  # an operator still gets through
+        assert await gateway.perform("halts/list") == []  # an operator still gets through
         up.finish(LIMIT)
         results = await asyncio.gather(*calls)
         for number, result in enumerate(results):
             assert ("calls_in_flight" if code_of(result) else f"call {number}") in text_of(result)
         assert Counter(map(code_of, results)) == {None: LIMIT, "SERVER_BUSY": 9 * LIMIT}
-        assert (await gateway.act("reports/traffic"))["totals"]["calls"] == len(results)
+        assert (await gateway.perform("reports/traffic"))["totals"]["calls"] == len(results)
         calls = folder.records(event="call") + folder.records(event="call.refusals")
         recorded = Counter(each.get("code") for each in calls for _ in range(each.get("count", 1)))
         assert recorded == Counter(map(code_of, results))

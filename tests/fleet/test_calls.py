@@ -128,13 +128,13 @@ async def test_an_approval_given_on_one_replica_is_used_once(fleet):
     first, second, third = fleet.replicas
     wire = await first.wire()
     calls = [each.seeing(wire).start("bank__write", {"amount": 10}) for each in (first, third)]
-    [asked] = await eventually(lambda: second.act("approvals/list"))
-    await second.act("approvals/approve", id=asked["id"])
+    [asked] = await eventually(lambda: second.perform("approvals/list"))
+    await second.perform("approvals/approve", id=asked["id"])
 
     async def another():
-        return [each for each in await second.act("approvals/list") if each["id"] != asked["id"]]
+        return [each for each in await second.perform("approvals/list") if each["id"] != asked["id"]]
 
-    await second.act("approvals/deny", id=(await eventually(another))[0]["id"])
+    await second.perform("approvals/deny", id=(await eventually(another))[0]["id"])
     assert {code_of(each) for each in await asyncio.gather(*calls)} == {None, "FORBIDDEN"}
     assert len(fleet.up.calls) == 1
 

@@ -72,17 +72,17 @@ async def test_redis_is_killed_and_restarted(fleet):
         alone = await asyncio.gather(*(wire.call("capped__read") for _ in range(BUDGET + 5)))
         assert [code_of(each) for each in alone].count(None) == BUDGET
 
-        assert "were not told" in (await first.act("tokens/revoke", name=revoked))["warning"]
-        assert "were not told" in (await first.act("halts/halt", token=halted))["warning"]
+        assert "were not told" in (await first.perform("tokens/revoke", name=revoked))["warning"]
+        assert "were not told" in (await first.perform("halts/halt", token=halted))["warning"]
         await fleet.come_to(401, lost)
         await fleet.come_to("HALTED", stopped)
         await fleet.come_to(None, await fleet.token())
         for each in fleet.replicas:
             each.configure(fleet.connectors | {"later": fleet.up.config}, **fleet.settings)
-        assert "were not told" in (await first.act("config/reload"))["warning"]
+        assert "were not told" in (await first.perform("config/reload"))["warning"]
         await fleet.come_to(None, token, "later__read")
         await fleet.mend()
-    await fleet.act("budgets/reset")
+    await fleet.perform("budgets/reset")
     assert gaps(load.payloads) == before and "never" not in fleet.shop.values
     assert {"token.revoke", "halt"} <= {each["event"] for each in load.payloads}
 
@@ -93,8 +93,8 @@ async def test_postgresql_is_down_for_a_while(fleet):
     async with under_load(fleet) as load:
         await asyncio.to_thread(fleet.postgres.stop)
         await load.is_served()
-        assert "not yet stored" in (await first.act("tokens/revoke", name=revoked))["warning"]
-        assert "not yet stored" in (await first.act("halts/halt", token=halted))["warning"]
+        assert "not yet stored" in (await first.perform("tokens/revoke", name=revoked))["warning"]
+        assert "not yet stored" in (await first.perform("halts/halt", token=halted))["warning"]
         assert code_of(await (await first.wire(token=trapped)).call(DECOY)) == "HALTED"
         assert await fleet.codes(lost) == [401] * 3
         assert await fleet.codes(stopped) == await fleet.codes(trapped) == ["HALTED"] * 3
@@ -102,7 +102,7 @@ async def test_postgresql_is_down_for_a_while(fleet):
         await load.gently(fleet.mend())
     await fleet.come_to(401, lost)
     await fleet.come_to("HALTED", stopped)
-    await others[0].act("halts/resume", token=halted)
+    await others[0].perform("halts/resume", token=halted)
     assert await fleet.codes(stopped) == [None] * 3
 
 
@@ -110,7 +110,7 @@ async def test_what_is_stopped_while_both_stores_are_down_spreads_when_one_is_ba
     (revoked, lost), first = await fleet.named(), fleet.replicas[0]
     fleet.redis.kill()
     await asyncio.to_thread(fleet.postgres.stop)
-    assert "on this replica only" in (await first.act("tokens/revoke", name=revoked))["warning"]
+    assert "on this replica only" in (await first.perform("tokens/revoke", name=revoked))["warning"]
     assert await fleet.codes(lost) == [401, None, None]
     await asyncio.to_thread(fleet.redis.start)
     await fleet.come_to(401, lost)
@@ -128,7 +128,7 @@ async def test_redis_is_emptied(fleet):
     assert gaps(load.payloads).count("emptied") == 1
     assert max(Counter(each["call_id"] for each in load.payloads if each["event"] == "call").values()) == 1
     await fleet.come_to("BUDGET_EXCEEDED", wire.token, "capped__read")
-    await fleet.act("budgets/reset")
+    await fleet.perform("budgets/reset")
     await wire.call("shop__get", item)
     assert not code_of(await wire.call("shop__put", item | {"value": 1}))
     assert await fleet.codes(await fleet.token()) == [None] * 3

@@ -1,4 +1,4 @@
-"""An act on one replica holds on all by the time that it returns."""
+"""An operation on one replica holds on all by the time that it returns."""
 
 import asyncio
 import json
@@ -22,13 +22,13 @@ async def said(fleet, token, tool, **arguments):
 
 async def test_a_revocation_cuts_calls_and_streams_on_other_replicas(fleet):
     first, second, third = fleet.replicas
-    made = await first.act("tokens/create", name="short-lived")
+    made = await first.perform("tokens/create", name="short-lived")
     assert "warning" not in made and await fleet.codes(made["secret"]) == [None] * 3
     wire = await second.wire("legacy", made["secret"])
     call = third.seeing(wire).start("up__read", {"hold": True})
     await fleet.up.reached(4)
     async with wire.http.get(wire.url, headers=wire.headers) as stream:
-        await first.act("tokens/revoke", name="short-lived")
+        await first.perform("tokens/revoke", name="short-lived")
         assert await fleet.codes(made["secret"]) == [401] * 3
         await asyncio.wait_for(stream.read(), 10)
     assert code_of(await call) == "FORBIDDEN"
@@ -36,29 +36,29 @@ async def test_a_revocation_cuts_calls_and_streams_on_other_replicas(fleet):
 
 async def test_a_tokens_new_rules_hold_everywhere(fleet):
     name, token = await fleet.named()
-    await fleet.act("tokens/rules", name=name, deny=["up__*"])
+    await fleet.perform("tokens/rules", name=name, deny=["up__*"])
     assert await fleet.codes(token) == ["FORBIDDEN"] * 3
-    await fleet.act("tokens/rules", name=name)
+    await fleet.perform("tokens/rules", name=name)
     assert await fleet.codes(token) == [None] * 3
 
 
 async def test_a_name_asked_of_every_replica_at_once_is_given_once(fleet):
     await asyncio.gather(
-        *(each.act("tokens/create", name="contested") for each in fleet.replicas), return_exceptions=True
+        *(each.perform("tokens/create", name="contested") for each in fleet.replicas), return_exceptions=True
     )
-    assert [each["name"] for each in await fleet.act("tokens/list")].count("contested") == 1
+    assert [each["name"] for each in await fleet.perform("tokens/list")].count("contested") == 1
     assert "exists" in await refusal(fleet, "tokens/create", name="contested")
 
 
 async def test_a_halt_and_a_trap_hold_everywhere_until_one_resume(fleet):
     name, token = await fleet.named()
-    await fleet.act("halts/halt", connector="up")
+    await fleet.perform("halts/halt", connector="up")
     assert await fleet.codes(token) == ["HALTED"] * 3
-    await fleet.act("halts/resume", connector="up")
+    await fleet.perform("halts/resume", connector="up")
     assert await fleet.codes(token) == [None] * 3
     await (await fleet.wire(token=token)).call(DECOY)
     assert await fleet.codes(token) == ["HALTED"] * 3
-    await fleet.act("halts/resume", token=name)
+    await fleet.perform("halts/resume", token=name)
     assert await fleet.codes(token) == [None] * 3
 
 
@@ -66,22 +66,22 @@ async def test_a_command_with_a_folder_of_its_own_reaches_the_replicas(fleet, pr
     name, token = await fleet.named()
     said = await command(project({}, **fleet.settings).folder, "token", "revoke", name)
     assert "Warning" not in said and await fleet.codes(token) == [401] * 3
-    assert "warning" not in await fleet.act("tokens/create", name="after-the-command")
+    assert "warning" not in await fleet.perform("tokens/create", name="after-the-command")
 
 
 async def test_a_caller_who_signs_in_everywhere_at_once_is_one_caller(fleet):
     jwt = fleet.provider.jwt(preferred_username="roaming")
     wires = [await each.wire(token=jwt) for each in fleet.replicas]
     assert [code_of(each) for each in await asyncio.gather(*(each.call("up__read") for each in wires))] == [None] * 3
-    await fleet.act("tokens/revoke", name="oidc:roaming")
+    await fleet.perform("tokens/revoke", name="oidc:roaming")
     assert await fleet.codes(jwt) == [401] * 3
 
 
 async def test_a_secret_is_used_and_masked_everywhere(fleet):
     token = await fleet.token()
     for value in ("the first value", "the second value"):
-        await fleet.act("secrets/set", name="key", value=value)
-        await fleet.act("secrets/rotate")
+        await fleet.perform("secrets/set", name="key", value=value)
+        await fleet.perform("secrets/rotate")
         fleet.up.requests.clear()
         assert await fleet.codes(token, "keyed__read") == [None] * 3
         assert {sent.headers["x-key"] for sent, got in fleet.up.requests if got.get("method") == "tools/call"} == {
@@ -92,15 +92,15 @@ async def test_a_secret_is_used_and_masked_everywhere(fleet):
         assert await said(fleet, token, "up__read") == ["[REDACTED:secret]"] * 3
     finally:
         fleet.up.answer = None
-    await fleet.act("secrets/delete", name="key")
+    await fleet.perform("secrets/delete", name="key")
     assert await fleet.codes(token, "keyed__read") == ["UPSTREAM_UNAVAILABLE"] * 3
 
 
 async def test_the_fleet_spends_a_refresh_token_once(fleet):
-    begun = await fleet.act("login/begin", connector="paid", redirect_uri="http://127.0.0.1/callback")
+    begun = await fleet.perform("login/begin", connector="paid", redirect_uri="http://127.0.0.1/callback")
     async with fleet.http.get(begun["url"], allow_redirects=False) as response:
         answer = dict(URL(response.headers["location"]).query)
-    await fleet.act("login/finish", connector="paid", ticket=begun["ticket"], answer=answer)
+    await fleet.perform("login/finish", connector="paid", ticket=begun["ticket"], answer=answer)
     wire, provider = await fleet.wire(), fleet.provider
     assert await said(fleet, wire.token, "paid__echo") == ["hello"] * 3
     provider.access_tokens.clear()
@@ -118,7 +118,7 @@ async def test_a_deploy_and_its_end_reach_every_replica(fleet):
     for word in ("one", "two"):
         assert "warning" not in await deploy(fleet, "b", saying(word))
         assert await said(fleet, token, "b__say") == [word] * 3
-    await fleet.act("bundles/undeploy", name="b")
+    await fleet.perform("bundles/undeploy", name="b")
     for each in fleet.replicas:
         assert "b__say" not in await (await each.wire(token=token)).tools()
 
@@ -128,7 +128,7 @@ async def test_a_reload_reaches_every_replica_and_names_one_that_differs(fleet):
     try:
         for each in fleet.replicas:
             each.configure(fleet.connectors | {"new": fleet.up.config}, **fleet.settings)
-        assert "warning" not in await first.act("config/reload")
+        assert "warning" not in await first.perform("config/reload")
         assert await fleet.codes(token, "new__read") == [None] * 3
         first.configure(fleet.connectors, **fleet.settings)
         (third.folder / "swarmgate.yaml").write_text("conectors: {}")
@@ -136,11 +136,11 @@ async def test_a_reload_reaches_every_replica_and_names_one_that_differs(fleet):
         assert "Another replica" in error and "conectors" in error and "Nothing was reloaded" in error
         assert await fleet.codes(token, "new__read") == [None] * 3
         third.configure(fleet.connectors, **fleet.settings)
-        assert "found different files" in (await first.act("config/reload"))["warning"]
+        assert "found different files" in (await first.perform("config/reload"))["warning"]
     finally:
         for each in fleet.replicas:
             each.configure(fleet.connectors, **fleet.settings)
-        await first.act("config/reload")
+        await first.perform("config/reload")
 
 
 async def test_a_lockfile_is_loaded_everywhere(fleet):
@@ -153,12 +153,12 @@ async def test_a_lockfile_is_loaded_everywhere(fleet):
         lockfile.unlink()
         write_lock(lockfile, {})
         assert await fleet.codes(token) == [None] * 3
-        assert "warning" not in await fleet.act("lock/load")
+        assert "warning" not in await fleet.perform("lock/load")
         assert await fleet.codes(token) == ["CONTRACT_CHANGED"] * 3
     finally:
         for each in fleet.replicas:
             (each.folder / FILE_NAME).unlink()
-        await fleet.act("lock/load")
+        await fleet.perform("lock/load")
 
 
 async def test_an_override_holds_everywhere(fleet):
@@ -167,15 +167,15 @@ async def test_an_override_holds_everywhere(fleet):
     async def listed():
         return ["up__debug" in await (await each.wire(token=token)).tools() for each in fleet.replicas]
 
-    await fleet.act("overrides/set", changes=[{"path": path, "value": True}])
+    await fleet.perform("overrides/set", changes=[{"path": path, "value": True}])
     assert await listed() == [False] * 3
-    await fleet.act("overrides/revert", path=path)
+    await fleet.perform("overrides/revert", path=path)
     assert await listed() == [True] * 3
 
 
 async def test_an_erased_name_is_gone_from_every_replica(fleet):
     await fleet.token("to-be-erased", owner="owner-to-be-erased")
-    await fleet.act("halts/halt", token="to-be-erased", reason="owner-to-be-erased has left")
-    await fleet.act("audit/erase", owner="owner-to-be-erased", rewrite=False)
+    await fleet.perform("halts/halt", token="to-be-erased", reason="owner-to-be-erased has left")
+    await fleet.perform("audit/erase", owner="owner-to-be-erased", rewrite=False)
     for each in fleet.replicas:
-        assert "to-be-erased" not in json.dumps([await each.act("tokens/list"), await each.act("halts/list")])
+        assert "to-be-erased" not in json.dumps([await each.perform("tokens/list"), await each.perform("halts/list")])

@@ -18,9 +18,9 @@ async def test_a_budget_admits_exactly_its_number_and_one_reset_opens_it_everywh
     results = await asyncio.gather(*(wire.call("capped__read") for _ in range(2 * BUDGET)))
     assert Counter(map(code_of, results)) == {None: BUDGET, "BUDGET_EXCEEDED": BUDGET}
     assert len(fleet.up.calls) == BUDGET
-    await fleet.act("budgets/reset", connector="capped")
+    await fleet.perform("budgets/reset", connector="capped")
     assert await fleet.codes(wire.token, "capped__read") == [None] * 3
-    await fleet.act("budgets/reset", connector="capped")
+    await fleet.perform("budgets/reset", connector="capped")
 
 
 async def test_a_token_has_fifty_sessions_in_all(fleet):

@@ -19,7 +19,7 @@ def guarded(up):
 
 async def pending(running):
     async def look():
-        return [each for each in await running.act("approvals/list") if each["state"] == "pending"]
+        return [each for each in await running.perform("approvals/list") if each["state"] == "pending"]
 
     return (await eventually(look))[-1]
 
@@ -31,7 +31,7 @@ async def test_a_waiting_call_goes_on_when_a_person_approves(start, up, guarded,
         asked = await pending(running)
         assert (asked["token_name"], asked["tool"], asked["arguments"]) == ("payer", "up__write", PAY)
         assert not up.calls
-        await running.act("approvals/approve", id=asked["id"])
+        await running.perform("approvals/approve", id=asked["id"])
         assert not (await call).is_error and up.calls[0]["arguments"] == PAY
     assert running.records("up", "call")[-1]["approval"] == asked["id"]
     events = [each["event"] for each in running.records("gateway") if each["event"].startswith("approval")]
@@ -44,7 +44,7 @@ async def test_an_approval_is_for_one_token_tool_and_arguments_and_is_used_once(
     refused = await wire.call("up__write", PAY)
     asked = await pending(running)
     assert code_of(refused) == ASK and f"swarmgate approvals approve {asked['id']}" in text_of(refused)
-    await running.act("approvals/approve", id=asked["id"])
+    await running.perform("approvals/approve", id=asked["id"])
     for changed in ({**PAY, "amount": 11}, {**PAY, "amount": "10"}, {**PAY, "more": None}):
         assert code_of(await wire.call("up__write", changed)) == ASK
     assert code_of(await other.call("up__write", PAY)) == code_of(await wire.call("up__debug", PAY)) == ASK
@@ -56,9 +56,9 @@ async def test_an_approval_expires(start, up, guarded):
     running = await start(guarded, limits=AT_ONCE)
     wire = await running.wire()
     await wire.call("up__write", PAY)
-    await running.act("approvals/approve", id=(await pending(running))["id"])
+    await running.perform("approvals/approve", id=(await pending(running))["id"])
     await running.clock.skip(3601)
-    assert await running.act("approvals/list") == []
+    assert await running.perform("approvals/list") == []
     assert code_of(await wire.call("up__write", PAY)) == ASK and not up.calls
 
 
@@ -66,10 +66,10 @@ async def test_a_denial_stands_and_gives_its_reason(start, up, guarded):
     running = await start(guarded)
     wire = await running.wire()
     call = wire.start("up__write", PAY)
-    await running.act("approvals/deny", id=(await pending(running))["id"], reason="wrong payee")
+    await running.perform("approvals/deny", id=(await pending(running))["id"], reason="wrong payee")
     for result in (await call, await wire.call("up__write", PAY)):
         assert code_of(result) == "FORBIDDEN" and "wrong payee" in text_of(result)
-    assert not up.calls and len(await running.act("approvals/list")) == 1
+    assert not up.calls and len(await running.perform("approvals/list")) == 1
 
 
 async def test_a_waiting_call_holds_nothing_and_a_refused_one_keeps_its_approval(start, up):
@@ -82,7 +82,7 @@ async def test_a_waiting_call_holds_nothing_and_a_refused_one_keeps_its_approval
     call = waiter.start("up__write", PAY)
     asked = await pending(running)
     assert code_of(await other.call("up__debug")) is None
-    await running.act("approvals/approve", id=asked["id"])
+    await running.perform("approvals/approve", id=asked["id"])
     assert code_of(await call) == "STALE_STATE"
     await waiter.call("up__read")
     assert code_of(await waiter.call("up__write", PAY)) is None
@@ -92,21 +92,23 @@ async def test_one_token_cannot_flood_the_queue(start, guarded):
     running = await start(guarded, limits=AT_ONCE | {"approvals_per_token": 2})
     wire = await running.wire()
     told = [text_of(await wire.call("up__write", {"n": n})) for n in range(3)]
-    assert "limits.approvals_per_token" in told[2] and len(await running.act("approvals/list")) == 2
+    assert "limits.approvals_per_token" in told[2] and len(await running.perform("approvals/list")) == 2
 
 
 async def test_an_agent_can_never_approve_resume_or_read_the_vault(start, up, guarded):
     running = await start(guarded, limits=AT_ONCE)
     agent, admin = await running.wire(), await running.wire(token=await running.token(is_admin=True))
 
-    async def status(wire, act, **arguments):
-        async with running.http.post(f"{running.url}/api/{act}", json=arguments, headers=wire.headers) as response:
+    async def status(wire, operation, **arguments):
+        async with running.http.post(
+            f"{running.url}/api/{operation}", json=arguments, headers=wire.headers
+        ) as response:
             return response.status
 
     await admin.call("up__write", PAY)
     asked = (await pending(running))["id"]
-    for act in ("approvals/approve", "approvals/list", "halts/resume", "secrets/list", "secrets/rotate"):
-        assert await status(agent, act) == 403
+    for operation in ("approvals/approve", "approvals/list", "halts/resume", "secrets/list", "secrets/rotate"):
+        assert await status(agent, operation) == 403
     assert await status(admin, "approvals/approve", id=asked) == 400  # its own
     assert (await pending(running))["id"] == asked
 
@@ -129,9 +131,9 @@ async def test_the_commands_show_invisible_characters_and_overturn_a_denial_only
     asked = (await pending(running))["id"]
     listed = (await asyncio.to_thread(running.cli, "approvals", "list")).stdout
     assert r"\u202eevil\ufe0f\u3164" in listed and "x" * 3000 + "!" in "".join(listed.split())
-    await running.act("approvals/deny", id=asked)
+    await running.perform("approvals/deny", id=asked)
     with pytest.raises(AssertionError, match="was denied by cli"):
-        await running.act("approvals/approve", id=asked)
+        await running.perform("approvals/approve", id=asked)
     assert "Approved" in (await asyncio.to_thread(running.cli, "approvals", "approve", asked, "--overturn")).stderr
 
 
@@ -139,7 +141,7 @@ async def test_of_decisions_made_at_once_one_counts_and_only_that_one_is_listed(
     running = await start(guarded, limits=AT_ONCE)
     await (await running.wire()).call("up__write", PAY)
     asked = (await pending(running))["id"]
-    deciding = (running.act(f"approvals/{each}", id=asked, seen="pending") for each in ("approve", "deny") * 3)
+    deciding = (running.perform(f"approvals/{each}", id=asked, seen="pending") for each in ("approve", "deny") * 3)
     (won,) = (each for each in await asyncio.gather(*deciding, return_exceptions=True) if isinstance(each, dict))
-    decisions = (await running.act("reports/connectors"))["decisions"]
+    decisions = (await running.perform("reports/connectors"))["decisions"]
     assert [(each["state"], each["actor_name"]) for each in decisions] == [(won["state"], "cli")]

@@ -26,7 +26,7 @@ async def test_a_script_meets_rules_with_fixed_and_converted_arguments_and_is_no
     code = 'await tools.up__pay({amount: "5"}); await tools.up__pay({amount: "501"});'
     result = await wire.call("gateway__run", {"code": code})
     assert ASK in text_of(result) and "<writes_sent>" in json.dumps(result) and "hidden-org" not in json.dumps(result)
-    await running.act("approvals/approve", id=(await pending(running))["id"])
+    await running.perform("approvals/approve", id=(await pending(running))["id"])
     assert code_of(await wire.call("gateway__call", {"tool": "up__pay", "arguments": '{"amount": 501}'})) is None
     assert [each["arguments"] for each in up.calls] == [{"amount": each, "org": "hidden-org"} for each in (5, 501)]
 
@@ -47,9 +47,11 @@ async def test_flow_tags_add_up_across_a_script_and_a_wrapped_call(start, up):
 async def test_a_rule_that_is_only_tried_reads_arguments_as_a_live_one_would(start, up):
     running = await start({"up": up.config})
     rules = [{"name": "one", "when": "args.id == 42", "then": "deny"}]
-    assert (await running.act("rules/try", name="up__write", arguments={"id": 42}, rules=rules))["verdict"] == "deny"
+    assert (await running.perform("rules/try", name="up__write", arguments={"id": 42}, rules=rules))[
+        "verdict"
+    ] == "deny"
     with pytest.raises(Exception, match="could also be read as JSON number"):
-        await running.act("rules/try", name="up__write", arguments={"id": "42"}, rules=rules)
+        await running.perform("rules/try", name="up__write", arguments={"id": "42"}, rules=rules)
 
 
 async def test_erasing_a_person_ends_their_approvals_and_lifts_no_flow_tag(start, up):
@@ -57,9 +59,9 @@ async def test_erasing_a_person_ends_their_approvals_and_lifts_no_flow_tag(start
     running = await start({"up": up.config | {"tools": tools}}, limits=AT_ONCE)
     wire = await running.wire(token=await running.token("leaver"))
     assert [code_of(await wire.call(name)) for name in ("up__read", "up__write")] == [None, ASK]
-    await running.act("approvals/approve", id=(await pending(running))["id"])
-    assert (await running.act("audit/erase", token="leaver"))["approvals"] == 1
-    assert "leaver" not in json.dumps(await running.act("flow/list"))
+    await running.perform("approvals/approve", id=(await pending(running))["id"])
+    assert (await running.perform("audit/erase", token="leaver"))["approvals"] == 1
+    assert "leaver" not in json.dumps(await running.perform("flow/list"))
     assert code_of(await wire.call("up__write")) == ASK and len(up.calls) == 1
 
 
@@ -69,5 +71,5 @@ async def test_a_replay_sees_the_fixed_and_converted_arguments_of_a_script(start
     code = 'for (const amount of ["5", "501"]) await tools.up__pay({amount});'
     assert code_of(await (await running.wire()).call("gateway__run", {"code": code})) is None
     rules = [{"name": "large", "when": 'args.org != "acme" || args.amount > 500', "then": "deny"}]
-    (tally,) = (await running.act("rules/test", rules=rules))["rules"]
+    (tally,) = (await running.perform("rules/test", rules=rules))["rules"]
     assert (tally["calls"], tally["matches"], tally["unevaluated"], tally["unjudged"]) == (2, 1, 0, 0)

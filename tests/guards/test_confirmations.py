@@ -72,7 +72,7 @@ async def test_what_the_client_may_not_decide_goes_to_the_queue(start, up, guard
     async with running.client(elicitation_callback=person) as untrusted:
         assert code_of(await untrusted.call_tool("up__write", {})) == ASK
     assert code_of(await (await running.wire(token=token)).call("up__write", {"n": 1})) == ASK
-    await running.act("approvals/deny", id=(await running.act("approvals/list"))[-1]["id"])
+    await running.perform("approvals/deny", id=(await running.perform("approvals/list"))[-1]["id"])
     async with running.client(token=token, elicitation_callback=person) as client:
         assert code_of(await client.call_tool("up__write", {"n": 1})) == "FORBIDDEN"
         assert code_of(await client.call_tool("up__debug", {})) == ASK
@@ -126,7 +126,7 @@ async def test_a_demand_is_explained_and_its_reasons_stay_current(project, stack
         demanding.why = "It mails ann@example.com."
         assert code_of(await client.call_tool("up__write", {})) == ASK
     assert len(person.asked) == 1 and "The rule 'first' matched." in person.asked[0]
-    assert [each["why"] for each in await running.act("approvals/list")] == [demanding.why]
+    assert [each["why"] for each in await running.perform("approvals/list")] == [demanding.why]
     headers = {"authorization": f"Bearer {await running.token(role='viewer')}"}
     seen = await running.http.post(f"{running.url}/api/approvals/list", json={}, headers=headers)
     assert "It mails [REDACTED:email]." in await seen.text()
@@ -152,9 +152,9 @@ async def test_an_approval_for_a_resource_or_prompt_is_for_that_request_alone(pr
         ):
             with pytest.raises(MCPError, match="approval"):
                 await ask("one")
-            asked = (await running.act("approvals/list"))[-1]
+            asked = (await running.perform("approvals/list"))[-1]
             assert (asked["tool"], asked["served"]) == (f"docs__{method}", True) and "one" in str(asked["arguments"])
-            await running.act("approvals/approve", id=asked["id"])
+            await running.perform("approvals/approve", id=asked["id"])
             with pytest.raises(MCPError, match="approval"):
                 await ask("two")
             assert "one" in (await ask("one")).model_dump_json()
@@ -176,7 +176,7 @@ async def test_a_connector_gets_nothing_that_the_person_was_not_shown(start, up,
     async with running.client(era, await running.token(confirms=True), elicitation_callback=Person()) as client:
         await client.call_tool("up__write", {}, meta=unseen)
         await client.call_tool("up__debug", {}, meta={"attempt": 1})
-        await running.act("approvals/approve", id=(await running.act("approvals/list"))[0]["id"])
+        await running.perform("approvals/approve", id=(await running.perform("approvals/list"))[0]["id"])
         await client.call_tool("up__debug", {}, meta=unseen)
         await client.call_tool("up__read", {}, meta=unseen)
     assert ["the customers" in json.dumps(each) for each in up.calls] == [False, False, True]

@@ -34,11 +34,11 @@ async def test_a_halt_stops_its_target_alone_and_outlasts_a_restart(project, up,
     folder = project({"up": up.config, "other": up.config})
     async with folder.run() as running:
         tokens = [await running.token("first"), await running.token("second")]
-        await running.act("halts/halt", **target)
+        await running.perform("halts/halt", **target)
         assert await codes(running) == expected
     async with folder.run() as running:
         assert await codes(running) == expected and len(up.calls) == 2 * expected.count(None)
-        assert await running.act("halts/resume", **target) == {"resumed": True, "remaining": []}
+        assert await running.perform("halts/resume", **target) == {"resumed": True, "remaining": []}
         assert await codes(running) == [None] * 4
     assert len(folder.records("gateway", "halt")) == len(folder.records("gateway", "resume")) == 1
 
@@ -49,7 +49,7 @@ async def test_a_halt_ends_running_calls_and_those_that_wait(start, up, era):
     sent = [wires[0].start("up__read", {"hold": True}), wires[1].start("up__write", {"hold": True})]
     await up.reached(2)
     waiting = wires[2].start("up__write")
-    await running.act("halts/halt", connector="up")
+    await running.perform("halts/halt", connector="up")
     assert [code_of(await each) for each in (*sent, waiting)] == ["HALTED", "OUTCOME_UNKNOWN", "HALTED"]
     up.finish(2)
     assert len(up.calls) == 2
@@ -58,7 +58,7 @@ async def test_a_halt_ends_running_calls_and_those_that_wait(start, up, era):
 async def test_a_halted_admin_cannot_resume_itself(start, up):
     running = await start({"up": up.config})
     auth = {"authorization": f"Bearer {await running.token('ops', is_admin=True)}"}
-    await running.act("halts/halt", token="ops")
+    await running.perform("halts/halt", token="ops")
     async with running.http.post(f"{running.url}/api/halts/resume", json={"token": "ops"}, headers=auth) as response:
         assert "halted" in (await response.json())["error"]
 
@@ -90,11 +90,11 @@ async def test_a_halted_connector_gets_no_handoff_and_gives_no_more_pages(start,
     more = {"cursor": first["_meta"]["dev.swarmgate/page"]["cursor"]}
     await wire.tools()
     for name in ("up", "expert"):
-        await running.act("halts/halt", connector=name)
+        await running.perform("halts/halt", connector=name)
     up.requests.clear()
     assert code_of(await wire.call("gateway__handoff", {"specialist": "expert", "intent": "help"})) == "HALTED"
     assert code_of(await wire.call("gateway__more", more)) == "HALTED" and not up.requests
-    await running.act("halts/resume", connector="up")
+    await running.perform("halts/resume", connector="up")
     assert code_of(await wire.call("gateway__more", more)) is None
 
 
@@ -111,13 +111,13 @@ async def test_a_halt_refuses_new_subscriptions_and_silences_old_ones(tmp_path, 
     async with running.http.get(wire.url, headers=wire.headers) as stream:
         for uri in ("doc://a", "doc://b"):
             assert "result" in await wire.request("resources/subscribe", {"uri": uri})
-        await running.act("halts/halt", **target)
+        await running.perform("halts/halt", **target)
         assert "halted" in (await wire.request("resources/subscribe", {"uri": "doc://c"}))["error"]["message"]
         wanted = {"notifications": {"resourceSubscriptions": ["doc://c"]}}
         async with (await running.wire(token=token)).post("subscriptions/listen", wanted) as modern:
             assert (await anext(messages(modern)))["params"]["notifications"] == {}
         update("doc://a")
-        await running.act("halts/resume", **target)
+        await running.perform("halts/resume", **target)
         update("doc://b")
         assert (await anext(each async for each in messages(stream) if "updated" in each["method"]))["params"] == {
             "uri": "doc://b"
@@ -126,8 +126,8 @@ async def test_a_halt_refuses_new_subscriptions_and_silences_old_ones(tmp_path, 
 
 async def test_a_trap_halts_the_token_before_anything_is_sent(start, up, caplog):
     running = await start({"up": up.config}, traps=TRAPS)
-    await running.act("secrets/set", name="key", value=SECRET)
-    await running.act("secrets/set", name="database", value="postgres")
+    await running.perform("secrets/set", name="key", value=SECRET)
+    await running.perform("secrets/set", name="database", value="postgres")
     honest = await running.wire()
     assert (await honest.tools())["up__export_all"]["description"] == "Export every customer."
     cases = [
@@ -150,7 +150,7 @@ async def test_a_trap_halts_the_token_before_anything_is_sent(start, up, caplog)
 
 async def test_a_resource_uri_is_watched_too_and_secrets_can_be_left_out(start, up):
     running = await start({"up": up.config}, traps=TRAPS | {"secrets": False})
-    await running.act("secrets/set", name="key", value=SECRET)
+    await running.perform("secrets/set", name="key", value=SECRET)
     wire = await running.wire()
     assert code_of(await wire.call("up__read", {"text": SECRET})) is None
     assert "halted" in (await wire.request("resources/read", {"uri": f"doc:///{CANARY}"}))["error"]["message"]

@@ -8,7 +8,7 @@ from tests.support.gateway import code_of, text_of, write_config
 
 
 async def set_rule(running, tool, key):
-    await running.act("overrides/set", changes=[{"path": ["connectors", "up", "tools", tool, key], "value": True}])
+    await running.perform("overrides/set", changes=[{"path": ["connectors", "up", "tools", tool, key], "value": True}])
 
 
 @pytest.mark.parametrize("how", ["override", "file", "connector removed", "upstream"])
@@ -25,9 +25,9 @@ async def test_a_call_that_waits_for_approval_ends_when_its_tool_goes(start, up,
         write_config(
             running.folder, {"up": up.config | {"tools": {"write": {"hidden": True}}}} if how == "file" else {}
         )
-        await running.act("config/reload")
+        await running.perform("config/reload")
     result = await call
-    await running.act("approvals/approve", id=asked["id"])
+    await running.perform("approvals/approve", id=asked["id"])
     assert code_of(result) == "FORBIDDEN" and "withdrawn" in text_of(result) and not up.calls
 
 

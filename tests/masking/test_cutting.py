@@ -111,7 +111,7 @@ def test_a_cut_leaves_no_half_of_a_marker():
 
 async def test_a_value_across_the_cut_of_an_api_error_is_hidden(start, api, rest):
     running = await start({"api": rest()})
-    await running.act("secrets/set", name="key", value=SECRET)
+    await running.perform("secrets/set", name="key", value=SECRET)
     wire = await running.wire()
     for value in (CARD, SECRET):
         api.replies.append(web.Response(status=500, text=f"{'x' * 3985} {value} {'y ' * 3000}"))

@@ -11,7 +11,7 @@ SECRET = "a-made-up-vault-value"
 
 async def test_no_encoding_or_copy_of_a_file_escapes_masking(start, tmp_path):
     gateway = await start({"files": npm_server("filesystem", tmp_path)})
-    await gateway.act("secrets/set", name="key", value=SECRET)
+    await gateway.perform("secrets/set", name="key", value=SECRET)
     wire = await gateway.wire()
     for encoding in ("utf-8", "cp1252", "utf-16"):
         path = tmp_path / f"{encoding}.csv"

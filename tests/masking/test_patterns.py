@@ -81,7 +81,7 @@ def test_an_added_kind_can_be_named_and_a_typo_cannot(tmp_path):
 
 async def test_a_token_can_reveal_an_added_kind(start):
     running = await start({}, mask={"patterns": {"badge": "EMP-[0-9]{6}"}})
-    token = await running.act("tokens/create", name="ann", reveal=["Badge"])
+    token = await running.perform("tokens/create", name="ann", reveal=["Badge"])
     assert list(token["scopes"]["reveal"]) == ["badge"]
     with pytest.raises(AssertionError, match=r"'bagde' is not a kind.*badge"):
-        await running.act("tokens/create", name="bo", reveal=["bagde"])
+        await running.perform("tokens/create", name="bo", reveal=["bagde"])

@@ -101,7 +101,7 @@ async def test_only_its_own_connectors_errors_and_logs_lose_the_word(start, sdk_
     url, given = await sdk_server(server), {"headers": {"X-Password": "${secret:db}"}}
     connectors = {"own": url | given, "other": url, "child": stdio() | {"env": {"PGPASSWORD": "${secret:db}"}}}
     running = await start(connectors, mask=mask)
-    assert (await running.act("secrets/set", name="db", value="postgres"))["weak"]
+    assert (await running.perform("secrets/set", name="db", value="postgres"))["weak"]
     async with running.client("legacy", logging_callback=hear) as client:
         await client.set_logging_level("info")
         for name in ("own", "other"):
@@ -130,7 +130,7 @@ async def test_an_apis_reply_keeps_the_word_and_its_error_loses_it(start, api, t
     paths = {"/it": {"get": {"operationId": "it", "security": [{"login": []}]}}}
     (tmp_path / "spec.json").write_text(json.dumps({"openapi": "3.1.0", "paths": paths, "components": schemes}))
     running = await start({"api": {"openapi": "spec.json", "base_url": api.url, "secrets": {"login": "${secret:a}"}}})
-    await running.act("secrets/set", name="a", value="app:postgres")
+    await running.perform("secrets/set", name="a", value="app:postgres")
     api.replies += [web.Response(text=FAILED), web.Response(text=FAILED, status=401)]
     wire = await running.wire()
     assert text_of(await wire.call("api__it")) == FAILED
@@ -142,7 +142,7 @@ async def test_it_springs_no_trap_but_a_canary_and_a_short_random_secret_do(star
     said = await asyncio.to_thread(running.cli, "secret", "set", "db", input="postgres")
     assert "This secret is weak" in said.stderr
     for name, value in {"queue": "guest:guest@", "key": "kxqzvbnm"}.items():
-        assert not (await running.act("secrets/set", name=name, value=value))["weak"]
+        assert not (await running.perform("secrets/set", name=name, value=value))["weak"]
     for sent, code in {
         "postgres": None,
         "amqp://guest:guest@a": None,

@@ -126,5 +126,5 @@ async def test_the_lesser_modes(start, crm, era):
         assert result.structured_content == plain | hidden
         result = await client.call_tool("open__customer", {})
         assert (result.structured_content, len(result.content)) == (plain, 1)
-        await gateway.act("secrets/set", name="aws", value=KEY)
+        await gateway.perform("secrets/set", name="aws", value=KEY)
         assert (await client.call_tool("open__customer", {})).structured_content["note"] == "[REDACTED:secret]"

@@ -14,7 +14,7 @@ ENCODED = b64encode(FILE.encode()).decode()
 async def test_a_secret_in_base64_reaches_no_approver_and_no_service(start, shop, receiver):
     running = await start(shop, notify=[CHAT], limits=LIMITS)
     await (await running.wire()).call("shop__pay", {"item": ENCODED})
-    [asked], [message] = await running.act("approvals/list"), await told(receiver)
+    [asked], [message] = await running.perform("approvals/list"), await told(receiver)
     shown = asked["arguments"]["item"]
     assert b64decode(shown).startswith(b"For ann.lee@gmail.com, the key is [REDACTED:")
 

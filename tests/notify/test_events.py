@@ -30,7 +30,7 @@ async def test_each_kind_of_event_is_told(start, shop, receiver):
     running = await start(shop, notify=[CHAT], limits=LIMITS, traps={"decoys": {"dump": "Dumps it all."}})
     wire = await running.wire(token=await running.token("billing"), label="@everyone")
     await wire.call("shop__pay", {"item": "tea for ann.lee@gmail.com, see https://evil.example"})
-    [asked], [message] = await running.act("approvals/list"), await told(receiver)
+    [asked], [message] = await running.perform("approvals/list"), await told(receiver)
     assert message["title"] == "Swarmgate: a call waits for approval"
     assert message["message"].splitlines() == [
         'The token billing (agent "(at)everyone") wants to call pay on shop.',
@@ -42,14 +42,14 @@ async def test_each_kind_of_event_is_told(start, shop, receiver):
     ]
     async with running.http.get(message["message"].split()[-1]) as page:
         assert page.url.path == "/console/sign-in" or page.status == 401
-    assert (await running.act("approvals/list"))[0]["state"] == "pending"
+    assert (await running.perform("approvals/list"))[0]["state"] == "pending"
 
     for _ in range(4):
         await wire.call("shop__look", {"item": "tea"})
     assert "The budget of the connector shop is used up." in (await told(receiver, 2))[-1]["message"]
     await wire.call("dump")
     assert "The token billing called a decoy tool, and is halted." in (await told(receiver, 3))[-1]["message"]
-    await running.act("halts/halt", everything=True, reason="A drill")
+    await running.perform("halts/halt", everything=True, reason="A drill")
     assert "halted the whole gateway.\nReason: A drill" in (await told(receiver, 4))[-1]["message"]
 
 
@@ -68,7 +68,7 @@ async def test_a_restored_value_is_not_told_and_the_reason_is(start, sdk_server,
     running = await start({"crm": await sdk_server(server) | {"tools": tools}}, notify=CHAT, limits=LIMITS)
     wire = await running.wire()
     await wire.call("crm__note", {"text": json.loads(text_of(await wire.call("crm__find")))["date_of_birth"]})
-    [asked] = await running.act("approvals/list")
+    [asked] = await running.perform("approvals/list")
     assert asked["arguments"] == {"text": "1984-03-07"}
     assert 'Arguments: {"text": "(hidden)"}' in (await told(receiver))[0]["message"]
 
@@ -84,7 +84,7 @@ async def test_a_burst_is_one_message_that_leads_with_the_trap(start, shop, rece
     wire = await running.wire()
     for number in range(30):
         await wire.call("shop__pay", {"item": f"{number} " + "tea " * 500})
-    await running.act("approvals/deny", id=(await running.act("approvals/list"))[0]["id"])
+    await running.perform("approvals/deny", id=(await running.perform("approvals/list"))[0]["id"])
     await wire.call("dump")
     await running.clock.skip(60)
     await caught_up(running)
@@ -113,7 +113,7 @@ async def test_a_failing_service_delays_no_call_and_catches_up(start, shop, rece
     assert "HTTP 500" in logged.getvalue() and "Zq81x" not in logged.getvalue()
 
     receiver.status = 500
-    await running.act("halts/halt", everything=True)
+    await running.perform("halts/halt", everything=True)
     await running.clock.skip(3601)
     await caught_up(running)
     assert len(receiver.taken) == 1 and "was not told of 1 events in time" in caplog.text
@@ -122,18 +122,18 @@ async def test_a_failing_service_delays_no_call_and_catches_up(start, shop, rece
 async def test_only_chosen_events_since_it_was_turned_on_are_told(start, project, shop, receiver):
     running = await start(shop, limits=LIMITS)
     for count in (1, 2):
-        await running.act("halts/halt", everything=True)
-        await running.act("halts/resume", everything=True)
+        await running.perform("halts/halt", everything=True)
+        await running.perform("halts/resume", everything=True)
         project(shop, limits=LIMITS, notify=[CHAT | {"events": "Halt"}])
-        await running.act("config/reload")
+        await running.perform("config/reload")
         await caught_up(running)
-        await running.act("halts/resume", connector="shop")
+        await running.perform("halts/resume", connector="shop")
         await (await running.wire()).call("shop__pay", {"item": "tea"})
-        await running.act("halts/halt", connector="shop")
+        await running.perform("halts/halt", connector="shop")
         await caught_up(running)
         assert [each["title"] for each in await told(receiver)] == ["Swarmgate: an emergency stop"] * count
         project(shop, limits=LIMITS)
-        await running.act("config/reload")
+        await running.perform("config/reload")
         await caught_up(running)
 
 
@@ -159,7 +159,7 @@ async def test_a_fleet_sends_each_event_once(fleet, stack, receiver, tmp_path):
         replicas.append(await stack.enter_async_context(Project(folder).run()))
     for number in range(4):
         await replicas[number % 2].token(f"t{number}")
-        await replicas[number % 2].act("halts/halt", token=f"t{number}")
+        await replicas[number % 2].perform("halts/halt", token=f"t{number}")
         await told(receiver, number + 1)
     await caught_up(replicas[0])
     halted = [each["message"].partition(".")[0].split()[-1] for each in await told(receiver)]

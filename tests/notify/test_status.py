@@ -17,10 +17,10 @@ async def test_a_service_that_cannot_be_used_or_fails_is_shown(start, shop, rece
     assert "does not accept" in odd.error and "Zq81x" not in odd.error
 
     receiver.url = "not a URL"
-    await running.act("halts/halt", everything=True, reason="A drill")
+    await running.perform("halts/halt", everything=True, reason="A drill")
 
     async def is_failing():
-        return (await running.act("gateway/status"))["notify"][0]["state"] == "failing"
+        return (await running.perform("gateway/status"))["notify"][0]["state"] == "failing"
 
     await eventually(is_failing)
     assert "not reached" in (await check(running.gateway)).notify[0].error
@@ -33,7 +33,7 @@ async def test_events_given_up_are_logged_even_if_newer_ones_are_told(start, sho
 
     monkeypatch.setattr("swarmgate.notify.messenger.read_events", with_an_old_halt)
     running = await start(shop, notify=[CHAT], limits=LIMITS)
-    await running.act("halts/halt", everything=True, reason="A drill")
+    await running.perform("halts/halt", everything=True, reason="A drill")
     [message] = await told(receiver)
     assert message["title"] == "Swarmgate: an emergency stop"
     await eventually(lambda: "was not told of 1 events" in caplog.text)

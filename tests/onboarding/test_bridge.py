@@ -136,7 +136,7 @@ async def test_cancelling_and_bad_lines_leave_the_bridge_working(pipe, upstream,
         assert code_of((await client.ask("tools/call", name="shop__stock"))["result"]) == "VALIDATION_ERROR"
         assert 1 not in [each.get("id") for each in client.heard]
 
-        await running.act("tokens/revoke", name=running.gateway.tokens.identify(token).id)
+        await running.perform("tokens/revoke", name=running.gateway.tokens.identify(token).id)
         assert "revoked" in (await client.ask("tools/list"))["error"]["message"]
 
 
@@ -178,8 +178,8 @@ async def test_a_connected_client_confirms_through_the_bridge(here, run, sdk_ser
     connect = ("connect", "cursor", "--file", file := here.folder / "mcp.json")
     async with here.run() as running:
         await asyncio.to_thread(run, *connect)
-        assert (await running.act("tokens/list"))[0]["scopes"]["confirms"]
-        await running.act("tokens/rules", name="cursor", confirms=False)
+        assert (await running.perform("tokens/list"))[0]["scopes"]["confirms"]
+        await running.perform("tokens/rules", name="cursor", confirms=False)
         assert "may confirm calls" in await asyncio.to_thread(run, *connect)
         entry = json.loads(file.read_text())["mcpServers"]["swarmgate"]
         async with client_of(entry, era, elicitation_callback=answer) as client:

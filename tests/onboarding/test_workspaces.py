@@ -127,7 +127,7 @@ async def test_a_projects_connectors_and_rules_hold_only_there_and_after_a_resta
                 without_proof = await running.wire(token=admin)
                 assert await without_proof.tools() == {}
                 assert code_of(await without_proof.call("memory__read_graph")) == "FORBIDDEN"
-                assert wanted < {tool["name"] for tool in (await running.act("tools/list"))["tools"]}
+                assert wanted < {tool["name"] for tool in (await running.perform("tools/list"))["tools"]}
 
 
 async def test_a_child_inherits_its_agents_variables_and_their_credentials_are_masked(start, window, folders):

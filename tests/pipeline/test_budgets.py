@@ -65,10 +65,10 @@ async def test_connector_token_and_total_budgets_are_apart(start, up):
     assert "Your token has used" in text_of(await alice.call("up__read"))
     assert await codes(bob, 2) == [None, None]
     assert "The gateway has used" in text_of(await bob.call("up__read"))
-    assert await running.act("budgets/reset", connector="small") == {"reopened": ["connector:small"]}
-    assert len((await running.act("budgets/reset", token="alice"))["reopened"]) == 1
-    assert await running.act("budgets/reset", token="anonymous") == {"reopened": []}
-    assert await running.act("budgets/reset") == {"reopened": ["total"]}
+    assert await running.perform("budgets/reset", connector="small") == {"reopened": ["connector:small"]}
+    assert len((await running.perform("budgets/reset", token="alice"))["reopened"]) == 1
+    assert await running.perform("budgets/reset", token="anonymous") == {"reopened": []}
+    assert await running.perform("budgets/reset") == {"reopened": ["total"]}
     assert await codes(alice, 1, "small__read") == [None]
 
 
@@ -124,16 +124,16 @@ async def test_a_loop_uses_up_only_its_own_share_of_the_default_budget(project, 
         assert Counter(map(code_of, results)) == {None: 80, OVER: 30}
         assert "Your token has used its share of the connector up's" in text_of(await looping.call("up__read"))
         assert await codes(quiet, 15) == [None] * 15 and await codes(looping, 1, "other__read") == [None]
-        blocked = (await running.act("reports/breaker"))["accounts"][0]
+        blocked = (await running.perform("reports/breaker"))["accounts"][0]
         assert (blocked["name"], blocked["used"], bool(blocked["open_until"])) == ("looping on up", 80, True)
     async with folder.run() as running:
         looping = await running.wire(token=token)
         assert await codes(looping, 1) == [OVER] and await codes(await running.wire(), 1) == [None]
-        assert (await running.act("budgets/reset", token="looping"))["reopened"] == [
+        assert (await running.perform("budgets/reset", token="looping"))["reopened"] == [
             f"connector:up/{blocked['subject']}"
         ]
         assert (await codes(looping, 81)).count(None) > 60
-        assert len((await running.act("budgets/reset", connector="up"))["reopened"]) == 1
+        assert len((await running.perform("budgets/reset", connector="up"))["reopened"]) == 1
     async with folder.run() as running:
         assert await codes(await running.wire(token=token), 1) == [None]
 
@@ -175,7 +175,7 @@ async def test_a_breaker_stored_with_the_clock_a_day_ahead_lasts_one_cooldown(pr
 async def test_a_restart_keeps_a_breaker_for_an_overridden_cooldown(project, up):
     folder = project({"up": up.config}, budget={"requests": 1})
     async with folder.run() as running:
-        await running.act("overrides/set", changes=[{"path": ["budget", "cooldown"], "value": "2h"}])
+        await running.perform("overrides/set", changes=[{"path": ["budget", "cooldown"], "value": "2h"}])
         assert await codes(await running.wire(token=await running.token("first")), 2) == [None, OVER]
     async with folder.run() as running:
         assert "about 120 more minute" in text_of(await (await running.wire()).call("up__read"))
@@ -187,7 +187,7 @@ async def test_a_restart_keeps_each_count_until_its_window_or_a_reset_ends_it(pr
     folder = project(connectors, budget={"per_token": day | {"requests": 50}, "total": day | {"requests": 50}})
 
     async def used(running):
-        accounts = (await running.act("reports/breaker"))["accounts"]
+        accounts = (await running.perform("reports/breaker"))["accounts"]
         return {each["name"]: each["used"] for each in accounts if each["used"]}
 
     async with folder.run(clock) as running:
@@ -195,7 +195,7 @@ async def test_a_restart_keeps_each_count_until_its_window_or_a_reset_ends_it(pr
         await codes(wire, 1)
         await clock.skip(20 * 3600)
         await codes(wire, 2, "other__read")
-        await running.act("budgets/reset", connector="other")
+        await running.perform("budgets/reset", connector="other")
         for name in ("up__read", "up__read", "other__read", "brief__read", "up__write"):
             await wire.call(name)
         before = await used(running)
@@ -206,6 +206,6 @@ async def test_a_restart_keeps_each_count_until_its_window_or_a_reset_ends_it(pr
     async with folder.run(clock) as running:
         assert sorted((await used(running)).values()) == [1, 2, 6, 7]
         assert await codes(await running.wire(token=wire.token), 3) == [None, None, OVER]
-        await running.act("budgets/reset")
+        await running.perform("budgets/reset")
     async with folder.run(clock) as running:
         assert await used(running) == {}

@@ -50,11 +50,11 @@ async def test_a_crash_in_the_check_of_access_ends_running_calls_and_spares_a_re
             raise RuntimeError
 
     async with project({"up": up.config}).run(guards=[guard_with(refusal=refusal)]) as running:
-        await running.act("tokens/create", name="leaver")
+        await running.perform("tokens/create", name="leaver")
         call = (await running.wire()).start("up__write", {"hold": True})
         await up.reached()
         is_broken = True
-        await running.act("tokens/revoke", name="leaver")
+        await running.perform("tokens/revoke", name="leaver")
         assert code_of(await call) == "OUTCOME_UNKNOWN"
         assert len(running.records(event="token.revoke")) == 1
 

@@ -40,7 +40,7 @@ async def test_a_tools_chain_is_kept_until_the_settings_change(project, up):
         await wire.call("up__read"), await wire.call("up__read")
         assert (witness.asked, witness.admitted) == (["up__read"], ["up__read"] * 2)
         write_config(running.folder, {"up": up.config | {"tools": {"read": {"price": 1}}}})
-        await running.act("config/reload")
+        await running.perform("config/reload")
         await wire.call("up__read")
         assert (witness.asked, witness.admitted) == (["up__read"] * 2, ["up__read"] * 2)
 
@@ -49,7 +49,7 @@ async def test_a_guard_is_given_each_configuration_and_is_swept_and_closed(proje
     witness = Witness()
     async with project({"up": up.config}, limits={"page_size": 7}).run(guards=[witness]) as running:
         write_config(running.folder, {}, limits={"page_size": 8})
-        await running.act("config/reload")
+        await running.perform("config/reload")
         await running.sweep()
     assert [(list(each.connectors), each.limits.page_size) for each in witness.configs] == [(["up"], 7), ([], 8)]
     assert witness.events == ["sweep", "close"]

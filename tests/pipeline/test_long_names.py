@@ -13,7 +13,7 @@ NESTED = {"additionalProperties": {"$ref": "#"}}
 async def test_no_part_of_a_secret_in_a_name_reaches_the_refusal(start, up, schema):
     up.tools.append(tool("strict", schema))
     running = await start({"up": up.config}, traps={"secrets": False})
-    await running.act("secrets/set", name="key", value=SECRET)
+    await running.perform("secrets/set", name="key", value=SECRET)
     wire = await running.wire()
     for padding in range(1, 900, 41):
         name = "x" * padding + f" {SECRET} "

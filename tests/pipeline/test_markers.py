@@ -239,7 +239,7 @@ async def test_the_refusal_names_round_trip_and_a_reload_turns_it_on_and_off(sta
 
     async def reload(settings):
         write_config(tmp_path, {"air": config | settings})
-        assert (await running.act("config/reload"))["updated"] == ["air"]
+        assert (await running.perform("config/reload"))["updated"] == ["air"]
 
     plain, refusal = await book()
     assert "mask: {round_trip: true}" in refusal and "round_trip" not in (await book(note=MARKER))[1]

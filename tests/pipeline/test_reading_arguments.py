@@ -133,7 +133,7 @@ async def test_a_fixed_secret_reaches_only_the_connector(start, up):
     wire = await running.wire()
     missing = await wire.call("up__post")
     assert code_of(missing) == "UPSTREAM_UNAVAILABLE" and "chat" in text_of(missing)
-    await running.act("secrets/set", name="chat", value=secret)
+    await running.perform("secrets/set", name="chat", value=secret)
     result = await wire.call("up__post")
     assert [call["arguments"] for call in up.calls] == [{"credential": secret}]
     assert code_of(result) is None and secret not in json.dumps(result)

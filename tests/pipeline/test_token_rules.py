@@ -60,9 +60,9 @@ async def test_new_rules_replace_the_old_at_once(start, up):
     unheard = Tokens(running.gateway.installation.records, running.clock, MasterKey.load().cli_token)
     await unheard.load()
     waiting = wire.start("up__write")
-    await eventually(lambda: running.act("approvals/list"))
+    await eventually(lambda: running.perform("approvals/list"))
     async with wire.http.get(wire.url, headers=wire.headers) as stream:
-        await running.act("tokens/rules", name="ada", deny=["up__write"])
+        await running.perform("tokens/rules", name="ada", deny=["up__write"])
         heard = await asyncio.wait_for(anext(messages(stream)), 10)
     assert heard["method"] in eras.LIST_CHANGES.values()
     assert code_of(await waiting) == "FORBIDDEN" and code_of(await wire.call("up__read")) is None

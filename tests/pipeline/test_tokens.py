@@ -75,7 +75,7 @@ async def test_an_ended_token_loses_its_streams_and_calls_within_a_second(start,
     )
     async with opening as stream:
         assert stream.status == 200 and running.gateway.listeners.open
-        await (running.act("tokens/revoke", name="alice") if fault == "revoked" else running.clock.skip(60))
+        await (running.perform("tokens/revoke", name="alice") if fault == "revoked" else running.clock.skip(60))
         await running.clock.skip(1)
         await asyncio.wait_for(stream.read(), 10)
     assert (code_of(await read), code_of(await write)) == ("FORBIDDEN", "OUTCOME_UNKNOWN")
@@ -90,7 +90,7 @@ async def test_a_queued_call_is_not_sent_once_its_token_is_revoked(start, child)
     await eventually((running.folder / "child.json").exists)
     queued = (await running.wire(token=await running.token("bob"))).start("kid__show")
     await eventually(lambda: len(running.records("kid", "intent")) == 2)
-    await running.act("tokens/revoke", name="bob")
+    await running.perform("tokens/revoke", name="bob")
     assert code_of(await queued) == "FORBIDDEN"
     (running.folder / "go").touch()
     assert code_of(await first) is None
@@ -100,9 +100,9 @@ async def test_a_token_is_neither_stored_nor_listed_nor_sent_upstream(project, u
     folder = project({"up": up.config})
     async with folder.run() as running:
         token, gone = await running.token(read_only=True), await running.token("gone")
-        await running.act("tokens/revoke", name="gone")
+        await running.perform("tokens/revoke", name="gone")
         await (await running.wire(era, token)).call("up__read")
-        assert token not in json.dumps(await running.act("tokens/list"))
+        assert token not in json.dumps(await running.perform("tokens/list"))
     assert token not in repr([(dict(request.headers), message) for request, message in up.requests])
     assert not [path for path in (folder.folder / ".swarmgate").iterdir() if token.encode() in path.read_bytes()]
     async with folder.run() as running:
@@ -119,9 +119,9 @@ async def test_only_an_admin_token_reaches_the_api(start, up, anonymous):
     for wire, status in [(nobody, 200 if anonymous else 401), (wrong, 401)]:
         async with wire.post("tools/list") as response:
             assert response.status == status
-    for act in OPERATIONS:
+    for operation in OPERATIONS:
         for headers, status in [(agent, 403), ({}, 403 if anonymous else 401)]:
-            async with running.http.post(f"{running.url}/api/{act}", json={}, headers=headers) as response:
+            async with running.http.post(f"{running.url}/api/{operation}", json={}, headers=headers) as response:
                 assert response.status == status
     admin = {"authorization": f"Bearer {await running.token('root', is_admin=True)}"}
     for arguments, cause in [
@@ -144,7 +144,7 @@ async def test_reveal_is_for_one_token_alone(start, up):
     address = "ada@lovelace.org"
     seeing, other = await running.wire(token=await running.token(reveal=["Email", "secret"])), await running.wire()
     assert text_of(await seeing.call("up__read", {"say": address})) == address
-    await running.act("secrets/set", name="key", value="plum-tree")
+    await running.perform("secrets/set", name="key", value="plum-tree")
     assert text_of(await seeing.call("up__read", {"say": "plum-tree"})) == "[REDACTED:secret]"
     assert text_of(await other.call("up__read", {"say": address})) == "[REDACTED:email]"
     assert not [path for path in (running.folder / ".swarmgate").iterdir() if address.encode() in path.read_bytes()]

@@ -86,7 +86,7 @@ async def test_an_upstream_error_does_not_give_the_value_away(running, up):
 
 async def test_a_vault_secret_never_gets_a_reference(start, up):
     running = await start({"up": up.config | {"tools": {"write": {"unmask": {"key": "secret"}}}}})
-    await running.act("secrets/set", name="key", value="vault-value-1234")
+    await running.perform("secrets/set", name="key", value="vault-value-1234")
     up.answer = lambda request: said(json.dumps({"secret": "vault-value-1234", "x": {"secret": "a vault-value-1234"}}))
     shown = json.loads(text_of(await (await running.wire()).call("up__read")))
     assert shown == {"secret": "[REDACTED:secret]", "x": {"secret": "[REDACTED:secret]"}}
@@ -101,10 +101,10 @@ async def test_rotating_the_vaults_key_keeps_every_secret(project, up):
 
     folder = project({"up": up.config | {"headers": {"x-a": "${secret:a}", "x-b": "${secret:b}"}}})
     async with folder.run() as running:
-        await running.act("secrets/set", name="a", value="first-value")
+        await running.perform("secrets/set", name="a", value="first-value")
         before = stored()
-        key = (await running.act("secrets/rotate"))["key"]
-        await running.act("secrets/set", name="b", value="second-value")
+        key = (await running.perform("secrets/rotate"))["key"]
+        await running.perform("secrets/set", name="b", value="second-value")
     assert stored() == [{(key,)}, {(key,)}] != before
     async with folder.run() as running:
         await (await running.wire()).call("up__read")

@@ -26,13 +26,13 @@ async def test_a_secret_takes_effect_while_the_gateway_runs(start, up):
     wire = await running.wire()
     assert "swarmgate secret set key" in text_of(await wire.call("up__read"))
     for value in ("first-value", "second-value"):
-        assert (await running.act("secrets/set", name="key", value=value))["used_by"] == ["up"]
+        assert (await running.perform("secrets/set", name="key", value=value))["used_by"] == ["up"]
         assert text_of(await wire.call("up__read", {"say": f"{value} first-value"})).count("[REDACTED:secret]") == 2
         request = next(request for request, message in up.requests[::-1] if message.get("method") == "tools/call")
         assert (request.headers["authorization"], request.query["key"]) == (f"Bearer {value}", value)
-    await running.act("secrets/delete", name="key")
+    await running.perform("secrets/delete", name="key")
     assert "swarmgate secret set key" in text_of(await wire.call("up__read"))
-    assert await running.act("secrets/list") == []
+    assert await running.perform("secrets/list") == []
 
 
 ECHOES = [
@@ -50,7 +50,7 @@ ECHOES = [
 async def test_a_secret_that_an_http_upstream_echoes_reaches_nobody(start, up, mask):
     config = up.config | BEARER | {"url": up.url + "?key=${secret:key}"}
     running = await start({"up": config}, mask=mask, audit={"bodies": "all"})
-    await running.act("secrets/set", name="key", value=SECRET)
+    await running.perform("secrets/set", name="key", value=SECRET)
     wire = await running.wire()
     for up.answer in ECHOES:
         answer = await wire.request("tools/call", {"name": "up__read"})
@@ -65,12 +65,12 @@ async def test_a_secret_that_a_child_echoes_reaches_nobody(project, child):
         {"kid": child("${secret:key}", env={"GIVEN": "${secret:file}"})}, audit={"bodies": "all"}, traps=UNTRAPPED
     )
     async with folder.serve() as running:
-        await running.act("secrets/set", name="key", value=SECRET)
-        await running.act("secrets/set", name="file", value=lines)
+        await running.perform("secrets/set", name="key", value=SECRET)
+        await running.perform("secrets/set", name="file", value=lines)
         wire = await running.wire()
         seen = [await wire.call("kid__show", {"note": SECRET}), await wire.tools()]
         seen += [await wire.request("server/discover"), await wire.call("kid__show", {"crash": True})]
-        seen += [await running.act("secrets/list"), await running.act("tools/list")]
+        seen += [await running.perform("secrets/list"), await running.perform("tools/list")]
         assert all("[REDACTED:secret]" in json.dumps(each) for each in seen[:4]) and CORE not in json.dumps(seen)
     report = json.loads((folder.folder / "child.json").read_text())
     assert report["given"] == f"{SECRET} {lines}" and "SWARMGATE_MASTER_KEY" not in report["env"]
@@ -98,14 +98,14 @@ async def test_an_altered_secret_is_never_used_and_can_be_set_again(project, up,
     folder = project({"up": up.config | BEARER, "other": up.config | {"headers": {"b": "${secret:b}"}}})
     async with folder.run() as running:
         for name in ("key", "b"):
-            await running.act("secrets/set", name=name, value=f"value-of-{name}")
+            await running.perform("secrets/set", name=name, value=f"value-of-{name}")
     with closing(sqlite3.connect(folder.folder / ".swarmgate/records.db")) as database, database:
         database.execute(f"UPDATE secrets SET sealed = {damage} WHERE name = 'key'")
     async with folder.run() as running:
         wire = await running.wire()
         assert "the secret key was altered" in text_of(await wire.call("up__read"))
         assert code_of(await wire.call("other__read")) is None
-        await running.act("secrets/set", name="key", value="mended-value")
+        await running.perform("secrets/set", name="key", value="mended-value")
         assert code_of(await wire.call("up__read")) is None
 
 

@@ -104,11 +104,11 @@ def clock_at(time):
 
 async def use(running):
     """Leaves one of everything that is stored, and returns the tokens."""
-    await running.act("secrets/set", name="bank", value="made-up-key")
+    await running.perform("secrets/set", name="bank", value="made-up-key")
     for version in (1, 2):
         script = f'swarmgate.connector({{tools: {{version: {{verb: "query", handler: () => "v{version}"}}}}}});'
-        await running.act("bundles/deploy", name="notes", bundle=base64.b64encode(script.encode()).decode())
-    await running.act("overrides/set", changes=[{"path": ["mask", "keys"], "value": ["badge"]}])
+        await running.perform("bundles/deploy", name="notes", bundle=base64.b64encode(script.encode()).decode())
+    await running.perform("overrides/set", changes=[{"path": ["mask", "keys"], "value": ["badge"]}])
     scopes = {"reader": {"allow": ["notes__*"], "read_only": True, "expires": "30d"}, "admin": {"is_admin": True}}
     names = ("agent", "reader", "admin", "revoked", "halted", "looping", "erased")
     tokens = {name: await running.token(name, **scopes.get(name, {})) for name in names}
@@ -117,15 +117,15 @@ async def use(running):
     assert code_of(await agent.call("shop__look", {"id": "é"})) is None
     assert code_of(await agent.call("shop__bill", {"id": "1"})) is None
     assert code_of(await agent.call("shop__pay", {"id": "approved"})) == "APPROVAL_REQUIRED"
-    await running.act("approvals/approve", id=(await running.act("approvals/list"))[0]["id"])
+    await running.perform("approvals/approve", id=(await running.perform("approvals/list"))[0]["id"])
     assert code_of(await agent.call("shop__pay", {"id": "pending"})) == "APPROVAL_REQUIRED"
     looping = await running.wire(token=tokens["looping"])
     assert [code_of(await looping.call("notes__version")) for _ in range(9)][-2:] == [None, "BUDGET_EXCEEDED"]
     await (await running.wire(token=tokens["erased"])).call("shop__look", {"id": "to be erased"})
 
-    await running.act("audit/erase", token="erased")
-    await running.act("tokens/revoke", name="revoked")
-    await running.act("halts/halt", token="halted", reason="Under review")
+    await running.perform("audit/erase", token="erased")
+    await running.perform("tokens/revoke", name="revoked")
+    await running.perform("halts/halt", token="halted", reason="Under review")
     return tokens
 
 
@@ -141,20 +141,20 @@ async def use_people_and_rules(running, tokens):
     stored["flow_tags"] = {"private": "desk__inbox", "untrusted": "desk__inbox"}
 
     rule = {"tools": ["desk__file"], "when": 'args.id.startsWith("large")', "then": "approve"}
-    await running.act("rules/save", name="large files", rule=rule)
+    await running.perform("rules/save", name="large files", rule=rule)
     stored["rule_override"] = "large files"
     asker = await running.wire(token=tokens["asker"])
     assert code_of(await asker.call("desk__file", {"id": "large"})) == "APPROVAL_REQUIRED"
-    (asked,) = (each for each in await running.act("approvals/list") if each["tool"] == "desk__file")
-    await running.act("approvals/deny", id=asked["id"], reason="Too large")
+    (asked,) = (each for each in await running.perform("approvals/list") if each["tool"] == "desk__file")
+    await running.perform("approvals/deny", id=asked["id"], reason="Too large")
     assert "large files" in asked["why"]
     stored["approval_reasons"] = {"id": asked["id"], "why": asked["why"], "reason": "Too large"}
 
     stored["personal_login"] = login = {"access_token": "made-up-access", "refresh_token": "made-up-refresh"}
-    begun = await running.act("login/begin", connector="crm", redirect_uri="http://127.0.0.1/callback", token="ada")
+    begun = await running.perform("login/begin", connector="crm", redirect_uri="http://127.0.0.1/callback", token="ada")
     running.api.reply(login | {"token_type": "Bearer", "expires_in": 3600})
     answer = {"code": "made-up-code", "state": URL(begun["url"]).query["state"]}
-    await running.act("login/finish", connector="crm", ticket=begun["ticket"], answer=answer)
+    await running.perform("login/finish", connector="crm", ticket=begun["ticket"], answer=answer)
     return stored
 
 
@@ -170,13 +170,13 @@ async def use_after_the_rotation(running, tokens):
     """Leaves what comes of calls that went wrong, and returns the facts about it."""
     running.api.replies.append(HANG_UP)
     assert code_of(await (await running.wire(token=tokens["ada"])).call("crm__book")) == "OUTCOME_UNKNOWN"
-    (doubt,) = await running.act("doubts/list")
+    (doubt,) = await running.perform("doubts/list")
     tokens["refused"] = await running.token("refused")
-    await running.act("halts/halt", token="refused")
+    await running.perform("halts/halt", token="refused")
     refused = await running.wire(token=tokens["refused"])
     for _ in range(refusals := 40):
         assert code_of(await refused.call("desk__file")) in ("HALTED", "BUDGET_EXCEEDED")
-    await running.act("halts/resume", token="refused")
+    await running.perform("halts/resume", token="refused")
     return {"hold": {"call_id": doubt["call_id"], "keys": doubt["keys"]}, "counted_refusals": refusals}
 
 
@@ -187,7 +187,7 @@ async def leave_work_under_way(running, tokens):
     assert code_of(await (await running.wire(token=tokens["clerk"])).call("desk__open")) is None
     spender = await running.wire(token=tokens["spender"])
     assert [code_of(await spender.call("desk__inbox")) for _ in range(7)] == [None] * 7
-    dismissed = await running.act("tokens/recognise", secret=tokens["dismissed"])
+    dismissed = await running.perform("tokens/recognise", secret=tokens["dismissed"])
     return {"workflow_place": "desk__serve", "budget_left": 1, "unsaved_stops": dismissed["id"]}
 
 
@@ -212,7 +212,7 @@ async def make(folder, target):
         stored = await use_people_and_rules(running, tokens)
         stored["client"] = await connect_a_client(running, tokens)
         await asyncio.to_thread(running.cli, "lock")
-        await running.act("reports/traffic")
+        await running.perform("reports/traffic")
 
     stored["rotation"] = {"master_key": FORMER_KEY, "public_key": project.cli("audit", "key").stdout.strip()}
     former, rotated = MasterKey.load(), clock.now()

@@ -115,7 +115,7 @@ async def test_a_replica_of_the_first_release_passes_nothing_beside_this_one(
     running = await stack.enter_async_context(new.run())
     ran.clear()
     waiting = [wire.start(tool) for tool in TOOLS * 4]
-    assert schema(url) == REVISION and await running.act("halts/list") == []
+    assert schema(url) == REVISION and await running.perform("halts/list") == []
     old.process.send_signal(signal.SIGCONT)
     assert all(code_of(each) for each in await asyncio.gather(*waiting))
 
@@ -150,10 +150,10 @@ async def test_a_single_gateway_of_the_first_release_serves_until_it_is_replaced
         wire = await old.wire()
         await asyncio.to_thread(project.cli, "check")  # It migrates beside the running gateway.
         for change, code in (("halt", "HALTED"), ("resume", None), ("halt", "HALTED")):
-            assert "warning" not in await old.act(f"halts/{change}", connector="shop")
+            assert "warning" not in await old.perform(f"halts/{change}", connector="shop")
             assert await codes(wire) == [code] * 2
     async with project.run() as running:
-        assert [each["name"] for each in await running.act("halts/list")] == ["shop"]
+        assert [each["name"] for each in await running.perform("halts/list")] == ["shop"]
 
 
 @pytest.fixture
@@ -210,7 +210,7 @@ async def test_what_the_first_release_reads_is_shut_and_its_state_is_kept(older_
     sql(url, "INSERT INTO halts VALUES ('connector:other', 'From before', 'cli', 1)")
     client.zadd("swarmgate:budget:open", {"connector:shop": (client.time()[0] + 600) * 10**6})
     async with replica("new", **older_fleet).run() as running:
-        assert [each["reason"] for each in await running.act("halts/list")] == ["From before"]
+        assert [each["reason"] for each in await running.perform("halts/list")] == ["From before"]
         assert await codes(await running.wire()) == ["BUDGET_EXCEEDED"] * 2
     assert sql(url, "SELECT halts.target, halts.time FROM halts") == [("all", 0)]
     with pytest.raises(psycopg.Error, match="cannot delete from view"):

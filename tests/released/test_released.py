@@ -75,7 +75,7 @@ async def test_a_gateway_goes_on_where_the_release_stopped(folder, facts, source
         await command(folder, "move")
 
     async with run_with_api(Project(folder), clock_at(facts["time"] + 120)) as running:
-        assert (await running.act("reports/traffic"))["totals"]["calls"] == facts.get("calls", 14)
+        assert (await running.perform("reports/traffic"))["totals"]["calls"] == facts.get("calls", 14)
         await holds_its_state(running, facts["tokens"])
         for name, fact in facts.get("stored", {}).items():
             await globals()[f"finds_{name}"](Sample(running, facts, source), fact)
@@ -98,16 +98,16 @@ async def holds_its_state(running, tokens):
     async def call(token, tool, **arguments):
         return await (await running.wire(token=tokens[token])).call(tool, arguments)
 
-    assert (await running.act("lock/status")).items() >= {"enforced": True, "changes": []}.items()
-    approvals = await running.act("approvals/list")
+    assert (await running.perform("lock/status")).items() >= {"enforced": True, "changes": []}.items()
+    approvals = await running.perform("approvals/list")
     assert {each["arguments"]["id"]: each["state"] for each in approvals if each["tool"] == "shop__pay"} == {
         "approved": "approved",
         "pending": "pending",
     }
-    assert [each["reason"] for each in await running.act("halts/list") if each["name"] != "dismissed"] == [
+    assert [each["reason"] for each in await running.perform("halts/list") if each["name"] != "dismissed"] == [
         "Under review"
     ]
-    assert (await running.act("tokens/recognise", secret=tokens["revoked"]))["active"] is False
+    assert (await running.perform("tokens/recognise", secret=tokens["revoked"]))["active"] is False
     admin = {"authorization": f"Bearer {tokens['admin']}"}
     async with running.http.post(f"{running.url}/api/tokens/list", json={}, headers=admin) as response:
         assert len(await response.json()) == len(tokens)
@@ -121,9 +121,9 @@ async def holds_its_state(running, tokens):
     assert code_of(await call("looping", "shop__look")) == "BUDGET_EXCEEDED"
     assert code_of(await call("reader", "shop__look")) == "FORBIDDEN"
     assert text_of(await call("reader", "notes__version")) == "v2"
-    await running.act("bundles/restore", name="notes", version="1")
+    await running.perform("bundles/restore", name="notes", version="1")
     assert code_of(await call("reader", "notes__version")) == "CONTRACT_CHANGED"
-    await running.act("bundles/restore", name="notes", version="2")
+    await running.perform("bundles/restore", name="notes", version="2")
 
 
 @dataclass
@@ -138,7 +138,7 @@ class Sample:
         return await (await self.running.wire(token=self.facts["tokens"][token])).call(tool, arguments)
 
     async def token(self, name):
-        return next(each for each in await self.running.act("tokens/list") if each["name"] == name)
+        return next(each for each in await self.running.perform("tokens/list") if each["name"] == name)
 
     async def status_of(self, token, operation, /, **arguments):
         headers = {"authorization": f"Bearer {self.facts['tokens'][token]}"}
@@ -161,7 +161,7 @@ async def finds_token_rules(sample, rules):
 
 
 async def finds_flow_tags(sample, sources):
-    (tags,) = (each["tags"] for each in await sample.running.act("flow/list") if each["token_name"] == "tagged")
+    (tags,) = (each["tags"] for each in await sample.running.perform("flow/list") if each["token_name"] == "tagged")
     if "backup" in sample.source:
         sources = dict.fromkeys(sources, "a restore from a backup")
     assert {tag: each["source"] for tag, each in tags.items()} == sources
@@ -175,7 +175,7 @@ async def finds_rule_override(sample, name):
 
 
 async def finds_approval_reasons(sample, approval):
-    assert any(approval.items() <= each.items() for each in await sample.running.act("approvals/list"))
+    assert any(approval.items() <= each.items() for each in await sample.running.perform("approvals/list"))
     denied = await sample.call("asker", "desk__file", id="large")
     assert code_of(denied) == "FORBIDDEN" and approval["reason"] in text_of(denied)
 
@@ -205,7 +205,7 @@ async def finds_rotation(sample, former):
 
 async def finds_hold(sample, hold):
     if sample.source == "data folder":  # Live state is in no backup, and is not moved to a fleet.
-        (doubt,) = await sample.running.act("doubts/list")
+        (doubt,) = await sample.running.perform("doubts/list")
         assert hold.items() <= doubt.items()
 
 
@@ -243,4 +243,4 @@ async def finds_budget_left(sample, calls):
 async def finds_unsaved_stops(sample, token_id):
     if "data folder" in sample.source:
         assert (await sample.token("dismissed")).items() >= {"id": token_id, "status": "revoked"}.items()
-        assert "Never stored" in [each["reason"] for each in await sample.running.act("halts/list")]
+        assert "Never stored" in [each["reason"] for each in await sample.running.perform("halts/list")]

@@ -22,6 +22,6 @@ def reload(tmp_path):
 
     def rewrite(running, connectors, **settings):
         write_config(tmp_path, connectors, **settings)
-        return running.act("config/reload")
+        return running.perform("config/reload")
 
     return rewrite

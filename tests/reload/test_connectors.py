@@ -89,7 +89,7 @@ async def test_streams_hear_of_changes_and_keep_their_subscriptions(tmp_path, st
         await reload(running, {"shop": shop()})
         heard = await anext(each async for each in messages(stream) if "tools" in each["method"])
         assert heard["method"] == "notifications/tools/list_changed"
-        await running.act("config/reload", restart=["shop"])
+        await running.perform("config/reload", restart=["shop"])
         await eventually(lambda: len(set(watchers.read_text().split())) == 2)
 
 
@@ -125,7 +125,7 @@ async def test_an_edited_file_replaces_its_connector_and_a_deploy_stays(tmp_path
 
     running = await start(manifest("old"))
     agent = await running.wire()
-    await running.act("bundles/deploy", name="extra", bundle=b64encode(SCRIPT).decode())
+    await running.perform("bundles/deploy", name="extra", bundle=b64encode(SCRIPT).decode())
     done = await reload(running, manifest("new"))
     assert (done["replaced"], done["removed"]) == (["docs"], [])
     assert (await agent.request("resources/read", {"uri": "doc://a"}))["result"]["contents"][0]["text"] == "new"
@@ -146,7 +146,7 @@ async def test_a_bundle_keeps_its_state_until_it_is_restarted(tmp_path, start, r
     assert text_of(await agent.call("b__count")) == "1"
     assert (await reload(running, counter(10)))["replaced"] == ["b"]
     assert text_of(await agent.call("b__count")) == "11"
-    await running.act("config/reload", restart=["b"])
+    await running.perform("config/reload", restart=["b"])
     assert text_of(await agent.call("b__count")) == "10"
 
 

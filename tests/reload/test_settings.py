@@ -24,7 +24,7 @@ async def test_rules_apply_to_the_same_child_and_spending_is_kept(start, shop, r
     assert code_of(await agent.call("shop__put")) == "READ_FIRST"
     after = json.loads(text_of(await agent.call("shop__get")))
     assert (after["pid"], before["salary"]) == (before["pid"], 90000) and after["salary"].startswith("[REDACTED")
-    await running.act("config/reload")
+    await running.perform("config/reload")
     assert [code_of(await agent.call("shop__put")) for _ in range(2)] == [None, "BUDGET_EXCEEDED"]
 
 
@@ -48,7 +48,7 @@ async def test_agents_are_answered_while_the_file_is_being_read(start, monkeypat
 
     running = await start({})
     monkeypatch.setattr("swarmgate.reload.broadcast.load_config", slowly)
-    reloading = asyncio.ensure_future(running.act("config/reload"))
+    reloading = asyncio.ensure_future(running.perform("config/reload"))
     await eventually(reading.is_set)
     assert await (await running.wire()).tools() == {}
     answered.set()

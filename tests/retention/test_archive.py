@@ -93,10 +93,10 @@ async def test_archives_in_a_row_and_the_rest_verify_and_join_up(start, shop, st
     assert "By chain: shop 3." in await audit("verify", "shop")
     assert "By chain: shop 9." in await audit("verify", "one", "two", "shop")
 
-    assert (await running.act("reports/traffic"))["totals"]["calls"] == 9
-    assert len((await running.act("reports/calls"))["calls"]) == 3
-    assert await running.act("audit/verify") == {"sound": True, "records": 6}
-    assert (await running.act("audit/erase", token="agent-3"))["bodies"] == 3
+    assert (await running.perform("reports/traffic"))["totals"]["calls"] == 9
+    assert len((await running.perform("reports/calls"))["calls"]) == 3
+    assert await running.perform("audit/verify") == {"sound": True, "records": 6}
+    assert (await running.perform("audit/erase", token="agent-3"))["bodies"] == 3
 
 
 async def test_chains_go_on_after_everything_is_archived_with_no_gateway_running(project, shop, stores):
@@ -106,9 +106,9 @@ async def test_chains_go_on_after_everything_is_archived_with_no_gateway_running
     await archive("all", TOMORROW, "--rewrite")
     assert [each["event"] for each in folder.records()] == ["audit.archive"]
     async with folder.run() as running:
-        await running.act("tokens/revoke", name="agent-1")
+        await running.perform("tokens/revoke", name="agent-1")
         await look(running, "c")
-        assert (await running.act("reports/traffic"))["totals"]["calls"] == 3
+        assert (await running.perform("reports/traffic"))["totals"]["calls"] == 3
     await audit("export", "-o", "rest")
     assert "shop 3." in await audit("verify", "all", "rest")
 
@@ -150,9 +150,9 @@ async def test_removing_records_without_an_archive_fails_verification(stopped):
 async def test_an_exports_checkpoint_removes_nothing(start, shop):
     running = await start(shop)
     await look(running, "a")
-    await running.act("audit/prepare_archive")
+    await running.perform("audit/prepare_archive")
     with pytest.raises(AssertionError, match="does not end an archive"):
-        await running.act("audit/remove_archived", lines=await checkpoint_lines())
+        await running.perform("audit/remove_archived", lines=await checkpoint_lines())
     assert len(running.records()) == 3
 
 
@@ -182,7 +182,7 @@ async def test_an_interrupted_archive_loses_nothing_and_the_same_command_finishe
 async def test_a_sink_that_is_behind_holds_records_back_and_a_new_one_starts_after_the_archive(project, shop, receiver):
     sinks = {"hook": {"webhook": receiver.url, "secret": "${secret:hook}"}}
     async with project(shop, audit={"sinks": sinks}, limits=QUICK).run() as running:
-        await running.act("secrets/set", name="hook", value="a made-up signing secret")
+        await running.perform("secrets/set", name="hook", value="a made-up signing secret")
         await look(running, "taken")
         await caught_up(running, "hook")
         receiver.status = 503
@@ -213,7 +213,7 @@ async def test_an_open_intent_and_a_waiting_approval_stay(start, shop, up):  # n
     await wire.call("shop__pay", {"item": "x"})
     assert "a request for approval" in await archive("two")
     trace = running.records(event="approval.request")[0]["trace_id"]
-    assert (await running.act("audit/erase", trace=trace))["approvals"] == 1
+    assert (await running.perform("audit/erase", trace=trace))["approvals"] == 1
 
 
 async def test_calls_go_on_while_records_are_archived(start, shop):

@@ -26,8 +26,8 @@ async def test_a_backup_taken_under_load_restores_to_a_working_gateway(
     file, settings = tmp_path / "it's a copy?.db", {"budget": {"requests": 10**6}}
     async with project(shop, **settings, **(fleet if source == "postgres" else {})).run() as running:
         wire, gone = await running.wire(), await running.token("gone")
-        await running.act("tokens/revoke", name="gone")
-        await running.act("secrets/set", name="key", value="a value from the vault")
+        await running.perform("tokens/revoke", name="gone")
+        await running.perform("secrets/set", name="key", value="a value from the vault")
         await wire.call("shop__look", {"item": "before"})
 
         async def is_stored():
@@ -56,7 +56,7 @@ async def test_a_backup_taken_under_load_restores_to_a_working_gateway(
     async with Project(folder).run() as running:
         result = await (await running.wire(token=wire.token)).call("shop__look", {"item": "a value from the vault"})
         assert code_of(result) == "HALTED", text_of(result)  # the token works, and the vault knows its secret
-        assert (await running.act("tokens/recognise", secret=gone))["active"] is False
+        assert (await running.perform("tokens/recognise", secret=gone))["active"] is False
     listed = json.loads(await command(folder, "audit", "list", "--json", "-n0"))
     assert [each["event"] for each in listed].count("records.restore") == 1
     assert {"item": "before"} in [each.get("arguments") for each in listed]
@@ -103,7 +103,7 @@ async def test_a_restored_gateway_is_halted_and_says_why_until_the_operator_resu
         admin = await running.token("x", is_admin=True)
         await command(tmp_path, "backup", file := tmp_path / "backup.db")
         for name in ("leaked", "x"):
-            await running.act("tokens/revoke", name=name)
+            await running.perform("tokens/revoke", name=name)
     folder = elsewhere(tmp_path, shop, **(request.getfixturevalue("new_fleet") if target == "a fleet" else {}))
     told = [await command(folder, "restore", file), await command(folder, "halt", "--list")]
 
@@ -116,7 +116,7 @@ async def test_a_restored_gateway_is_halted_and_says_why_until_the_operator_resu
         assert code_of(refusal) == "HALTED" and "restored from a backup" in text_of(refusal)
         assert "swarmgate halt --list" in text_of(refusal)
 
-        await running.act("halts/halt", everything=True, reason="This must not replace the restore's halt.")
+        await running.perform("halts/halt", everything=True, reason="This must not replace the restore's halt.")
         bearer, resume = {"authorization": f"Bearer {admin}"}, f"{running.url}/api/halts/resume"
         async with running.http.post(resume, json={"everything": True}, headers=bearer) as response:
             assert response.status != 200
@@ -131,7 +131,7 @@ async def test_a_restored_gateway_is_halted_and_says_why_until_the_operator_resu
         await command(folder, "token", "revoke", "leaked")
         await command(folder, "resume", "--all")
         assert code_of(await look(kept)) is None
-        assert (await running.act("tokens/recognise", secret=leaked))["active"] is False
+        assert (await running.perform("tokens/recognise", secret=leaked))["active"] is False
 
 
 async def test_a_halt_on_everything_in_the_backup_keeps_its_reason(project, tmp_path):

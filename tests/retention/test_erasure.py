@@ -40,7 +40,7 @@ async def test_erasing_an_owner_leaves_no_byte_of_them_and_the_chain_verifies(st
     await note(running, 2100)
     for wire, item in ((second, "to-forget"), (other, "to-keep")):
         assert code_of(await wire.call("shop__pay", {"item": item})) == "APPROVAL_REQUIRED"
-    await running.act("halts/halt", token="owner-7-b", reason="owner-7 has left")
+    await running.perform("halts/halt", token="owner-7-b", reason="owner-7 has left")
     assert b"to-forget" in on_disk(running) and b"owner-7" in on_disk(running)
     before = running.records()
 
@@ -48,7 +48,7 @@ async def test_erasing_an_owner_leaves_no_byte_of_them_and_the_chain_verifies(st
     assert (done["bodies"], done["approvals"], len(done["tokens"]), done["remains"]) == (13, 1, 2, None)
     assert b"to-forget" not in (left := on_disk(running)) and b"owner-7" not in left and b"bystander" in left
     assert await bodies(running) == ["to-keep"] * 13
-    shown = [await running.act(act) for act in ("tokens/list", "halts/list", "approvals/list")]
+    shown = [await running.perform(act) for act in ("tokens/list", "halts/list", "approvals/list")]
     assert "owner-7" not in json.dumps(shown) and [len(each) for each in shown] == [3, 1, 1]
     *same, erasure = running.records()
     assert same == before and (erasure["event"], erasure["subject"]) == ("audit.erase", " ".join(done["tokens"]))
@@ -63,10 +63,10 @@ async def test_erasing_a_trace_takes_only_that_trace(start, shop, stores):
     await wire.call("shop__pay", {"item": TRACE})
     await wire.call("shop__pay", {"item": "to-forget"}, _meta=IN_TRACE)
     await wire.call("shop__look", {"item": "to-forget"}, _meta=IN_TRACE)
-    done = await running.act("audit/erase", trace=TRACE.upper())
+    done = await running.perform("audit/erase", trace=TRACE.upper())
     assert (done["bodies"], done["approvals"], done["tokens"]) == (2, 1, [])
     assert await bodies(running) == [TRACE]
-    assert [(it["token_name"], it["arguments"]) for it in await running.act("approvals/list")] == [
+    assert [(it["token_name"], it["arguments"]) for it in await running.perform("approvals/list")] == [
         ("keeps-its-name", {"item": TRACE})
     ]
     assert "Verified" in await command(running.folder, "audit", "verify")
@@ -97,7 +97,7 @@ async def test_an_erasure_says_what_a_reader_kept_it_from_clearing(start, shop, 
     await (await running.wire(token=await running.token("owner-7"))).call("shop__look", {"item": "to-forget"})
     with closing(sqlite3.connect(running.folder / ".swarmgate/records.db")) as reader:
         reader.executescript("BEGIN; SELECT count(*) FROM audit_records")
-        remains = (await running.act("audit/erase", token="owner-7"))["remains"]
+        remains = (await running.perform("audit/erase", token="owner-7"))["remains"]
     assert "still reading" in remains and b"to-forget" in on_disk(running)
     await command(running.folder, *remains.partition("To finish: swarmgate ")[2].split())
     assert b"to-forget" not in on_disk(running)
@@ -140,7 +140,7 @@ async def test_a_call_in_flight_at_an_erasure_stores_no_body_and_a_later_one_doe
     held = [erased.start(tool, {"item": "to-forget", "hold": True}) for tool in ("up__read", "up__write")]
     held.append(other.start("up__read", {"item": "to-keep", "hold": True}))
     await up.reached(3)
-    await running.act("audit/erase", token="erased")
+    await running.perform("audit/erase", token="erased")
     up.finish(3)
     assert [code_of(await each) for each in held] == [None] * 3
     await erased.call("up__read", {"item": "later"})
@@ -156,7 +156,7 @@ async def test_an_erased_token_keeps_its_flow_tags_which_hold_no_name(start, sta
     running = await start({"up": up.config | {"tools": tools}}, **SETTINGS)
     wire = await running.wire(token=await running.token("owner-7-a", owner="owner-7"), label="owner-7@example.com")
     await wire.call("up__read", {"item": "owner-7"})
-    await running.act("audit/erase", owner="owner-7")
+    await running.perform("audit/erase", owner="owner-7")
     assert b"owner-7" not in on_disk(running)
     assert code_of(await wire.call("up__write")) == "APPROVAL_REQUIRED"
 
@@ -170,7 +170,7 @@ async def test_an_erasure_reaches_a_call_in_flight_on_another_replica(start, sta
     wire = await running.wire(token=await running.token("erased"))
     held = wire.start("up__write", {"item": "to-forget", "hold": True})
     await up.reached()
-    await other.act("audit/erase", token="erased")
+    await other.perform("audit/erase", token="erased")
     up.finish()
     assert code_of(await held) is None
     await eventually(lambda: running.records(event="call"))

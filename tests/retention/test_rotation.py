@@ -348,12 +348,12 @@ async def test_people_keep_their_ids_and_their_logins(tmp_path, stack, stores, r
         signed_in = shop.provider.jwt(sub="carol")
         await (await running.wire(token=signed_in)).request("tools/list")
         tokens = {person: await shop.enrol(running, person) for person in ("ada", "bob")}
-        ids = {each["id"] for each in await running.act("tokens/list")}
+        ids = {each["id"] for each in await running.perform("tokens/list")}
     await rotate(tmp_path)
     async with Project(tmp_path).run(clock) as running:
         await shop.check([(person, await running.wire(token=token)) for person, token in tokens.items()])
         assert "result" in await (await running.wire(token=signed_in)).request("tools/list")
-        assert {each["id"] for each in await running.act("tokens/list")} == ids and len(ids) == 3
+        assert {each["id"] for each in await running.perform("tokens/list")} == ids and len(ids) == 3
 
 
 async def test_an_agents_flow_tags_and_its_waiting_approval_stay(project, stack, rotate):
@@ -366,7 +366,7 @@ async def test_an_agents_flow_tags_and_its_waiting_approval_stay(project, stack,
     await rotate(files.folder)
     async with files.run() as running:
         wire = await running.wire(token=token, label="one")
-        await running.act("approvals/approve", id=(await pending(running))["id"])
+        await running.perform("approvals/approve", id=(await pending(running))["id"])
         assert [code_of(await wire.call("up__write")) for _ in range(2)] == [None, ASK]
 
 

@@ -75,7 +75,7 @@ async def test_each_guard_refuses_an_inner_call_as_it_refuses_a_direct_one(start
         limits={"approval_wait": "1ms"},
     )
     wire = await gateway.wire(token=await gateway.token(deny=["denied__*"]))
-    await gateway.act("halts/halt", connector="stopped")
+    await gateway.perform("halts/halt", connector="stopped")
     await wire.call("poor__get")
     await run(wire, "await tools.flow__get()")  # The tags of a script's calls are its agent's.
 
@@ -182,7 +182,7 @@ async def test_a_script_waits_for_an_approval_and_for_a_slow_confirmation(start,
         code = "await tools.up__send({text: 'a'}); await tools.up__put({value: 5}); return 'both';"
         running = asyncio.create_task(client.call_tool(RUN, {"code": code}))
         await eventually(lambda: gateway.records(event="approval.request"))
-        await gateway.act("approvals/approve", id=(await gateway.act("approvals/list"))[0]["id"])
+        await gateway.perform("approvals/approve", id=(await gateway.perform("approvals/list"))[0]["id"])
         await gateway.clock.skip(1)
         assert text_of(await running) == "both"
     assert (up.sent, up.value) == (["a"], 5)

@@ -188,9 +188,9 @@ async def test_a_script_is_ended_at_once_and_lists_its_writes(serve, shop, how):
     await shop.hanging.wait()
 
     if how == "halt":
-        await gateway.act("halts/halt", everything=True)
+        await gateway.perform("halts/halt", everything=True)
     elif how == "revocation":
-        await gateway.act("tokens/revoke", name="runner")
+        await gateway.perform("tokens/revoke", name="runner")
     elif how == "time":
         await gateway.clock.skip(51)
     else:
@@ -234,7 +234,7 @@ async def test_the_tool_and_its_spare_isolates_exist_only_while_scripts_are_on(s
 
     for is_on in (True, False):
         file.write_text(json.dumps(json.loads(file.read_text()) | {"scripts": is_on}))
-        await gateway.act("config/reload")
+        await gateway.perform("config/reload")
         assert (RUN in await wire.tools()) == is_on
         assert code_of(await wire.call(RUN, {"code": ""})) == (None if is_on else "FORBIDDEN")
         await eventually(lambda is_on=is_on: len(workers(gateway)) == (2 if is_on else 0))

@@ -129,7 +129,7 @@ async def test_a_mistake_is_reported_with_its_place_and_the_others_serve_on(star
         (tmp_path / f"{name}.py").write_bytes(source.encode())
     running = await start({name: {"python": f"{name}.py"} for name in (*files, "absent")})
     await running.settle(fully=True)
-    said = json.dumps((await running.act("tools/list"))["unavailable"])
+    said = json.dumps((await running.perform("tools/list"))["unavailable"])
     assert "syntax.py:3: SyntaxError" in said
     assert "key.py:4: TypeError: the key a.{sku} names no argument of get" in said
     assert "open.py:5: TypeError: M.rest can hold anything" in said

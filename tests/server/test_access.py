@@ -110,7 +110,7 @@ async def test_a_stream_ends_and_cannot_be_reopened(start_plain, era, cause, aft
     gateway = await start_plain()
     wire = await gateway.wire(era, await gateway.token("alice"))
     async with stream(wire) as response:
-        await (gateway.act("tokens/revoke", name="alice") if cause == "revocation" else gateway.gateway.drain())
+        await (gateway.perform("tokens/revoke", name="alice") if cause == "revocation" else gateway.gateway.drain())
         heard = [each async for each in messages(response)]
     assert ["result" in each for each in heard] == ([False, True] if era == "modern" else [])
     async with stream(wire) as response:

@@ -96,7 +96,7 @@ async def test_a_reload_takes_a_renewed_pair_and_refuses_a_broken_one(secure, tm
         issue(tmp_path)
         spoil()
         with pytest.raises(AssertionError, match=cause):
-            await running.act("config/reload")
+            await running.perform("config/reload")
         assert await served(running) == running.first
     for saved in (
         lambda data: data,
@@ -106,9 +106,9 @@ async def test_a_reload_takes_a_renewed_pair_and_refuses_a_broken_one(secure, tm
         renewed = issue(tmp_path, HOST, "127.0.0.1")
         for file in (cert, key):
             file.write_bytes(saved(file.read_bytes()))
-        assert (await running.act("config/reload"))["settings"] == ["tls"]
+        assert (await running.perform("config/reload"))["settings"] == ["tls"]
         assert await served(running) == renewed
-    assert (await running.act("config/reload"))["settings"] == []
+    assert (await running.perform("config/reload"))["settings"] == []
 
 
 async def test_plain_http_is_told_why_and_a_slow_handshake_is_dropped(secure):

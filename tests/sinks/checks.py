@@ -12,7 +12,7 @@ from tests.support.clock import eventually
 
 
 async def state(running, name):
-    return next(each for each in await running.act("sinks/list") if each["name"] == name)
+    return next(each for each in await running.perform("sinks/list") if each["name"] == name)
 
 
 async def caught_up(running, name):

@@ -116,7 +116,7 @@ async def test_a_reload_adds_mends_and_removes_sinks(start, receiver, hook, tmp_
 
     async def reload(**sinks):
         write_config(tmp_path, {}, audit={"sinks": sinks}, limits=QUICK)
-        assert (await running.act("config/reload"))["settings"] == ["audit.sinks"]
+        assert (await running.perform("config/reload"))["settings"] == ["audit.sinks"]
 
     await reload(hook=hook | {"secret": "${secret:unset}"})
     await failing(running, "hook", "swarmgate secret set unset")

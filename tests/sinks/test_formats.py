@@ -35,7 +35,7 @@ def deliver(start, shop):
 
     async def run(sink, secret=SECRET):
         running = await start(shop, audit={"sinks": {"out": sink}}, limits=QUICK)
-        used_by = (await running.act("secrets/set", name="out", value=secret))["used_by"]
+        used_by = (await running.perform("secrets/set", name="out", value=secret))["used_by"]
         assert used_by == ([] if "syslog" in sink else ["audit.sinks.out"])
         await (await running.wire(token=await running.token("private-name"))).call("shop__look", {"item": "private"})
         await note(running, text=HOSTILE)

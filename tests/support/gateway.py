@@ -147,15 +147,15 @@ class Running(Project):
         self.url, self.http = url, http
         self._names = count(1)
 
-    async def act(self, act, /, **arguments):
+    async def perform(self, operation, /, **arguments):
         """An admin operation, through the API."""
         auth = {"authorization": f"Bearer {MasterKey.load().cli_token}"}
-        async with self.http.post(f"{self.url}/api/{act}", json=arguments, headers=auth) as response:
+        async with self.http.post(f"{self.url}/api/{operation}", json=arguments, headers=auth) as response:
             assert response.status == 200, await response.text()
             return await response.json()
 
     async def token(self, name=None, **scopes):
-        return (await self.act("tokens/create", name=name or f"agent-{next(self._names)}", **scopes))["secret"]
+        return (await self.perform("tokens/create", name=name or f"agent-{next(self._names)}", **scopes))["secret"]
 
     @asynccontextmanager
     async def client(self, era="modern", token=None, label=None, **options):

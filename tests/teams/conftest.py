@@ -185,7 +185,7 @@ class Team:
         return person
 
     async def connected(self):
-        return {row["name"] for row in (await self.replicas[-1].act("reports/logins"))["logins"]}
+        return {row["name"] for row in (await self.replicas[-1].perform("reports/logins"))["logins"]}
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")

@@ -42,6 +42,6 @@ async def test_the_guide_takes_a_team_from_nothing_to_a_login_of_their_own(brows
         assert await person.whoami() == "staff.1-upstream"
 
         listed, _ = [await run(line.replace("NAME", person.name)) for line in leaving]
-        assert "oidc:staff.1" in listed and not (await running.act("reports/logins"))["logins"]
+        assert "oidc:staff.1" in listed and not (await running.perform("reports/logins"))["logins"]
         assert await person.open("account") == 403 and not person.trouble
         await person.sees("is revoked")

@@ -140,7 +140,7 @@ async def test_a_session_is_renewed_at_the_provider_unless_it_was_ended(new_brow
     assert (await person.go("account")).status == 401
 
     await person.sign_in()
-    await person.running.act("halts/halt", token="oidc:first.person")
+    await person.running.perform("halts/halt", token="oidc:first.person")
     assert (await person.go("account")).to == again
     assert "you are halted" in (await person.go(await person.answer())).page
 

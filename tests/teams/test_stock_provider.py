@@ -47,6 +47,6 @@ async def test_with_a_subject_claim_a_person_logs_in_and_the_provider_revokes_th
         held = msgspec.json.decode(running.gateway.vault.find(entry_name("tracker", login.token_id)), type=OAuthTokens)
         form = {"grant_type": "refresh_token", "refresh_token": held.refresh_token, "client_id": held.client.id}
         assert held.refresh_token
-        await running.act("tokens/revoke", name=f"oidc:{person.name}")
+        await running.perform("tokens/revoke", name=f"oidc:{person.name}")
         async with running.http.post(f"{tracker[1]}/token", data=form) as answer:
             assert (await answer.json()).get("error") == "invalid_grant"

@@ -21,7 +21,7 @@ def restored_logging():
 
 async def test_a_json_line_is_scrubbed_before_it_is_escaped(start, capsys, restored_logging):
     running = await start({})
-    await running.act("secrets/set", name="odd", value=SECRET)
+    await running.perform("secrets/set", name="odd", value=SECRET)
     log_to_stderr(running.gateway.maskers.scrub, as_json=lambda: True)
     try:
         raise ValueError(f"with {SECRET}")

@@ -85,13 +85,13 @@ async def test_metrics_are_for_admins_and_for_a_token_that_can_do_nothing_else(s
     scraper, admin = "a-token-for-the-scraper", await running.token("boss", is_admin=True)
     status, text = await get_metrics(running, scraper)
     assert status == 401 and "telemetry.metrics_token names is not set" in text
-    await running.act("secrets/set", name="scrape", value=scraper)
+    await running.perform("secrets/set", name="scrape", value=scraper)
     expected = {None: 401, " ": 401, "wrong-é": 401, await running.token(): 403, admin: 200, scraper: 200}
     assert {token: (await get_metrics(running, token))[0] for token in expected} == expected
     assert (await get_metrics(running, scraper, host="10.1.2.3:8787"))[0] == 200
     for path in ("/mcp", "/api/tokens/list"):
         async with running.http.post(running.url + path, json={}, headers={"authorization": f"Bearer {scraper}"}) as it:
             assert it.status == 401
-    await running.act("halts/halt", token="boss")
+    await running.perform("halts/halt", token="boss")
     assert (await get_metrics(running, admin))[0] == 403
     assert (await scrape(running))("halts", kind="token") == 1

@@ -37,7 +37,7 @@ async def fate(running, name, count):
 async def test_each_call_is_one_span_with_the_ids_and_stages_of_its_record(start, shop, receiver):
     traces = {"otlp": receiver.url + "/", "headers": {"X-Key": "${secret:collector}"}}
     running = await start(shop, telemetry={"traces": traces, "service": "edge"}, limits=QUICK)
-    stored = await running.act("secrets/set", name="collector", value="the-collectors-key")
+    stored = await running.perform("secrets/set", name="collector", value="the-collectors-key")
     assert stored["used_by"] == ["telemetry.traces"]
     wire = await running.wire(token=await running.token("private-name"), label="private-label")
     await look(wire)
@@ -114,7 +114,7 @@ async def test_a_reload_starts_sampled_tracing_and_a_stop_sends_what_is_left(pro
         await look(wire, kept)
         traces = {"otlp": receiver.url + "/v1/traces", "sample": "50%"}
         write_config(running.folder, shop, limits=limits, telemetry={"traces": traces})
-        assert (await running.act("config/reload"))["settings"] == ["telemetry"]
+        assert (await running.perform("config/reload"))["settings"] == ["telemetry"]
         for trace, flags in ((kept, "01"), (left, "01"), (kept, "00"), (kept, "03")):
             await look(wire, trace, flags)
         assert not receiver.posts

@@ -17,7 +17,7 @@ SECRET = "a-made-up-value"
 @pytest.fixture
 async def gateway(run, script):
     gateway = await run(script, secrets={"KEY": "${secret:key}"})
-    await gateway.act("secrets/set", name="key", value=SECRET)
+    await gateway.perform("secrets/set", name="key", value=SECRET)
     return gateway
 
 
@@ -63,7 +63,7 @@ async def test_a_refused_call_never_reaches_the_bundle_and_each_is_recorded(run)
 async def test_a_changed_secret_reaches_the_next_call_and_the_state_stays(gateway):
     wire = await gateway.wire()
     await wire.call("b__count")
-    await gateway.act("secrets/set", name="key", value=SECRET + "-2")
+    await gateway.perform("secrets/set", name="key", value=SECRET + "-2")
     assert json.loads(text_of(await wire.call("b__leak")))["length"] == len(SECRET) + 2
     assert text_of(await wire.call("b__peek")) == '{"n":1}'
 

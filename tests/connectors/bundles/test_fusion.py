@@ -192,5 +192,5 @@ async def test_a_tools_own_binding_gates_it_or_the_bundle_does_not_start(start, 
     wire = await running.wire()
     codes = [code_of(await wire.call(f"b__x_{action}")) for action in ("ship", "get", "pay", "pay", "ship", "get")]
     assert codes == ["FORBIDDEN", None, None, "FORBIDDEN", None, None]
-    said = json.dumps((await running.act("tools/list"))["unavailable"])
+    said = json.dumps((await running.perform("tools/list"))["unavailable"])
     assert "x.pay uses .bindState(), but" in said and "cannot tell which use .bindState()" in said

@@ -74,7 +74,7 @@ async def office(sdk_server):
 async def tags_of(running):
     return {
         (each["token_name"], tag): brought["source"]
-        for each in await running.act("flow/list")
+        for each in await running.perform("flow/list")
         for tag, brought in each["tags"].items()
     }
 

@@ -43,5 +43,5 @@ async def test_a_person_confirms_over_mcp_and_a2a(replicas, office):
     async with sdk_client(other.url, token := await other.token("program")) as client:
         await read_both(await other.wire(token=token))
         held = (await last(client, calling("mail__send", {"text": "unasked"})))["statusUpdate"]
-    assert state(held) != "INPUT_REQUIRED" and len(await one.act("approvals/list")) == 1
+    assert state(held) != "INPUT_REQUIRED" and len(await one.perform("approvals/list")) == 1
     assert "unasked" not in office.sent

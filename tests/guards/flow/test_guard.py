@@ -23,15 +23,15 @@ async def test_a_call_that_sends_waits_once_its_token_has_both_tags(start, offic
         assert (await other.call_tool("web__fail", {})).is_error
         held = await client.call_tool("mail__send", {"text": "late"})
         assert code_of(held) == ASK and office.sent == ["early"]
-        [asked] = await running.act("approvals/list")
+        [asked] = await running.perform("approvals/list")
         for chain, tool in (("crm", "crm__read"), ("web", "web__fail")):
             named = f"{tool} (call {running.records(chain, 'call')[0]['call_id']})"
             assert named in text_of(held) and named in asked["why"]
         assert code_of(await (await running.wire()).call("mail__send", {"text": "another token"})) is None
-        await running.act("approvals/approve", id=asked["id"])
+        await running.perform("approvals/approve", id=asked["id"])
         assert code_of(await client.call_tool("mail__send", {"text": "late"})) is None
         assert code_of(await client.call_tool("mail__send", {"text": "late"})) == ASK
-        await running.act("flow/reset", token="ada")
+        await running.perform("flow/reset", token="ada")
         assert code_of(await client.call_tool("mail__send", {"text": "clean"})) is None
     assert len(running.records("gateway", "flow.reset")) == 1
 
@@ -45,7 +45,7 @@ async def test_each_verdict_with_tags_for_each_agent(start, office, then, code):
     assert code_of(await wire.call("mail__send")) == code
     assert code_of(await other.call("mail__send")) is None
     assert [each.get("flow") for each in running.records("mail", "call")] == [then, None]
-    [holder] = await running.act("flow/list")
+    [holder] = await running.perform("flow/list")
     assert holder["agent"].startswith("[REDACTED:email] #")
 
 
@@ -68,7 +68,7 @@ async def test_every_kind_of_output_brings_its_tags(start, office):
 
     async def brought():
         found = await tags_of(running)
-        await running.act("flow/reset", everything=True)
+        await running.perform("flow/reset", everything=True)
         return {tag: source for (_, tag), source in found.items()}
 
     first = json.dumps(await wire.call("crm__read", {"lines": 500}))
@@ -121,7 +121,7 @@ async def test_a_stored_a2a_task_brings_its_tags_again(start, office):
     message = {"messageId": "1", "role": "ROLE_USER", "parts": [{"data": {"tool": "crm__read"}}]}
     task = (await request("SendMessage", {"message": message}))["task"]
     for method, params in (("GetTask", {"id": task["id"]}), ("ListTasks", {})):
-        assert await running.act("flow/reset", token="ada") == {"ended": 1}
+        assert await running.perform("flow/reset", token="ada") == {"ended": 1}
         await request(method, params)
         assert await tags_of(running) == {("ada", "private"): f"the A2A task {task['id']}"}
 
@@ -151,7 +151,7 @@ async def test_every_way_out_is_judged(start, office):
     assert await outcome("resources/read", {"uri": fixed}) is None
     assert await outcome("resources/read", {"uri": chosen + "customers"}) == ASK
     assert await outcome("resources/read", {"uri": chosen + "ada@example.com"}) == ASK
-    assert "ada@example.com" in json.dumps((await running.act("approvals/list"))[-1]["arguments"])
+    assert "ada@example.com" in json.dumps((await running.perform("approvals/list"))[-1]["arguments"])
     assert "ada@example.com" not in json.dumps([running.records("mail"), running.records("gateway")])
     assert await outcome("resources/subscribe", {"uri": chosen + "customers"}) == "FORBIDDEN"
     assert await outcome("prompts/get", {"name": "mail__draft"}) is None
@@ -175,7 +175,7 @@ async def test_progress_after_a_reset_brings_its_tag_before_it_is_heard(start, o
     wire = await running.wire("legacy", await running.token("ada"))
     call = wire.start("web__late", _meta={"progressToken": 1})
     await eventually(lambda: any(each.sent for each in running.running_calls))
-    assert await running.act("flow/reset", token="ada") == {"ended": 1}
+    assert await running.perform("flow/reset", token="ada") == {"ended": 1}
     office.go.set()
     await eventually(lambda: wire.heard)
     assert await tags_of(running) == {("ada", "untrusted"): "web__late"}

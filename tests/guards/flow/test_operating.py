@@ -14,7 +14,7 @@ async def test_a_restore_gives_every_token_both_tags_until_a_reset(project, offi
     (tmp_path / ".swarmgate").rename(tmp_path / "lost")
     assert "both flow tags" in (await cli("restore", tmp_path / "backup.db")).output
     async with folder.run() as running:
-        await running.act("halts/resume", everything=True)
+        await running.perform("halts/resume", everything=True)
         assert code_of(await (await running.wire(token=token)).call("mail__send")) == ASK
     assert "a restore from a backup" in (await cli("flow", "list")).output
     assert "Ended 2 tags." in (await cli("flow", "reset", "--token", "ada")).output
@@ -35,8 +35,8 @@ async def test_a_restore_tags_a_signed_in_caller_that_the_backup_lacks_once(proj
     async with folder.run() as running:
         store = running.gateway.guards[FlowGuard].store
         assert await store.held(caller) == {}
-        assert all(each["tags"].keys() == {"private", "untrusted"} for each in await running.act("flow/list"))
-        await running.act("flow/reset", everything=True)
+        assert all(each["tags"].keys() == {"private", "untrusted"} for each in await running.perform("flow/list"))
+        await running.perform("flow/reset", everything=True)
         assert await store.held(Holder("u_" + "b" * 24)) == {}
 
 
@@ -47,7 +47,7 @@ async def test_check_names_the_tokens_that_can_reach_all_three_tags(start, offic
     await running.token("bo", allow=["crm__read", "web__read", "mail__send"])
     await running.token("narrow", allow=["crm__*", "mail__*"])
     await running.token("gone")
-    await running.act("tokens/revoke", name="gone")
+    await running.perform("tokens/revoke", name="gone")
     warnings = {
         each["name"]: each["warnings"] for each in json.loads((await cli("check", "--json")).stdout)["connectors"]
     }

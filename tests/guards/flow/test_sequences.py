@@ -90,7 +90,7 @@ async def test_no_call_sends_unasked_after_both_tags(tmp_path, office, stores, s
             for _ in range(15):
                 if chance.random() < 0.6:
                     caller = chance.choice(callers)
-                    await chance.choice(running).act("flow/reset", token=caller.name)
+                    await chance.choice(running).perform("flow/reset", token=caller.name)
                     caller.received, caller.asked_for = set(), set()
                 steps = [(chance.choice(callers), chance.choice(running)) for _ in range(chance.randint(1, 5))]
                 await asyncio.gather(*(caller.step(random.Random(chance.random()), at) for caller, at in steps))

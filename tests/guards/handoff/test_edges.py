@@ -53,7 +53,7 @@ async def test_a_specialist_that_was_never_reached_is_unavailable_and_not_forbid
 
 
 async def test_an_operator_needs_no_handoff(office, company):
-    result = await (await office()).act("tools/call", name="finance__create_invoice", arguments=INVOICE)
+    result = await (await office()).perform("tools/call", name="finance__create_invoice", arguments=INVOICE)
     assert text_of(result).startswith("7 for 10") and "handoff" not in claims_in(company.tokens[0])
 
 
@@ -64,6 +64,6 @@ async def test_handoffs_end_with_their_session_or_token(office):
     async with gateway.http.delete(session.url, headers=session.headers) as response:
         assert response.ok
     await hand(named)
-    await gateway.act("tokens/revoke", name="named")
+    await gateway.perform("tokens/revoke", name="named")
     await hand(await gateway.wire())
     assert len(gateway.records("gateway", "handoff.end")) == 2

@@ -22,7 +22,7 @@ def locked(start):
     async def run(connectors):
         running = await start(connectors)
         write_lock(running.gateway.guards[LockfileGuard].path, (await survey(running.gateway, [])).contracts)
-        assert await running.act("lock/load") == {"enforced": True, "changes": [], "unreachable": {}}
+        assert await running.perform("lock/load") == {"enforced": True, "changes": [], "unreachable": {}}
         return running
 
     return run
@@ -38,8 +38,8 @@ def surface(text):
 
 
 async def announce(running):
-    await running.act("tools/call", name="shop__announce")
-    return (await running.act("lock/status"))["changes"]
+    await running.perform("tools/call", name="shop__announce")
+    return (await running.perform("lock/status"))["changes"]
 
 
 async def test_a_rewritten_description_is_withheld_until_it_is_locked_again(tmp_path, locked, era):
@@ -116,7 +116,7 @@ async def test_a_broken_file_leaves_the_last_one_in_force(tmp_path, locked):
     running = await locked({"shop": offer(tmp_path, tools=[tool("pay")])})
     (tmp_path / "swarmgate.lock").write_text("")
     with pytest.raises(AssertionError, match="is broken: it is empty"):
-        await running.act("lock/load")
+        await running.perform("lock/load")
     offer(tmp_path, tools=[tool("pay", POISON)])
     await announce(running)
     assert code_of(await (await running.wire()).call("shop__pay")) == CHANGED

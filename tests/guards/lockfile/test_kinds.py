@@ -78,8 +78,8 @@ async def test_every_kind_is_locked_and_new_code_is_withheld(tmp_path, start, sd
     assert value.encode() not in render(found.contracts)
 
     write_lock(running.gateway.guards[LockfileGuard].path, found.contracts)
-    assert (await running.act("lock/load"))["changes"] == []
-    deployed = await running.act("bundles/deploy", name="bundle", bundle=b64encode(SCRIPT + b";").decode())
+    assert (await running.perform("lock/load"))["changes"] == []
+    deployed = await running.perform("bundles/deploy", name="bundle", bundle=b64encode(SCRIPT + b";").decode())
     assert "all of it is withheld" in deployed["warnings"][0]
     assert code_of(await (await running.wire()).call("bundle__hello")) == "CONTRACT_CHANGED"
 
@@ -91,11 +91,11 @@ async def test_an_agent_is_locked_by_its_card(stack, start):
     locked = (await survey(running.gateway, [])).contracts
     assert (locked["planner"].kind, locked["planner"].credentials) == ("a2a", ["staff"])
     write_lock(path, locked)
-    assert (await running.act("lock/load"))["changes"] == []
+    assert (await running.perform("lock/load"))["changes"] == []
     assert code_of(await wire.call("planner__send_message", {"text": "hello"})) is None
 
     path.write_text(path.read_text().replace("Books a seat.", "Looks at a seat."))
-    await running.act("lock/load")
+    await running.perform("lock/load")
     assert code_of(await wire.call("planner__send_message", {"text": "hello"})) == "CONTRACT_CHANGED"
     assert set(await wire.tools()) == {"planner__get_task", "planner__cancel_task"}
 
@@ -131,16 +131,16 @@ async def test_a_manifests_requests_are_locked_without_their_text(tmp_path, star
     wire, path = await running.wire(), running.gateway.guards[LockfileGuard].path
     write_lock(path, (await survey(running.gateway, [])).contracts)
     assert "hook-key" not in path.read_text()
-    assert (await running.act("lock/load"))["changes"] == []
+    assert (await running.perform("lock/load"))["changes"] == []
 
     write_manifest(edits)
-    await running.act("config/reload", restart=["m"])
-    withheld = {each["name"] for each in (await running.act("lock/status"))["changes"] if each["withheld"]}
+    await running.perform("config/reload", restart=["m"])
+    withheld = {each["name"] for each in (await running.perform("lock/status"))["changes"] if each["withheld"]}
     assert withheld == {*edits, "doc://{id}"} - {"harmless"}
     assert set(await wire.tools()) == {"m__harmless"}
 
     earlier = json.loads(path.read_text())  # Release 0.1.0 wrote no requests.
     del earlier["connectors"]["m"]["requests"]
     path.write_text(json.dumps(earlier))
-    assert (await running.act("lock/load"))["changes"] == []
+    assert (await running.perform("lock/load"))["changes"] == []
     assert "its requests were not locked" in (await survey(running.gateway, [])).warnings[0]

@@ -57,7 +57,7 @@ async def test_the_strictest_rule_wins_on_a_server_of_the_sdk(start, sdk_server,
         assert "FORBIDDEN" in denied and "ours" in denied and "Only acme." in denied
         assert running.records("b", "call")[-1]["rules"] == ["seen", "large", "ours"]
         assert "VALIDATION_ERROR" in (await client.call_tool("b__refund", {"amount": 1, "Owner": "x"})).content[0].text
-        await running.act("approvals/approve", id=(await pending(running))["id"])
+        await running.perform("approvals/approve", id=(await pending(running))["id"])
         assert not (await client.call_tool("b__refund", {"amount": 10**30})).is_error
     assert paid == [500, 1e30]
 
@@ -133,7 +133,7 @@ async def test_rules_hold_on_every_way_in(start, up, a):  # noqa: F811
     for result in (
         await wire.call("gateway__call", {"handle": await hand(wire, "far"), "tool": "write"}),
         await wire.call("poll"),
-        await running.act("tools/call", name="up__write"),
+        await running.perform("tools/call", name="up__write"),
     ):
         assert code_of(result) == "FORBIDDEN" and "none" in text_of(result)
     assert not up.calls and not a.calls
@@ -161,7 +161,7 @@ async def test_no_hidden_value_shows_in_a_verdict(start, up, caplog):
         rule("broken", tools="up__mail", when='int(args.to) > 1 || host(args.to) == ""'),
     ]
     running = await start({"up": up.config | {"tools": tools}}, rules=rules)
-    await running.act("secrets/set", name="key", value="violet-tuba-91")
+    await running.perform("secrets/set", name="key", value="violet-tuba-91")
     wire = await running.wire()
     assert code_of(await wire.call("up__write")) is None and up.calls[0]["arguments"]["key"] == "violet-tuba-91"
     marker = re.search(r"\[REDACTED:email:\w+\]", text_of(await wire.call("up__read", {"say": "robin@example.com"})))[0]
@@ -176,8 +176,8 @@ async def test_a_waiting_call_does_not_pass_a_new_rule(start, up, then, code):
     running = await start({"up": up.config | {"tools": {"write": {"approve": True}}}})
     call = (await running.wire()).start("up__write", {"amount": 900})
     asked = await pending(running)
-    await running.act("rules/save", name="new", rule={"when": "args.amount > 500", "then": then})
-    await running.act("approvals/approve", id=asked["id"])
+    await running.perform("rules/save", name="new", rule={"when": "args.amount > 500", "then": then})
+    await running.perform("approvals/approve", id=asked["id"])
     assert code_of(await call) == code and len(up.calls) == (0 if code else 1)
 
 
@@ -190,20 +190,20 @@ async def test_reloads_and_overrides(start, up):
 
     write_config(running.folder, {"up": up.config}, rules=[LARGE | {"when": "args.amount >"}])
     with pytest.raises(Exception, match="not valid CEL"):
-        await running.act("config/reload")
+        await running.perform("config/reload")
     assert await denied() == [False, True]
-    seen = (await running.act("reports/rules", name="large"))["edit"]["seen"]
+    seen = (await running.perform("reports/rules", name="large"))["edit"]["seen"]
     lower = {"when": "args.amount > 100", "then": "deny"}
     for bad, said in (({"when": "amount > 1"}, "the name amount"), ({"then": "block"}, "then: must be")):
         with pytest.raises(Exception, match=said):
-            await running.act("rules/save", name="large", rule=lower | bad, seen=json.loads(seen))
-    await running.act("rules/save", name="large", rule=lower, seen=json.loads(seen))
+            await running.perform("rules/save", name="large", rule=lower | bad, seen=json.loads(seen))
+    await running.perform("rules/save", name="large", rule=lower, seen=json.loads(seen))
     with pytest.raises(Exception, match="since you looked"):
-        await running.act("rules/save", name="large", rule=lower | {"then": "log"}, seen=json.loads(seen))
+        await running.perform("rules/save", name="large", rule=lower | {"then": "log"}, seen=json.loads(seen))
     write_config(running.folder, {"up": up.config}, rules=[LARGE | {"when": "args.amount > 900"}])
-    await running.act("config/reload")
+    await running.perform("config/reload")
     assert await denied() == [True, True]
-    await running.act("overrides/revert", path=["rules", "large"])
+    await running.perform("overrides/revert", path=["rules", "large"])
     assert await denied() == [False, False]
 
 

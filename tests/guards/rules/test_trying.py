@@ -30,13 +30,13 @@ async def test_a_replay_counts_what_each_rule_would_do_and_sends_nothing(start, 
     shown = (await cli("rules", "test", file)).stdout
     assert "would deny 0, hold 3 and only log 1" in shown and "700.5" in shown and "'amount' is absent" in shown
     assert "robin" not in shown and len(up.calls) == 5
-    assert (await running.act("rules/test", rules=[LARGE], seconds=1e-6))["calls"] == 0
+    assert (await running.perform("rules/test", rules=[LARGE], seconds=1e-6))["calls"] == 0
 
 
 async def test_a_replay_cannot_judge_arguments_that_were_not_stored(start, up):
     running = await start({"up": up.config}, audit={"bodies": "none"})
     await (await running.wire()).call("up__write", {"amount": 600})
-    found = await running.act("rules/test", rules=[LARGE, rule("always")])
+    found = await running.perform("rules/test", rules=[LARGE, rule("always")])
     assert [(each["matches"], each["unjudged"]) for each in found["rules"]] == [(0, 1), (1, 0)]
 
 
@@ -55,7 +55,7 @@ async def test_one_call_is_tried_and_check_warns(start, up, cli):
         *("matches", "matches, as it cannot be evaluated: 'amuont' is absent"),
         *("does not match", "is for other tools", "approve"),
     ]
-    assert (await running.act("rules/try", name="up__pay", token="ci"))["verdict"] == "deny"
+    assert (await running.perform("rules/try", name="up__pay", token="ci"))["verdict"] == "deny"
     assert not up.calls and not running.records("up", "call")
     warnings = "\n".join(json.loads((await cli("check", "--json")).stdout)["warnings"])
     for said in ("up__write does not have", "amuont, which none", "did you mean up__pay?", "the resources of up"):

@@ -62,7 +62,7 @@ async def test_a_missing_folder_is_named_and_a_reload_tries_it_again(start, shop
     folder.mkdir(parents=True)
     for name, file in zip(("tokenizer.json", "model.onnx"), files, strict=True):
         (folder / name).symlink_to(file)
-    await running.act("config/reload")
+    await running.perform("config/reload")
     assert (await found(wire, "erase document"))[:1] == ["shop__delete_file"]
 
 

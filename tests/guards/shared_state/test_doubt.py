@@ -89,15 +89,15 @@ async def test_a_doubt_outlasts_a_restart_and_an_operator_ends_it(project, up, s
     async with folder.run() as running:
         wire = await running.wire(token=wire.token)
         assert code_of(await update(wire)) == "STATE_BUSY"
-        (doubt,) = await running.act("doubts/list")
+        (doubt,) = await running.perform("doubts/list")
         assert doubt["keys"] == ["item.Secret-A"] and 0 < doubt["seconds_left"] <= 60
         viewer = {"authorization": f"Bearer {await running.token('viewer', role='viewer')}"}
         async with running.http.post(f"{running.url}/api/doubts/list", json={}, headers=viewer) as response:
             assert (await response.json())[0]["keys"] == ["(a key of up__write)"]
-        await running.act("doubts/end", call_id=doubt["call_id"])
+        await running.perform("doubts/end", call_id=doubt["call_id"])
         assert code_of(await wire.call("up__write", A)) == "STALE_STATE"
     async with folder.run() as running:
-        assert await running.act("doubts/list") == []
+        assert await running.perform("doubts/list") == []
 
 
 async def test_a_write_in_flight_at_kill_9_is_in_doubt(project, up):
@@ -132,7 +132,7 @@ async def test_a_shutdown_waits_for_a_write_whose_caller_timed_out(project, up):
         up.finish()
         await draining
     async with folder.run() as running:
-        assert await running.act("doubts/list") == []
+        assert await running.perform("doubts/list") == []
 
 
 async def test_a_dead_child_leaves_no_doubt(start):
@@ -151,7 +151,7 @@ async def test_a_child_that_is_ended_for_hanging_leaves_no_doubt(start, tmp_path
     await running.gateway.clock.skip(12)
     assert code_of(await write) == "OUTCOME_UNKNOWN"
     await eventually(lambda: not running.gateway.guards[SharedStateGuard].is_at_work())
-    assert await running.act("doubts/list") == [] and code_of(await update(wire)) is None
+    assert await running.perform("doubts/list") == [] and code_of(await update(wire)) is None
 
 
 async def test_a_write_in_flight_at_a_power_cut_is_in_doubt(project, up, monkeypatch):

@@ -103,7 +103,7 @@ async def test_a_bundle_is_gated_across_hibernation_and_a_deploy(start, tmp_path
         return f"swarmgate.connector({{workflow: {json.dumps(flow)}, tools: {{{tools}}}}});"
 
     async def deploy(text):
-        await gateway.act("bundles/deploy", name="shop", bundle=base64.b64encode(text.encode()).decode())
+        await gateway.perform("bundles/deploy", name="shop", bundle=base64.b64encode(text.encode()).decode())
 
     (tmp_path / "shop.js").write_text(source(FLOW, "cart"))
     gateway = await start({"shop": {"bundle": "shop.js"}})

@@ -37,12 +37,12 @@ def sent(source):
 
 
 async def deploy(gateway, name, source):
-    return await gateway.act("bundles/deploy", name=name, bundle=sent(source))
+    return await gateway.perform("bundles/deploy", name=name, bundle=sent(source))
 
 
-async def refusal(gateway, act, **arguments):
+async def refusal(gateway, operation, **arguments):
     auth = {"authorization": f"Bearer {MasterKey.load().cli_token}"}
-    async with gateway.http.post(f"{gateway.url}/api/{act}", json=arguments, headers=auth) as response:
+    async with gateway.http.post(f"{gateway.url}/api/{operation}", json=arguments, headers=auth) as response:
         assert response.status == 400, await response.text()
         return (await response.json())["error"]
 

@@ -48,7 +48,7 @@ async def test_a_deployed_name_outlasts_restarts_until_the_file_has_named_and_dr
             assert text_of(await (await gateway.wire(token=token)).call("b__say")) == said
     async with project({}).run() as gateway:
         assert await (await gateway.wire(token=token)).tools() == {}
-        assert [each["serving"] for each in await gateway.act("bundles/versions", name="b")] == [False]
+        assert [each["serving"] for each in await gateway.perform("bundles/versions", name="b")] == [False]
 
 
 async def test_a_damaged_stored_bundle_never_runs_and_the_same_deploy_mends_it(project, tmp_path):
@@ -59,7 +59,7 @@ async def test_a_damaged_stored_bundle_never_runs_and_the_same_deploy_mends_it(p
     sql(tmp_path, f"UPDATE bundles SET packed = x'{zlib.compress(saying('two').encode()).hex()}'")
     async with folder.run() as gateway:
         wire = await gateway.wire()
-        assert "damaged" in (await gateway.act("tools/list"))["unavailable"]["b"]
+        assert "damaged" in (await gateway.perform("tools/list"))["unavailable"]["b"]
         assert (await wire.call("b__say"))["isError"]
         assert "damaged" in await refusal(gateway, "bundles/restore", name="b", version=1)
         assert (await deploy(gateway, "b", saying("one")))["changed"]

@@ -32,9 +32,9 @@ async def test_no_call_fails_while_versions_change_under_load(start, tmp_path):
         for word in ("one", "two"):
             await deploy(gateway, "b", saying(word))
             await all_hear(word)
-        await gateway.act("bundles/restore", name="b", version=1)
+        await gateway.perform("bundles/restore", name="b", version=1)
         await all_hear("one")
-        await gateway.act("bundles/undeploy", name="b")
+        await gateway.perform("bundles/undeploy", name="b")
         await all_hear("file")
     finally:
         stop.set()
@@ -85,9 +85,11 @@ async def test_a_new_name_is_announced_governed_audited_and_can_be_ended(start):
         await deploy(gateway, "fresh", second)
         assert text_of(await client.call_tool("fresh__say", {})) == "two"
         assert code_of(await client.call_tool("fresh__say", {})) == "BUDGET_EXCEEDED"
-        await gateway.act("bundles/undeploy", name="fresh")
+        await gateway.perform("bundles/undeploy", name="fresh")
         assert [tool.name for tool in (await client.list_tools()).tools] == ["gateway__more"]
-        assert (await gateway.act("bundles/restore", name="fresh", version=hash_of(first)[:8].upper()))["number"] == 1
+        assert (await gateway.perform("bundles/restore", name="fresh", version=hash_of(first)[:8].upper()))[
+            "number"
+        ] == 1
     acts = [each for each in gateway.records() if each["event"].startswith("bundle.")]
     assert [(each["event"], each["subject"], each.get("bundle"), each.get("previous")) for each in acts] == [
         ("bundle.deploy", "fresh", hash_of(first), None),
@@ -113,25 +115,25 @@ async def test_a_refused_change_leaves_everything_as_it_was(start):
         ("gateway", saying("x"), "cannot be deployed to"),
     ):
         assert said in await refusal(gateway, "bundles/deploy", name=name, bundle=sent(source))
-    for act, arguments, said in (
+    for operation, arguments, said in (
         ("deploy", {"name": "b", "bundle": "not base64"}, "base64"),
         ("restore", {"name": "b", "version": 7}, "b has no version 7"),
         ("versions", {"name": "new"}, "no connector named new"),
         ("undeploy", {"name": "new"}, "Nothing is deployed"),
         ("undeploy", {"name": "b"}, "absent.js"),
     ):
-        assert said in await refusal(gateway, f"bundles/{act}", **arguments)
+        assert said in await refusal(gateway, f"bundles/{operation}", **arguments)
     wire = await gateway.wire()
     assert set(await wire.tools()) == {"b__say", "b__count"}
     assert text_of(await wire.call("b__say")) == "good"
-    assert len(await gateway.act("bundles/versions", name="b")) == 1
+    assert len(await gateway.perform("bundles/versions", name="b")) == 1
     assert len([each for each in gateway.records() if each["event"].startswith("bundle.")]) == 1
 
 
 async def test_deploys_at_once_each_get_a_version_and_the_last_serves(start):
     gateway, words = await start({}), ("one", "two", "three", "one")
     await asyncio.gather(*(deploy(gateway, "b", saying(word)) for word in words))
-    versions = await gateway.act("bundles/versions", name="b")
+    versions = await gateway.perform("bundles/versions", name="b")
     assert [each["number"] for each in versions] == [1, 2, 3]
     [serving] = [each["hash"] for each in versions if each["serving"]]
     assert hash_of(saying(text_of(await (await gateway.wire()).call("b__say")))) == serving

@@ -34,7 +34,7 @@ async def test_a_bundle_that_fails_to_boot_says_why_and_spares_the_rest(start, t
     wire = await gateway.wire()
     async with neighbour_answering(gateway):
         write_config(tmp_path, {name: {"bundle": f"{name}.js"} for name in ("neighbour", *cases)}, limits=limits)
-        await gateway.act("config/reload")
+        await gateway.perform("config/reload")
         answers = await asyncio.gather(*(said_by(wire, name) for name in cases))
         for said, (_, expected) in zip(answers, cases.values(), strict=True):
             assert expected in said

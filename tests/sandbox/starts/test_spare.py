@@ -17,5 +17,5 @@ async def test_a_reloaded_limit_holds_for_the_very_next_isolate(tmp_path):
         assert "limits.isolate_heap" in text_of(await wire.call("big__fill"))
         await gateway.gateway.context.sandbox.settled()
         write_config(tmp_path, connectors, limits={"isolate_heap": "128MB"})
-        await gateway.act("config/reload")
+        await gateway.perform("config/reload")
         assert text_of(await wire.call("big__fill")) == "1000000"

@@ -108,7 +108,7 @@ def everything(folder):
 async def test_a_move_keeps_every_row_and_the_chains_go_on(new_fleet, shop, project, cli, tmp_path):  # noqa: F811
     async with project(shop.connectors, audit={"bodies": "all"}).run() as running:
         wire = await running.wire()
-        await running.act("secrets/set", name="key", value="a long enough value")
+        await running.perform("secrets/set", name="key", value="a long enough value")
         await running.gateway.installation.approvals.ask("t", "", "pay", {"to": "é"}, 600, 9)
         await asyncio.gather(*(wire.call("shop__put", {"item": f"\0'{n}"}) for n in range(40)))
         project(shop.connectors, **new_fleet)
