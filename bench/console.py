@@ -146,7 +146,7 @@ async def pages(browser):
 
     rows = []
     for path, page in PAGES.items():
-        if path in ("connectors", "protection", "cost"):
+        if path in ("connectors", "logins", "protection", "cost"):
             rows.append([page.title, *[await timed(path)] * len(PERIODS)])
         elif path != "trace":
             rows.append([page.title, *[await timed(f"{path}?period={period}") for period in PERIODS]])

@@ -3,12 +3,18 @@
 import asyncio
 import os
 import sys
+import threading
+from contextlib import closing
 
 import aiohttp
 import pytest
 from aiohttp import web
 
+from swarmgate.clock import Clock
+from swarmgate.config.limits import Limits
 from swarmgate.guards.shared_state.guard import SharedStateGuard
+from swarmgate.guards.shared_state.store import Author, Write
+from swarmgate.guards.shared_state.store.journal import Journal
 from swarmgate.pipeline.refusals import outcome_unknown
 from tests.support.clock import eventually
 from tests.support.gateway import code_of, text_of
@@ -227,3 +233,30 @@ async def test_a_bridge_that_gives_up_in_an_error_result_leaves_a_doubt(start, u
     await running.gateway.clock.skip(60)
     for number in range(len(gave_up)):
         assert code_of(await wire.call("up__write", {"id": str(number)})) == "IMMUTABLE_STATE"
+
+
+async def test_holds_share_a_flush_but_none_relies_on_one_that_began_before_it(tmp_path, monkeypatch):
+    journal, path = Journal(tmp_path, bytes(32), Clock(), Limits()), tmp_path / "holds"
+    flushed, may_end, fsync = [], threading.Event(), os.fsync
+
+    def slow(descriptor):
+        if os.path.samestat(os.fstat(descriptor), path.stat()):
+            flushed.append(len(path.read_bytes().split()))
+            may_end.wait(10)
+        fsync(descriptor)
+
+    async def hold(call_id):
+        journal.put(Write("agent", Author("agent", "set", (), call_id, "trace"), [], [], [], {}, call_id=call_id))
+        await journal.flush(call_id)
+        return flushed[-1]
+
+    monkeypatch.setattr(os, "fsync", slow)
+    with closing(journal):
+        first = asyncio.create_task(hold("first"))
+        await eventually(lambda: flushed)
+        later = asyncio.gather(*(hold(f"later-{number}") for number in range(5)))
+        await eventually(lambda: len(path.read_bytes().split()) == 6)
+        may_end.set()
+        await first
+        assert await later == [6] * 5
+    assert flushed == [1, 6]

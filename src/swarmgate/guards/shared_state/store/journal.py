@@ -47,6 +47,8 @@ class Journal:
         self._ended = 0
         self._is_recovered = False
         self._synced: BinaryIO | None = None  # The name of the file that was opened as this one is on the disk.
+        self._next_flush: asyncio.Task[None] | None = None  # It has not begun, so it covers every line so far.
+        self._flushing = asyncio.Lock()
 
     def put(self, write: Write, doubt_ends: float | None = None) -> None:
         """Raises `OSError`."""
@@ -55,10 +57,23 @@ class Journal:
         self._open[write.call_id] = line
 
     async def flush(self, call_id: str) -> None:
-        """Make a call's hold outlast a power cut, if it is in the file. Raises `OSError`."""
+        """Make a call's hold outlast a power cut, if it is in the file. Raises `OSError`.
+
+        The calls that come during one flush share the next.
+        """
         if call_id in self._open:
-            file = self._file
-            await asyncio.to_thread(sync_to_disk, self._path)
+            self._next_flush = self._next_flush or asyncio.create_task(self._flush())
+            await asyncio.shield(self._next_flush)
+
+    async def _flush(self) -> None:
+        async with self._flushing:
+            held = 0
+            while held < len(self._open):  # Writes that arrive together get time to join, as in the audit's batches.
+                held = len(self._open)
+                await asyncio.sleep(0)
+            self._next_flush, file = None, self._file
+            with suppress(FileNotFoundError):  # The calls that asked were cancelled, and the last hold has ended.
+                await asyncio.to_thread(sync_to_disk, self._path)
             if file is None or file is not self._synced:
                 await asyncio.to_thread(sync_to_disk, self._path.parent)
                 self._synced = file
