@@ -43,6 +43,7 @@ class Evaluator:
         functions = {name: _function(name) for name in used.intersection((*HELPER_NAMES, *TEXT_FUNCTIONS))}
         self._context = Context(functions=functions | {SIZE: len})
         self._numbers = [Numbers(filter(None, pair)) for pair in compiled]
+        self._all_numbers = Numbers(each for pair in compiled for each in pair if each)
         self._given: dict[str, Any] = {}  # Converting a value costs more than a condition, and few change each call.
 
     def run(self, variables: dict[str, Any]) -> list[Match]:
@@ -58,7 +59,8 @@ class Evaluator:
         except ValueError:
             return ["a value is one that CEL cannot hold, such as a number of 400 digits"] * len(self._programs)
         matches = [self._match(*pair) for pair in self._programs]
-        arguments = variables.get("args", {})
+        if not self._all_numbers.may_be_misread(arguments := variables.get("args", {})):
+            return matches
         return [match or self._misreading(index, arguments) for index, match in enumerate(matches)]
 
     def _match(self, when: Any, unless: Any) -> Match:

@@ -25,7 +25,7 @@ def _number_in(text: str) -> int | float | None:
 
 
 class Numbers:
-    """The numbers that one rule's conditions spell out, as numbers and as texts."""
+    """The numbers that some conditions spell out, as numbers and as texts."""
 
     def __init__(self, conditions: Iterable[Condition]) -> None:
         conditions = list(conditions)
@@ -35,6 +35,20 @@ class Numbers:
         self._texts = {text for each in conditions for text in each.texts}
         self._as_texts = {number: text for text in self._texts if (number := _number_in(text)) is not None}
         self._has_large_number = any(number >= _LARGEST_EXACT_DECIMAL for number in self._numbers)
+
+    def may_be_misread(self, arguments: Json) -> bool:
+        """A quick look, which can serve many rules at once. If it is false, `retyped` finds nothing for any of them."""
+        for value in arguments.values() if self._reads_all else map(arguments.get, self._arguments):
+            kind = type(value)
+            if kind is str:
+                if _NUMERAL.fullmatch(value):
+                    return True
+            elif kind is int or kind is float:
+                if value in self._as_texts or abs(value) >= _LARGEST_EXACT_DECIMAL:
+                    return True
+            elif kind is dict or kind is list:
+                return True
+        return False
 
     def retyped(self, arguments: Json) -> Json | None:
         """The arguments, with each number in the type in which the conditions spell it. None if that changes nothing.
