@@ -68,6 +68,8 @@ def entry(chance, tokens):
         "latency_ms": {"check": 0.05, "hold": 0.01, "call": round(chance.lognormvariate(3, 1), 3), "mask": 0.04},
         "estimate": {"argument_tokens": 8, "result_tokens": 250, "cost": 0.00087},
     } | chance.choice(ENDINGS)
+    if chance.random() < 0.01:
+        fields["rules"] = ["large changes"]
     arguments = {
         "customer_id": f"cus_{chance.randbytes(7).hex()}",
         "changes": {"status": chance.choice(["active", "suspended"]), "credit_limit": chance.randrange(9999)},

@@ -47,6 +47,8 @@ class _Record(msgspec.Struct, gc=False):
     trace_id: str | None = None
     handoff: str | None = None
     masked: dict[str, int] | None = None
+    rules: tuple[str, ...] = ()
+    rules_unevaluated: tuple[str, ...] = ()
     latency_ms: _Latency = _Latency()
     estimate: _Estimate = _Estimate()
 
@@ -111,6 +113,10 @@ class Digest:
         groups[start, "use", connector, tool, token, "", "", ""].append(sums)
         if sent:
             groups[start, "speed", connector, tool, "", "", "", str(int(log2(took * 1000 + 1) * 2))].append(sums)
+        if record.rules:
+            for facet, names in (("rule", record.rules), ("unevaluated", record.rules_unevaluated)):
+                for name in names:
+                    groups[start, facet, "", "", "", "", "", name.replace("\0", "\ufffd")].append(sums)
         kinds = None
         if masked:
             kinds = f",{','.join(masked)},"

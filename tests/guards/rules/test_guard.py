@@ -257,3 +257,24 @@ def test_the_quick_look_at_arguments_agrees_with_the_strict_reading(arguments):
     for name, value in arguments.items():
         if entry.takes_as_given(one := {name: value}):
             assert read_arguments(entry.input_schema, one, True, 10) is one
+
+
+async def test_the_report_counts_matches_and_finds_the_latest_across_its_steps(start, up):
+    rules = [LARGE, {"name": "huge", "when": "args.amount > 900", "then": "log"}]
+    running = await start({"up": up.config}, rules=rules)
+    wire = await running.wire()
+    for amounts in ([901, 5, 902], [*range(501, 513), 5], [5], [*range(513, 525), 5]):
+        for amount in amounts:
+            await wire.call("up__write", {"amount": amount})
+        await running.clock.skip(61)
+
+    async def report(**chosen):
+        found = await running.perform("reports/rules", period="1h", **chosen)
+        return found, [json.loads(call["arguments"]).get("amount") for call in found["calls"]]
+
+    found, amounts = await report()
+    assert (found["matches"], found["unevaluated"]) == ({"large": 26, "huge": 2}, {})
+    assert amounts == list(range(524, 504, -1))
+    assert (await report(name="huge"))[1] == [902, 901]
+    await wire.call("up__write", {})
+    assert (await report())[0]["unevaluated"] == {"large": 1, "huge": 1}

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from itertools import islice
 
 from sqlalchemy import select
@@ -21,25 +22,34 @@ from swarmgate.reports.periods import Period
 from swarmgate.reports.rollups import Rollups
 from swarmgate.storage.records.tables import audit_records
 
-_SHOWN_CALLS, _SHOWN_LENGTH = 20, 200
+_SHOWN_CALLS, _SHOWN_LENGTH, _BATCH = 20, 200, 100
 
 
 def _matches(rollups: Rollups, chosen: str | None) -> Json:
     """Count each rule's matches in the period, and find the latest calls that matched the chosen rule, or any."""
-    (bounds,) = rollups.sums("tool", [], ["first_id", "last_id"])
-    id, payload = audit_records.c.id, audit_records.c.payload
-    query = select(id, payload).where(id.between(bounds["first_id"], bounds["last_id"]), payload.contains('"rules":['))
-    rows = rollups.connection.execute(query.order_by(id.desc()), execution_options={"yield_per": 500})
-    counts: dict[str, Counter[str]] = {"rules": Counter(), "rules_unevaluated": Counter()}
-    calls: list[Json] = []
-    for batch in rows.partitions():
-        found = [each for each in payloads(batch) if each["event"] == CALL and each["time"] >= rollups.window.since]
-        for field, counter in counts.items():
-            counter.update(name for each in found for name in each.get(field, ()))
-        wanted = (each for each in found if chosen is None or chosen in each.get("rules", ()))
-        calls += islice(wanted, _SHOWN_CALLS - len(calls))
+    matches, unevaluated = (
+        Counter({row["detail"]: row["calls"] for row in rollups.sums(facet, ["detail"], ["calls"])})
+        for facet in ("rule", "unevaluated")
+    )
+    calls = list(islice(_latest(rollups, chosen), _SHOWN_CALLS))
     add_arguments(rollups.connection, calls, _SHOWN_LENGTH)
-    return {"matches": counts["rules"], "unevaluated": counts["rules_unevaluated"], "calls": calls}
+    return {"matches": matches, "unevaluated": unevaluated, "calls": calls}
+
+
+def _latest(rollups: Rollups, chosen: str | None) -> Iterator[Json]:
+    """Yield the matching calls, newest first. Only the records between each step's first and last match are read."""
+    id, payload = audit_records.c.id, audit_records.c.payload
+    query = select(id, payload).where(payload.contains('"rules":[')).order_by(id.desc()).limit(_BATCH)
+    steps = rollups.sums("rule", ["start"], ["first_id", "last_id"], None, **({"detail": [chosen]} if chosen else {}))
+    last = max((step["last_id"] for step in steps), default=0)
+    for step in sorted(steps, key=lambda each: -each["last_id"]):
+        last = min(last, step["last_id"])
+        while batch := rollups.connection.execute(query.where(id.between(step["first_id"], last))).all():
+            last = batch[-1].id - 1
+            for call in payloads(batch):
+                is_wanted = not chosen or chosen in call.get("rules", ())
+                if is_wanted and call["event"] == CALL and call["time"] >= rollups.window.since:
+                    yield call
 
 
 async def _replayed(admin: Admin, name: str, fields: Json, seen: str, seconds: float) -> Json:

@@ -38,7 +38,8 @@ class Numbers:
 
     def may_be_misread(self, arguments: Json) -> bool:
         """A quick look, which can serve many rules at once. If it is false, `retyped` finds nothing for any of them."""
-        for value in arguments.values() if self._reads_all else map(arguments.get, self._arguments):
+        read: Iterable[Any] = arguments.values() if self._reads_all else map(arguments.get, self._arguments)
+        for value in read:
             kind = type(value)
             if kind is str:
                 if _NUMERAL.fullmatch(value):
