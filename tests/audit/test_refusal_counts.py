@@ -141,3 +141,25 @@ async def test_the_replicas_of_a_fleet_divide_the_rate(tmp_path, stack, up, flee
     await eventually(lambda: tally(replicas[0]) == {"FORBIDDEN": 80})
     assert len(replicas[0].records(event="call")) < 20  # One gateway keeps 16 of this size.
     assert (await replicas[1].perform("reports/traffic"))["totals"]["calls"] == 80
+
+
+async def test_a_report_waits_for_the_counts_that_a_sweep_is_writing(start, up, monkeypatch):  # noqa: F811
+    running = await start({"up": up.config}, limits={"refusal_record_rate": "4KB"})
+    flooding = await running.wire(token=await running.token(read_only=True))
+    for number in range(20):
+        await flooding.request(*same(number))
+    ledger, may_commit = running.gateway.ledger, asyncio.Event()
+    commit, counts = ledger._commit, running.gateway.pipeline.recorder.counts
+
+    async def held_back(entries):
+        await may_commit.wait()
+        return await commit(entries)
+
+    monkeypatch.setattr(ledger, "_commit", held_back)
+    sweep, report = asyncio.create_task(counts.flush(everything=True)), asyncio.create_task(counts.flush())
+    for _ in range(20):
+        await asyncio.sleep(0)
+    came_early = report.done()
+    may_commit.set()
+    await asyncio.gather(sweep, report)
+    assert not came_early and tally(running).total() == 20

@@ -103,7 +103,7 @@ class RefusalCounts:
         self._marker = folder.path / "counting" if folder else None
         self._is_marked = False
         self._owes_gap = bool(self._marker and self._marker.exists())
-        self._flushes = 0  # This many are under way.
+        self._flushing = asyncio.Lock()  # A report's flush must also wait for the counts that a sweep is writing.
 
     async def _record_loss(self) -> None:
         """Record a gap if an earlier process stopped with counts unwritten. If that fails, each flush tries again."""
@@ -168,14 +168,11 @@ class RefusalCounts:
 
     async def flush(self, everything: bool = False) -> None:
         """Record the counts that their tokens can pay for, or `everything`. Those that cannot be written are kept."""
-        self._flushes += 1
-        try:
+        async with self._flushing:
             await self._write_counts(everything)
             await self._record_loss()
-        finally:
-            self._flushes -= 1
-        if not (self._flushes or self._owes_gap or any(each.counts for each in self._accounts.values())):
-            self._mark(False)
+            if not (self._owes_gap or any(each.counts for each in self._accounts.values())):
+                self._mark(False)
 
     async def _write_counts(self, everything: bool) -> None:
         written = []
