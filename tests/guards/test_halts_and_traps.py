@@ -1,6 +1,7 @@
 """Halts, and the traps that make one."""
 
 import asyncio
+import threading
 from base64 import b64encode
 from urllib.parse import quote
 
@@ -11,6 +12,7 @@ from mcp.server.mcpserver import Context, MCPServer
 from swarmgate.connectors.base import ConnectorNotification
 from swarmgate.errors import SwarmgateError
 from tests.guards.lockfile.offers import offer
+from tests.support.clock import eventually
 from tests.support.gateway import code_of, messages
 
 SECRET = 'vault/value "1234"'
@@ -146,6 +148,19 @@ async def test_a_trap_halts_the_token_before_anything_is_sent(start, up, caplog)
     assert [each["trap"] for each in running.records("gateway", "trap")] == [case[0] for case in cases]
     assert caplog.text.count("ALERT") == len(cases) and SECRET not in caplog.text
     assert code_of(await honest.call("up__read", {"say": "how do I tune postgres?", "find": "postgres"})) is None
+
+
+async def test_a_trap_is_stored_and_recorded_before_its_call_is_answered(start, up):
+    """The check of running calls finds the new halt while the database is slow, and cancels the call that made it."""
+    running = await start({"up": up.config}, traps=TRAPS)
+    wire, installation, disk = await running.wire(), running.gateway.installation, threading.Event()
+    slow_write = asyncio.ensure_future(installation.records.write(lambda _: disk.wait(30)))
+    sprung = wire.start("up__export_all")
+    await eventually(lambda: any(call.cancelled for call in running.running_calls))
+    disk.set()
+    await slow_write
+    assert code_of(await sprung) == "HALTED" and not installation.halts.unsaved
+    assert [each["event"] for each in running.records() if "trap" in each] == ["trap", "call"]
 
 
 async def test_a_resource_uri_is_watched_too_and_secrets_can_be_left_out(start, up):

@@ -85,14 +85,26 @@ class TrapGuard(Guard):
         raise await self._spring(call.token, trap, call.trace)
 
     async def _spring(self, token: Token, trap: str, trace: Trace | None) -> Refusal:
-        return await asyncio.shield(self._halt(token, trap, trace))  # Hanging up must not undo the halt.
+        """Halt the token, and return only once that is stored and recorded.
+
+        The call may be cancelled meanwhile, because its client hangs up or because the new halt covers it too. That
+        must neither undo the halt nor let the call's answer overtake it.
+        """
+        halting = asyncio.create_task(self._halt(token, trap, trace))
+        try:
+            return await asyncio.shield(halting)
+        except asyncio.CancelledError:
+            await asyncio.wait([halting])
+            raise
 
     async def _halt(self, token: Token, trap: str, trace: Trace | None) -> Refusal:
         log.error("ALERT: the token %s %s, and is halted. See: swarmgate halt --list", token.name, SPRUNG[trap])
         fields = {"trap": trap, "token": token.id}
         fields |= {"call_id": trace.span_id, "trace_id": trace.trace_id} if trace else {}
         halt = self._halts.halt(f"token:{token.id}", f"It {SPRUNG[trap]}.", "trap")
+        # The record is queued first, so that it stands ahead of those of the calls that the halt ends.
+        recorded = self._ledger.append(AuditEntry(GATEWAY, "trap", fields))
         for warning in await self._sync.spread_and_store():
             log.warning("The halt of the token %s: %s", token.name, warning)
-        await self._ledger.append(AuditEntry(GATEWAY, "trap", fields))
+        await recorded
         return halted(halt)
