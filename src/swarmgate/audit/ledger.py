@@ -7,12 +7,9 @@ from typing import Protocol
 
 from swarmgate.audit.entry import CALL, INTENT, AuditEntry, Encoded, encoded
 from swarmgate.errors import SwarmgateError
+from swarmgate.tasks import Batch, Batches
 
 log = logging.getLogger(__name__)
-
-# A commit costs as much as several records, so a batch waits while turns of the loop still add to it. A turn of an
-# idle loop takes microseconds, so a lone call is not held up.
-_FULL_BATCH = 32
 
 
 class AuditUnavailable(SwarmgateError):
@@ -56,8 +53,10 @@ class Ledger:
 
     def __init__(self, writer: AuditWriter) -> None:
         self._writer = writer
-        self._queue: list[tuple[Callable[[], Encoded], asyncio.Future[None]]] = []
-        self._writing: asyncio.Task[None] | None = None
+        self._batches = Batches(self._write)
+        # `append_later` is like `append`, but takes a function that makes the entry, and its future raises what that
+        # raises. Making a batch's entries in one run is faster, since the code stays in the processor's caches.
+        self.append_later = self._batches.add
         self.failure: str | None = None  # This says why the latest commit failed.
 
     def refuse(self, reason: str) -> None:
@@ -79,52 +78,23 @@ class Ledger:
         ready = encoded(entry)
         return self.append_later(lambda: ready)
 
-    def append_later(self, make_entry: Callable[[], Encoded]) -> asyncio.Future[None]:
-        """Like `append`, but the entry is made with the rest of its batch, and the future raises what that raises.
-
-        Making a batch's entries in one run is faster, since the code stays in the processor's caches.
-        """
-        if self._writing is None:
-            self._writing = asyncio.create_task(self._write())
-        self._queue.append((make_entry, durable := self._writing.get_loop().create_future()))
-        return durable
-
-    async def _write(self) -> None:
-        while self._queue:
-            await self._gather_batch()
-            entries, waiters = self._take_batch()
-            refused = await self._commit(entries) if entries else None
-            for (entry, _), durable in zip(entries, waiters, strict=True):
-                if durable.cancelled():
-                    continue
-                if failure := refused if entry.event == INTENT else self.failure:
-                    durable.set_exception(AuditUnavailable(f"The audit record cannot be written. {failure}"))
-                else:
-                    durable.set_result(None)
-        self._writing = None
-
-    async def _gather_batch(self) -> None:
-        size = 0
-        while size < len(self._queue) < _FULL_BATCH:
-            size = len(self._queue)
-            await asyncio.sleep(0)
-
-    def _take_batch(self) -> tuple[list[Encoded], list[asyncio.Future[None]]]:
-        """Make the queued entries. One that cannot be made fails alone, and not with its batch."""
-        queue, self._queue = self._queue, []
+    async def _write(self, batch: Batch[Callable[[], Encoded]]) -> None:
         entries, waiters = [], []
-        for make_entry, durable in queue:
+        for make_entry, durable in batch:
             try:
                 entries.append(make_entry())
-            except Exception as error:
+            except Exception as error:  # An entry that cannot be made fails alone, and not with its batch.
                 if not durable.cancelled():
                     durable.set_exception(error)
             else:
                 waiters.append(durable)
-        return entries, waiters
+        if entries and (refused := await self._commit(entries)):
+            for (entry, _), durable in zip(entries, waiters, strict=True):
+                if (self.failure or entry.event == INTENT) and not durable.cancelled():
+                    durable.set_exception(AuditUnavailable(f"The audit record cannot be written. {refused}"))
 
     async def _commit(self, entries: list[Encoded]) -> str | None:
-        """Commit a batch, and return the reason if its intents were not stored. `failure` covers the other entries."""
+        """Commit a batch, and return the reason if its intents were not stored. If nothing was, also set `failure`."""
         try:
             refused = await self._writer.commit(entries)
         except Exception as error:
@@ -138,5 +108,4 @@ class Ledger:
         return refused
 
     async def close(self) -> None:
-        if self._writing:
-            await asyncio.shield(self._writing)
+        await self._batches.wait()

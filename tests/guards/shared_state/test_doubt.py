@@ -260,3 +260,44 @@ async def test_holds_share_a_flush_but_none_relies_on_one_that_began_before_it(t
         await first
         assert await later == [6] * 5
     assert flushed == [1, 6]
+
+
+async def test_a_flush_covers_the_name_of_a_file_that_is_replaced_while_it_runs(tmp_path, monkeypatch):
+    journal, flushed, may_begin = Journal(tmp_path, bytes(32), Clock(), Limits()), [], threading.Event()
+
+    def sync_to_disk(path):
+        flushed.append(path)
+        if path.name == "holds":
+            may_begin.wait(10)
+
+    def put(call_id):
+        journal.put(Write("agent", Author("agent", "set"), [], [], [], {}, call_id=call_id))
+
+    monkeypatch.setattr("swarmgate.guards.shared_state.store.journal.sync_to_disk", sync_to_disk)
+    with closing(journal):
+        may_begin.set()
+        put("first")
+        await journal.flush("first")
+        may_begin.clear()
+        flushed.clear()
+        put("second")
+        flush = asyncio.create_task(journal.flush("second"))
+        await eventually(lambda: flushed)
+        while len(flushed) == 1:  # After enough holds have ended, the file is written anew.
+            put("brief")
+            journal.remove("brief")
+        may_begin.set()
+        await flush
+    assert flushed == [tmp_path / "holds", tmp_path / "holds.new", tmp_path]
+
+
+async def test_a_write_whose_hold_cannot_be_flushed_is_not_sent(start, up, monkeypatch):
+    wire = await (await start({"up": up.config | {"tools": KEYS}}, limits=QUICK)).wire()
+
+    def fail(path):
+        raise OSError("The disk has failed.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("swarmgate.guards.shared_state.store.journal.sync_to_disk", fail)
+        assert code_of(await update(wire)) == "INTERNAL_ERROR" and len(up.calls) == 1
+    assert code_of(await wire.call("up__write", A)) is None

@@ -19,10 +19,12 @@ import msgspec
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from swarmgate.audit.signing import salts
 from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
 from swarmgate.guards.shared_state.store.interface import Write
 from swarmgate.storage.folder import sync_to_disk
+from swarmgate.tasks import Batch, Batches
 
 log = logging.getLogger(__name__)
 
@@ -43,15 +45,16 @@ class Journal:
         self._file: BinaryIO | None = None
         self._clock = clock
         self._limits = limits
-        self._open: dict[str, bytes] = {}
+        self._open: dict[str, bytes] = {}  # This has the line of each hold that has not ended, by its call's id.
         self._ended = 0
         self._is_recovered = False
-        self._synced: BinaryIO | None = None  # The name of the file that was opened as this one is on the disk.
-        self._next_flush: asyncio.Task[None] | None = None  # It has not begun, so it covers every line so far.
-        self._flushing = asyncio.Lock()
+        # A file that was created or replaced can vanish in a power cut until its folder is flushed too.
+        self._must_flush_folder = False
+        self._flushes: Batches[None] = Batches(self._flush)
+        self._salts = salts()
 
     def put(self, write: Write, doubt_ends: float | None = None) -> None:
-        """Raises `OSError`."""
+        """Add a write's hold to the file, without flushing it. Raises `OSError`."""
         line = self._line(_Entry(write.call_id, write, doubt_ends))
         self._append(line)
         self._open[write.call_id] = line
@@ -62,21 +65,18 @@ class Journal:
         The calls that come during one flush share the next.
         """
         if call_id in self._open:
-            self._next_flush = self._next_flush or asyncio.create_task(self._flush())
-            await asyncio.shield(self._next_flush)
+            await self._flushes.add(None)
 
-    async def _flush(self) -> None:
-        async with self._flushing:
-            held = 0
-            while held < len(self._open):  # Writes that arrive together get time to join, as in the audit's batches.
-                held = len(self._open)
-                await asyncio.sleep(0)
-            self._next_flush, file = None, self._file
-            with suppress(FileNotFoundError):  # The calls that asked were cancelled, and the last hold has ended.
-                await asyncio.to_thread(sync_to_disk, self._path)
-            if file is None or file is not self._synced:
+    async def _flush(self, _: Batch[None]) -> None:
+        with suppress(FileNotFoundError):  # The calls that asked were cancelled, and the last hold has ended.
+            await asyncio.to_thread(sync_to_disk, self._path)
+        if self._must_flush_folder:  # This is read only now, because the file may have been replaced meanwhile.
+            self._must_flush_folder = False
+            try:
                 await asyncio.to_thread(sync_to_disk, self._path.parent)
-                self._synced = file
+            except OSError:
+                self._must_flush_folder = True
+                raise
 
     def remove(self, call_id: str) -> None:
         if self._open.pop(call_id, None) is None:
@@ -130,11 +130,13 @@ class Journal:
                 yield msgspec.msgpack.decode(plain, type=_Entry)
 
     def _line(self, entry: _Entry) -> bytes:
-        nonce = os.urandom(_NONCE_BYTES)
+        nonce = next(self._salts)[:_NONCE_BYTES]
         return b"\n" + b64encode(nonce + self._cipher.encrypt(nonce, msgspec.msgpack.encode(entry), None))
 
     def _append(self, line: bytes) -> None:
-        self._file = self._file or open(self._path, "ab", buffering=0, opener=_private)  # noqa: SIM115
+        if self._file is None:
+            self._file = open(self._path, "ab", buffering=0, opener=_private)  # noqa: SIM115
+            self._must_flush_folder = True
         if self._file.write(line) != len(line):
             raise OSError(f"There is no room to write {self._path}.")
 
@@ -145,6 +147,7 @@ class Journal:
                 file.writelines(self._open.values())
             sync_to_disk(new)
             new.replace(self._path)
+            self._must_flush_folder = True
         else:
             self._path.unlink()
         self._ended = 0
