@@ -4,7 +4,8 @@ import asyncio
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from swarmgate.catalogue.entries import CatalogueEntries, CatalogueEntry
 from swarmgate.config.connectors import A2aConfig, ChildConfig
@@ -38,8 +39,7 @@ _NOT_RUN = (jsonrpc.INVALID_PARAMS, jsonrpc.METHOD_NOT_FOUND)
 _SPELLINGS = 4  # They are stored with each key that the write changes, so they are few.
 
 
-@dataclass(slots=True)
-class StateTransaction:
+class StateTransaction(Struct):
     """One call's part in shared state."""
 
     access: KeyAccess
@@ -92,11 +92,14 @@ class SharedStateGuard(Guard):
     async def validate(self, call: Call) -> None:
         """Fix the reads that a write is judged by. What the agent learns while the write waits does not count."""
         access: KeyAccess = call.tool.state[KeyAccess]
-        root = self._disks.root(call) if access.has_paths else None
-        make_plan, given = self.rules.rules.plan, (access, call.arguments, self._limits.keys_per_call, root)
-        try:  # A path is resolved on the file system, which may be slow.
-            plan = await asyncio.to_thread(make_plan, *given) if access.has_paths else make_plan(*given)
-            paths = self._disks.paths(call, plan, root) if access.has_paths else {}
+        rules, most = self.rules.rules, self._limits.keys_per_call
+        try:
+            if access.has_paths:  # A path is resolved on the file system, which may be slow.
+                root = self._disks.root(call)
+                plan = await asyncio.to_thread(rules.plan, access, call.arguments, most, root)
+                paths = self._disks.paths(call, plan, root)
+            else:
+                plan, paths = rules.plan(access, call.arguments, most), {}
             transaction = call.state[StateTransaction] = StateTransaction(access, plan, paths)
             if plan.holds and _starts_a_task(call):
                 raise self._refusals.must_wait(call)
@@ -105,7 +108,7 @@ class SharedStateGuard(Guard):
             if inner := call.state.get(InnerCall):
                 reads = await self._take_script_reads(call, inner, plan)
             elif access.takes_receipts:
-                reads = await reads_behind(call, list(plan.checked), self.store, self._limits.keys_per_call)
+                reads = await reads_behind(call, list(plan.checked), self.store, most)
             else:
                 self._warn_if_unlabelled(call)
                 reads = await self.store.recall(call.agent.id, list(plan.checked))
@@ -221,20 +224,22 @@ class SharedStateGuard(Guard):
         access, version, stamps = transaction.access, transaction.version, transaction.before
         if version is None:
             return result
-        keys, spellings = transaction.plan.reads, transaction.plan.spellings
+        keys = transaction.plan.reads
         if result.get("isError"):  # Where the disk decides, an error shows only that a file does not exist.
             keys = [
                 key for key in keys if (stamps[key] == disk.ABSENT if key in stamps else access.declared.error_is_read)
             ]
         elif stamps and any(each.has_list for each in access.reads):
-            failed = disk.failed_paths(result)
+            failed, spellings = disk.failed_paths(result), transaction.plan.spellings
             keys = [key for key in keys if stamps.get(key) in (None, disk.ABSENT) or spellings[key].given not in failed]
-        whole, earns_receipt = access.reads if access.declared.complete else (), self.rules.gives_receipts(access)
+        if not keys:
+            return result
+        is_complete, earns_receipt = access.declared.complete, self.rules.gives_receipts(access)
         call.reads = [
             Seen(
                 key,
                 version,
-                any(each.is_given(key) and covers(each.pattern, key) for each in whole),
+                is_complete and any(each.is_given(key) and covers(each.pattern, key) for each in access.reads),
                 stamps.get(key, disk.UNKNOWN),
                 earns_receipt,
             )
@@ -247,14 +252,13 @@ class SharedStateGuard(Guard):
         if (transaction := call.state.get(StateTransaction)) is None:
             return
         reads, call.reads = call.reads, ()  # Nothing was read unless the agent gets the result.
-        is_stale = isinstance(ending, Refusal) and ending.code == Code.STALE_STATE
-        if (inner := call.state.get(InnerCall)) and not call.sent and not is_stale:
+        if (inner := call.state.get(InnerCall)) and not call.sent and not _is_stale(ending):
             inner.give_back_reads()
         if call.unfinished:
             self._unfinished.add(task := self._tasks.spawn(self._unlock_later(call, transaction, call.unfinished)))
             task.add_done_callback(self._unfinished.discard)
             return
-        version, plan = await self._unlock(call, transaction, ending), transaction.plan
+        version, plan = await self._unlock(call, transaction, ending) if transaction.hold else None, transaction.plan
         if not isinstance(ending, dict):
             return
         if call.succeeded and transaction.before and not plan.holds:
@@ -294,7 +298,7 @@ class SharedStateGuard(Guard):
         in_doubt, changes, version = True, None, None
         try:  # The holds must end in one way or the other, even if a shutdown cuts this short.
             in_doubt = await call.state[ShieldedWrite].is_in_doubt()
-            if not in_doubt and _was_refused(ending):
+            if transaction.plan.immutable and not in_doubt and _was_refused(ending):
                 await self._unmark(call, transaction.plan)
             if transaction.paths and not in_doubt:
                 transaction.after = await asyncio.to_thread(disk.stamps_of, transaction.paths, transaction.before)
@@ -335,6 +339,10 @@ def _starts_a_task(call: Call) -> bool:
     """Whether the call would be answered while an A2A agent still works on it."""
     config = call.backend.connector.config if call.backend else None
     return isinstance(config, A2aConfig) and not call.arguments.get("wait", True)
+
+
+def _is_stale(answer: Json | BaseException) -> bool:
+    return isinstance(answer, Refusal) and answer.code == Code.STALE_STATE
 
 
 def _was_refused(answer: Json | BaseException) -> bool:

@@ -33,16 +33,21 @@ def is_concrete(key: Key) -> bool:
 
 def stem(key: Key) -> Key:
     """The segments before the first wildcard."""
-    if is_concrete(key):
-        return key
-    return key[: next(index for index, each in enumerate(key) if each in (ONE, MANY))]
+    if ONE in key:
+        key = key[: key.index(ONE)]
+    return key[: key.index(MANY)] if MANY in key else key
 
 
 def overlaps(a: Key, b: Key) -> bool:
     """Whether some concrete key fits both."""
     if MANY in a or MANY in b:
         return _overlaps(a, b)
-    return len(a) == len(b) and all(x == y or ONE in (x, y) for x, y in zip(a, b, strict=True))
+    if len(a) != len(b):
+        return False
+    for x, y in zip(a, b, strict=True):  # noqa: SIM110  # Every guarded write comes here, and `all` costs twice as much.
+        if x != y and x != ONE and y != ONE:
+            return False
+    return True
 
 
 @lru_cache(maxsize=1024)

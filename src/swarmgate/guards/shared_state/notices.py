@@ -54,9 +54,9 @@ class StateNotices(Guard):
 
     def validate(self, call: Call) -> None:
         """A plain query asks for its notices along with its budget, so that they cost no round trip of their own."""
-        if InnerCall in call.state:
+        if KeyAccess in call.tool.state or InnerCall in call.state:
             return
-        if call.tool.verb == "query" and KeyAccess not in call.tool.state and self._rules.in_use:
+        if call.tool.verb == "query" and self._rules.in_use:
             call.state[StateNotices] = self._store.prefetch_notices(call.agent.id)
 
     async def on_reply(self, call: Call, reply: Json) -> Json:

@@ -1,10 +1,11 @@
 """From the declared keys and marks to what one call must read, hold, check and change. No I/O but resolving paths."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import TypeVar
+
+from msgspec import Struct, field
 
 from swarmgate.catalogue.entries import CatalogueEntry
 from swarmgate.config.state import Mark, StateRule, ToolKeys
@@ -39,8 +40,9 @@ def access_of(tool: CatalogueEntry) -> KeyAccess | None:
     return tool.state.get(KeyAccess)
 
 
-@dataclass(slots=True)
-class KeyPlan:
+class KeyPlan(Struct):
+    """What one call does with which keys."""
+
     reads: list[Key] = field(default_factory=list)
     writes: list[Key] = field(default_factory=list)  # These are locked exclusively.
     shared: list[Key] = field(default_factory=list)
@@ -74,6 +76,8 @@ class KeyRules:
             self._read.put(Template(text).pattern, None)
 
     def mark(self, key: Key) -> Mark:
+        if not self._marks.values:
+            return "causal"
         best: tuple[Key, Mark] | None = None
         marks = sorted(look_up(self._marks, key))
         for _, pattern, mark in marks:
@@ -102,11 +106,12 @@ class KeyRules:
                 return filled
             return {key: values for key, values in filled.items() if self.mark(key) != "volatile"}
 
-        if all(arguments.get(name) is None for name in access.declared.partial):
+        partial = access.declared.partial
+        if access.reads and not (partial and any(arguments.get(name) is not None for name in partial)):
             plan.reads = list(tracked(access.reads))
         if not access.writes and not access.needs:
             return plan
-        writes, needs = tracked(access.writes), tracked(access.needs)
+        writes, needs = tracked(access.writes), tracked(access.needs) if access.needs else {}
         plan.writes = list(writes)
         plan.shared = [*needs, *_reachable([*writes, *needs], self._sources)]
         plan.changes = self.with_dependents(plan.writes)
@@ -154,9 +159,11 @@ def look_up(index: KeyIndex[list[V]], key: Key) -> list[V]:
 
 
 def _reachable(start: Sequence[Key], edges: KeyIndex[list[Key]]) -> list[Key]:
+    if not edges.values:
+        return []
     found: dict[Key, None] = {}
     followed: set[Key] = set()
-    frontier = list(start) if edges.values else []
+    frontier = list(start)
     for key in frontier:  # The list grows while it is read.
         for at in edges.overlapping(key):
             if at not in followed:

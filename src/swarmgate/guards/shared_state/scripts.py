@@ -74,7 +74,7 @@ class Attempt:
         """Count, once for each key, the reads that the agent made before the script began."""
         for key in reads.keys() - self._from_receipts:
             self._from_receipts.add(key)
-            self._add(key, reads[key]._replace(order=0))
+            self._add(key, Read(0, reads[key].version, reads[key].stamp))
 
     def _add(self, key: Key, read: Read) -> None:
         if is_concrete(key):

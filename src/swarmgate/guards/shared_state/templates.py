@@ -4,7 +4,9 @@ import os
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from swarmgate.config.state import EACH, Argument, Segment, parse_template
 from swarmgate.guards.shared_state.keys import MANY, ONE, Key, covers, is_concrete, segment, show
@@ -18,7 +20,7 @@ MAX_PATH = 4096  # A path with more characters names no file, and resolving it c
 _MAX_SPELLING = 500
 
 
-class Spelling(NamedTuple):
+class Spelling(Struct, frozen=True):
     """A key as it was before its case was folded."""
 
     text: str
@@ -81,7 +83,7 @@ class Template:
     ) -> None:
         """`root` takes the place of the connector's own."""
         for made, lists in enumerate(self._elements(arguments, {}, 0) if self._lists else [{}]):
-            key, texts = list(self.pattern), list(self._shown)
+            key, texts = [*self.pattern], [*self._shown]
             values: list[Any] = [None] * len(key)
             for index, parts in self._variable:
                 text, values[index] = self._segment(parts, arguments, lists, root or self._root)

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Iterator
-from dataclasses import dataclass
 from math import inf
+
+from msgspec import Struct
 
 from swarmgate.clock import Timer
 from swarmgate.guards.shared_state.keys import Key
@@ -11,8 +12,7 @@ from swarmgate.guards.shared_state.store.index import KeyIndex
 from swarmgate.guards.shared_state.store.interface import Write
 
 
-@dataclass(eq=False, slots=True)
-class Claim:
+class Claim(Struct, eq=False):
     """A request for keys: either a write's holds, or a turn that reserves them for a writer that is reading again."""
 
     ticket: int  # Waiting claims are served in this order.
@@ -27,6 +27,7 @@ class Claim:
 
 class Claims:
     def __init__(self) -> None:
+        # For each key, this has its claims and whether each wants it exclusively.
         self._index: KeyIndex[dict[Claim, bool]] = KeyIndex()
 
     def add(self, claim: Claim) -> None:
@@ -52,7 +53,7 @@ class Claims:
                     (o.ticket for o, alone in others.items() if alone and o.ticket > 0 and not o.granted), default=inf
                 )
                 waiting.update(other for other in others if other.ticket <= front and not other.granted)
-        return sorted(waiting, key=lambda other: other.ticket)
+        return sorted(waiting, key=lambda other: other.ticket) if waiting else []
 
     def conflicting(self, claim: Claim) -> Iterator[tuple[Key, Claim]]:
         """Yield each claim that cannot be held together with this one, and the key on which they conflict."""

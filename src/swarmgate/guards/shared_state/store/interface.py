@@ -3,8 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -13,8 +12,7 @@ from swarmgate.guards.shared_state.keys import Key
 from swarmgate.pipeline.call import Seen
 
 
-@dataclass(frozen=True, slots=True)
-class Author:
+class Author(Struct, frozen=True):
     """The agent and the tool that made a change, as other agents are told of them."""
 
     name: str
@@ -28,7 +26,7 @@ class Author:
         return next((each for each in self.spellings if each.casefold() == shown), shown)
 
 
-class Read(NamedTuple):
+class Read(Struct, frozen=True, order=True, gc=False):
     """One read of one key."""
 
     order: int  # A later reply has a higher one.
@@ -52,26 +50,25 @@ class Write(Struct, dict=True):
     # Only a script's write has these. They are the writers that wait for the script, so it takes over their turns.
     script_of: Sequence[str] = ()
 
+    def __post_init__(self) -> None:
+        # This maps each key to whether it is wanted exclusively.
+        self.wants = dict.fromkeys(self.shared, False) | dict.fromkeys(self.exclusive, True)
+
     @property
     def checked(self) -> list[Key]:
         return [*self.basis, *self.files]
 
-    @cached_property
-    def wants(self) -> dict[Key, bool]:
-        """Map each key to whether it is wanted exclusively."""
-        return dict.fromkeys(self.shared, False) | dict.fromkeys(self.exclusive, True)
 
-
-@dataclass(frozen=True, slots=True)
-class Hold:
+class Hold(Struct, frozen=True):
     """The locks that were granted to one write."""
 
     ticket: int
     version: int  # This is the counter's value when the hold was granted.
 
 
-@dataclass(frozen=True, slots=True)
-class Conflict:
+class Conflict(Struct, frozen=True):
+    """A key that another write has changed or holds."""
+
     key: Key
     author: Author | None  # This is None if the change is too old to be remembered.
 

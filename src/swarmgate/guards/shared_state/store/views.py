@@ -39,17 +39,20 @@ class Views:
         """
         if (view := self._views.get(agent)) is None:
             return None
-        reads = [view.reads[key, False]] if is_concrete(key) and (key, False) in view.reads else []
-        if view.complete:
-            reads += [view.reads[wide, True] for wide in view.complete.overlapping(key) if covers(wide, key)]
+        own = view.reads.get((key, False)) if is_concrete(key) else None
+        if not view.complete:
+            return own
+        reads = [own] if own else []
+        reads += [view.reads[wide, True] for wide in view.complete.overlapping(key) if covers(wide, key)]
         return min(reads, key=lambda read: read.version, default=None) if earliest else max(reads, default=None)
 
     def observe(self, agent: str, seen: Seen, already_stale: Conflict | None) -> None:
         view, key = self._put(agent, seen, keep_earliest=False), seen.key
-        self._unwatch(agent, view, key)
-        if seen.complete and not is_concrete(key):
+        view.notices.pop(key, None)
+        if view.notices and seen.complete and not is_concrete(key):
             view.notices = {other: conflict for other, conflict in view.notices.items() if not covers(key, other)}
         if already_stale:
+            self._unwatch(agent, view, key)
             view.notices[key] = already_stale
         elif readers := self._readers.values.get(key):
             readers.add(agent)
