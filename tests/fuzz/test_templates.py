@@ -76,9 +76,8 @@ def test_an_argument_stays_one_value_in_a_path_a_query_a_header_and_a_body():
     assert sent > 500
 
 
-class UnmaskedCaller:
-    async def mask_and_reshape(self, value, reshape):
-        return reshape(value)
+async def only_reshape(value, reshape):
+    return reshape(value)
 
 
 async def test_any_extract_gives_json_from_any_reply():
@@ -91,5 +90,5 @@ async def test_any_extract_gives_json_from_any_reply():
         except ValueError as error:
             assert "is written as" in str(error)
             continue
-        text, notices = await shaper.shape(RestAnswer(None, "application/json", reply, {}), response, UnmaskedCaller())
+        text, notices = await shaper.shape(RestAnswer(None, "application/json", reply, {}), response, only_reshape)
         assert not notices and (len(response.extract) == 1 or isinstance(json.loads(text), dict))

@@ -3,7 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,6 +34,8 @@ PING = "ping"  # Every connector takes a request with this method, to show that 
 CONNECTION_LOST = "connection_lost"  # A notification with this method is for the gateway alone.
 IN_WORKSPACE = "\n"  # In the name of a share, a workspace's id follows this. No label can hold it.
 Answers = dict[str, Json | RpcError]
+# This masks a JSON value for one caller while it has its own keys, and then applies a function that may drop them.
+MaskAndReshape = Callable[[Any, Callable[[Any], Any]], Awaitable[Any]]
 
 
 class ConnectorError(Exception):
@@ -122,9 +124,6 @@ class Caller(Protocol):
     async def mask_error(self, text: str) -> str:
         """The text of an error as this caller may see it. A connector needs this only before it shortens one."""
 
-    async def mask_and_reshape(self, value: Any, reshape: Callable[[Any], Any]) -> Any:
-        """Mask a JSON value for this caller under its own keys, and then apply `reshape`, which may drop them."""
-
 
 class Request(Struct):
     """One request to a connector, after the guards have admitted it."""
@@ -139,6 +138,7 @@ class Request(Struct):
     log_level: str | None = None
     param_headers: ParamHeaders = {}
     claims: Json = {}  # These go into the delegation token.
+    mask_and_reshape: MaskAndReshape | None = None  # Only a connector that `reshapes_replies` is given this.
 
 
 @dataclass(frozen=True)
@@ -156,8 +156,10 @@ class ConnectorListing:
     credentials: tuple[str, ...] = ()  # These name the secrets that the connector says it requires.
     hosts: tuple[str, ...] = ()  # Its own files say that it calls these, as host or host:port. None holds a secret.
     bundle: str | None = None  # This is the hash of a bundle's code.
-    # A manifest gives the fingerprint of the request behind each of its parts, by table and then by name or URI.
+    # An HTTP API gives the fingerprint of the request behind each of its parts, by table and then by name or URI.
     requests: dict[str, dict[str, str]] = field(default_factory=dict)
+    # An OpenAPI spec also says where in the request each argument goes, by tool and then by argument.
+    argument_places: dict[str, dict[str, str]] = field(default_factory=dict)
     changes_unseen: bool = False  # It announces no changes, and has no session whose end would show a restart.
 
 
@@ -202,6 +204,8 @@ class Connector(ABC):
 
     # A connector that enforces a tool's `timeout` itself gets this many more seconds, so that it can name the cause.
     extra_time = 0.0
+    # Masking goes by keys, so a connector that renames or drops those of a reply must have the reply masked first.
+    reshapes_replies = False
 
     def __init__(self, name: str, config: ConnectorConfig, context: ConnectorContext) -> None:
         self.name = name

@@ -1,10 +1,9 @@
 """Sends a call to its connector, keeps its timeouts, and relays the notifications and questions that come back."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 from msgspec import Struct
 
@@ -12,17 +11,17 @@ from swarmgate.capacity.replies import Claim, NoRoom
 from swarmgate.catalogue.backend import Backend
 from swarmgate.catalogue.entries import CatalogueEntry
 from swarmgate.catalogue.health import Health
+from swarmgate.catalogue.maskers import Maskers
 from swarmgate.clock import Clock, Timer
 from swarmgate.config.limits import Limits
 from swarmgate.config.units import show_duration
-from swarmgate.connectors.base import Answers, CallerRefused, ConnectorError, NotSent, ReplyTooLarge, Request
+from swarmgate.connectors.base import Answers, Caller, CallerRefused, ConnectorError, NotSent, ReplyTooLarge, Request
 from swarmgate.connectors.scopes import InsufficientScope
 from swarmgate.masking import Tally
 from swarmgate.masking.long_texts import mask_without_blocking, masked_notification
 from swarmgate.pipeline.call import TOOL_CALL, Call, Delivery
 from swarmgate.pipeline.chain import Chain, Guards
 from swarmgate.pipeline.markers import refused_marker
-from swarmgate.pipeline.references import References
 from swarmgate.pipeline.refusals import outcome_unknown, token_ended, unavailable
 from swarmgate.pipeline.resolve import requested_entry
 from swarmgate.pipeline.shielded_write import ShieldedWrite
@@ -62,6 +61,33 @@ def delegation_claims(call: Call) -> Json:
     return claims | {PERSON: person} if (person := call.token.person()) else claims
 
 
+def request_for(call: Call, backend: Backend, caller: Caller) -> Request:
+    """Return the request as the connector is to get it: under its own names, and without what was for the gateway."""
+    tool = call.tool
+    params = call.params.copy()
+    params.pop("task", None)  # A task's result would be fetched outside the pipeline.
+    if eras.HOP_KEYS.issuperset(meta := meta_of(params)):
+        params["_meta"] = {}
+    else:
+        params["_meta"] = {key: value for key, value in meta.items() if key not in eras.HOP_KEYS}
+    if call.method in (TOOL_CALL, "prompts/get"):
+        params["name"] = tool.own_name
+    elif call.method == "completion/complete" and requested_entry(call)[0] == "prompt":
+        params["ref"] = {**params["ref"], "name": tool.own_name}
+    return Request(
+        call.method,
+        params,
+        call.agent,
+        caller,
+        call.trace,
+        tool.verb == "query",
+        call.capabilities,
+        call.log_level,
+        tool.param_headers,
+        delegation_claims(call) if backend.connector.config.delegation else {},
+    )
+
+
 class Dispatch(Struct, eq=False):
     """One call's time with its connector. It is the `Caller` that the connector talks back to.
 
@@ -73,7 +99,7 @@ class Dispatch(Struct, eq=False):
     _backend: Backend
     _chain: Chain
     _guards: Guards
-    _references: References
+    _maskers: Maskers
     _clock: Clock
     _limits: Limits
     _timeout: float = 0.0
@@ -84,11 +110,11 @@ class Dispatch(Struct, eq=False):
     _timer: Timer | None = None
     _expired: bool = False
     _shielded: ShieldedWrite | None = None
-    _questions: int = 0  # The client has yet to answer this many.
+    _questions: int = 0  # The client has yet to answer this many requests for input.
     _relay_error: Exception | None = None
     _claim: Claim | None = None
 
-    async def run(self) -> Json:
+    async def run(self, request: Request) -> Json:
         call, backend = self._call, self._backend
         health, slow, ticket, slow_ticket = backend.health, backend.slow, 0, 0
         if health.failures or slow:
@@ -99,9 +125,9 @@ class Dispatch(Struct, eq=False):
         try:
             if call.must_finish:
                 self._shielded = ShieldedWrite(call, self._clock, self._ends)
-                result = await self._shielded.run(backend.request(self._request()))
+                result = await self._shielded.run(backend.request(request))
             else:
-                result = await backend.connector.request(self._request())
+                result = await backend.connector.request(request)
         except RpcError:
             self._answered()
             raise
@@ -179,31 +205,6 @@ class Dispatch(Struct, eq=False):
         if self._call.delivery:  # A connector may also answer by itself, without sending anything.
             self._call.delivery = Delivery.ANSWERED
 
-    def _request(self) -> Request:
-        call, tool = self._call, self._call.tool
-        params = call.params.copy()
-        params.pop("task", None)  # A task's result would be fetched outside the pipeline.
-        if eras.HOP_KEYS.issuperset(meta := meta_of(params)):
-            params["_meta"] = {}
-        else:
-            params["_meta"] = {key: value for key, value in meta.items() if key not in eras.HOP_KEYS}
-        if call.method in (TOOL_CALL, "prompts/get"):
-            params["name"] = tool.own_name
-        elif call.method == "completion/complete" and requested_entry(call)[0] == "prompt":
-            params["ref"] = {**params["ref"], "name": tool.own_name}
-        return Request(
-            call.method,
-            params,
-            call.agent,
-            self,
-            call.trace,
-            tool.verb == "query",
-            call.capabilities,
-            call.log_level,
-            tool.param_headers,
-            delegation_claims(call) if self._backend.connector.config.delegation else {},
-        )
-
     def sending(self) -> None:
         call = self._call
         check_caller(call, self._clock.now())
@@ -214,7 +215,8 @@ class Dispatch(Struct, eq=False):
     @contextmanager
     def waiting(self) -> Iterator[None]:
         with self._call.waiting():
-            self._keep_alive(2 * (self._timeout + self._limits.child_grace))  # It must outlast one that hangs ahead.
+            # The wait must be long enough for a call ahead in the queue to hang, and for its child to be ended.
+            self._keep_alive(2 * (self._timeout + self._limits.child_grace))
             yield
         self._keep_alive()  # The time in a queue is not taken from the time that the upstream has to answer.
 
@@ -228,15 +230,12 @@ class Dispatch(Struct, eq=False):
         await self._claim.grown_to(size, whole)
 
     async def mask_error(self, text: str) -> str:
-        masker = self._call.masker(self._references.maskers)
+        masker = self._call.masker(self._maskers)
 
         def mask(tally: Tally) -> str:
             return str(masker.weak_words.hide(masker.text(text, tally), tally))
 
         return await mask_without_blocking(mask, text, self._call.record.masked)
-
-    async def mask_and_reshape(self, value: Any, reshape: Callable[[Any], Any]) -> Any:
-        return await self._references.mask_and_reshape(self._call, value, reshape)
 
     def _keep_alive(self, timeout: float = 0) -> None:
         timeout = timeout or (self._limits.input_wait if self._questions else self._timeout)
@@ -272,9 +271,7 @@ class Dispatch(Struct, eq=False):
         call.client.notify(method, masked)
 
     def _masked_notification(self, method: str, params: Json) -> Json:
-        return masked_notification(
-            self._call.masker(self._references.maskers), method, params, self._call.record.masked
-        )
+        return masked_notification(self._call.masker(self._maskers), method, params, self._call.record.masked)
 
     async def ask(self, requests: dict[str, Json]) -> Answers:
         call = self._call
@@ -316,7 +313,7 @@ class Dispatch(Struct, eq=False):
         return answers
 
     def _masked(self, requests: dict[str, Json], tally: Tally) -> dict[str, Json]:
-        mask = self._call.masker(self._references.maskers).message
+        mask = self._call.masker(self._maskers).message
         return {
             key: {**request, "params": mask(request["method"], params, tally)}
             if isinstance(params := request.get("params"), dict)

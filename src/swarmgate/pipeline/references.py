@@ -50,7 +50,7 @@ class _Use(NamedTuple):
 
     path: Path
     found: re.Match[str]
-    source: str  # The connector that it must have come from, if it is making a round trip.
+    source: str  # If it is making a round trip, it must have come from this connector.
 
     @property
     def key(self) -> str:
@@ -72,61 +72,65 @@ class Restorable(NamedTuple):
 class References:
     def __init__(self, store: ExpiringStore, maskers: Maskers, master: MasterKey, limits: Limits) -> None:
         self._store = store
-        self.maskers = maskers
+        self._maskers = maskers
         self._limits = limits
         self._cipher = AESSIV(master.derive("references"))  # It is deterministic, so a reference is stable.
         self.kinds = self.round_trips = frozenset[str]()
+        self._in_use = False  # Without an `unmask` rule or a round trip, no marker carries a reference.
 
     def configure(self, config: Config) -> None:
         rules = (rule for connector in config.connectors.values() for rule in connector.tools.values())
         self.kinds = frozenset(kind for rule in rules for kind in rule.unmask.values())
         masks = {name: connector.mask.over(config.mask) for name, connector in config.connectors.items()}
         self.round_trips = frozenset(name for name, mask in masks.items() if mask.round_trip)
+        self._in_use = bool(self.kinds or self.round_trips)
 
     async def mask(self, call: Call, result: Json, large: bool) -> tuple[Json, Restorable | None]:
         """The masked result. Its markers of the kinds that some call can restore carry references."""
-        encrypted: dict[tuple[str, str], bytes] = {}
-        mask = call.masker(self.maskers).message
+        mask = call.masker(self._maskers).message
         if not large:
-            tally = self._tally(call, encrypted)
+            tally = self._tally(call) if self._in_use else Budgeted(call.record.masked)
             tally.characters_left = READ_ON_THE_LOOP
             try:
                 masked = mask(call.method, result, tally)
             except OverBudget:
                 large = True
         if large:
-            masked = await run_in_thread(mask, call.method, result, tally := self._tally(call, encrypted))
+            masked = await run_in_thread(mask, call.method, result, tally := self._tally(call))
+        if not tally:
+            return masked, None
         call.record.masked = dict(tally)
-        if tally and (backend := call.backend) and backend.offers("resources"):
+        if (backend := call.backend) and backend.offers("resources"):
             relink = partial(with_private_links, backend.connector, result, masked)
             masked = await run_in_thread(relink) if large else relink()
+        encrypted = call.state.pop(References, None)
         return masked, await self._keep(call, encrypted) if encrypted else None
 
     async def mask_and_reshape(self, call: Call, value: Any, reshape: Callable[[Any], Any]) -> Any:
         """Mask a value that a connector is about to reshape. Only the markers that are left afterwards count."""
-        encrypted: dict[tuple[str, str], bytes] = {}
-        mask, tally = call.masker(self.maskers).data, self._tally(call, encrypted)
+        mask, tally = call.masker(self._maskers).data, self._tally(call)
         is_long = len(dumps(value)) > READ_ON_THE_LOOP
         reshaped = reshape(await run_in_thread(mask, value, tally) if is_long else mask(value, tally))
         left = [tuple(each[1:-1].split(":")[1:]) for each in MARKER.findall(dumps(reshaped))]
         call.record.masked = dict(Counter(each[0] for each in left) & Counter(tally))
+        encrypted = call.state.get(References, {})
         call.state[References] = {key: encrypted[key] for key in encrypted.keys() & left}
         return reshaped
 
-    def _tally(self, call: Call, encrypted: dict[tuple[str, str], bytes]) -> Budgeted:
+    def _tally(self, call: Call) -> Budgeted:
+        """Return a tally that goes on from the call's counts. The values that it refers to gather in `call.state`."""
         kinds = self.kinds | ROUND_TRIP_KINDS if call.tool.connector in self.round_trips else self.kinds
         if not kinds:
             return Budgeted(call.record.masked)
-        encrypted |= call.state.get(References, {})  # These references were made before the result was reshaped.
+        encrypted = call.state.setdefault(References, {})
         return Referring(kinds, partial(self._refer, call.token.id, encrypted), call.record.masked)
 
     def _refer(self, token: str, kept: dict[tuple[str, str], bytes], kind: str, value: str) -> str:
         encrypted = self._cipher.encrypt(value.encode(errors="surrogatepass"), [token.encode(), kind.encode()])
         reference = b32encode(encrypted[:5]).decode().lower()
         key = kind, reference
-        kept[key] = (
-            encrypted if kept.get(key, encrypted) == encrypted else b""
-        )  # One that two values share restores neither.
+        # If two values happen to get the same reference, it restores neither.
+        kept[key] = encrypted if kept.get(key, encrypted) == encrypted else b""
         return reference
 
     async def _keep(self, call: Call, encrypted: dict[tuple[str, str], bytes]) -> Restorable:
@@ -146,7 +150,7 @@ class References:
             return
         values = await self._values(call.token.id, uses)
         given, call.params = call.arguments, {**call.params, "arguments": _restored(call, uses, values)}
-        masker = Concealing(call.masker(self.maskers), {values[use.key]: use.found[0] for use in uses})
+        masker = Concealing(call.masker(self._maskers), {values[use.key]: use.found[0] for use in uses})
         call.restored = Restored(given, masker, {use.key for use in uses if not use.source})
 
     def _uses(self, call: Call) -> list[_Use]:

@@ -11,6 +11,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from swarmgate.capacity.calls import CallPlaces
 from swarmgate.capacity.replies import ReplyRoom
@@ -23,7 +24,7 @@ from swarmgate.pipeline.arguments import Arguments
 from swarmgate.pipeline.builtin_tools import BuiltinTools
 from swarmgate.pipeline.call import TOOL_CALL, Call
 from swarmgate.pipeline.chain import Chain, Guards
-from swarmgate.pipeline.dispatch import Dispatch, check_caller, refuse_if_paused
+from swarmgate.pipeline.dispatch import Dispatch, check_caller, refuse_if_paused, request_for
 from swarmgate.pipeline.failures import crashed, explain, withheld
 from swarmgate.pipeline.markers import refuse_markers
 from swarmgate.pipeline.pager import Pager
@@ -118,9 +119,11 @@ class Pipeline:
                 record.latency["intent"] = 0.0
 
             if backend:
-                result = await Dispatch(
-                    call, backend, chain, self.guards, self.references, self.clock, self.limits
-                ).run()
+                dispatch = Dispatch(call, backend, chain, self.guards, self.maskers, self.clock, self.limits)
+                request = request_for(call, backend, dispatch)
+                if backend.connector.reshapes_replies:
+                    request.mask_and_reshape = partial(self.references.mask_and_reshape, call)
+                result = await dispatch.run(request)
             else:
                 result = await self.builtin_tools[tool.name].run(call)
             record.end_stage("call")

@@ -43,6 +43,7 @@ class ManifestBreaker:
 
 class ManifestConnector(RestConnector[LoadedManifest]):
     config: ManifestConfig
+    reshapes_replies = True
 
     def __init__(self, name: str, config: ManifestConfig, context: ConnectorContext) -> None:
         super().__init__(name, config, context)
@@ -86,7 +87,8 @@ class ManifestConnector(RestConnector[LoadedManifest]):
         answer = replace(answer, headers={name: loaded.shaper.masked(each) for name, each in answer.headers.items()})
         if not answer.succeeded:
             return await replace(answer, text=loaded.shaper.masked(answer.text or "")).failure(request)
-        text, notices = await loaded.shaper.shape(answer, tool.response, request.caller)
+        assert request.mask_and_reshape
+        text, notices = await loaded.shaper.shape(answer, tool.response, request.mask_and_reshape)
         content = answer.result()["content"] if text is None else [text_block(t) for t in (text, *notices) if t]
         if text is not None:
             content += answer.header_blocks()
@@ -119,7 +121,8 @@ class ManifestConnector(RestConnector[LoadedManifest]):
                 self._cache[key] = now + resource.cache.ttl_seconds, answer
                 if len(self._cache) > _MAX_CACHED:
                     del self._cache[next(iter(self._cache))]
-        shaped, notices = await loaded.shaper.shape(answer, resource.response, request.caller)
+        assert request.mask_and_reshape
+        shaped, notices = await loaded.shaper.shape(answer, resource.response, request.mask_and_reshape)
         if shaped is not None:
             answer = replace(answer, text=shaped)
         contents = answer.contents(uri) | {"mimeType": resource.mime_type or answer.media_type}

@@ -5,7 +5,7 @@ from typing import Any
 
 from swarmgate.config.manifest import ManifestResponse, ManifestSettings
 from swarmgate.config.policy import Mask
-from swarmgate.connectors.base import Caller, ReplyTooLarge
+from swarmgate.connectors.base import MaskAndReshape, ReplyTooLarge
 from swarmgate.connectors.rest.results import RestAnswer
 from swarmgate.masking import Masker
 from swarmgate.masking.markers import MARKER
@@ -70,11 +70,11 @@ class Shaper:
         return self._masker.text(text, {}) if self._masker else text
 
     async def shape(
-        self, answer: RestAnswer, response: ManifestResponse, caller: Caller
+        self, answer: RestAnswer, response: ManifestResponse, mask_and_reshape: MaskAndReshape
     ) -> tuple[str | None, list[str]]:
         """Return the text for the agent and notices about it. The text is None if the reply is passed on unchanged."""
         if answer.text:
-            return await self._shape(answer.text, response, caller)
+            return await self._shape(answer.text, response, mask_and_reshape)
         if answer.text is None and response.extract:
             return "", [_NOT_JSON]
         self._check_size(answer.reply.body)
@@ -84,7 +84,9 @@ class Shaper:
         if self._max_bytes and len(body) > self._max_bytes:
             raise ReplyTooLarge(f"got a reply larger than {self._max_bytes} bytes (its manifest's max_payload_bytes)")
 
-    async def _shape(self, text: str, response: ManifestResponse, caller: Caller) -> tuple[str, list[str]]:
+    async def _shape(
+        self, text: str, response: ManifestResponse, mask_and_reshape: MaskAndReshape
+    ) -> tuple[str, list[str]]:
         """Shape a reply's text. It is masked both before and after its keys are renamed or dropped."""
         text, notices = self.masked(text), list[str]()
         max_items = min(filter(None, (response.max_items, self._max_items)), default=None)
@@ -98,7 +100,7 @@ class Shaper:
             else:
                 reshape = partial(_reshaped, response=response, max_items=max_items, notices=notices)
                 loses_keys = response.extract or response.rename
-                value = await caller.mask_and_reshape(value, reshape) if loses_keys else reshape(value)
+                value = await mask_and_reshape(value, reshape) if loses_keys else reshape(value)
                 text = self.masked(encode(value).decode())
         self._check_size(text.encode())
         return text, notices

@@ -42,7 +42,6 @@ class WriteLock:
         self.notify, self.sending = request.caller.notify, request.caller.sending
         self.mask_error, self.waiting = request.caller.mask_error, request.caller.waiting
         self.make_room, self.time_left = request.caller.make_room, request.caller.time_left
-        self.mask_and_reshape = request.caller.mask_and_reshape
 
     async def run(self, send: Callable[[Request], Awaitable[Json]]) -> Json:
         try:

@@ -64,6 +64,3 @@ class HidingCaller:
 
     async def mask_error(self, text: str) -> str:
         return await self._caller.mask_error(self._hide(text))
-
-    async def mask_and_reshape(self, value: Any, reshape: Callable[[Any], Any]) -> Any:
-        return await self._caller.mask_and_reshape(hidden_in(value, self._hide), reshape)

@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import Any
 
 from swarmgate.audit.entry import AuditEntry
 from swarmgate.audit.ledger import AuditUnavailable, Ledger
@@ -43,9 +42,6 @@ class _Probe(SilentChannel):
 
     def sending(self) -> None:
         pass
-
-    async def mask_and_reshape(self, value: Any, reshape: Callable[[Any], Any]) -> Any:
-        return reshape(value)
 
     async def mask_error(self, text: str) -> str:
         return ""  # A probe has no masker of its own, so it is shown nothing.
