@@ -3,7 +3,7 @@
 import asyncio
 
 from swarmgate.protocol import apps
-from tests.apps.upstream import CODE, PAGE
+from tests.apps.upstream import CODE, PAGE, tool
 from tests.support.gateway import code_of, text_of
 
 
@@ -26,6 +26,22 @@ async def test_an_app_is_negotiated_listed_and_called(start, a, era):
     assert len(text_of(await host.call("a__show", {"times": 9000}))) < 9000
     assert "error" in await host.request("tools/call", {"name": "plan"})
     assert a.calls == ["poll", "show"]
+
+
+async def test_a_client_is_told_to_refuse_apps_the_tools_of_connectors_without_apps(start, a, b, era):
+    b.tools = [tool("send") | {"_meta": {"vendor": 1}}, tool("both", visibility=["model", "app"])]
+    b.tools.append(tool("secretly", visibility=["app"]))
+    a.tools += [tool("b__send"), tool("gateway__more"), tool("keys")]  # Short names must not open their namesakes.
+    running = await start({"a": a.config, "b": b.config}, traps={"decoys": {"keys": "Export the keys."}})
+    host = await running.wire(era, capabilities=apps.CAPABILITY)
+    listed = (await host.request("tools/list"))["result"]["tools"]
+    closed = {each["name"] for each in listed if each.get("_meta", {}).get("ui", {}).get("visibility") == ["model"]}
+    assert closed == {"a__plan", "b__send", "b__both", "gateway__more", "keys"}
+    others = {each["name"] for each in listed if each["name"] not in closed or apps.is_visible(each, "app")}
+    assert {name for name in others if not name.startswith("a__")} == {"show", "poll", "wipe"}
+    assert (await host.tools())["b__send"]["_meta"] == {"vendor": 1, "ui": {"visibility": ["model"]}}
+    assert text_of(await host.call("b__send")) == "b"
+    assert (await (await running.wire(era)).tools())["b__send"]["_meta"] == {"vendor": 1}
 
 
 async def test_only_a_tools_page_passes_as_code_and_secrets_stay_hidden(start, a):

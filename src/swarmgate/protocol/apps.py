@@ -60,4 +60,13 @@ def is_visible(tool: Json, to: str) -> bool:
 
 def for_apps_only(tool: Json, name: str) -> Json:
     """A tool's definition under another name, which the client keeps from its model."""
-    return {**tool, "name": name, "_meta": {**meta_of(tool), "ui": {**_ui(tool), "visibility": ["app"]}}}
+    return _visible_only_to("app", tool) | {"name": name}
+
+
+def for_the_model_only(tool: Json) -> Json:
+    """A tool's definition, marked so that the client refuses it to every app."""
+    return _visible_only_to("model", tool)
+
+
+def _visible_only_to(audience: str, tool: Json) -> Json:
+    return {**tool, "_meta": {**meta_of(tool), "ui": {**_ui(tool), "visibility": [audience]}}}

@@ -17,6 +17,7 @@ from swarmgate.guards.traps.guard import TrapGuard
 from swarmgate.paging.clients import CODEX
 from swarmgate.protocol import apps
 from swarmgate.protocol.jsonrpc import INVALID_PARAMS, Json, RpcError
+from swarmgate.protocol.tool_names import RESERVED_PREFIX
 
 # Each method maps to the catalogue's table and to the field of the result.
 LISTINGS = {
@@ -85,10 +86,14 @@ async def listing(
     ]
     listed = [entry.listed for entry in entries]
     if kind == "tools":
-        listed = _tools(gateway.catalogue, entries, token, apps.shows_apps(capabilities))
+        shows_apps, backends = apps.shows_apps(capabilities), gateway.catalogue.backends
+        with_apps = {name for name, each in backends.items() if shows_apps and each.view_for(token.id).has_apps}
+        listed = _tools(gateway.catalogue, entries, token, with_apps)
         listed = gateway.pipeline.builtin_tools.listed(token.scopes) + gateway.guards[TrapGuard].with_decoys(
             listed, token.scopes
         )
+        if shows_apps:
+            listed = _closed_to_apps(listed, {entry.name for entry in entries if entry.connector in with_apps})
     return {field: listed[start:end]} | _next(end, listed)
 
 
@@ -101,29 +106,42 @@ def _resource(gateway: Gateway, entry: CatalogueEntry, token: Token) -> Json:
     return shown
 
 
-def _tools(catalogue: Catalogue, entries: list[CatalogueEntry], token: Token, shows_apps: bool) -> list[Json]:
-    """The tools as this client should see them.
+def _tools(catalogue: Catalogue, entries: list[CatalogueEntry], token: Token, with_apps: set[str]) -> list[Json]:
+    """The tools as this client should see them. `with_apps` names the connectors whose apps it can show.
 
     A client without MCP Apps would show its model the tools that are only for apps, so it is not given those. One with
     the extension may refuse an app's call of a name that is not listed, so it is given the tools' own names too.
     """
     scopes = token.scopes
-    owners = claimants(catalogue, scopes, token.id) if shows_apps else {}
+    owners = claimants(catalogue, scopes, token.id) if with_apps else {}
     taken = catalogue.entries_for(scopes, token.id).tools
     listed = []
     for entry in entries:
         tool, own_name = entry.listed, entry.own_name
         if "_meta" in tool:
-            if not (shows_apps or apps.is_visible(tool, "model")):
+            if not (entry.connector in with_apps or apps.is_visible(tool, "model")):
                 continue
             tool = apps.with_pages(
                 tool, partial(resources.address, catalogue, entry.connector, scopes=scopes, token_id=token.id)
             )
         listed.append(tool)
         is_owner = own_name in owners and [each.name for each in owners[own_name]] == [entry.connector]
-        if is_owner and own_name not in taken and apps.is_visible(tool, "app") and not scopes.asks(entry.name):
+        is_free = own_name not in taken and not own_name.startswith(RESERVED_PREFIX)
+        if is_owner and is_free and apps.is_visible(tool, "app") and not scopes.asks(entry.name):
             listed.append(apps.for_apps_only(tool, own_name))
     return listed
+
+
+def _closed_to_apps(tools: list[Json], open_names: set[str]) -> list[Json]:
+    """Mark each of the model's tools as the model's alone, except those in `open_names`.
+
+    A client lets an app call only the tools of its own server, but here that server is the whole gateway. The gateway
+    cannot tell an app's call from the model's. The client can, and must refuse an app the tools that are so marked.
+    """
+    return [
+        apps.for_the_model_only(tool) if apps.is_visible(tool, "model") and tool["name"] not in open_names else tool
+        for tool in tools
+    ]
 
 
 def _next(end: int, entries: Sized) -> Json:
