@@ -1,9 +1,14 @@
 """A lockfile withholds nothing merely because the gateway now lists or masks differently than when it was written."""
 
+import asyncio
 import json
 
+import pytest
+
+from tests.connectors.openapi.test_fastapi import application
 from tests.sinks.commands import command
 from tests.support.gateway import text_of
+from tests.support.servers import asgi_server
 
 BILLING = '''\
 from swarmgate.sdk import Connector, Model
@@ -34,6 +39,21 @@ async def test_a_tool_that_was_locked_without_its_output_schema_is_served_as_loc
         wire = await running.wire()
         assert text_of(await wire.call("billing__invoice")) == '{"cents":250}'
         assert "outputSchema" not in (await wire.tools())["billing__invoice"]
+
+
+@pytest.mark.slow
+async def test_an_api_that_the_first_release_locked_is_served(project, tmp_path, stack, first_release):
+    url = await stack.enter_async_context(asgi_server(application()))
+    files = project({"todo": {"openapi": f"{url}/openapi.json", "secrets": {"HTTPBearer": "the-right-token"}}})
+    await asyncio.to_thread(files.cli, "lock", env=first_release)
+    locked = json.loads((tmp_path / "swarmgate.lock").read_text())["connectors"]["todo"]
+    assert "requests" not in locked and len(locked["tools"]) >= 4
+    async with files.run() as running:
+        wire = await running.wire()
+        assert set(await wire.tools()) == {f"todo__{name}" for name in locked["tools"]}
+        assert text_of(await wire.call("todo__add_note", {"text": "Pack"})) == '["Pack",false]'
+    assert "its requests were not locked" in await command(tmp_path, "lock")
+    assert "its requests were not locked" not in await command(tmp_path, "lock", "--check")
 
 
 async def test_a_locked_resource_is_served_once_masking_finds_something_in_it(project, tmp_path):

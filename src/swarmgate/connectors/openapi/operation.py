@@ -32,10 +32,11 @@ class Operation:
 
     method: str
     path: str
-    server: str
+    server: str  # It is empty if `base_url` takes the server's place.
     schemes: list[Scheme]
     has_bearer: bool  # The gateway sends a bearer token with it.
     server_path: str | None  # It is None if the path of the spec's server has a variable without a default.
+    declared_servers: list[str]  # The lockfile knows its servers by these, which `Servers.declared` returns.
     parameters: dict[str, Parameter] = field(default_factory=dict)  # The key is the argument's name.
     body: RequestBody | None = None
     # This is set if the body's fields are arguments of their own, and not members of one `body` argument.

@@ -71,6 +71,17 @@ class Servers:
         """Return the part of a server's URL that `base_url` would replace."""
         return (_host_of(url) or self._main_host) + (self._path_of(url).rstrip("/") if self._has_path else "")
 
+    def declared(self, *nearest: Json) -> list[str]:
+        """Return the paths of an operation's servers, after the first one's host if that is not the spec's main host.
+
+        This does not depend on `base_url`. The main host is left out, because many frameworks write into their spec the
+        host under which they were reached.
+        """
+        urls = self._urls(*nearest)
+        host = _host_of(urls[0])
+        paths = dict.fromkeys(self._path_of(url).rstrip("/") for url in urls)
+        return ["" if host == self._main_host else host, *paths]
+
     def of(self, *nearest: Json) -> tuple[str, str | None]:
         """Return the URL of an operation's server or, if `base_url` replaces that, the server's path."""
         urls = self._urls(*nearest)

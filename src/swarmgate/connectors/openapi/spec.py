@@ -13,6 +13,7 @@ from swarmgate.connectors.base import ConnectorListing
 from swarmgate.connectors.openapi.arguments import input_schema
 from swarmgate.connectors.openapi.bodies import read_body
 from swarmgate.connectors.openapi.document import Document, UnsupportedOperation, field_of
+from swarmgate.connectors.openapi.fingerprints import argument_places, fingerprint
 from swarmgate.connectors.openapi.operation import Operation
 from swarmgate.connectors.openapi.schemas import Schemas
 from swarmgate.connectors.openapi.security import TOKEN_NAMES, declared_schemes, schemes_for
@@ -68,6 +69,8 @@ class Spec:
             self._add(name if uses[name] == 1 else f"{name}_{_name_of(method, path, {})}", method, path, item)
         for operation in self.operations.values():
             operation.note_rivals(path for _, method, path, _ in found if method == operation.method.lower())
+        self._requests = {name: fingerprint(each) for name, each in self.operations.items()}
+        self._argument_places = {name: argument_places(each) for name, each in self.operations.items()}
         self.problems += (
             f"{word} matches no operation of {document.source}"
             for word in (*config.tags, *config.operations)
@@ -131,7 +134,8 @@ class Spec:
         fixed = config.rule_for(name).fixed
         has_bearer &= not any(each.lower() in TOKEN_NAMES for each in fixed)  # The operator says what to send in it.
         server, server_path = self._servers.of(declared, item)
-        operation = Operation(method.upper(), path, server, schemes, has_bearer, server_path)
+        servers = self._servers.declared(declared, item)
+        operation = Operation(method.upper(), path, server, schemes, has_bearer, server_path, servers)
         parameters = field_of(item, "parameters", list) + field_of(declared, "parameters", list)
         body = declared.get("requestBody")
         if document.is_swagger:
@@ -164,4 +168,6 @@ class Spec:
             problems=self.problems + lacking,
             credentials=tuple(needed),
             hosts=tuple(sorted({host for each in operations if (host := origin_in(each.server))})),
+            requests={"tools": self._requests},
+            argument_places=self._argument_places,
         )

@@ -14,9 +14,9 @@ from swarmgate.protocol.jsonrpc import Json
 
 @dataclass(frozen=True)
 class Survey:
-    contracts: Locked  # The file should hold these.
+    contracts: Locked  # These are what the lockfile should hold now.
     changes: list[ContractChange]
-    unreachable: dict[str, str]  # It gives the reason for each connector, which keeps the entry that it had.
+    unreachable: dict[str, str]  # This says why each connector could not be read. Each keeps its entry.
     warnings: list[str]
 
 

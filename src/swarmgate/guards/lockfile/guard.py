@@ -65,7 +65,7 @@ class LockfileGuard(Guard):
         return compare(name, self._entry(name, self._portable()), now)
 
     def _entry(self, name: str, portable: Portable) -> Contract | None:
-        """The locked contract, cleaned again, since its plain text may be a secret, private or a folder here."""
+        """Return a locked contract, cleaned again: text that was plain where it was locked may be private here."""
         if not (entry := (self.locked or {}).get(name)):
             return None
         return portable.contract(dict(entry) | {"resources": without_private(entry.resources, self._maskers.get(name))})
@@ -123,7 +123,7 @@ class LockfileGuard(Guard):
         return list(dict.fromkeys(notes))
 
     def _note(self, connector: str, drift: list[ContractChange]) -> None:
-        """The chain is kept for good, so it gets names and levels, and none of the new text."""
+        """Record drift in the audit chain. That is kept for good, so it gets names and levels but no new text."""
         if drift == self._recorded.get(connector, []):
             return
         self._recorded[connector] = drift
@@ -147,5 +147,5 @@ def _is_listed(change: ContractChange, now: Contract) -> bool:
 
 
 def _without_verb(definition: Json) -> Json:
-    """In the lockfile that field is the gateway's, so a connector's own was never compared."""
+    """Drop `verb`. The lockfile keeps the gateway's verb under that key, so a connector's own was never compared."""
     return {key: value for key, value in definition.items() if key != "verb"}

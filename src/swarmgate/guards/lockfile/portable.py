@@ -54,7 +54,7 @@ class Portable:
         return value
 
     def local(self, value: Any) -> Any:
-        """With this machine's folders put back."""
+        """Return a locked value with this machine's folders put back."""
         text = json.dumps(value)
         for name, path in self._folders.items():
             text = text.replace(name, json.dumps(str(path))[1:-1])
@@ -93,7 +93,9 @@ def contract_of(
     }
     fields["resources"] = without_private(described, masker)
     requests = {table: {name: found[name] for name in fields[table]} for table, found in listing.requests.items()}
-    return portable.contract(fields | {"requests": {table: found for table, found in requests.items() if found}})
+    fields["requests"] = {table: found for table, found in requests.items() if found}
+    fields["argument_places"] = {name: at for name in fields["tools"] if (at := listing.argument_places.get(name))}
+    return portable.contract(fields)
 
 
 def without_private(resources: dict[str, Json], masker: Masker) -> dict[str, Json]:
@@ -113,7 +115,10 @@ def _given(config: ConnectorConfig) -> set[str]:
 
 
 def _hosts(config: ConnectorConfig) -> set[str]:
-    """A reference stays as written. The rest of an address is left out, as it often holds a key."""
+    """Return the hosts in a connector's settings, with references such as `${env:HOST}` left as they are written.
+
+    The rest of an address is left out, as it often holds a key.
+    """
     hosts: set[str] = set()
     for address in (str(getattr(config, setting, None) or "") for setting in _ADDRESSES):
         if found := _HOST.match(address):

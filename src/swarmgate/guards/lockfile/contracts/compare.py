@@ -56,7 +56,17 @@ def compare(connector: str, locked: Contract | None, now: Contract | None) -> li
             before, after = (each.requests.get(table, {}).get(name) for each in (locked, now))
             if before != after:
                 note(part, name, ContractFinding(Level.RISKY, "the request that it sends was changed", before, after))
+    for name in sorted(locked.tools.keys() & now.tools.keys()):
+        for finding in _compare_places(locked.argument_places.get(name, {}), now.argument_places.get(name, {})):
+            note("tool", name, finding)
     return changes
+
+
+def _compare_places(old: dict[str, str], new: dict[str, str]) -> Iterator[ContractFinding]:
+    """Compare where a tool's arguments are sent. One that was added or removed shows in the tool's schema."""
+    for argument in sorted(old.keys() & new.keys()):
+        if (before := old[argument]) != (after := new[argument]):
+            yield ContractFinding(Level.RISKY, f"argument {argument} is sent in another place or form", before, after)
 
 
 def _compare_access(old: Contract, new: Contract) -> Iterator[ContractFinding]:

@@ -31,8 +31,10 @@ class Contract(BaseModel):
     prompts: dict[str, Json] = Field(default_factory=dict)
     resources: dict[str, Json] = Field(default_factory=dict)
     templates: dict[str, Json] = Field(default_factory=dict)
-    # This is as in `ConnectorListing`. A lockfile of release 0.1.0 has none, and then requests are not compared.
+    # These two say what an HTTP API is sent, and `ConnectorListing` describes them. A lockfile of release 0.1.0 has
+    # neither, and then they are not compared.
     requests: dict[str, dict[str, str]] = Field(default_factory=dict)
+    argument_places: dict[str, dict[str, str]] = Field(default_factory=dict)
 
 
 class Level(StrEnum):
