@@ -32,7 +32,7 @@ from swarmgate.sandbox.sandbox import Sandbox
 STDERR_LINES = 20
 PING = "ping"  # Every connector takes a request with this method, to show that it can be reached.
 CONNECTION_LOST = "connection_lost"  # A notification with this method is for the gateway alone.
-IN_WORKSPACE = "\n"  # In the name of a share, a workspace's id follows this. No label can hold it.
+IN_WORKSPACE = "\n"  # This separates an agent's id from its workspace's in a share's name. No label can hold it.
 Answers = dict[str, Json | RpcError]
 # This masks a JSON value for one caller while it has its own keys, and then applies a function that may drop them.
 MaskAndReshape = Callable[[Any, Callable[[Any], Any]], Awaitable[Any]]
@@ -83,7 +83,7 @@ class Agent(Struct, frozen=True):
 
     @property
     def child_share(self) -> str:
-        """The share of its own children. Another caller who takes the same label must not get its workspace."""
+        """The share for this agent's own children. It names the workspace too, since anyone can take the same label."""
         return self.id + IN_WORKSPACE + self.workspace.id if self.workspace else self.id
 
     @property
@@ -133,7 +133,7 @@ class Request(Struct):
     agent: Agent
     caller: Caller
     trace: Trace
-    is_query: bool = True  # Only a query may be sent twice.
+    is_query: bool = True  # Only a query may be sent again once it may have run.
     capabilities: Json = {}
     log_level: str | None = None
     param_headers: ParamHeaders = {}
@@ -154,7 +154,7 @@ class ConnectorListing:
     protocol: str | None = None
     problems: list[str] = field(default_factory=list)  # Each says what was left out, and why.
     credentials: tuple[str, ...] = ()  # These name the secrets that the connector says it requires.
-    hosts: tuple[str, ...] = ()  # Its own files say that it calls these, as host or host:port. None holds a secret.
+    hosts: tuple[str, ...] = ()  # Its manifest or spec names these hosts, as host or host:port, without secrets.
     bundle: str | None = None  # This is the hash of a bundle's code.
     # An HTTP API gives the fingerprint of the request behind each of its parts, by table and then by name or URI.
     requests: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -195,7 +195,7 @@ class ConnectorContext:
     workspaces: Workspaces
     refusals: RefusalLog  # A confined connector reports here what its sandbox has refused.
     own_ports: set[int] = field(default_factory=set)  # The server adds the port that it really listens on.
-    # Each key is a confined connector that has started and a real path that it may write, under this `sandbox`.
+    # For each confined connector that has started, and each real path that it may write, this holds its `sandbox`.
     writers: dict[tuple[str, Path], SandboxConfig] = field(default_factory=dict)
 
 

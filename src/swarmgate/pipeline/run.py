@@ -60,8 +60,9 @@ class Pipeline:
     limits: Limits
     running: set[Call] = field(default_factory=set)
     draining: bool = False
-    _out_of_time: bool = False  # The shutdown waits for nothing but the cancelled calls' records.
-    _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)  # Asking is a system call.
+    _out_of_time: bool = False  # Once this is set, a shutdown waits only for the cancelled calls' records.
+    # The loop is kept, because looking it up for each call would cost a system call.
+    _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
 
     def __post_init__(self) -> None:
         self.places = CallPlaces(self.limits)

@@ -13,7 +13,8 @@ TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")  # RFC 9110 defines a token i
 # This maps a header's name to the path of the argument that it mirrors.
 ParamHeaders = dict[str, tuple[str, ...]]
 
-_PLAIN = re.compile(r"(?! |=\?base64(?=\?).*\?=\Z)[ -~]*+(?<! )")  # It has no space at an end, and looks unencoded.
+# A value that matches this is sent as it is: it is printable, has no space at either end, and does not look encoded.
+_PLAIN = re.compile(r"(?! |=\?base64(?=\?).*\?=\Z)[ -~]*+(?<! )")
 _OPEN, _CLOSE = "=?base64?", "?="
 _MARK = "x-mcp-header"
 

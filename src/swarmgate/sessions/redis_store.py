@@ -36,7 +36,7 @@ class RedisSessions:
         self._link = link
         self._limits = limits
         self._copies: OrderedDict[str, Session] = OrderedDict()  # The longest-idle session comes first.
-        self._current: set[str] = set()  # No notification has put these copies in doubt.
+        self._current: set[str] = set()  # These sessions' copies are up to date, as no change has been announced.
         self._changes = 0
         link.on_notify.append(self._on_change)
         link.on_missed.append(self._doubt_all)

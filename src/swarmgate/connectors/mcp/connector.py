@@ -49,7 +49,7 @@ _RETRIES = 2  # The first attempt may find the link dead, and the second may fin
 _ROOTS_WAIT = 0.5  # A new child gets this many seconds to ask for roots, which it must have before its first call.
 _STARTING = 16  # This many children of a connector start at once. A hundred would all miss `limits.stdio_start`.
 _WORKSPACES_TRIED = 3  # A server that cannot be listed in its own folder is tried in this many agents' workspaces.
-_RELEASED = "was released"  # Its agents have finished with it, so they are not told.
+_RELEASED = "was released"  # A link that ends for this reason is no longer wanted, so no agent is told of a loss.
 
 
 class McpConnector(Connector):

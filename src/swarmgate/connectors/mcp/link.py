@@ -50,7 +50,7 @@ class McpLink:
         self.passes_roots = passes_roots
         self.share: str | None = None  # This is None until a caller has used the link.
         self.modern = False
-        self.declares: Json | None = None  # A legacy server is told these capabilities. None means all that work.
+        self.declares: Json | None = None  # A legacy server is told these capabilities, or all if this is None.
         self.hello: Json = {}  # This is the result of `server/discover` or `initialize`.
         self.capabilities: Json = {}
         self.roots_from: Request | None = None  # This caller supplies the roots that are asked for outside a call.

@@ -31,7 +31,7 @@ class Slot:
         self.ending: str | None = None  # Once the slot is retired, this clause says what became of the session.
         self.is_probed = False  # The child has yet to answer a ping.
         self.is_silent = False  # It missed the latest probe of its health while it had nothing else to do.
-        self.declares: Json | None = None  # This becomes `McpLink.declares`.
+        self.declares: Json | None = None  # The link declares these capabilities, or all if this is None.
         self.link: McpLink | None = None  # This is set once the link is ready for calls.
         self.watches: Subscriptions | None = None
         self.watched = False

@@ -91,7 +91,7 @@ class PersonalConnector(Connector):
             source, person = self.token_source().of_person(token_id), self._people.get(token_id)
             self._index.replace(token_id, source.secrets)
             if person and person.since == source.since:
-                return  # It was only renewed.
+                return  # The login is the same one, with a renewed token.
             if person:  # A new login may be to another account, so nothing of the old one is kept.
                 self._drop(token_id)
             for method in eras.LIST_CHANGES.values():
