@@ -86,6 +86,16 @@ async def test_tools_and_prompts_work_through_the_official_client(serve, api, er
     assert (surface.credentials, surface.hosts, surface.problems) == (("TOKEN", "URL"), ("${SECRETS.URL}",), [])
 
 
+async def test_the_example_in_the_manual_works(serve, api):
+    page = (Path(__file__).parents[3] / "docs/manifests.md").read_text()
+    example = page.partition("```yml\n")[2].partition("```")[0]
+    wire = await (await serve(shop=example.replace("https://shop.example", api.url))).wire()
+    api.reply({"orders": [{"id": 7, "total": 250, "margin": 0.4}]})
+    assert texts(await wire.call("shop__list_orders", {"customer": "c 1"})) == ['[{"id":7,"total":250}]']
+    assert api.last.target == "/v1/customers/c%201/orders?limit=20"
+    assert api.last.headers["authorization"] == f"Bearer {TOKEN}"
+
+
 async def test_an_argument_is_refused_or_arrives_as_one_value(serve, api):
     wire = await (await serve(shop=SHOP)).wire()
     for customer in ("", ".", "..", "../admin", "a/b", "a\\b", "..;x", " "):

@@ -162,6 +162,15 @@ async def test_a_server_that_a_spec_names_is_not_trusted(project, stack, spec, a
     folder = project(
         {
             "found": spec(content, base_url=None),
+            "second": spec(
+                {"servers": [{"url": api.url}]}
+                | {
+                    "paths": {
+                        "/a": {"get": {}},
+                        "/b": {"get": {"operationId": "get", "servers": [{"url": "https://up.example"}]}},
+                    }
+                }
+            ),
             "listed": spec(content, base_url=None, egress={"private": [api.url]}),
             "keyed": spec(named, base_url=None, headers={"X-Key": "key-0001"}),
         }
@@ -169,6 +178,7 @@ async def test_a_server_that_a_spec_names_is_not_trusted(project, stack, spec, a
     running = await stack.enter_async_context(folder.run(egress=Egress(Limits(), NoNames())))
     wire = await running.wire()
     assert "connectors.found.egress.private" in text_of(await wire.call("found__get"))
+    assert "add up.example to connectors.second.egress.allow" in text_of(await wire.call("second__get"))
     assert "add pets.example to connectors.keyed.egress.allow" in text_of(await wire.call("keyed__get"))
     assert api.seen == []
     assert text_of(await wire.call("listed__get")) == "{}"

@@ -111,7 +111,7 @@ async def test_every_way_to_encode_an_argument_is_locked(start, tmp_path):
     assert set(await (await running.wire()).tools()) == {"api__spelt_out"}
 
 
-async def test_neither_base_url_nor_the_host_that_serves_the_spec_changes_what_is_locked(start, tmp_path):
+async def test_neither_base_url_nor_the_host_that_serves_the_spec_changes_what_is_locked(start, tmp_path, monkeypatch):
     spec = shop(False).openapi()
     del spec["paths"]["/server"]
     for name, host in (("here", "shop.example"), ("there", "staging.example:8443")):
@@ -119,8 +119,10 @@ async def test_neither_base_url_nor_the_host_that_serves_the_spec_changes_what_i
         (tmp_path / name).write_text(json.dumps(spec | {"servers": servers}))
     bases = [None, "https://a.example", "https://b.example/v2", "https://c.example/.", "https://sandbox.example"]
     connectors = {f"c{n}": {"openapi": "here"} | ({"base_url": base} if base else {}) for n, base in enumerate(bases)}
-    running = await start(connectors | {"moved": {"openapi": "there"}})
+    monkeypatch.setenv("API", "https://d.example/v3")
+    running = await start(connectors | {"moved": {"openapi": "there", "base_url": "${env:API}"}})
     locked = (await survey(running.gateway, [])).contracts
+    assert locked["moved"].hosts == ["${env:API}"]
     assert len(locked["c0"].requests["tools"]) == 8 and locked["c0"].argument_places["wider"] == {"name": "query name"}
     assert len({render({"api": each.model_copy(update={"hosts": []})}) for each in locked.values()}) == 1
     assert b"hook-key" not in render(locked)
