@@ -72,7 +72,10 @@ def log_in(text, wanted):
 def confine(text, wanted):
     one = wanted["connectors"]["one"]
     one |= {"sandbox": SANDBOX, "env": one.get("env", {}) | {"A": "c"}}
-    return yaml_text.with_sandbox(text, "one", SANDBOX, {"A": "c"})
+    edits = yaml_text.SandboxEdits(text)
+    with edits.adding("one", SANDBOX, {"A": "c"}):
+        pass
+    return edits.text()
 
 
 @pytest.mark.parametrize("edit", [add, remove, log_flow, log_in, confine])

@@ -94,6 +94,25 @@ def test_a_sandbox_that_would_not_work_is_not_written(run, here, words, reason):
     assert "one: not confined: " in said and reason in said and sandbox_of("one") is None
 
 
+def test_servers_that_cannot_be_edited_do_not_hold_up_the_others(run, here):
+    text = f"""connectors:
+  base: &base {{command: ./own, env: &env {{A: b}}, args: &args [x]}}
+  merged: {{<<: *base, command: mcp-server-time}}
+  inherits: {{<<: *base, command: mcp-server-fetch}}
+  aliased: {{command: mcp-server-fetch, env: *env}}
+  extends:
+    command: mcp-server-fetch
+    env: {{<<: *env}}
+  shared: {{command: npx, args: ["{FILES[2]}"], roots: caller, sharing: shared}}
+"""
+    save(here.folder / "swarmgate.yaml", text)
+    said = run("init", "--confine")
+    assert [name for name in connectors() if sandbox_of(name) is not None] == ["merged", "extends"]
+    assert connectors()["extends"]["env"] == {"A": "b", "PATH": "/var/empty"}
+    assert connectors()["base"]["env"] == {"A": "b"} and said.count("shared by a YAML anchor") == 2
+    assert "shared: not confined: sandbox: caller gives each agent its own child" in said
+
+
 def test_a_machine_that_cannot_enforce_gets_no_sandbox_and_no_offer(run, monkeypatch):
     monkeypatch.setattr(sandboxes, "why_not_enforceable", lambda network=False: "the kernel is too old")
     assert "not confined: the kernel is too old" in run("add", "one", "--confine", "--", "uvx", "mcp-server-time")

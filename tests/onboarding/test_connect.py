@@ -115,8 +115,11 @@ def test_any_layout_keeps_its_comments_and_its_other_members(data, keys, key):
     last = data.draw(st.sampled_from(["", ","])) if keys else ""
     text = f'{gap()}{{{gap()}"s"{gap()}:{gap()}{{{members}{last}{gap()}}}}}{gap()}'
     before = jsonc.loads(text)["s"]
-    put = jsonc.put(text, ("s", key), {"new": True})
-    removed = jsonc.remove(put, ("s", key))
+    document = jsonc.Document(text)
+    document.put(("s", key), {"new": True})
+    put = str(document)
+    document.remove(("s", key))
+    removed = str(document)
     assert jsonc.loads(put)["s"] == before | {key: {"new": True}}
     assert jsonc.loads(removed)["s"] == {name: value for name, value in before.items() if name != key}
     assert text.count("§") == put.count("§") == removed.count("§")

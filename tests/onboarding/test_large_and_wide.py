@@ -1,6 +1,7 @@
 """Clients' files that are large, or that were saved in UTF-16."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from typer.testing import CliRunner
 
 from swarmgate.cli import app
 from swarmgate.errors import SwarmgateError
-from swarmgate.onboarding import jsonc
+from swarmgate.onboarding import jsonc, sandboxes
 from swarmgate.onboarding.client_file import ClientFile
 from swarmgate.onboarding.clients import client_named
 from swarmgate.onboarding.setups import setup_of
@@ -68,10 +69,54 @@ def test_the_trust_of_all_projects_is_read_in_linear_work(home, here, client):
 def test_an_edit_of_json_runs_no_python_for_the_parts_that_it_passes_over():
     def lines(size):
         text = json.dumps({"history": [{"display": "a // b, ]"}] * size} | SERVERS)
-        assert jsonc.loads(jsonc.remove(text, ("mcpServers", "db"))) == json.loads(text) | {"mcpServers": {}}
-        return count_lines(lambda: jsonc.remove(text, ("mcpServers", "db")))
+        (document := jsonc.Document(text)).remove(("mcpServers", "db"))
+        assert jsonc.loads(str(document)) == json.loads(text) | {"mcpServers": {}}
+        return count_lines(lambda: jsonc.Document(text).remove(("mcpServers", "db")))
 
     assert lines(100) == lines(10)
+
+
+@pytest.mark.parametrize("name", ["mcp.json", "config.toml"])
+def test_edits_for_every_server_of_a_file_take_linear_work(tmp_path, name):
+    write = tomlkit.dumps if name.endswith("toml") else partial(json.dumps, indent=2)
+
+    def lines(size):
+        names = [f"db{number}" for number in range(size)]
+        file = ClientFile(save(tmp_path / name, write({"servers": {each: {"command": "db"} for each in names}})))
+
+        def edit():
+            for each in names:
+                file.remove(("servers", each))
+                file.put(("servers", f"new-{each}"), {"url": "u"})
+                file.append(("servers", "gate", "allow"), each)
+            assert file.is_changed()
+
+        count = count_lines(edit)
+        wanted = {f"new-{each}": {"url": "u"} for each in names} | {"gate": {"allow": names}}
+        assert ClientFile(save(file.path, file.text)).section("servers") == wanted
+        return count
+
+    assert lines(50) < 11 * lines(5)
+
+
+def test_confining_many_servers_takes_linear_work(here, home, monkeypatch):
+    monkeypatch.setattr(sandboxes, "why_not_enforceable", lambda network=False: None)
+    monkeypatch.setenv("PATH", "/usr/bin")
+
+    def lines(size):
+        text = "connectors:\n  first: &base {command: ./own, cwd: caller}\n"
+        for number in range(size):
+            project = home / f"project{number}"
+            text += f"  s{number}:\n    <<: *base\n    command: mcp-server-sqlite\n    cwd: .\n"
+            text += f"    args: [--db-path, {project}/a.db]\n"
+            text += f"  f{number}: {{command: uvx, args: [mcp-server-time, -z{number}], cwd: caller}}\n"
+        said = []
+        count = count_lines(lambda: said.extend(sandboxes.with_sandboxes(text, here.folder / "swarmgate.yaml")[1]))
+        assert sum(": confined to" in each for each in said) == 2 * size
+        return count
+
+    lines(1)
+    assert lines(8) < 4.4 * lines(2)
 
 
 def test_a_toml_table_is_written_once_however_many_rules_it_gains(tmp_path):

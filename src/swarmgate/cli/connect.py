@@ -128,11 +128,19 @@ def _show(plan: "Connecting", rules: dict[str, list[str]]) -> None:
         print(plain(str(file.path)))
         print(plain(textwrap.indent(file.show(plan.gateway.place, shown).rstrip(), "+ ", lambda line: True)))
     before, now = plan.earlier.edits if plan.earlier else [], plan.connection.edits
-    show_edits(each for each in now if each not in before and each.place[:2] != plan.gateway.place)
-    show_edits((each for each in before if each not in now), undone=True)
+    show_edits(each for each in _not_among(before, now) if each.place[:2] != plan.gateway.place)
+    show_edits(_not_among(now, before), undone=True)
     for kind, globs in rules.items():
         if globs:
             print(plain(f"The token's {kind} rules: {', '.join(globs)}"))
+
+
+def _not_among(others: list["Edit"], edits: list["Edit"]) -> list["Edit"]:
+    def written(edit: "Edit") -> str:
+        return json.dumps(dict(edit), sort_keys=True, default=str)
+
+    known = set(map(written, others))
+    return [each for each in edits if written(each) not in known]
 
 
 def _warn(client: "KnownClient", servers: list["ClientServer"], advice: str) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -107,7 +107,15 @@ class OffLimits:
 
 def listed(config: Config, sandbox: SandboxConfig, caller: Path | None) -> Access:
     """Resolve `read` and `write`, or raise `CannotStart`. With no agent's folder, `caller` stands for nothing."""
-    writable = list(written_by_any(config, caller))
+    return listed_among(config, sandbox, caller, set(written_by_any(config, caller)))
+
+
+def listed_among(config: Config, sandbox: SandboxConfig, caller: Path | None, writable: Set[Path]) -> Access:
+    """Do as `listed` does, given the real paths that the other confined servers may change."""
+    own = {real(config.path(each)) for each in sandbox.write if isinstance(each, Path)}
+
+    def is_changeable(folder: Path) -> bool:
+        return any(each in writable or each in own for each in (folder, *folder.parents))
 
     def resolve(key: str, entries: Iterable[Path | str]) -> Iterator[Path]:
         off_limits = OffLimits(config, is_written=key == "write")
@@ -120,7 +128,7 @@ def listed(config: Config, sandbox: SandboxConfig, caller: Path | None) -> Acces
             if not os.path.exists(path):
                 raise CannotStart(f"cannot start, as {setting} ({path}) does not exist; create it, or remove the entry")
             for step in (given, *given.parents):
-                if step.is_symlink() and any(map(real(step.parent).is_relative_to, writable)):
+                if step.is_symlink() and is_changeable(real(step.parent)):
                     raise CannotStart(
                         f"cannot start, as {setting} leads through the link {step}, which a confined server can "
                         "change; list the folder that you mean by its real path"

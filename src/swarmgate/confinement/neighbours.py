@@ -34,7 +34,7 @@ class Neighbour:
 async def refuse_changes_to(neighbours: Iterable[Neighbour], written: Sequence[Path]) -> None:
     """Raise `CannotStart` if one of these real paths holds, or lies in, a neighbour's program."""
     for neighbour in neighbours if written else ():
-        if found := overlap(await _files_of(neighbour), written):
+        if found := overlap(await files_of(neighbour), written):
             raise CannotStart(
                 f"cannot start, as sandbox.write ({found[1]}) would let it change what {neighbour.name} runs "
                 f"({found[0]}); list a narrower folder, or {_advice(neighbour)}"
@@ -50,7 +50,7 @@ async def refuse_if_changeable(
         for (name, path), sandbox in writers.items()
         if name != own.name and isinstance(now := config.connectors.get(name), ChildConfig) and now.sandbox == sandbox
     }
-    if written and (found := overlap(await _files_of(own), written)):
+    if written and (found := overlap(await files_of(own), written)):
         raise CannotStart(
             f"cannot start, as the sandbox.write of {written[found[1]]} ({found[1]}) lets it change what {own.name} "
             f"runs ({found[0]}); list a narrower folder there, or {_advice(own)}"
@@ -76,7 +76,8 @@ def _found_in_folder(neighbour: Neighbour) -> list[Path]:
     return []
 
 
-async def _files_of(neighbour: Neighbour) -> list[Path]:
+async def files_of(neighbour: Neighbour) -> list[Path]:
+    """Return the files and folders in which a change could alter what the neighbour runs."""
     command, env, folder = neighbour.command, neighbour.env, neighbour.folder
     # These need not exist, since a server that could create one would choose the program.
     if "/" in command[0]:

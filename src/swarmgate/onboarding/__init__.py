@@ -9,7 +9,7 @@ it to swarmgate.yaml (`yaml_text`). `swarmgate connect` carries the client's rul
 (`adoption`), so that `swarmgate disconnect` can undo the `edits`.
 
 `swarmgate add` makes a connector from a command line instead (`adding`). Either way, a well-known server also gets its
-`flow_tags`, and with `--confine` one of the `sandboxes`.
+`flow_tags`, and with `--confine` one of the `sandboxes`, unless that would let it change one of the `local_programs`.
 
 The everyday commands find the gateway that is `running`, check that it is theirs (`trust`), read its log (`log_reader`)
 and replace it (`restart`).

@@ -59,8 +59,9 @@ class ClientFile:
         self.content = TextFile.read(path)
         if self.content.encoding != "utf-8":  # No client could read it.
             raise SwarmgateError(f"{path}: is not UTF-8 text. Save it as UTF-8.")
-        self._text = self.content.text  # Edits change this copy and `_data` together.
-        self._stale: dict[KeyPath, None] = {}  # These TOML tables have changed, and are yet to be written to `_text`.
+        # An edit changes `_data`, and with it one of these two.
+        self._document: jsonc.Document | None = None
+        self._tables: dict[KeyPath, bool] = {}  # Each of these TOML tables is to be written anew, or if False removed.
         self.client = client or owner_of(path)
         self.project = self.client.project_of(path) if self.client else None
         self.is_toml = path.suffix.lower() == ".toml"
@@ -81,24 +82,34 @@ class ClientFile:
     @property
     def text(self) -> str:
         """The text with all edits. A TOML table is written once here, however many of its keys have changed."""
-        for place in self._stale:
-            value = self.get(*place)
-            self._text = toml_text.remove(self._text, place) if value == [] else toml_text.put(self._text, place, value)
-        self._stale.clear()
-        return self._text
+        if self._tables:
+            return toml_text.rewritten(self.content.text, {place: self._table(place) for place in self._tables})
+        return str(self._document or self.content.text)
+
+    def _table(self, place: KeyPath) -> Any:
+        """Return what to write for a TOML table, or None if it is gone or is written as a part of its parent."""
+        is_written = self._tables[place] and not (len(place) > 1 and self._tables.get(place[:1]))
+        return value if is_written and (value := self.get(*place)) != [] else None
+
+    def _json(self) -> jsonc.Document:
+        self._document = self._document or jsonc.Document(self.content.text)
+        return self._document
 
     def section(self, *place: str) -> Json:
-        found = self._data
+        return dict(self._section(place))
+
+    def _section(self, place: KeyPath) -> Json:
+        found: Json = self._data
         for depth in range(len(place) + 1):
             if not isinstance(found, dict):
                 raise SwarmgateError(f"{self.path}: {'.'.join(place[:depth]) or 'its content'} must be an object.")
             if depth < len(place):
                 found = found.get(place[depth], {})
-        return dict(found)
+        return found
 
     def get(self, *place: str) -> Any:
         """Return the value at `place`, or None."""
-        return self.section(*place[:-1]).get(place[-1])
+        return self._section(place[:-1]).get(place[-1])
 
     def strings(self, *place: str) -> list[str]:
         """Return the list of texts at `place`. A rule that cannot be read must not pass for no rule."""
@@ -137,7 +148,10 @@ class ClientFile:
         return next((each for each in inputs if isinstance(each, dict) and each.get("id") == name), {})
 
     def show(self, place: KeyPath, entry: Json) -> str:
-        return str(self._syntax.put("", place, entry))
+        if self.is_toml:
+            return toml_text.rewritten("", {place: entry})
+        (document := jsonc.Document("")).put(place, entry)
+        return str(document)
 
     def put(self, place: KeyPath, value: Any, after: str | None = None) -> None:
         """Set a value. In JSON, a new one can go directly `after` another key of its object."""
@@ -146,24 +160,25 @@ class ClientFile:
         if self.is_toml:
             self._rewrite_table(place)
         elif after in holder:
-            self._text = jsonc.insert_after(self._text, (*place[:-1], after), value, place[-1])
+            self._json().insert_after((*place[:-1], after), value, place[-1])
         else:
-            self._text = jsonc.put(self._text, place, value)
+            self._json().put(place, value)
 
     def remove(self, place: KeyPath) -> None:
         del _holder(self._data, place)[place[-1]]
-        if self.is_toml and len(place) > 2:
+        if not self.is_toml:
+            self._json().remove(place)
+        elif len(place) > 2:
             self._rewrite_table(place)
         else:
-            self._stale = {each: None for each in self._stale if each[: len(place)] != place}
-            self._text = self._syntax.remove(self._text, place)
+            self._tables[place] = False
 
     def append(self, place: KeyPath, item: Any) -> None:
         items = self.get(*place) or []
         if self.is_toml or not items:
             self.put(place, [*items, item])
         else:
-            self._text = jsonc.insert_after(self._text, (*place, len(items) - 1), item)
+            self._json().insert_after((*place, len(items) - 1), item)
             items.append(item)
 
     def discard(self, place: KeyPath, item: Any) -> None:
@@ -173,20 +188,20 @@ class ClientFile:
         if self.is_toml:
             self._rewrite_table(place)
         else:
-            self._text = jsonc.remove(self._text, (*place, index))
+            self._json().remove((*place, index))
 
     def _rewrite_table(self, place: KeyPath) -> None:
         """Have `text` write out again the server's table, or the top-level list of tables, that holds `place`."""
-        self._stale.pop(place[:2], None)
-        self._stale[place[:2]] = None
+        self._tables.pop(place[:2], None)
+        self._tables[place[:2]] = True
 
     def is_changed(self) -> bool:
         """Say whether the edits change what the file means. The text is parsed again to check that they do no more."""
-        if self.text == self.content.text:
+        if (text := self.text) == self.content.text:
             return False
         with suppress(ValueError):
-            if _filled(self._syntax.loads(self.text)) == _filled(self._data):
-                return bool(self._syntax.loads(self.text) != self._syntax.loads(self.content.text))
+            if _filled(edited := self._syntax.loads(text)) == _filled(self._data):
+                return bool(edited != self._syntax.loads(self.content.text))
         advice = " Write each server as a table of its own, such as [mcp_servers.NAME]." * self.is_toml
         raise SwarmgateError(f"{self.path} cannot be changed safely as it is laid out, so it was left alone.{advice}")
 

@@ -3,26 +3,21 @@
 import json
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-from swarmgate.onboarding.files import with_line_ends_of
+from dataclasses import dataclass
+from typing import Any
 
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
-# The first branch of each takes all that lies between two finds at once, since every edit reads the whole text.
+# The first branch of each takes all that lies between two finds at once, so that a long text runs little Python.
 _COMMENT = re.compile(rf'(?:[^"/]++|{_STRING})++|(//[^\r\n]*|/\*(?s:.*?)\*/)|/\*(?s:.*)')
 _LAST_COMMA = re.compile(rf'(?:[^",]++|{_STRING}|,(?!\s*[}}\]]))++|(,)')
 _GAP = re.compile(r"[\s:,]*")
-_COMMA = re.compile(r"\s*,")
+_THROUGH_COMMA = re.compile(r"(?:\s++|//[^\r\n]*+|/\*(?s:.*?)\*/)*+,")
 _REST_OF_LINE = re.compile(r"[ \t]*\r?\n")
+_REST_WITH_COMMENT = re.compile(r"[ \t]*+(?://[^\r\n]*+)?(?=\r?\n)")
 _INDENT = re.compile(r'(?m)^[ \t]+(?=")')
 _decode = json.JSONDecoder().raw_decode
 
-
-class _Member(NamedTuple):
-    key: str | int  # An item of an array has its index here.
-    start: int
-    value: int
-    end: int
+Key = str | int  # An item of an array has its index as its key.
 
 
 def _blanked(pattern: re.Pattern[str], text: str) -> str:
@@ -48,74 +43,121 @@ def loads(text: str) -> Any:
     return json.loads(_plain(text).rstrip() or "{}", object_pairs_hook=_unique)
 
 
-def _members(plain: str, opening: int) -> list[_Member]:
-    def past_gap(position: int) -> int:
-        return gap.end() if (gap := _GAP.match(plain, position)) else position
+@dataclass(eq=False)
+class _Member:
+    """The text of one member of an object, or of one item of an array."""
 
-    members: list[_Member] = []
-    start = past_gap(opening + 1)
-    while plain[start] not in "}]":
-        key, after = _decode(plain, start) if plain[opening] == "{" else (len(members), start)
-        members.append(_Member(key, start, past_gap(after), _decode(plain, past_gap(after))[1]))
-        start = past_gap(members[-1].end)
-    return members
+    gap: str  # This holds the spaces, the comments and the comma that come before it.
+    label: str  # This is the key with its colon. An item has none.
+    value: "str | _Container"
 
+    def __str__(self) -> str:
+        return f"{self.gap}{self.label}{self.value}"
 
-def _descend(plain: str, place: Sequence[str | int]) -> tuple[int, list[_Member], Sequence[str | int]]:
-    """Find the innermost object on the way to `place`. Return where it opens, its members, and the remaining keys."""
-    members = _members(plain, opening := plain.index("{"))
-    while len(place) > 1 and (inner := next((each for each in members if each.key == place[0]), None)):
-        opening, members, place = inner.value, _members(plain, inner.value), place[1:]
-    return opening, members, place
+    def opened(self) -> "_Container":
+        """Return the value, split into its members. A value that no edit reaches into stays one piece of text."""
+        if isinstance(self.value, str):
+            self.value = _Container(self.value)
+        return self.value
 
-
-def put(text: str, place: Sequence[str], value: Any) -> str:
-    """Set the member at `place`. A new member goes first in its object, so that no other member needs a new comma."""
-    if not _plain(text).strip():
-        text += with_line_ends_of(text, "\n" * bool(text) + "{}\n")
-    plain = _plain(text)
-    opening, members, (key, *below) = _descend(plain, place)
-    for name in reversed(below):
-        value = {name: value}
-    unit = found[0] if (found := _INDENT.search(plain)) else "  "
-    outer = "\n" + unit * (len(place) - len(below) - 1)
-    written = json.dumps(value, indent=unit, ensure_ascii=False).replace("\n", outer + unit)
-    if old := next((each for each in members if each.key == key), None):
-        return text[: old.value] + with_line_ends_of(text, written) + text[old.end :]
-    written = f"{outer}{unit}{json.dumps(key, ensure_ascii=False)}: {written}" + "," * bool(members)
-    line = _REST_OF_LINE.match(plain, at := opening + 1)
-    if line and "/*" not in text[at : line.end()]:  # A comment after the brace stays there.
-        at += len(line[0].rstrip("\r\n"))
-    elif not members:
-        written += outer
-    return text[:at] + with_line_ends_of(text, written) + text[at:]
+    def indent(self) -> str | None:
+        """Return the spaces before the member if it begins a line, or else None."""
+        _, line_end, spaces = self.gap.rpartition("\n")
+        return spaces if line_end and not spaces.strip() else None
 
 
-def insert_after(text: str, place: Sequence[str | int], value: Any, key: str | None = None) -> str:
-    """Add an item after the array's item at `place`, or with `key`, a member after the object's member there."""
-    _, members, (last,) = _descend(_plain(text), place)
-    _, start, _, end = next(each for each in members if each.key == last)
-    indent = text[text.rfind("\n", 0, start) + 1 : start]
-    gap = " " if indent.strip() else with_line_ends_of(text, "\n") + indent
-    written = json.dumps([value] if key is None else {key: value}, ensure_ascii=False)[1:-1]
-    return f"{text[:end]},{gap}{written}{text[end:]}"
+class _Container:
+    """The text of an object or an array. The last of its `members` stands for the closing bracket."""
+
+    def __init__(self, text: str) -> None:
+        def past_gap(position: int) -> int:
+            return gap.end() if (gap := _GAP.match(plain, position)) else position
+
+        plain = _plain(text)
+        end = past_gap(0) + 1
+        self._opening, is_object = text[:end], plain[end - 1] == "{"
+        self.members: list[_Member] = []
+        self.named: dict[str, _Member] = {}
+        while plain[start := past_gap(end)] not in "}]":
+            key, after = _decode(plain, start) if is_object else (None, start)
+            gap, end = text[end:start], _decode(plain, value := past_gap(after))[1]
+            self.members.append(_Member(gap, text[start:value], text[value:end]))
+            if key is not None:
+                self.named[key] = self.members[-1]
+        self.members.append(_Member(text[end:start], text[start:], ""))
+
+    def __str__(self) -> str:
+        return self._opening + "".join(map(str, self.members))
+
+    def index(self, key: Key) -> int:
+        return key if isinstance(key, int) else self.members.index(self.named[key])
+
+    def insert(self, index: int, gap: str, key: str | None, value: str) -> None:
+        label = "" if key is None else f"{json.dumps(key, ensure_ascii=False)}: "
+        self.members.insert(index, member := _Member(gap, label, value))
+        if key is not None:
+            self.named[key] = member
 
 
-def remove(text: str, place: Sequence[str | int]) -> str:
-    """Remove the member or item at `place`, and keep the comments around it."""
-    bare = _blanked(_COMMENT, text)
-    _, members, (key,) = _descend(_blanked(_LAST_COMMA, bare), place)
-    index = [each.key for each in members].index(key)
-    _, start, _, end = members[index]
-    if comma := _COMMA.match(bare, end):
-        text = text[: comma.end() - 1] + text[comma.end() :]
-    line = text.rfind("\n", 0, start) + 1
-    if not text[line:start].strip() and (rest := _REST_OF_LINE.match(text, end)):
-        start, end = line, rest.end()
-    elif text[line:start].strip() and text[start - 1] == " ":
-        start -= 1
-    text = text[:start] + text[end:]
-    if not comma and index:
-        before = bare.index(",", members[index - 1].end)
-        text = text[:before] + text[before + 1 :]
-    return text
+class Document:
+    """The text of an object under edit, which `str` joins again. It is parsed once, however many edits follow."""
+
+    def __init__(self, text: str) -> None:
+        self._line_end = "\r\n" if "\r\n" in text else "\n"
+        if not (plain := _plain(text)).strip():
+            text += self._line_end * bool(text) + "{}" + self._line_end
+        self._unit = found[0] if (found := _INDENT.search(plain)) else "  "
+        self._root = _Container(text)
+
+    def __str__(self) -> str:
+        return str(self._root)
+
+    def _descend(self, place: Sequence[Key]) -> tuple[_Container, Sequence[Key]]:
+        """Return the innermost object or array on the way to `place`, and the keys that remain."""
+        holder = self._root
+        while len(place) > 1 and (inner := holder.named.get(str(place[0]))):
+            holder, place = inner.opened(), place[1:]
+        return holder, place
+
+    def put(self, place: Sequence[str], value: Any) -> None:
+        """Set the member at `place`. A new one goes first in its object, so that no other member needs a new comma."""
+        holder, (key, *below) = self._descend(place)
+        for name in reversed(below):
+            value = {name: value}
+        outer = self._line_end + self._unit * (len(place) - len(below) - 1)
+        written = json.dumps(value, indent=self._unit, ensure_ascii=False).replace("\n", outer + self._unit)
+        if old := holder.named.get(str(key)):
+            old.value = written
+            return
+        first, has_members = holder.members[0], len(holder.members) > 1
+        comment = _REST_WITH_COMMENT.match(first.gap)  # A comment after the brace stays there.
+        at = comment.end() if comment else 0
+        holder.insert(0, first.gap[:at] + outer + self._unit, str(key), written)
+        first.gap = ("," if has_members else "" if comment else outer) + first.gap[at:]
+
+    def insert_after(self, place: Sequence[Key], value: Any, key: str | None = None) -> None:
+        """Add an item after the array's item at `place`, or with `key`, a member after the object's member there."""
+        holder, (last,) = self._descend(place)
+        indent = holder.members[index := holder.index(last)].indent()
+        gap = ", " if indent is None else f",{self._line_end}{indent}"
+        holder.insert(index + 1, gap, key, json.dumps(value, ensure_ascii=False))
+
+    def remove(self, place: Sequence[Key]) -> None:
+        """Remove the member or item at `place`, and keep the comments around it."""
+        holder, (key,) = self._descend(place)
+        removed = holder.members.pop(index := holder.index(key))
+        holder.named.pop(str(key), None)
+        before, indent, following = removed.gap, removed.indent(), holder.members[index]
+        after = _without_comma(following.gap)
+        if indent is not None and (rest := _REST_OF_LINE.match(after)):
+            before, after = before.removesuffix(indent), after[rest.end() :]
+        elif indent is None:
+            before = before.removesuffix(" ")
+        if not _THROUGH_COMMA.match(following.gap):  # It was the last, so the comma before it goes.
+            before = _without_comma(before)
+        following.gap = before + after
+
+
+def _without_comma(gap: str) -> str:
+    comma = _THROUGH_COMMA.match(gap)
+    return gap[: comma.end() - 1] + gap[comma.end() :] if comma else gap

@@ -3,34 +3,32 @@
 A server is left as it is, with the reason, whenever a sandbox would keep it from its work or would not start.
 """
 
-import asyncio
 import hashlib
 import os
 import re
 import shutil
 import subprocess
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from platformdirs import user_data_path
+from pydantic import ValidationError
 
 from swarmgate.admin.check import describe_sandbox
 from swarmgate.children import CannotStart, inherited_environment
-from swarmgate.config.connectors import ChildConfig, CommandConfig, PythonConfig
+from swarmgate.config.connectors import ChildConfig, CommandConfig
+from swarmgate.config.errors import problem_of
 from swarmgate.config.load import load_text
 from swarmgate.config.models import Config
-from swarmgate.config.references import fill
 from swarmgate.config.sandbox import SandboxConfig
-from swarmgate.confinement.access import OffLimits, listed, real
-from swarmgate.confinement.neighbours import Neighbour, refuse_changes_to
+from swarmgate.confinement.access import OffLimits, listed_among, real, written_by_any
 from swarmgate.confinement.packages import request_of
 from swarmgate.confinement.programs import installed_program, refuse_unconfinable
 from swarmgate.confinement.support import why_not_enforceable
 from swarmgate.errors import SwarmgateError
 from swarmgate.onboarding import yaml_text
+from swarmgate.onboarding.local_programs import LocalPrograms, filled
 from swarmgate.onboarding.recipes import FILESYSTEM, GIT, MEMORY, places_of
 from swarmgate.onboarding.variables import literal
 from swarmgate.protocol.jsonrpc import Json
@@ -82,7 +80,7 @@ class _Server:
 
     def variable(self, name: str) -> str:
         inherited = os.environ.get(name, "") if self.connector.inherit_env == "caller" else ""
-        return _filled(self.connector.env[name]) if name in self.connector.env else inherited
+        return filled(self.connector.env[name]) if name in self.connector.env else inherited
 
     def path(self, word: str) -> Path:
         if "\0" in word:
@@ -107,11 +105,6 @@ class _Server:
         for project in self.config.projects_of(self.connector) or likely:
             OffLimits(self.config, is_written=True).refuse(real(project), "the agent's folder")
         return "caller"
-
-
-def _filled(template: str) -> str:
-    """Fill in the variables. A secret becomes a character that no path can hold."""
-    return fill(template, lambda _: "\0")
 
 
 def _filesystem(server: _Server) -> Plan:
@@ -179,7 +172,7 @@ def _memory_code(server: _Server) -> Path:
     if request := request_of(server.command):
         if local := installed_program(request, server.folder):
             return local.resolve().parent
-        env = {name: _filled(value) for name, value in server.connector.env.items() if name.lower().startswith("npm_")}
+        env = {name: filled(value) for name, value in server.connector.env.items() if name.lower().startswith("npm_")}
         npm = str(Path(server.command[0]).with_name("npm"))
         cache = _output([npm, "config", "get", "cache", *request.options], env)
         if not cache:
@@ -234,7 +227,7 @@ def _known(connector: ChildConfig) -> tuple[Callable[[_Server], Plan], int] | No
 def _plan(name: str, connector: ChildConfig, config: Config) -> Plan:
     if not isinstance(connector, CommandConfig) or not (known := _known(connector)):
         raise SwarmgateError("its needs are not known; write its sandbox yourself")
-    command = [_filled(each) for each in (connector.command, *connector.args)]
+    command = [filled(each) for each in (connector.command, *connector.args)]
     refuse_unconfinable(command)
     request = request_of(command)
     server = _Server(name, connector, config, command, list(request.args if request else command[known[1] :]))
@@ -247,32 +240,20 @@ def _plan(name: str, connector: ChildConfig, config: Config) -> Plan:
     return plan
 
 
-def _neighbours(name: str, config: Config, caller: Path | None) -> Iterator[Neighbour]:
-    """Yield the other local connectors, as far as their commands are known without the vault."""
-    for other, connector in config.connectors.items():
-        if other == name or not isinstance(connector, CommandConfig | PythonConfig):
-            continue
-        with suppress(SwarmgateError):
-            if isinstance(connector, CommandConfig):
-                command = [_filled(each) for each in (connector.command, *connector.args)]
-            else:
-                python = config.path(connector.interpreter) if connector.interpreter else sys.executable
-                command = [str(python), "-m", "swarmgate.sdk", str(config.path(connector.python))]
-            env = inherited_environment() | {key: _filled(value) for key, value in connector.env.items()}
-            known = {key: value for key, value in env.items() if "\0" not in value}
-            command = [each.replace("\0", "") for each in command]
-            yield Neighbour(other, command, known, connector.folder_for(caller, config.path), bool(connector.sandbox))
-
-
-def _refuse_changes(name: str, sandbox: SandboxConfig, config: Config) -> None:
+def _refuse_changes(name: str, written: list[Path], writes_caller: bool, programs: LocalPrograms) -> None:
     """Raise `CannotStart` if the server could change another's program, also for an agent that works in a project."""
-    written = list(listed(config, sandbox, None).write)
     callers = [each for each in written if any((each / mark).exists() for mark in _OF_A_PROJECT)]
-    if "caller" in sandbox.write:
-        written.append(anywhere := Path("/<the agent's folder>"))
-        callers.append(anywhere)
-    for caller in (None, *callers):
-        asyncio.run(refuse_changes_to(_neighbours(name, config, caller), written))
+    anywhere = [Path("/<the agent's folder>")] if writes_caller else []
+    for caller in (None, *callers, *anywhere):
+        programs.refuse_changes_by(name, written + anywhere, caller)
+
+
+def _with_plan(connector: ChildConfig, sandbox: SandboxConfig, env: dict[str, str]) -> ChildConfig:
+    """Return the connector as it will be once it is confined, unless its other settings rule that out."""
+    try:
+        return connector.model_validate(connector.model_copy(update={"sandbox": sandbox, "env": connector.env | env}))
+    except ValidationError as invalid:
+        raise SwarmgateError(problem_of(invalid.errors()[0])) from None
 
 
 def _turn(named: tuple[str, ChildConfig]) -> int:
@@ -289,6 +270,8 @@ def _unconfined(config: Config, names: Iterable[str]) -> dict[str, ChildConfig]:
 def with_sandboxes(text: str, file: Path, names: Iterable[str] | None = None) -> tuple[str, list[str]]:
     """Confine those of the named connectors, or of all, that can be. Return the new text, and a line about each."""
     config, lines = load_text(text, file), []
+    edits, programs = yaml_text.SandboxEdits(text), LocalPrograms(config)
+    writable, off_limits = set(written_by_any(config, None)), OffLimits(config, is_written=True)
     for name, connector in sorted(
         _unconfined(config, config.connectors if names is None else names).items(), key=_turn
     ):
@@ -296,19 +279,23 @@ def with_sandboxes(text: str, file: Path, names: Iterable[str] | None = None) ->
             plan = _plan(name, connector, config)
             if reason := why_not_enforceable("network" in plan.sandbox):
                 raise SwarmgateError(reason)
-            edited = yaml_text.with_sandbox(text, name, plan.sandbox, {k: literal(v) for k, v in plan.env.items()})
-            if plan.new_folder:
-                OffLimits(config, is_written=True).refuse(real(plan.new_folder), "its folder")
-            confined = load_text(edited, file)
             sandbox = SandboxConfig.model_validate(plan.sandbox)
-            plan.prepare()
-            _refuse_changes(name, sandbox, confined)
+            env = {variable: literal(value) for variable, value in plan.env.items()}
+            with edits.adding(name, plan.sandbox, env):
+                if plan.new_folder:
+                    off_limits.refuse(real(plan.new_folder), "its folder")
+                confined = _with_plan(connector, sandbox, env)
+                plan.prepare()
+                written = list(listed_among(config, sandbox, None, writable).write)
+                _refuse_changes(name, written, "caller" in sandbox.write, programs)
         except (SwarmgateError, CannotStart) as error:
             reason = re.sub(r"^cannot start, as ", "", str(error))
             lines.append(f"{name}: not confined: {'it ' * reason.startswith('cannot ')}{reason}")
         else:
-            text = edited
+            writable.update(written)
+            programs.note(name, confined)
             lines += [f"{name}: confined to {describe_sandbox(sandbox)}", *(f"  {each}" for each in plan.notes)]
+    load_text(text := edits.text(), file)
     return text, lines
 
 

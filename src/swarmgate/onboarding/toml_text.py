@@ -1,8 +1,7 @@
-"""Edits to TOML tables that leave all else in place, with the same functions as `jsonc`."""
+"""Edits to TOML tables that leave all else in place."""
 
 import tomllib
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import tomlkit
@@ -15,32 +14,36 @@ def loads(text: str) -> Any:
     return tomllib.loads(text)
 
 
-def put(text: str, place: Sequence[str], value: Any) -> str:
-    if len(place) == 1 and not isinstance(value, dict | list):  # A plain setting must stand before every table.
-        rest = remove(text, place)
-        start = rest.find("\n") + 1 if rest.startswith("#:schema") else 0  # Editors look for this on the first line.
-        return rest[:start] + with_line_ends_of(text, tomlkit.dumps({place[0]: value})) + rest[start:]
-    for key in reversed(place):
-        value = {key: value}
-    rest = remove(text, place)
+def rewritten(text: str, values: Mapping[tuple[str, ...], Any]) -> str:
+    """Write each table or top-level setting anew, or remove it if its value is None."""
+    rest, settings, tables = _without(text, values.keys()), [], []
+    for place, value in values.items():
+        if value is None:
+            continue
+        is_setting = len(place) == 1 and not isinstance(value, dict | list)
+        for key in reversed(place):
+            value = {key: value}
+        (settings if is_setting else tables).append(tomlkit.dumps(value))
+    # A plain setting must stand before every table. Editors look for the schema's comment on the first line.
+    start = rest.find("\n") + 1 if rest.startswith("#:schema") else 0
+    rest = rest[:start] + with_line_ends_of(text, "".join(settings)) + rest[start:]
     gap = "" if not rest or rest.endswith(("\n\n", "\n\r\n")) else "\n" if rest.endswith("\n") else "\n\n"
-    return rest + with_line_ends_of(text, gap + tomlkit.dumps(value))
+    return rest + with_line_ends_of(text, gap + "\n".join(tables)) if tables else rest
 
 
-def remove(text: str, place: Sequence[str]) -> str:
-    """Remove a top-level setting, or a table and those under it. Comments stay, as they may be about the next table."""
+def _without(text: str, places: Collection[tuple[str, ...]]) -> str:
+    """Remove top-level settings, and tables with those under them. Comments stay, as they may be about what follows."""
     kept, inside, is_top = [], False, True
     for line in text.splitlines(keepends=True):
         if (header := _header(line)) is not None:
-            inside, is_top = header[: len(place)] == list(place), False
-        elif is_top and [line.partition("=")[0].strip()] == list(place):
+            inside, is_top = any(tuple(header[: depth + 1]) in places for depth in range(len(header))), False
+        elif is_top and (line.partition("=")[0].strip(),) in places:
             continue
         if not inside or line.lstrip().startswith("#"):
             kept.append(line)
     return "".join(kept)
 
 
-@lru_cache(maxsize=16384)  # Every edit looks at all of a file's lines.
 def _header(line: str) -> list[str] | None:
     if not line.lstrip().startswith("["):
         return None

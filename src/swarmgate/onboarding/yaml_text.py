@@ -4,13 +4,16 @@ import io
 import json
 import re
 import textwrap
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any, Protocol
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.events import AliasEvent, CollectionStartEvent, ScalarEvent
+from ruamel.yaml.nodes import MappingNode, SequenceNode
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from swarmgate.errors import SwarmgateError
@@ -166,25 +169,101 @@ def with_login(text: str, connector: str) -> str:
     return text[: first.index] + setting + after + text[first.index :]
 
 
-def with_sandbox(text: str, connector: str, sandbox: dict[str, Any], env: dict[str, str]) -> str:
-    """Give a connector a `sandbox` and set variables in its `env`. Everything else must mean what it did."""
-    if "\r" in text and "\n" not in text:
-        return with_sandbox(text.replace("\r", "\n"), connector, sandbox, env).replace("\n", "\r")
-    wanted = _data(text)
-    with suppress(YAMLError, LookupError):
-        own = wanted["connectors"][connector]
-        changed = own | {"sandbox": sandbox} | ({"env": (own.get("env") or {}) | env} if env else {})
-        wanted["connectors"] = wanted["connectors"] | {connector: changed}
-        path = ["connectors", connector]
-        text = _with_setting(text, path, "sandbox", sandbox)
-        if env and not own.get("env"):
-            text = _with_setting(text, path, "env", env)
+class SandboxEdits:
+    """Gives connectors a `sandbox`, and sets variables in their `env`. Everything else must mean what it did.
+
+    Each connector's own lines are edited and checked as a small document. So the whole file is parsed only at the start
+    and at the end, however many connectors change.
+    """
+
+    def __init__(self, text: str) -> None:
+        self._ends_lines_in_cr = "\r" in text and "\n" not in text
+        self._text = text.replace("\r", "\n") if self._ends_lines_in_cr else text
+        self._line_end = with_line_ends_of(text, "\n")
+        self._wanted, root = _data(self._text), _tree(self._text)
+        self._wanted["connectors"] = dict(self._wanted["connectors"])
+        self._nodes = _members(_members(root)["connectors"]) if "connectors" in _members(root) else {}
+        self._shared = _used_twice(root)
+        self._kept: list[tuple[int, int, str]] = []
+
+    @contextmanager
+    def adding(self, connector: str, sandbox: dict[str, Any], env: dict[str, str]) -> Iterator[None]:
+        """Raise `SwarmgateError` at once if the edit cannot be made. It is kept unless the block raises."""
+        try:
+            settings = _confined(self._wanted["connectors"][connector], sandbox, env)
+            edit = self._edit(connector, sandbox, env)
+        except (YAMLError, LookupError):
+            edit = None
+        if edit is None:
+            raise SwarmgateError("it is shared by a YAML anchor or written in a rare way; write its sandbox yourself")
+        yield
+        self._kept.append(edit)
+        self._wanted["connectors"][connector] = settings
+
+    def _edit(self, connector: str, sandbox: dict[str, Any], env: dict[str, str]) -> tuple[int, int, str] | None:
+        """Return where the connector's settings start and end, and their new text."""
+        touched = [node := self._nodes[connector]]
+        if env and ("env" in _members(node) or self._wanted["connectors"][connector].get("env")):
+            touched.append(variables := _members(node)["env"])
+            touched += (each for name, each in _members(variables).items() if name in env)
+        if not self._shared.isdisjoint(touched):
+            return None
+        start, end = (node if node.flow_style else node.value[0][0]).start_mark, node.end_mark.index
+        own, indent = self._text[start.index : end], " " * max(start.column, 1)
+        head = f"aliases: [{_stand_ins(indent + own)}]{self._line_end}own:{self._line_end}{indent}"
+        wanted = _data(text := head + own)
+        has_env = bool(wanted["own"].get("env"))
+        wanted["own"] = _confined(wanted["own"], sandbox, env)
+        text = _with_setting(text, ["own"], "sandbox", sandbox)
+        if env and not has_env:
+            text = _with_setting(text, ["own"], "env", env)
         else:
             for name, value in env.items():
-                text = _with_setting(text, [*path, "env"], name, value)
-        if _data(text) == wanted:
-            return text
-    raise SwarmgateError("it is shared by a YAML anchor or written in a rare way; write its sandbox yourself")
+                text = _with_setting(text, ["own", "env"], name, value)
+        return (start.index, end, text[len(head) :]) if text.startswith(head) and _data(text) == wanted else None
+
+    def text(self) -> str:
+        """Return the text with the edits that were kept."""
+        parts, done = [], 0
+        for start, end, new in sorted(self._kept):
+            parts += self._text[done:start], new
+            done = end
+        text = "".join(parts) + self._text[done:]
+        with suppress(YAMLError):
+            if not self._kept or _data(text) == self._wanted:
+                return text.replace("\n", "\r") if self._ends_lines_in_cr else text
+        raise SwarmgateError("The file is written in a rare way, so it was left alone. Write its sandboxes yourself.")
+
+
+def _confined(settings: dict[str, Any], sandbox: dict[str, Any], env: dict[str, str]) -> dict[str, Any]:
+    return settings | {"sandbox": sandbox} | ({"env": (settings.get("env") or {}) | env} if env else {})
+
+
+def _members(node: Any) -> dict[str, Any]:
+    return {key.value: value for key, value in node.value} if isinstance(node, MappingNode) else {}
+
+
+def _used_twice(root: Any) -> set[Any]:
+    """Return the nodes that an alias names, where an edit would count in another place too."""
+    seen, shared, waiting = set(), set(), [root]
+    while waiting:
+        if (node := waiting.pop()) in seen:
+            shared.add(node)
+            continue
+        seen.add(node)
+        if isinstance(node, MappingNode):
+            waiting += chain.from_iterable(node.value)
+        elif isinstance(node, SequenceNode):
+            waiting += node.value
+    return shared
+
+
+def _stand_ins(part: str) -> str:
+    """Define the anchors that a part of a file takes from elsewhere, so that the part can be parsed alone."""
+    events = list(YAML(typ="safe", pure=True).parse(part))
+    aliases = {each.anchor for each in events if isinstance(each, AliasEvent)}
+    defined = {each.anchor for each in events if isinstance(each, ScalarEvent | CollectionStartEvent)}
+    return ", ".join(f"&{name} {{elsewhere: 1}}" for name in aliases - defined)
 
 
 def _with_setting(text: str, path: Sequence[str], name: str, value: Any) -> str:

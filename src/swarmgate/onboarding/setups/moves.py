@@ -81,6 +81,9 @@ def after_prefix(glob: str, prefix: str) -> list[str]:
 
     For example, `*_drop*` after `db_` gives `*_drop*` and `drop*`.
     """
+    start = glob.partition("*")[0].partition("?")[0]
+    if not (start.startswith(prefix) or prefix.startswith(start)):  # Most rules are about another server.
+        return []
     glob, positions = re.sub(r"\*+", "*", glob), {0}
     for char in prefix:
         positions |= {at + 1 for at in positions if glob[at : at + 1] == "*"}
