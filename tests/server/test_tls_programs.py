@@ -66,7 +66,7 @@ async def test_from_an_expired_certificate_through_a_renewal_and_a_restart(proje
                 assert json.loads(said) == {"status": "ok"}
             assert own.cli("console").stdout.startswith(f"https://{HOST}:{port}/console/")
             (tmp_path / TLS["key"]).unlink()
-            assert "Cannot read tls.key" in own.cli("check", check=False).stderr
+            assert "privkey.pem) cannot be read" in own.cli("check", check=False).stderr
             assert "Nothing was stopped" in own.cli("restart", check=False).stderr
             issue(tmp_path)
             assert running.url in (await asyncio.to_thread(own.cli, "restart")).stderr

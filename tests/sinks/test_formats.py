@@ -199,12 +199,15 @@ async def test_syslog_is_framed_by_length_and_a_reset_loses_nothing(deliver, sta
     await holds_everything(running, [message.msg for message in server.messages])
 
 
-async def test_syslog_over_tls_needs_trust_both_ways(start, stack, mutual_tls):
+async def test_syslog_over_tls_needs_trust_both_ways(start, stack, mutual_tls, tmp_path):
     server = stack.enter_context(syslog_server(mutual_tls, "answers"))
     url = {"syslog": f"tls://127.0.0.1:{server.port}"}
     sinks = {"wary": url, "unknown": url | {"ca": "ca.pem"}, "lost": url | {"ca": "nowhere.pem"}}
+    (tmp_path / "wide.pem").write_text((tmp_path / "ca.pem").read_text(), "utf-16")
+    sinks |= {"wide": url | {"ca": "wide.pem"}, "keyless": url | {"certificate": "ca.pem"}}
     running = await start({}, audit={"sinks": sinks})
-    for name, words in {"wary": "not trusted", "unknown": "CERTIFICATE_REQUIRED", "lost": "No such file"}.items():
+    causes = {"wary": "not trusted", "unknown": "CERTIFICATE_REQUIRED", "lost": "No such file"}
+    for name, words in (causes | {"wide": "its ca is saved as UTF-16", "keyless": "holds no private key"}).items():
         assert (await failing(running, name, words))["delivered"] is None
     assert not server.messages
 

@@ -1,13 +1,18 @@
 """The addresses of a fleet's two stores. Either may hold a password, so neither is ever shown whole."""
 
+import os
 import re
+import ssl
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import parse_qs, urlsplit
 
 from pydantic import BeforeValidator, SecretStr
 
+from swarmgate.config.pem_files import Kind, PemFile, load_pair
 from swarmgate.errors import SwarmgateError, install_command
 
 _ESCAPE = "in a password, write / ? # and @ as %2F %3F %23 and %40"
@@ -48,6 +53,35 @@ def shown(url: SecretStr) -> str:
     """Return the URL for a message, without its user, password and options."""
     parts = urlsplit(url.get_secret_value())
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def check_redis_files(url: SecretStr) -> None:
+    """Raise `SwarmgateError` if a TLS file of the address is unusable, which its driver would report as an outage."""
+    options = parse_qs(urlsplit(url.get_secret_value()).query)
+    files = {name: PemFile(Path(path), f"Redis's {name} ({path})") for name, (path, *_) in options.items()}
+    try:
+        if authorities := files.get("ssl_ca_certs"):
+            authorities.add_authorities_to(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+        if cert := files.get("ssl_certfile"):
+            load_pair(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), cert, files.get("ssl_keyfile", cert))
+    except SwarmgateError as error:
+        raise SwarmgateError(f"{error}.") from None
+
+
+def mistake_in_database_files(options: Mapping[str, Any], failure: str) -> str | None:
+    """Return what is wrong with a TLS file of the kind that libpq's message speaks of, if anything is.
+
+    This is asked only after a failure, since libpq does without some files and also takes a key in DER.
+    """
+    kinds: dict[str, Kind] = {"sslrootcert": "certificate", "sslcert": "certificate", "sslkey": "private key"}
+    for name, kind in kinds.items():
+        path = options.get(name) or os.environ.get(f"PG{name.upper()}", "")
+        if kind in failure and os.path.isfile(path):
+            try:
+                PemFile(Path(path), f"its {name} ({path})").read(kind)
+            except SwarmgateError as error:
+                return str(error)
+    return None
 
 
 def require_drivers() -> None:

@@ -18,12 +18,14 @@ from yarl import URL
 
 from swarmgate.clock import Clock
 from swarmgate.config.models import is_loopback
+from swarmgate.config.pem_files import PemFile
 from swarmgate.config.units import show_duration
 from swarmgate.egress.addresses import address_of
 from swarmgate.egress.connection import ClientConnection
 from swarmgate.egress.errors import ConnectFailed, EgressDenied, Unanswered
 from swarmgate.egress.guard import refuse_link_local
 from swarmgate.egress.outgoing import tunnel_request
+from swarmgate.errors import SwarmgateError
 
 SocketFactory = Callable[[AddrInfoType], socket.socket]
 Lookup = Callable[[str, int], Awaitable[Sequence[str]]]
@@ -141,9 +143,9 @@ class Dialer:
             for name in _CA_VARIABLES:
                 if path := environ.get(name):
                     try:
-                        tls.load_verify_locations(path)
-                    except OSError as error:
-                        raise EgressDenied(f"the certificates that {name} names cannot be read: {error}") from None
+                        PemFile(Path(path), f"the file that {name} names").add_authorities_to(tls)
+                    except SwarmgateError as error:
+                        raise ConnectFailed(str(error), f"cannot be reached, as {error}") from None
             self._tls = tls
         return self._tls
 

@@ -13,8 +13,10 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
+from swarmgate.config.pem_files import PemFile, load_pair
 from swarmgate.config.sinks import SYSLOG_PORTS, SyslogSink
 from swarmgate.egress import EgressDenied, Unanswered
+from swarmgate.errors import SwarmgateError
 from swarmgate.sinks.batch import SinkBatch
 from swarmgate.sinks.transports.base import SinkTransport
 from swarmgate.telemetry.posting import Undelivered
@@ -58,11 +60,16 @@ class SyslogTransport(SinkTransport[SyslogSink]):
         if not sink.ca and not sink.certificate:
             return self.poster.egress.trust()
         try:
+            if sink.ca:
+                PemFile(path(sink.ca), "its ca").read("certificate")
             tls = ssl.create_default_context(cafile=path(sink.ca) if sink.ca else None)
             if sink.certificate:
-                tls.load_cert_chain(path(sink.certificate), password=self.poster.fill(sink.password or ""))
+                own = PemFile(path(sink.certificate), "its certificate file")
+                load_pair(tls, own, own, self.poster.fill(sink.password or ""))
+        except SwarmgateError as error:
+            raise Undelivered(str(error)) from None
         except OSError as error:
-            raise Undelivered(f"its ca, or its certificate and password, cannot be used: {error.strerror}") from None
+            raise Undelivered(f"its ca has a damaged certificate: {error.strerror}") from None
         return tls
 
     def _dial(self, addresses: list[str], port: int) -> socket.socket:

@@ -14,6 +14,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import Connection, Engine, create_engine, event
 
+from swarmgate.config.fleet import mistake_in_database_files
 from swarmgate.errors import SwarmgateError
 from swarmgate.storage.records.options import LONG, WRITES
 from swarmgate.storage.records.tables import REVISION
@@ -48,8 +49,13 @@ def engine_for(url: str, timeout: float) -> Engine:
     settings["application_name"] += f" {REVISION}"  # A later release looks for this in `older_clients`.
 
     def connect() -> _Connection:
-        # This cursor sends a statement as one message. Between the parts of one, the server would wait for ever.
-        connection = _Connection.connect(cursor_factory=psycopg.ClientCursor, **settings)
+        try:
+            # This cursor sends a statement as one message. Between the parts of one, the server would wait for ever.
+            connection = _Connection.connect(cursor_factory=psycopg.ClientCursor, **settings)
+        except psycopg.OperationalError as error:
+            if mistake := mistake_in_database_files(settings, str(error)):
+                raise psycopg.OperationalError(mistake) from None
+            raise
         connection.reply_timeout = timeout + _GRACE
         if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
             connection.close()

@@ -23,7 +23,7 @@ from redis.backoff import NoBackoff
 from redis.exceptions import MasterDownError, NoScriptError, OutOfMemoryError, ReadOnlyError, RedisError, ResponseError
 
 from swarmgate.clock import Clock
-from swarmgate.config.fleet import shown
+from swarmgate.config.fleet import check_redis_files, shown
 from swarmgate.config.limits import Limits
 from swarmgate.errors import SwarmgateError
 from swarmgate.storage.redis import StoreUnavailable
@@ -57,6 +57,7 @@ class _Request:
 
 class RedisLink:
     def __init__(self, url: SecretStr, clock: Clock, limits: Limits) -> None:
+        check_redis_files(url)
         self.client = Redis.from_url(  # The client is used directly only for blocking reads and subscriptions.
             url.get_secret_value(),
             socket_timeout=limits.redis_timeout,
