@@ -3,8 +3,11 @@
 It is one file in the data folder. It holds the clients' old entries with their credentials, so it is encrypted.
 """
 
+import json
+import tomllib
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from datetime import date, time
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +20,21 @@ from swarmgate.config.models import Config
 from swarmgate.errors import SwarmgateError
 from swarmgate.onboarding.client_file import ClientServer, KeyPath
 from swarmgate.onboarding.clients import client_named
-from swarmgate.onboarding.edits import ClientFiles, Edit
+from swarmgate.onboarding.edits import ClientFiles, Edit, FilePath, Place
 from swarmgate.onboarding.plan import ImportOutcome
 from swarmgate.storage.folder import CLIENTS_FILE
 
 _NAME = "clients"
+_DATE = "\0date"  # This key marks a date or a time of TOML, which JSON lacks. No imported server's entry holds a NUL.
 
 
 class Link(BaseModel):
     """A client's server as it was written, and the connector that stands for it."""
 
     client: str
-    path: Path
-    place: KeyPath
-    project: Path | None
+    path: FilePath
+    place: Place
+    project: FilePath | None
     entry: Any
     connector: str
     is_replaced: bool = False
@@ -66,7 +70,7 @@ class Connection(BaseModel):
     """One entry that `connect` gave a client, and all that it changed for it."""
 
     client: str
-    path: Path
+    path: FilePath
     name: str
     token: str = ""  # This is the token's id.
     offers_all: bool = False
@@ -88,12 +92,20 @@ class Adoption(BaseModel):
     def load(cls, config: Config) -> "Adoption":
         if not (path := _path(config)).exists():
             return cls()
+        try:
+            encrypted = path.read_bytes()
+        except OSError as error:
+            raise SwarmgateError(f"Cannot read {path}: {error.strerror}.") from None
         for master in MasterKey.load().held:
-            with suppress(SwarmgateError, OSError):
-                adoption = cls.model_validate_json(decrypt(master.derive(_NAME), path.read_bytes(), _NAME))
+            with suppress(SwarmgateError, ValueError):  # Pydantic's message would quote the clients' credentials.
+                text = decrypt(master.derive(_NAME), encrypted, _NAME)
+                adoption = cls.model_validate(json.loads(text, object_hook=_from_json))
                 break
         else:
-            raise SwarmgateError(f"Cannot read {path}. It is damaged, or was made with another master key.")
+            raise SwarmgateError(
+                f"Cannot read {path}. It is damaged, or was made with another master key. If you have no good copy, "
+                "move it aside, and take the servers that `connect` removed from each client's FILE.backup-N."
+            )
         adoption.imports = [link for link in adoption.imports if link.connector in config.connectors]
         for link in (link for each in adoption.connections for link in each.links):
             link.is_removed |= link.connector not in config.connectors
@@ -102,7 +114,7 @@ class Adoption(BaseModel):
     def save(self, config: Config) -> None:
         master = MasterKey.load(config.path(config.data_dir))
         with draft_of(_path(config), 0o600) as draft:
-            draft.put_in_place([encrypt(master.derive(_NAME), self.model_dump_json().encode(), _NAME)])
+            draft.put_in_place([encrypt(master.derive(_NAME), json.dumps(self, default=_to_json).encode(), _NAME)])
 
     def imported(self) -> list[tuple[ClientServer, str]]:
         """Return each server that `init` has imported, as it was then, with the name of its connector."""
@@ -151,6 +163,22 @@ def _servers_of(links: Sequence[Link]) -> list[tuple[ClientServer, str]]:
         with suppress(SwarmgateError):  # `init` reports a broken file when it looks for servers.
             found.append((link.server(files[link.client]), link.connector))
     return found
+
+
+def _to_json(value: BaseModel | Path | date | time) -> Any:
+    """Convert a value for `json.dumps`.
+
+    Pydantic's own JSON would lose dates and infinity, and cannot hold half an emoji or a path that is not UTF-8.
+    """
+    if isinstance(value, Connection):
+        return dict(value) | {"snapshots": {str(path): each for path, each in value.snapshots.items()}}
+    if isinstance(value, BaseModel):
+        return dict(value)
+    return str(value) if isinstance(value, Path) else {_DATE: value.isoformat()}
+
+
+def _from_json(members: dict[str, Any]) -> Any:
+    return tomllib.loads(f"value = {members[_DATE]}")["value"] if members.keys() == {_DATE} else members
 
 
 def _path(config: Config) -> Path:

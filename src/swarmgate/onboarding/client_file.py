@@ -140,7 +140,11 @@ class ClientFile:
         if len(section := self.section(*place)) > MAX_SERVERS:
             raise SwarmgateError(f"{self.path}: lists more than {MAX_SERVERS} servers.")
         for name, entry in section.items():
-            yield ClientServer(self, (*place, name), copy.deepcopy(entry), says_disabled(entry), project)
+            try:
+                own = copy.deepcopy(entry)
+            except RecursionError:
+                raise SwarmgateError(f"{self.path}: nests too deeply.") from None
+            yield ClientServer(self, (*place, name), own, says_disabled(entry), project)
 
     def input(self, name: str) -> Json:
         """Return the definition of what VS Code would ask the user for `${input:name}`."""

@@ -2,23 +2,33 @@
 
 import os
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel, Field, NonNegativeInt
 
 from swarmgate.onboarding.client_file import ClientFile, KeyPath
 from swarmgate.onboarding.clients import KnownClient
+
+
+def _file_path(path: Path) -> Path:
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold a NUL character")
+    return path
+
+
+FilePath = Annotated[Path, AfterValidator(_file_path)]
+Place = Annotated[KeyPath, Field(min_length=1)]
 
 
 class Edit(BaseModel):
     """`add` sets a key that is not there yet, `append` adds an item to a list, and `remove` takes a server out."""
 
     kind: Literal["add", "append", "remove"]
-    path: Path
-    place: KeyPath
+    path: FilePath
+    place: Place
     value: Any = None
     after: str | None = None  # An added key goes directly after this one.
-    existing: int = 0  # This many keys of `place` were there before, and the edit made the rest.
+    existing: NonNegativeInt = 0  # This many keys of `place` were there before, and the edit made the rest.
 
 
 class ClientFiles:

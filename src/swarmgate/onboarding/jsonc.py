@@ -38,6 +38,11 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
+def _dumps(value: Any, indent: str | None = None) -> str:
+    """Write characters as they are, except half of a surrogate pair, which UTF-8 cannot hold."""
+    return json.dumps(value, indent=indent, ensure_ascii=False).encode(errors="backslashreplace").decode()
+
+
 def loads(text: str) -> Any:
     """Parse the text. Raises ValueError."""
     return json.loads(_plain(text).rstrip() or "{}", object_pairs_hook=_unique)
@@ -93,7 +98,7 @@ class _Container:
         return key if isinstance(key, int) else self.members.index(self.named[key])
 
     def insert(self, index: int, gap: str, key: str | None, value: str) -> None:
-        label = "" if key is None else f"{json.dumps(key, ensure_ascii=False)}: "
+        label = "" if key is None else f"{_dumps(key)}: "
         self.members.insert(index, member := _Member(gap, label, value))
         if key is not None:
             self.named[key] = member
@@ -125,7 +130,7 @@ class Document:
         for name in reversed(below):
             value = {name: value}
         outer = self._line_end + self._unit * (len(place) - len(below) - 1)
-        written = json.dumps(value, indent=self._unit, ensure_ascii=False).replace("\n", outer + self._unit)
+        written = _dumps(value, self._unit).replace("\n", outer + self._unit)
         if old := holder.named.get(str(key)):
             old.value = written
             return
@@ -140,7 +145,7 @@ class Document:
         holder, (last,) = self._descend(place)
         indent = holder.members[index := holder.index(last)].indent()
         gap = ", " if indent is None else f",{self._line_end}{indent}"
-        holder.insert(index + 1, gap, key, json.dumps(value, ensure_ascii=False))
+        holder.insert(index + 1, gap, key, _dumps(value))
 
     def remove(self, place: Sequence[Key]) -> None:
         """Remove the member or item at `place`, and keep the comments around it."""
