@@ -9,8 +9,11 @@ from itertools import count
 
 import aiohttp
 import pytest
+from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
 
 from swarmgate.audit.entry import AuditEntry
+from swarmgate.audit.error_text import LEFT_OUT
 from swarmgate.audit.ledger import AuditUnavailable
 from swarmgate.storage.records import RecordsError
 from tests.audit.independent import verified_payloads
@@ -45,6 +48,29 @@ async def test_bodies_are_masked_and_kept_apart_from_the_chain(start, shop, audi
     assert "the body was changed" in audit.error("verify")
     sql("DELETE FROM audit_bodies")
     assert "shop 1" in audit("verify")
+
+
+async def test_an_error_is_stored_without_the_private_arguments_that_it_repeats(start, sdk_server, audit):
+    server = MCPServer("shop")
+
+    @server.tool()
+    def save(rows: list) -> str:
+        raise ToolError(f"{list(rows[-1].values())[-1]} is too weak")
+
+    wire = await (await start({"shop": await sdk_server(server)})).wire()
+    password, hidden = {"password": "sunshine"}, "[REDACTED:password] is too weak"
+    for rows, stored in (
+        ([{"name": "password", "value": "sunshine"}], hidden),
+        ([*range(1000), password], hidden),
+        ([{"password": "sunshine" * 200}], hidden),
+        (["a long file " * 10_000, password], hidden),
+        ([{"plan": "sunshine"}], "sunshine is too weak"),
+        ([*range(5000), password], LEFT_OUT),
+        ([*["a short line " * 10] * 300, password], LEFT_OUT),
+    ):
+        assert "sunshine is too weak" in text_of(await wire.call("shop__save", {"rows": rows}))
+        (record,) = json.loads(audit("list", "--json", "--connector", "shop", "-n", 1))
+        assert record["error"].removeprefix("Error executing tool save: ") == stored
 
 
 async def test_equal_calls_have_different_commitments(start, shop, audit):

@@ -13,11 +13,16 @@ from typing import Any
 import msgspec
 
 from swarmgate.masking import Masker
+from swarmgate.masking.long_texts import READ_ON_THE_LOOP
 from swarmgate.masking.markers import cut_point
 from swarmgate.protocol.jsonrpc import Json, encode
 
 MAX_LENGTH = 1000  # This many characters are kept.
-_MAX_VALUES, _VALUE_LENGTHS = 500, range(3, MAX_LENGTH)  # These bound the work of `without_masked_arguments`.
+LEFT_OUT = "(This text is left out, because the call has too many arguments to check it for private ones.)"
+_MAX_VALUES = 5000
+_MAX_SEARCH = 100_000_000  # This bounds the number of values times the length of the text that they are looked for in.
+_MAX_MASKED = 4 * READ_ON_THE_LOOP  # This many bytes of arguments are masked, once their long texts are taken out.
+_SHORTEST_VALUE, _LONGEST_NAME = 3, 200
 _ENVELOPE_PARTS = re.compile(r'<(?:message|detail key="([^"<]*)")>([^<]*)<')
 
 
@@ -41,35 +46,42 @@ def _without_envelope(text: str) -> str:
 
 
 def without_masked_arguments(text: str, arguments: Json, masker: Masker) -> str:
-    """Hide the values that an error repeats from its call's arguments, if they are masked in those.
+    """Hide the values that a text repeats from its call's arguments, if they are masked in those.
 
-    A value such as a password is masked because of its key, which an error's sentence does not have.
+    A value such as a password is masked because of the name beside it, which an error's sentence does not have. This
+    runs in the event loop, so where the search would take long, it returns `LEFT_OUT` in place of the text.
     """
-    hidden: dict[str, str] = {}
-    for keys, value in islice(_values(arguments), _MAX_VALUES):
-        if len(plain := str(value)) in _VALUE_LENGTHS and plain in text:
-            shown: Any = value
-            for key in reversed(keys):
-                shown = {key: shown}
-            shown = masker.arguments(shown)
-            while isinstance(shown, dict):
-                (shown,) = shown.values()
-            if shown != value:
-                hidden[plain] = str(shown)
+    values = [str(each) for each in islice(_values(arguments), _MAX_VALUES + 1)] if text else []
+    if len(values) > _MAX_VALUES or len(values) * len(text) > _MAX_SEARCH:
+        return LEFT_OUT
+    if not (repeated := {each for each in values if len(each) >= _SHORTEST_VALUE and each in text}):
+        return text
+    if len(encode(brief := _without_long_texts(arguments, repeated))) > _MAX_MASKED:
+        return LEFT_OUT
+    masked = [str(each) for each in _values(masker.arguments(brief))]
+    if len(masked) != len(values):  # Masking has made two names equal, so the values cannot be paired.
+        return LEFT_OUT
+    hidden = {value: shown for value, shown in zip(values, masked, strict=True) if value in repeated and shown != value}
     longest_first = "|".join(map(re.escape, sorted(hidden, key=len, reverse=True)))
     return re.sub(longest_first, lambda found: hidden[found[0]], text) if hidden else text
 
 
-def _values(value: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], object]]:
-    """Yield each scalar in a JSON value, with the keys that lead to it."""
-    if isinstance(value, dict):
-        for key, each in value.items():
-            yield from _values(each, (*keys, key))
-    elif isinstance(value, list):
-        for each in value:
-            yield from _values(each, keys)
+def _values(value: Any) -> Iterator[object]:
+    """Yield each scalar in a JSON value."""
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _values(each)
     else:
-        yield keys, value
+        yield value
+
+
+def _without_long_texts(value: Any, kept: set[str]) -> Any:
+    """Return a JSON value in which each text that is too long to be a name is empty, unless it is in `kept`."""
+    if isinstance(value, dict):
+        return {name: _without_long_texts(each, kept) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_without_long_texts(each, kept) for each in value]
+    return "" if isinstance(value, str) and len(value) > _LONGEST_NAME and value not in kept else value
 
 
 def shortened(masked: str) -> str:
