@@ -223,6 +223,8 @@ async def _stop_when_outdated(
         try:
             await records.read(check)
         except (WrongKey, NewerSchema) as error:
+            if member.stream.is_rotating:  # It is this process that has rotated the key, and it is about to close.
+                return None
             log.error("This replica now refuses everything. %s", error)
             halts.halt_this_process(str(error))  # Without it, a query would be sent and only its answer withheld.
             records.before_read = records.before_write = check

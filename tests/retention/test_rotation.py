@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import logging
 import shutil
 import sqlite3
 from contextlib import closing
@@ -454,3 +455,33 @@ def sources_of_gaps(config):
     with snapshot_of(config) as connection:
         payloads = map(json.loads, connection.exec_driver_sql("SELECT payload FROM audit_records").scalars())
         return [each.get("source") for each in payloads if each["event"] == "audit.gap"]
+
+
+async def test_the_command_that_rotates_logs_no_false_alarm(tmp_path, new_fleet, stack, monkeypatch, caplog):
+    replicas, switch, write = Replicas(tmp_path, new_fleet, stack), rotation._switch, Records.write
+    await replicas.stop(await replicas.start("a"))
+    looks, require_current = [], MasterKey.require_current
+
+    def look(master, connection):
+        try:
+            require_current(master, connection)
+        except WrongKey:
+            looks.append(master)
+            raise
+
+    async def linger(records, work):
+        """The command stays open on the old key until its background work has met the new one."""
+        result = await write(records, work)
+        if getattr(work, "func", None) is switch:
+            link = work.args[0].member.stream.link
+            await link.client.hset("swarmgate:audit:state", "epoch", "a reason for a sealer to write")
+            await eventually(lambda: looks)
+            trips = link.round_trips
+            await eventually(lambda: link.failure or link.round_trips > trips + 5)  # These are its heartbeats.
+        return result
+
+    monkeypatch.setattr(MasterKey, "require_current", look)
+    monkeypatch.setattr(Records, "write", linger)
+    monkeypatch.setenv(NEW_VARIABLE, NEW)
+    await rotation.rotate_key(replicas.config("a"), replicas.clock)
+    assert [each.getMessage() for each in caplog.records if each.levelno >= logging.WARNING] == []

@@ -44,7 +44,7 @@ class SealerElection:
                         await self._serve()
                 self.failure = None
             except Exception as error:
-                if self.failure is None:
+                if self.failure is None and not self._stream.is_rotating:
                     log.error("Audit events cannot be sealed here for now. %s", error)
                 self.failure = str(error)
                 await self._stream.resign()

@@ -56,6 +56,9 @@ class AuditStream:
         self._max_bytes = limits.audit_backlog
         self._last_id: bytes | None = None
         self._keys: list[str] = []
+        # This process has paused and emptied the stream in order to rotate the master key. It then expects the records
+        # to refuse its own key, and has nothing left to seal.
+        self.is_rotating = False
 
     async def claim(self, key: bytes, former: Sequence[bytes] = ()) -> None:
         """Tie the stream to this fleet's key, also if one of its former keys has it.
@@ -80,7 +83,9 @@ class AuditStream:
 
     async def pause(self, seconds: float) -> int:
         """Have the stream count as full for a time, or until a new key claims it. Return its number of batches."""
-        return int(await self.link.run(_SCRIPT, "pause", micros(seconds)))
+        batches = int(await self.link.run(_SCRIPT, "pause", micros(seconds)))
+        self.is_rotating = seconds > 0 and not batches
+        return batches
 
     async def add(self, batches: Sequence[bytes], after: Added | None = None) -> Added | None:
         """Append batches in one round trip, or return None if the stream is full.
