@@ -72,7 +72,7 @@ class Peers:
         self._handlers[topic] = handler
 
     def mark(self, handle: str) -> str:
-        """A handle to something that only this replica holds, by which any other can find it."""
+        """Put this replica's name in front of the handle of something that only it holds, so others can find it."""
         return f"{self.name}.{handle}" if self.name else handle
 
     def holder(self, handle: object) -> str | None:
@@ -97,7 +97,7 @@ class Peers:
             self._post(self._pack(topic, body))
 
     def offer(self, topic: str, body: Json) -> None:
-        """`tell`, for what an upstream can send without end: it is dropped if it is large, or Redis is behind."""
+        """Like `tell`, but drop a message that is large or finds Redis behind. An upstream can send any number."""
         if self.name and len(self._offered) < _MOST_OFFERED:
             message = self._pack(topic, body)
             if len(message) <= _LARGEST_OFFER:
@@ -137,7 +137,7 @@ class Peers:
         )
 
     async def join(self) -> None:
-        """Returns once nothing that is said from now on can be missed unnoticed."""
+        """Begin to listen. Once this returns, every later message either arrives or causes a call of `on_missed`."""
         if self.name:
             self._joined = True
             await self._read()

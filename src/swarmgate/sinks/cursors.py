@@ -13,7 +13,7 @@ from swarmgate.config.models import Config
 from swarmgate.storage.records.tables import audit_records, sink_cursors
 
 _column = sink_cursors.c
-_RESTORE = "restore"  # This holds the cursor of a sink that a restore has stopped, and never gives it up.
+_RESTORE = "restore"  # A restore stops a sink for good by putting this in the place of its lease's holder.
 STOPPED = (
     "it was stopped by a restore, since it may hold records that the backup lacks, whose numbers are now used again; "
     "give it a new name under audit.sinks, and a new file or index, to send it the restored history from the start"

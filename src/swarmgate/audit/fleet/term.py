@@ -105,7 +105,10 @@ class SealerTerm:
         await self._close(lambda source, _: source not in alive)
 
     async def note_silence(self, alive: frozenset[str]) -> None:
-        """Record a gap for each source that has fallen silent. It takes two looks, as one may only just have joined."""
+        """Record a gap for each source that has fallen silent.
+
+        A source must be absent at two calls in a row, since one that has just joined may not have sent a heartbeat yet.
+        """
         heard, silent = await self._records.read(roster.read)
         gone, self._absent = sorted(self._absent & (heard - alive)), heard - alive
         marks = [roster.mark(source, is_silent=source not in alive) for source in (*gone, *(silent & alive))]

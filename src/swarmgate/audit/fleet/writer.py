@@ -41,7 +41,9 @@ class StreamAuditWriter:
         self._last_number = 0  # No batch with a higher number can exist anywhere.
         self._running: set[str] = set()  # These calls have an intent and no outcome yet.
         self._ended_since_roll_call = False
-        self.copies: dict[int, Added] = {}  # This says where the spool's copies went, by the last row of each sending.
+        # Batches that a standby has not confirmed stay in the spool as copies. For each group that was sent together,
+        # this maps its last row in the spool to its place in the stream.
+        self.copies: dict[int, Added] = {}
         self._full = False  # The next heartbeat resets this, so that a full stream is not tried for every call.
 
     @property

@@ -61,7 +61,7 @@ def is_same(earlier: str, later: str) -> bool:
 
 
 def looks_same(path: str, earlier: str) -> bool:
-    """A last look, which is one system call and reads no content."""
+    """Whether a file still matches a stamp, apart from its hash. It is quick enough to run just before sending."""
     try:
         return _identity(os.stat(path)) == earlier.partition("#")[0]
     except OSError:

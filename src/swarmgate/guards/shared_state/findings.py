@@ -1,4 +1,4 @@
-"""Slips in what is declared about shared state. `check` reports them, and a running gateway logs them."""
+"""Finds mistakes in what is declared about shared state. `check` reports them, and a running gateway logs them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -36,7 +36,9 @@ log = logging.getLogger(__name__)
 
 _NAME = re.compile(r"[\w.-]{1,32}")  # Other agents read a label, so one that could be a sentence is not shown.
 _NOT_RUN = (jsonrpc.INVALID_PARAMS, jsonrpc.METHOD_NOT_FOUND)
-_SPELLINGS = 4  # They are stored with each key that the write changes, so they are few.
+# A write's author keeps the original letter case of this many of its keys. The author is stored with every changed key,
+# so it must stay small.
+_SPELLINGS = 4
 
 
 class StateTransaction(Struct):
@@ -316,7 +318,7 @@ class SharedStateGuard(Guard):
         try:
             if plan.immutable:
                 await self._immutable.unmark(plan.immutable, call.trace.span_id)
-        except Exception:  # A mark too many is the safe side, and the locks must still end.
+        except Exception:  # A key that stays marked only refuses later writes, and the locks must still end.
             log.exception("Call %s wrote nothing, but its immutable keys stay marked", call.trace.span_id)
 
     def is_at_work(self) -> bool:

@@ -1,4 +1,7 @@
-"""From the declared keys and marks to what one call must read, hold, check and change. No I/O but resolving paths."""
+"""Works out from the declared keys and marks what one call must read, hold, check and change.
+
+Its only I/O is to resolve paths.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter

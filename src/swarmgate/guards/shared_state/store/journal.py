@@ -102,6 +102,7 @@ class Journal:
         if was_recovered or not self._path.exists():
             return []
         now, found = self._clock.now(), []
+        # `beat` sets the file's time at each sweep, so the earlier process had died by two sweeps after that time.
         died = min(now, self._path.stat().st_mtime + 2 * self._limits.sweep_interval)
         for entry in {entry.call_id: entry for entry in self._entries()}.values():
             if entry.write is None:

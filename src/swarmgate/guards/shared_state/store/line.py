@@ -9,7 +9,8 @@ from swarmgate.config.limits import Limits
 from swarmgate.guards.shared_state.keys import Key
 from swarmgate.guards.shared_state.store.interface import Place, Write
 
-# A turn is this many times the longest that an agent has lately taken, which fades by this factor with each write.
+# A turn lasts MARGIN times the longest that an agent has lately taken. Each write multiplies that longest time by
+# FADING, so that one slow agent does not lengthen the turns for good.
 MARGIN, FADING = 1.5, 0.95
 # This is added to every ticket but a script's. A script needs milliseconds, so it does not wait behind models' turns.
 BEHIND_SCRIPTS = 2**44

@@ -218,7 +218,7 @@ class MemoryState:
         if waiter and waiter.turn_began is not None:
             if not write.script_of:  # A script's speed says nothing about how long a model needs.
                 self._line.learn(waiter.key, self._clock.now() - waiter.turn_began)
-            # A writer that was given a turn is ahead even of those who joined earlier.
+            # A writer that was given a turn gets a negative ticket, which puts it ahead of those who joined earlier.
             claim.ticket, claim.is_late, waiter.turn_began = -waiter.ticket, turn is None, None
             if claim.is_late:  # It has had its chance, so if it fails it starts again at the back.
                 self._line.leave(write.agent)

@@ -10,7 +10,8 @@ from swarmgate.guards.shared_state.store.index import KeyIndex
 from swarmgate.guards.shared_state.store.interface import Author, Conflict, Read
 from swarmgate.pipeline.call import Seen
 
-# A read is a key and whether it covers other keys. Both are kept, so that a search does not replace a full listing.
+# A read is stored under its key and whether it showed every key under that key's wildcards. A search and a full listing
+# can have the same key, and the search must not replace the listing.
 _Read = tuple[Key, bool]
 
 
