@@ -1,8 +1,12 @@
 """Whole and decimal numbers compare alike, and arithmetic that cannot be done makes the rule match."""
 
+import random
+
 import pytest
 
+from swarmgate.config.conditions import compile_condition
 from swarmgate.guards.rules.evaluator import Evaluator
+from swarmgate.guards.rules.numbers import Numbers, Rounded
 from tests.pipeline.upstream import tool
 from tests.support.gateway import code_of
 
@@ -23,6 +27,43 @@ def test_numbers_compare_as_numbers(amount, limit):
 def test_a_large_product_never_passes(amount, count):
     assert match("args.amount * args.count > 500", amount=amount, count=count)
     assert match("double(args.amount) * double(args.count) > 500", amount=amount, count=count) is True
+
+
+NUMBERS = [0, 1, 22, 1.5, 22.0, 2**53 - 1, 2**53, float(2**53), 2**63 - 1]
+NUMERALS = [str(sign * number) for number in NUMBERS for sign in (1, -1)]
+VALUES = [
+    *(sign * number for number in (*NUMBERS, 2**63, 2**63 + 1, 2**64 - 1, 2**64, 1e30) for sign in (1, -1)),
+    *NUMERALS,
+    *("", "a", " 22", "022", "+22", "2e1", "22.", "True", "٢٢", True, False, None),
+]
+
+
+def some_condition(chance):
+    subject = chance.choice(["args.a", "args.b", "args.a.b", "args[tool]"])
+    return compile_condition(f"{subject} == " + chance.choice(["{}", "'{}'"]).format(chance.choice(NUMERALS)))
+
+
+def finding(numbers, arguments):
+    try:
+        return numbers.retyped(arguments) and "retyped"
+    except Rounded:
+        return "rounded"
+
+
+def test_the_quick_look_at_all_rules_misses_nothing_that_one_of_them_would_find():
+    """The evaluator skips the full look after a quick one, so a value that this misses would slip past its rule."""
+    seen = set()
+    for chance in map(random.Random, range(150)):
+        rules = [[some_condition(chance) for _ in range(chance.randint(1, 2))] for _ in range(chance.randint(1, 3))]
+        together, each_alone = Numbers(each for rule in rules for each in rule), list(map(Numbers, rules))
+        for value in VALUES:
+            value = chance.choice([value, value, [value], {"b": value}])
+            arguments = {"a": None, chance.choice("abc"): value}
+            found = {finding(each, arguments) for each in each_alone} - {None}
+            assert together.may_be_misread(arguments) or not found, arguments
+            seen |= {(type(value), each) for each in found}
+    both = {(kind, each) for kind in (int, float, list, dict) for each in ("retyped", "rounded")}
+    assert seen == {(str, "retyped"), *both}
 
 
 async def test_no_call_slips_past_a_rule_by_a_size_a_rounding_or_a_type(start, up):

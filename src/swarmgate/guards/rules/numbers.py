@@ -37,7 +37,10 @@ class Numbers:
         self._has_large_number = any(number >= _LARGEST_EXACT_DECIMAL for number in self._numbers)
 
     def may_be_misread(self, arguments: Json) -> bool:
-        """A quick look, which can serve many rules at once. If it is false, `retyped` finds nothing for any of them."""
+        """A quick look, which can serve many rules at once. If it is false, `retyped` finds nothing for any of them.
+
+        It must cover every case of `_retyped`, which a property test in `test_numbers.py` checks.
+        """
         read: Iterable[Any] = arguments.values() if self._reads_all else map(arguments.get, self._arguments)
         for value in read:
             kind = type(value)
