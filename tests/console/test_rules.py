@@ -29,6 +29,9 @@ async def test_an_edited_rule_is_replayed_saved_and_reverted(console):
         await page.locator("[name=when]").fill(condition)
         await console.follow(page.get_by_role("button", name="Replay", exact=True))
 
+    await page.locator("[name=when]").fill("args.amount > 1 && " * 5000)
+    said = await page.locator("[name=when]").evaluate("field => field.validationMessage")
+    assert said == "This is longer than 4,096 characters."
     await replay("args.amount >")
     await expect(page.locator("#replay")).to_contain_text("is not valid CEL")
     await expect(page.locator("[name=when]")).to_have_value("args.amount >")

@@ -31,7 +31,7 @@ def test_a_condition_is_refused_or_needs_only_the_arguments_that_were_found_in_i
         try:
             condition = compile_condition(source)
         except ValueError as error:
-            assert str(error).startswith(("is not valid CEL", "uses the ")), source
+            assert str(error).startswith(("is not valid CEL", "uses the ", "must give has()")), source
             continue
         given = chance.choice([ARGUMENTS, damaged_value(chance, ARGUMENTS)])
         shown = {name: given[name] for name in given if condition.reads_all_arguments or name in condition.arguments}

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cel import Program
 
 LONGEST = 4096
+DEEPEST = 95  # The library's parser has this limit, and offers no way to change it.
 VARIABLES = ("args", "tool", "connector", "verb", "caller", "now")
 CALLER = ("name", "owner", "agent", "claims")
 HELPER_NAMES = ("host", "domain", "within", "sql_reads_only")
@@ -34,6 +35,13 @@ _TOKEN = re.compile(
     | (?P<size>size)(?=(?:\s|//[^\n]*+)*+\()
     | \w+"""
 )
+# The library's parser names these causes. Any other is most often a mistaken operator or quote.
+_CAUSES = {
+    r'msg: "Recursion limit of': f"is nested more than {DEEPEST} levels deep in brackets, calls or ?: choices",
+    r"\d: invalid (?:int|uint|double) literal": "has a number that does not fit in 64 bits",
+    # The parser also says this after a syntax error within has(), which is then the real cause.
+    r"(?s)\A(?!.*Syntax error).*\d: invalid argument to has": "must give has() a field after a dot, as in has(args.a)",
+}
 # The library's own `size` counts a text's bytes, where CEL counts its characters, and it cannot be replaced.
 SIZE = "sizeInCharacters"
 
@@ -104,6 +112,9 @@ def _field_in(token: re.Match[str]) -> str | None:
 
 def _syntax_problem(error: str) -> str:
     """The library's message quotes the whole condition, which may hold a value from the environment."""
+    for pattern, problem in _CAUSES.items():
+        if re.search(pattern, error):
+            return problem
     place = re.search(r"<input>:(\d+):(\d+)", error)
     at = "" if not place else f" at character {place[2]}" + ("" if place[1] == "1" else f" of its line {place[1]}")
     return f"is not valid CEL{at}; write ==, &&, || and !, with texts in straight quotes"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from starlette.responses import HTMLResponse
 
 from swarmgate import __version__
+from swarmgate.config.conditions import LONGEST
 from swarmgate.config.kinds import KINDS
 from swarmgate.console import charts, formats
 from swarmgate.reports.periods import PERIODS
@@ -72,6 +73,7 @@ def _templates() -> "Environment":
     templates.globals |= {"root": ""}  # This leads from a page's folder to the console's.
     templates.globals |= {"PAGES": PAGES, "PERIODS": PERIODS, "KINDS": KINDS, "VERSION": __version__}
     templates.globals |= {"FAILURES": ",".join(FAILURES), "CONFLICTS": ",".join(CONFLICTS)}
+    templates.globals |= {"LONGEST_CONDITION": LONGEST}
     return templates
 
 

@@ -104,7 +104,7 @@ def test_sql_reads_only():
         ("within", ["/a" * 129, "/"], "more than 128 parts"),
         ("sql_reads_only", ["SELECT 1" + " " * 32_768], "longer than 32,768"),
         ("sql_reads_only", ["SELECT 1" + ",1" * 2_000], "more than 4,000 tokens"),
-        ("sql_reads_only", ["SELECT " + "(" * 21 + "1" + ")" * 21], "20 levels"),
+        ("sql_reads_only", ["SELECT " + "(" * 21 + "1" + ")" * 21], "the limit is 16 levels"),
         ("sql_reads_only", ["SELECT " + "NOT " * 2_000 + "1"], "too deeply nested|cannot be parsed"),
         ("sql_reads_only", ["SELECT " + "struct(" * 20 + "1" + ")" * 20], "too deeply nested"),
         ("sql_reads_only", ["SELECT * FROM a" + " JOIN b" * 40], "too deeply nested"),

@@ -10,9 +10,10 @@ from mcp.server.mcpserver import MCPServer
 
 from swarmgate.catalogue.arguments.reading import read_arguments
 from swarmgate.catalogue.entries import CatalogueEntry
-from swarmgate.config.conditions import HELPER_NAMES, compile_condition
+from swarmgate.config.conditions import DEEPEST, HELPER_NAMES, LONGEST, compile_condition
 from swarmgate.config.load import load_config
 from swarmgate.errors import SwarmgateError
+from swarmgate.guards.rules.evaluator import Evaluator
 from swarmgate.guards.rules.helpers import HELPERS
 from tests.apps.conftest import a  # noqa: F401
 from tests.guards.handoff.test_handoff import hand
@@ -211,6 +212,11 @@ async def test_reloads_and_overrides(start, up):
     ("line", "said"),
     [
         ("when: args.a = 1", r":5: rules\[0\].when: is not valid CEL at character 8"),
+        pytest.param(f"when: {'(' * 500}true{')' * 500}", ":5: .*more than 95 levels deep", id="deep"),
+        pytest.param(f"when: {'true && ' * 512}true", ":5: .*longer than 4,096 characters", id="long"),
+        ("when: args.a == 99999999999999999999", "does not fit in 64 bits"),
+        ("when: has(args['a'])", "a field after a dot"),
+        ("when: has(args.a && true", "is not valid CEL at character 19"),
         ("when: arg.a > 1", "did you mean args"),
         ("unless: hots(args.a) == 'b'", ":5: .*did you mean host"),
         ("when: caller.nmae == 'b'", "did you mean name"),
@@ -226,6 +232,21 @@ def test_a_mistake_is_named_with_its_line(tmp_path, line, said):
     )
     with pytest.raises(SwarmgateError, match=said):
         load_config(path)
+
+
+@pytest.mark.parametrize("level", ["({})", "[{}][0]", "dyn({})", "false ? false : {}", "[1].all(x, {})"])
+def test_a_condition_may_be_nested_exactly_as_deep_as_its_refusal_says(level):
+    source = "true"
+    for _ in range(DEEPEST):
+        source = level.format(source)
+    assert Evaluator(((source, None),)).run({}) == [True]
+    with pytest.raises(ValueError, match=f"more than {DEEPEST} levels deep"):
+        compile_condition(level.format(source))
+
+
+def test_the_longest_chain_of_operators_is_evaluated():
+    source = "1" + "+1" * 2043 + "  == 2044"
+    assert len(source) == LONGEST and Evaluator(((source, None),)).run({}) == [True]
 
 
 @pytest.mark.parametrize(

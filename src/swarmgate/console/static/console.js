@@ -268,6 +268,14 @@ document.addEventListener("click", ({ target }) => {
   if (!target.closest("a, button") && getSelection().isCollapsed) target.closest("tr")?.querySelector("a.row")?.click();
 });
 
+// A far longer text would not fit in the page's address, and `maxlength` would cut a pasted one without a word.
+document.addEventListener("input", ({ target }) => {
+  if (!target.dataset.longest) return;
+  const longest = Number(target.dataset.longest);
+  const isTooLong = [...target.value.trim()].length > longest;
+  target.setCustomValidity(isTooLong ? `This is longer than ${longest.toLocaleString("en")} characters.` : "");
+});
+
 // A filter that is left blank is no filter, so it stays out of the address.
 document.addEventListener("formdata", ({ target, formData }) => {
   if (!("filters" in target.dataset)) return;

@@ -4,7 +4,6 @@ import re
 from typing import NamedTuple
 
 MAX_TOKENS = 4_000
-MAX_DEPTH = 20
 
 _TOKEN = re.compile(
     r"""
@@ -43,7 +42,7 @@ def tokenize(text: str) -> list[Token]:
     if _DISPUTED_CHARACTER.search(text):
         raise ValueError("the SQL has a control character")
     tokens: list[Token] = []
-    position = depth = brackets = token_end = 0
+    position = brackets = token_end = 0
     line_end = -1  # This is where a comment that only some databases see would end.
     while position < len(text):
         if not (found := _TOKEN.match(text, position)):
@@ -64,11 +63,10 @@ def tokenize(text: str) -> list[Token]:
         if piece in _COMMENT_ELSEWHERE:
             line_end = text.find("\n", position)
         brackets = max(0, brackets + (piece == "[") - (piece == "]"))
-        depth += (piece in ("(", "[", "{")) - (piece in (")", "]", "}"))
         tokens.append(Token(kind, piece, spaced=start > token_end))
         token_end = position
-        if depth > MAX_DEPTH or len(tokens) > MAX_TOKENS:
-            raise ValueError(f"the SQL has more than {MAX_TOKENS:,} tokens or {MAX_DEPTH} levels of brackets")
+        if len(tokens) > MAX_TOKENS:
+            raise ValueError(f"the SQL has more than {MAX_TOKENS:,} tokens")
     return tokens
 
 
