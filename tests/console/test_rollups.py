@@ -6,6 +6,7 @@ import random
 import sqlite3
 from collections import Counter
 from contextlib import closing
+from functools import partial
 from itertools import count
 from math import ceil
 from types import SimpleNamespace
@@ -14,10 +15,12 @@ import pytest
 from sqlalchemy import func, insert, select
 
 from swarmgate.admin import OPERATIONS
+from swarmgate.reports.calls import matched_by
 from swarmgate.reports.indexer import ReportIndexer
-from swarmgate.reports.periods import PERIODS
+from swarmgate.reports.periods import PERIODS, Window
+from swarmgate.reports.rollups import Rollups
 from swarmgate.storage.records import RecordsError
-from swarmgate.storage.records.tables import audit_records, report_index, report_rollups
+from swarmgate.storage.records.tables import audit_records, report_index, report_matches, report_rollups
 from tests.console.conftest import SHOP
 from tests.support.clock import SkippingClock, eventually
 
@@ -42,7 +45,7 @@ def call(time, agent="a", outcome="ok", took=1.0, tool="t"):
     return fields | {"verb": "query", "outcome": outcome, "sent": True, "latency_ms": {"call": took}}
 
 
-async def report(running, name, **arguments):
+async def report(running, name, /, **arguments):
     while (found := await running.perform(f"reports/{name}", **arguments)).get("behind"):
         pass
     return found
@@ -112,12 +115,15 @@ async def test_upkeep_follows_unasked_and_drops_all_that_no_period_reaches(start
     records, clock = running.gateway.installation.records, SkippingClock()
     token = (await running.perform("tokens/create", name="old"))["id"]
     await eventually(lambda: running.records(event="token.create"))
-    await plant(running, [call(clock.now()) | {"token": token}] * 20)
+    every_facet = {"token": token, "masked": {"email": 1}, "rules": ["r"], "rules_unevaluated": ["r"]}
+    await plant(running, [call(clock.now()) | every_facet] * 20)
     await ReportIndexer(records, clock).maintain()
     assert await kept(running) == (20, 20 * len(PERIODS))
     await clock.skip(31 * 86400)
     await ReportIndexer(records, clock).maintain()
     assert await kept(running) == (0, None)
+    assert await records.read(lambda each: each.scalars(select(report_rollups.c.facet)).all()) == ["token"]
+    assert await records.read(lambda each: each.execute(select(report_matches)).all()) == []
     assert (await report(running, "tokens"))["tokens"][0]["last_used"]
 
 
@@ -129,7 +135,7 @@ async def test_a_run_that_is_cut_short_counts_each_call_once(start, stores, monk
     monkeypatch.setattr("swarmgate.reports.indexer._RUN_RECORDS", 10**7)  # the planted ids begin far on
     running = await start({}, **stores)
     records, clock, cut = running.gateway.installation.records, running.clock, asyncio.Event()
-    await plant(running, [call(clock.now())] * 9)
+    await plant(running, [call(clock.now()) | {"rules": ["r"]}] * 9)
 
     async def write(work):
         indexed, rolled_up = await kept(running)
@@ -147,6 +153,28 @@ async def test_a_run_that_is_cut_short_counts_each_call_once(start, stores, monk
     for _ in range(2):
         await indexer.maintain()
     assert cut.is_set() and await kept(running) == (9, 9 * len(PERIODS))
+    found = await report(running, "rules", name="r")
+    assert found["matches"] == {"r": 9} and len(found["calls"]) == 9
+
+
+async def test_the_work_of_finding_a_rules_matches_does_not_grow_with_the_other_calls(start):
+    running = await start({})
+    now = running.clock.now()
+
+    def steps(connection, rule):
+        """Count the steps of SQLite's virtual machine, which takes several for each row that it reads."""
+        counted, database = [], connection.connection.driver_connection
+        database.set_progress_handler(lambda: counted.append(1), 1)
+        found = matched_by(Rollups(connection, Window.of("24h", now)), rule, 20)
+        database.set_progress_handler(None, 1)
+        return len(found), len(counted)
+
+    rare, common = call(now) | {"rules": ["rare", "common"]}, call(now) | {"rules": ["common"]}
+    await plant(running, [rare, *[common, call(now)] * 300] * 4)
+    await running.gateway.indexer.finish()
+    for rule, matches in (("rare", 4), ("common", 20), (None, 20), ("never", 0)):
+        found, work = await running.gateway.installation.records.read(partial(steps, rule=rule))
+        assert found == matches and work < 300 + 50 * matches, (rule, work)
 
 
 async def test_a_report_takes_in_one_batch_however_slow_the_database(start, monkeypatch):

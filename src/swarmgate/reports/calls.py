@@ -15,8 +15,9 @@ from swarmgate.audit.entry import CALL, OTHERS
 from swarmgate.audit.search import arguments_contain
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol.jsonrpc import Json, encode
+from swarmgate.reports.digest import storable
 from swarmgate.reports.rollups import Rollups
-from swarmgate.storage.records.tables import audit_bodies, audit_records, report_index
+from swarmgate.storage.records.tables import audit_bodies, audit_records, report_index, report_matches
 
 _c, _record, _body = report_index.c, audit_records.c, audit_bodies.c
 _FACETS = {"tool": {"connector", "tool", "outcome", "code"}, "agent": {"token", "agent", "outcome", "code"}}
@@ -81,6 +82,17 @@ def following(rollups: Rollups, wanted: CallFilter, limit: int, after: int) -> S
     """Return the ids of the first calls that pass the filter after the record `after`, oldest first."""
     id, ids = _matching_ids(rollups, wanted, after, None)
     return rollups.connection.scalars(ids.order_by(id).limit(limit)).all()
+
+
+def matched_by(rollups: Rollups, rule: str | None, limit: int) -> list[Json]:
+    """Return the newest calls in the window that the rule of this name matched, or with None, that any rule did."""
+    match, only = report_matches.c, {} if rule is None else {"detail": [storable(rule)]}
+    # The rollups know between which records the window's matches lie, which spares reading the older ones.
+    (bounds,) = rollups.sums("rule", [], ["first_id", "last_id"], None, **only)
+    ids = select(match.id).where(match.id.between(bounds["first_id"], bounds["last_id"]))
+    ids = ids.distinct() if rule is None else ids.where(match.rule == storable(rule))
+    ids = ids.where(match.time >= rollups.window.since)
+    return records_of(rollups.connection, ids.order_by(match.id.desc()).limit(limit))
 
 
 def _matching_ids(

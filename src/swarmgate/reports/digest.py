@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from math import log2
 from typing import Any
 
@@ -16,8 +17,19 @@ SHELF = 8192  # The index is divided into shelves of this many records, so that 
 # become a group of its own.
 UNKNOWN, RESOURCES = "(unknown)", "(resources)"
 
+# These facets are summed for each step of each period. The facet `token` has one step that never ends.
+PERIOD_FACETS = ("tool", "agent", "use", "speed", "kind", "rule", "unevaluated")
+
 Row = tuple[Any, ...]
 Sums = tuple[Any, ...]  # These are a rollup's columns from `calls` to `first_id`.
+
+
+@dataclass
+class Batch:
+    """The rows that a batch of records adds to `report_index` and to `report_matches`."""
+
+    index: list[Row] = field(default_factory=list)
+    matches: list[Row] = field(default_factory=list)
 
 
 class _Estimate(msgspec.Struct, frozen=True, gc=False):
@@ -61,6 +73,11 @@ def band_start(band: int) -> float:
     return float(2 ** (band / 2) - 1) / 1000
 
 
+def storable(name: str) -> str:
+    """Return a name as the reports hold it. PostgreSQL's text cannot hold a NUL."""
+    return name.replace("\0", "\ufffd")
+
+
 class Digest:
     """Collects batches of records. It returns index rows for each batch, and rollup rows once for all of them.
 
@@ -78,12 +95,13 @@ class Digest:
     def groups(self) -> int:
         return len(self._groups)
 
-    def add(self, lines: Iterable[str], agent_of: Callable[[float, str, str], str]) -> list[Row]:
+    def add(self, lines: Iterable[str], agent_of: Callable[[float, str, str], str]) -> Batch:
         """Add a batch of records, and return their index rows.
 
         Each line is `[id, payload]`. `agent_of` takes a time, a token and a label, and returns the agent's group.
         """
-        index: list[Row] = []
+        batch = Batch()
+        index = batch.index
         for line in lines:
             try:
                 id, record = _decode(line)
@@ -91,15 +109,16 @@ class Digest:
                 continue
             if record.event in (CALL, REFUSALS):
                 index.append(self._add_call(id, record, agent_of))
+                if record.rules and record.event == CALL:
+                    batch.matches += ((id, storable(name), record.time) for name in record.rules)
             elif record.chain == GATEWAY and not record.event.startswith("session."):
                 index.append((id, id // SHELF, record.time, record.event, *[None] * 9, record.trace_id, record.handoff))
-        return index
+        return batch
 
     def _add_call(self, id: int, record: _Record, agent_of: Callable[[float, str, str], str]) -> Row:
         time, connector, token, outcome, code = record.time, record.chain, record.token, record.outcome, record.code
         tool = RESOURCES if record.method == "resources/read" else (record.verb and record.tool) or UNKNOWN
-        # PostgreSQL's text cannot hold a NUL.
-        tool, agent = tool.replace("\0", "\ufffd"), agent_of(time, token, record.agent.replace("\0", "\ufffd"))
+        tool, agent = storable(tool), agent_of(time, token, storable(record.agent))
         for finest in self._windows:  # Find the window with the shortest step that still covers this call.
             if time >= finest.since:
                 break
@@ -116,7 +135,7 @@ class Digest:
         if record.rules:
             for facet, names in (("rule", record.rules), ("unevaluated", record.rules_unevaluated)):
                 for name in names:
-                    groups[start, facet, "", "", "", "", "", name.replace("\0", "\ufffd")].append(sums)
+                    groups[start, facet, "", "", "", "", "", storable(name)].append(sums)
         kinds = None
         if masked:
             kinds = f",{','.join(masked)},"

@@ -11,11 +11,11 @@ from sqlalchemy import ColumnElement, Connection, Table, Text, cast, delete, exi
 
 from swarmgate.audit.entry import OTHERS
 from swarmgate.clock import Clock
-from swarmgate.reports.digest import Digest, Row
+from swarmgate.reports.digest import PERIOD_FACETS, Batch, Digest
 from swarmgate.reports.periods import PERIODS, Window
 from swarmgate.storage.records import Records, RecordsError
 from swarmgate.storage.records.bulk import Statement, execute, inserts
-from swarmgate.storage.records.tables import audit_records, report_cursor, report_index, report_rollups
+from swarmgate.storage.records.tables import audit_records, report_cursor, report_index, report_matches, report_rollups
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,6 @@ _CATCH_UP_TIMEOUT = 0.05  # After this many seconds, a report stops catching up 
 # The load is measured over this many seconds: the first value at first, and the second once it has been high.
 _LOAD_SAMPLE, _LONG_LOAD_SAMPLE = 0.02, 0.5
 _MAX_DEFERRAL = 60  # Background indexing waits this many seconds for an idle moment, and then runs among the calls.
-_FACETS = ("tool", "agent", "use", "speed", "kind")
 
 _ROLLUPS = report_rollups.name
 _MERGE = " ON CONFLICT ({}) DO UPDATE SET {}".format(
@@ -149,22 +148,22 @@ class ReportIndexer:
             # The run is taken out first, so that a step that fails does not leave its batch counted.
             previous, self._run = self._run, None
 
-            def prepare(connection: Connection) -> tuple[_Run, list[Row], list[Statement] | None]:
+            def prepare(connection: Connection) -> tuple[_Run, Batch, list[Statement] | None]:
                 start = connection.execute(_POSITION).scalar_one()
                 run = (
                     previous
                     if previous and previous.start == start
                     else _Run(start, start, Digest(self._clock.now()), _LabelGroups())
                 )
-                index = _read_batch(connection, run)
+                batch = _read_batch(connection, run)
                 is_full = run.end - run.start >= _RUN_RECORDS or run.digest.groups >= _RUN_GROUPS
                 if run.end < last and not is_full and perf_counter() < deadline:
-                    return run, index, None
-                return run, index, [(sql + _MERGE, row) for sql, row in inserts(report_rollups, run.digest.rollups())]
+                    return run, batch, None
+                return run, batch, [(sql + _MERGE, row) for sql, row in inserts(report_rollups, run.digest.rollups())]
 
-            run, index, merges = await self._records.read(prepare)
+            run, batch, merges = await self._records.read(prepare)
             if run.end > run.start:
-                await self._records.write(partial(_store, run, index, merges))
+                await self._records.write(partial(_store, run, batch, merges))
             if merges is None:
                 self._run = run
                 return run.start
@@ -173,17 +172,20 @@ class ReportIndexer:
     def _expired(self, connection: Connection) -> list[tuple[Table, ColumnElement[bool]]]:
         """Return conditions for the rows that are too old for their period.
 
-        The condition on the index covers only as many rows as one write transaction should delete.
+        The conditions on the index and the matches cover only as many records as one write transaction should delete.
         """
-        rollup, row = report_rollups.c, report_index.c
+        rollup, row, match = report_rollups.c, report_index.c, report_matches.c
         windows = [Window.of(period, self._clock.now()) for period in PERIODS]
         # The result of the last verification is shown however old it is, so such rows stay.
         is_prunable = row.event.is_distinct_from("audit.verify")
         first = connection.scalar(select(row.id).where(is_prunable).order_by(row.id).limit(1)) or 0
+        first_match = connection.scalar(select(func.min(match.id))) or 0
+        has_steps = rollup.facet.in_(PERIOD_FACETS)  # Naming the facets lets the database seek by its primary key.
         return [
             (report_index, row.id.between(first, first + 4 * BATCH) & is_prunable & (row.time < windows[-1].since)),
+            (report_matches, (match.id <= first_match + 4 * BATCH) & (match.time < windows[-1].since)),
             *(
-                (report_rollups, (rollup.step == each.step) & rollup.facet.in_(_FACETS) & (rollup.start < each.since))
+                (report_rollups, (rollup.step == each.step) & has_steps & (rollup.start < each.since))
                 for each in windows
             ),
         ]
@@ -196,24 +198,26 @@ class ReportIndexer:
             connection.execute(delete(table).where(condition))
 
 
-def _read_batch(connection: Connection, run: _Run) -> list[Row]:
+def _read_batch(connection: Connection, run: _Run) -> Batch:
     batch = select(_id, _LINE.label("line")).where(_id > run.end).order_by(_id).limit(BATCH).subquery()
     # The batch is fetched as one text, because the driver releases the interpreter lock for every row.
     end, text = connection.execute(select(func.max(batch.c.id), func.aggregate_strings(batch.c.line, "\n"))).one()
     if end is None:
-        return []
+        return Batch()
     run.end = end
     return run.digest.add(text.split("\n"), partial(run.labels.group_of, connection))
 
 
-def _store(run: _Run, index: list[Row], merges: list[Statement] | None, connection: Connection) -> None:
+def _store(run: _Run, batch: Batch, merges: list[Statement] | None, connection: Connection) -> None:
     """Store a batch's index rows and, at the end of a run, its rollups and the new cursor.
 
     Another replica, or a run that was lost, may have stored some of this already. Ids are committed in order and every
     run starts at the cursor, so the index has no holes below its last row.
     """
     indexed = connection.execute(_INDEXED).scalar_one()
-    execute(connection, list(inserts(report_index, [row for row in index if row[0] > indexed])))
+    index = inserts(report_index, [row for row in batch.index if row[0] > indexed])
+    matches = ((f"{sql} ON CONFLICT DO NOTHING", row) for sql, row in inserts(report_matches, batch.matches))
+    execute(connection, [*index, *matches])
     advance = update(report_cursor).where(report_cursor.c.position == run.start).values(position=run.end)
     if merges is not None and connection.execute(advance).rowcount:
         execute(connection, merges)

@@ -2,27 +2,22 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
-
-from sqlalchemy import select
+from contextlib import suppress
 
 from swarmgate.admin.context import Admin
 from swarmgate.admin.overrides import list_overrides
 from swarmgate.admin.reports.reading import read_report
-from swarmgate.audit.entry import CALL
 from swarmgate.config.overrides import named_rule, value_in_force
 from swarmgate.errors import SwarmgateError
 from swarmgate.guards.rules.admin import replay_rules
 from swarmgate.guards.rules.findings import warnings_for
 from swarmgate.operations import operation
-from swarmgate.protocol.jsonrpc import Json
-from swarmgate.reports.calls import add_arguments, payloads
+from swarmgate.protocol.jsonrpc import Json, RpcError, decode
+from swarmgate.reports.calls import add_arguments, matched_by
 from swarmgate.reports.periods import Period
 from swarmgate.reports.rollups import Rollups
-from swarmgate.storage.records.tables import audit_records
 
-_SHOWN_CALLS, _SHOWN_LENGTH, _BATCH = 20, 200, 100
+_SHOWN_CALLS, _SHOWN_LENGTH = 20, 200
 
 
 def _matches(rollups: Rollups, chosen: str | None) -> Json:
@@ -31,32 +26,25 @@ def _matches(rollups: Rollups, chosen: str | None) -> Json:
         Counter({row["detail"]: row["calls"] for row in rollups.sums(facet, ["detail"], ["calls"])})
         for facet in ("rule", "unevaluated")
     )
-    calls = list(islice(_latest(rollups, chosen), _SHOWN_CALLS))
+    calls = matched_by(rollups, chosen or None, _SHOWN_CALLS)
     add_arguments(rollups.connection, calls, _SHOWN_LENGTH)
     return {"matches": matches, "unevaluated": unevaluated, "calls": calls}
 
 
-def _latest(rollups: Rollups, chosen: str | None) -> Iterator[Json]:
-    """Yield the matching calls, newest first. Only the records between each step's first and last match are read."""
-    id, payload = audit_records.c.id, audit_records.c.payload
-    query = select(id, payload).where(payload.contains('"rules":[')).order_by(id.desc()).limit(_BATCH)
-    steps = rollups.sums("rule", ["start"], ["first_id", "last_id"], None, **({"detail": [chosen]} if chosen else {}))
-    last = max((step["last_id"] for step in steps), default=0)
-    for step in sorted(steps, key=lambda each: -each["last_id"]):
-        last = min(last, step["last_id"])
-        while batch := rollups.connection.execute(query.where(id.between(step["first_id"], last))).all():
-            last = batch[-1].id - 1
-            for call in payloads(batch):
-                is_wanted = not chosen or chosen in call.get("rules", ())
-                if is_wanted and call["event"] == CALL and call["time"] >= rollups.window.since:
-                    yield call
+def _seen_rule(text: str, max_depth: int) -> Json | None:
+    """Return the rule that an edit began from, which the form carries as JSON. It is None for a new rule."""
+    with suppress(RpcError):
+        if isinstance(seen := decode(text.encode(), max_depth), dict | None):
+            return seen
+    raise SwarmgateError("seen: must be the rule that the edit began from, as JSON, or null. Open the rule again.")
 
 
 async def _replayed(admin: Admin, name: str, fields: Json, seen: str, seconds: float) -> Json:
     admin.authorize("rules/test")
     try:
-        rule, looked_at = named_rule(name, {key: value for key, value in fields.items() if value}), json.loads(seen)
-    except (SwarmgateError, ValueError) as error:
+        looked_at = _seen_rule(seen, admin.gateway.limits.json_depth)
+        rule = named_rule(name, {key: value for key, value in fields.items() if value})
+    except SwarmgateError as error:
         return {"error": str(error)}
     (tally,) = (await replay_rules(admin, (rule,), seconds))["rules"]
     warnings = list(map(admin.gateway.maskers.scrub, warnings_for(rule, admin.gateway.catalogue)))

@@ -33,7 +33,7 @@ class AnyText(TypeDecorator[str]):
         return value.encode(errors="backslashreplace").decode().replace("\0", r"\u0000")
 
 
-REVISION = "0009"
+REVISION = "0010"
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")  # Only an INTEGER column can be SQLite's row id.
@@ -269,6 +269,17 @@ report_index = Table(
     # Their migration makes these two partial. Saying so here would import PostgreSQL's dialect at every start.
     Index("report_index_event", "event"),
     Index("report_index_handoff", "handoff"),
+)
+
+# Each row says that a rule matched the call whose record has this `id`.
+report_matches = Table(
+    "report_matches",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("rule", AnyText, primary_key=True),
+    Column("time", Double, nullable=False),
+    Index("report_matches_rule", "rule", "id"),
+    sqlite_with_rowid=False,
 )
 
 # Each row sums the `step` seconds from `start`. A facet groups by some of the text columns, and leaves the rest empty.
