@@ -86,7 +86,8 @@ async def test_a_bad_address_is_explained(running, visit):
         ("?period=1y", 400, "period: Input should be"),
         ("trace?id=999", 400, "The record 999 is not a call"),
         (f"calls?before={10**30}", 400, "before: "),
-        ("calls?tool=%00", 400, "tool: "),
+        ("calls?tool=%00", 400, "tool: cannot hold a NUL"),
+        ("rules?name=a&then=log&seen=" + "[" * 3000, 200, "seen: must be the rule"),
         ("connectors?connector=gone", 400, "no connector named"),
         (f"calls?start={2**61}", 200, "No call matches"),
     ):

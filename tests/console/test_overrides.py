@@ -38,7 +38,7 @@ async def test_a_bad_change_is_named_and_none_is_made(start):
         (["connectors", "gone", "max_items"], 1, "no connector named 'gone'"),
         (["budget", "total", "window"], "soon", "budget.total.window: is not a duration"),
         (["prices", "input"], -1, "prices.input: "),
-        (["mask", "keys"], ["a[b"], "mask: "),
+        (["mask", "keys"], ["a[b"], '"mask: .* is not a key'),
         (["mask", "mode"], None, "needs a value"),
     ):
         with pytest.raises(AssertionError, match=said):

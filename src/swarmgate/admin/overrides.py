@@ -59,7 +59,14 @@ async def set_overrides(
         for each in changes:
             await admin.record("override.set", subject=".".join(each.path), value=each.value)
 
-    await admin.gateway.overrides.change({each.path: each.value for each in changes}, (), admin.actor.id, check, record)
+    values, in_file = {each.path: each.value for each in changes}, f"{admin.gateway.config.file}: "
+    try:
+        await admin.gateway.overrides.change(values, (), admin.actor.id, check, record)
+    except SwarmgateError as error:
+        # The checks of a reload name the file. It passed them when it was read, so the mistake is in these values.
+        if str(error).startswith(in_file):
+            raise SwarmgateError(str(error).removeprefix(in_file)) from None
+        raise
     await admin.spread("overrides")
     return await list_overrides(admin)
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from swarmgate.admin.context import Admin
 from swarmgate.admin.reports.reading import read_report
@@ -21,7 +21,15 @@ MAX_ARGUMENTS = 16_000  # However they are encoded, this many characters fit in 
 _MAX_CHOICES = 500
 _LAST_TIME = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 WholeNumber = Annotated[int, Field(ge=0, lt=2**62)]
-Name = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:  # PostgreSQL cannot be asked for one.
+        raise ValueError("cannot hold a NUL character")
+    return text
+
+
+Name = Annotated[str, Field(max_length=1000), AfterValidator(_without_nul)]
 
 
 @operation("reports/calls", role="viewer")
