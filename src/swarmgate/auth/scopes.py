@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from fnmatch import translate
+from fnmatch import fnmatchcase, translate
 from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
@@ -19,6 +19,7 @@ ROLES: tuple[Role, ...] = get_args(Role)
 _PARENT_SEGMENT = re.compile(r"[/\\:]\.\.(?:[/\\?#]|$)")
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]*")
 _FOR_URIS = re.compile(r"[:/]|__\*$|^[^*?\[]*\*?$")
+_URI_PART = re.compile(r"[:/]|^\*$|^[^*?\[]*$")  # After its connector, a glob for resources has one of these forms.
 _IGNORED_IN_URLS = str.maketrans("", "", "\t\r\n")
 
 
@@ -30,6 +31,19 @@ def split_rule(rule: str) -> tuple[str, str | None]:
 
 def _any_of(globs: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(translate, globs)) or "(?!)")
+
+
+def _opens_resource(glob: str, name: str) -> bool:
+    """Whether an `allow` glob covers `connector__URI`.
+
+    A caller chooses the URI, so a wildcard that was meant for connectors, as in `*-test__*`, or for tools, as in
+    `files__file*`, must not reach into it.
+    """
+    connectors, has_connector, uris = glob.partition(SEPARATOR)
+    if not has_connector:
+        return fnmatchcase(name, glob)
+    connector, _, uri = name.partition(SEPARATOR)
+    return bool(_URI_PART.search(uris)) and fnmatchcase(connector, connectors) and fnmatchcase(uri, uris)
 
 
 def _in_all(lists: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
@@ -111,9 +125,9 @@ class Scopes:
         return _any_of(self.allow)
 
     @cached_property
-    def _allowed_uris(self) -> re.Pattern[str]:
-        """The globs that apply to URIs. A caller could make any URI match a glob meant for tools, such as `*read*`."""
-        return _any_of(filter(_FOR_URIS.search, self.allow))
+    def _allowed_uris(self) -> list[str]:
+        """The globs that may apply to URIs. A caller could make any URI match one for tools, such as `*read*`."""
+        return list(filter(_FOR_URIS.search, self.allow))
 
     @cached_property
     def _denied(self) -> re.Pattern[str]:
@@ -146,7 +160,9 @@ class Scopes:
         # `docs/../private` matches `docs/*` and names something else, so it needs a scope over the whole connector.
         if ("." in name or "%" in name) and _PARENT_SEGMENT.search(unquote(name).translate(_IGNORED_IN_URLS).rstrip()):
             name = name.partition(SEPARATOR)[0] + SEPARATOR
-        return (self._allowed if _PLAIN_NAME.fullmatch(name) else self._allowed_uris).match(name) is not None
+        if _PLAIN_NAME.fullmatch(name):
+            return self._allowed.match(name) is not None
+        return any(_opens_resource(glob, name) for glob in self._allowed_uris)
 
     def permits(self, name: str, verb: Verb) -> bool:
         if verb == "query":
