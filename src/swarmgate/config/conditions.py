@@ -35,6 +35,7 @@ _TOKEN = re.compile(
     | (?P<size>size)(?=(?:\s|//[^\n]*+)*+\()
     | \w+"""
 )
+_PLACE = r"<input>:(\d+):(\d+)"
 # The library's parser names these causes. Any other is most often a mistaken operator or quote.
 _CAUSES = {
     r'msg: "Recursion limit of': f"is nested more than {DEEPEST} levels deep in brackets, calls or ?: choices",
@@ -115,7 +116,7 @@ def _syntax_problem(error: str) -> str:
     for pattern, problem in _CAUSES.items():
         if re.search(pattern, error):
             return problem
-    place = re.search(r"<input>:(\d+):(\d+)", error)
+    place = re.search(rf"{_PLACE}: Syntax error", error) or re.search(_PLACE, error)  # Other errors may follow from it.
     at = "" if not place else f" at character {place[2]}" + ("" if place[1] == "1" else f" of its line {place[1]}")
     return f"is not valid CEL{at}; write ==, &&, || and !, with texts in straight quotes"
 
