@@ -1,6 +1,7 @@
 """Builds every part of a gateway and lists its guards in order. It is the only module that knows them all."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
@@ -25,6 +26,7 @@ from swarmgate.confinement import refusals
 from swarmgate.connectors.base import ConnectorContext, ConnectorNotification
 from swarmgate.connectors.resource_pool import ChildPool, ResourcePool
 from swarmgate.egress import Egress
+from swarmgate.errors import SwarmgateError
 from swarmgate.fleet.peers import Peers
 from swarmgate.fleet.replica_sync import ReplicaSync
 from swarmgate.gateway import AGENT_DONE, Gateway
@@ -76,11 +78,12 @@ from swarmgate.reports.indexer import ReportIndexer
 from swarmgate.retention import erasure
 from swarmgate.retention.expiry import expire
 from swarmgate.sandbox.sandbox import Sandbox
+from swarmgate.sandbox.saved_states import SavedStates
 from swarmgate.scheduler import Job, Scheduler
 from swarmgate.scripts.guard import InnerCallGuard, ScriptGuard
 from swarmgate.sinks.sinks import Sinks
 from swarmgate.sinks.worker import SinkContext
-from swarmgate.storage import expiring
+from swarmgate.storage import expiring, saved
 from swarmgate.storage.file_locks import FileLocks
 from swarmgate.storage.records.bundles import StoredBundles
 from swarmgate.storage.records.leases import Leases
@@ -88,6 +91,8 @@ from swarmgate.tasks import Tasks
 from swarmgate.telemetry.monitoring import Monitoring
 from swarmgate.telemetry.posting import Poster
 from swarmgate.telemetry.spans import Spans
+
+log = logging.getLogger(__name__)
 
 _RELIST = "relist"  # With this message, a replica tells the others that a connector's lists have changed.
 
@@ -129,7 +134,7 @@ def _guards(
         ApprovalGuard(installation.approvals, askers, maskers, ledger, clock, limits),
         handoffs,
         handoff_tools,
-        WorkflowGuard(workflows.open_store(live, installation.folder), catalogue, tasks),
+        WorkflowGuard(workflows.open_store(live, installation.saved(saved.WORKFLOWS)), catalogue, tasks),
         SharedStateGuard(state_rules, state, ImmutableKeys(records, clock), limits, tasks),
         StateNotices(state_rules, state, limits),
         FlowCollector(flow),
@@ -178,13 +183,17 @@ def build_gateway(installation: Installation, egress: Egress, extra_guards: Sequ
 
     context = _connector_context(installation, egress, catalogue, maskers, peers, pipeline.replies, workspaces)
     settings.subscribe(partial(setattr, context, "config"))
+    bundle_states = context.bundle_states
+    settings.subscribe(bundle_states.configure)
     scripts = ScriptGuard(pipeline, context.sandbox)  # It joins the guards late, as it needs the finished pipeline.
     scripts.configure(config)
     guards.extend([scripts])
     for name, connector in config.connectors.items():
         catalogue.add(connectors.build(name, connector, context))
     deployments = Deployments(StoredBundles(records), settings, context, catalogue, pipeline.running)
-    reloader = Reloader(installation, egress, pipeline, guards[LockfileGuard], listeners, deployments, tasks)
+    reloader = Reloader(
+        installation, egress, pipeline, guards[LockfileGuard], listeners, deployments, bundle_states, tasks
+    )
     overrides = Overrides(records, reloader, clock)
     reload_broadcast = ReloadBroadcast(installation, peers, reloader, maskers.scrub)
 
@@ -203,7 +212,10 @@ def build_gateway(installation: Installation, egress: Egress, extra_guards: Sequ
     tokens.on_revoke = catalogue.release
     tokens.on_new_rules += [pipeline.cancel_denied_calls, listeners.announce_rules]
 
-    session_store, task_store = sessions.open_store(live), a2a_tasks.open_store(live)
+    session_store, task_store = (
+        sessions.open_store(live),
+        a2a_tasks.open_store(live, installation.saved(saved.A2A_TASKS)),
+    )
     memory = MemoryPressure(limits, memory_in_use, [context.children, context.upstream_sessions, context.isolates])
     indexer = ReportIndexer(records, clock)
 
@@ -228,8 +240,12 @@ def build_gateway(installation: Installation, egress: Egress, extra_guards: Sequ
         recorder.withhold_bodies(pipeline.running, message["tokens"], message["trace"])
 
     peers.on(erasure.TOPIC, withhold_bodies)
+    peers.on(erasure.STATES_TOPIC, lambda message: bundle_states.erase(message["tokens"]))
     halt_sync.on_change.append(check_access)
-    sweeps = [*(part.sweep for part in (replicas, *guards, pages, masked_values, task_store)), close_idle]
+    sweeps = [
+        *(part.sweep for part in (replicas, *guards, pages, masked_values, task_store, bundle_states)),
+        close_idle,
+    ]
     long_jobs: list[Job] = [expire_bodies, indexer.maintain, refusal_counts.flush, logins.sweep]
     scheduler = Scheduler(clock, limits, check_access, catalogue.probe, sweeps, long_jobs)
 
@@ -309,6 +325,7 @@ def _connector_context(
         upstream_sessions=ResourcePool(clock, "upstream_sessions", limits.upstream_sessions),
         isolates=ResourcePool(clock, "isolates", limits.isolates),
         sandbox=Sandbox(folder / "sandbox", master.derive("code-cache"), clock, limits),
+        bundle_states=SavedStates(installation.saved(saved.BUNDLE_STATES)),
         oauth=TokenSources(egress, installation.vault, clock, limits, locks.hold),
         announce=announce,
         scrub=maskers.scrub,
@@ -340,6 +357,7 @@ async def _shut_down(gateway: Gateway) -> None:
     finally:
         await asyncio.gather(gateway.sinks.close(), gateway.messenger.close(), gateway.monitoring.spans.close())
         await gateway.catalogue.close()
+        await asyncio.gather(gateway.a2a_tasks.close(), gateway.context.bundle_states.close())
         await gateway.context.oauth.close()
         await gateway.context.sandbox.close()
 
@@ -352,15 +370,24 @@ async def open_gateway(
     egress: Egress | None = None,
     own: bool = True,
     guards: Sequence[Guard] = (),
+    makes_calls: bool = True,
 ) -> AsyncIterator[Gateway]:
-    """A gateway with its stored state loaded. `guards` come after its own. Without `own` it only reads the records."""
+    """A gateway with its stored state loaded. `guards` come after its own. Without `own` it only reads the records.
+
+    A command that calls no tool clears `makes_calls`, and then goes on despite damage to a file that only calls need.
+    """
     async with AsyncExitStack() as stack:
-        opening = open_installation(config, master or MasterKey.load(), clock or Clock(), own)
+        opening = open_installation(config, master or MasterKey.load(), clock or Clock(), own, makes_calls)
         installation = await stack.enter_async_context(opening)
         egress = egress or Egress(installation.limits, clock=installation.clock)
         stack.push_async_callback(egress.close)
         gateway = build_gateway(installation, egress, guards)
-        await gateway.guards[HaltGuard].sync.recover()
+        try:
+            await gateway.guards[HaltGuard].sync.recover()
+        except SwarmgateError as error:
+            if makes_calls:
+                raise
+            log.error("%s", error)
         await gateway.pipeline.recorder.counts.flush()  # It records the loss of an earlier process's counts.
         await gateway.deployments.load(may_write=own)
         await gateway.overrides.sync()

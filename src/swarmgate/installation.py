@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
@@ -30,8 +31,9 @@ from swarmgate.guards.halts.store import Halts
 from swarmgate.rekey import rekey_folder, rekey_vault
 from swarmgate.storage.folder import DataFolder
 from swarmgate.storage.live import LiveStorage
-from swarmgate.storage.records import Records, sqlite
+from swarmgate.storage.records import Records, RecordsError, sqlite
 from swarmgate.storage.records.database import NewerSchema, known_revision
+from swarmgate.storage.saved import KEY_PURPOSE, SavedFile, SavedValues
 
 if TYPE_CHECKING:
     from swarmgate.audit.fleet.member import Member
@@ -74,6 +76,10 @@ class Installation:
     def live(self) -> LiveStorage:
         return LiveStorage(self.clock, self.limits, self.redis)
 
+    def saved(self, file: SavedFile) -> SavedValues | None:
+        """One of the data folder's files of live state, if this process owns the folder. Nothing is opened yet."""
+        return SavedValues(self.folder.path, file, self.master.derive(KEY_PURPOSE)) if self.folder else None
+
     async def record(self, event: str, actor: Token, **fields: object) -> None:
         """Write an event to the gateway's own chain. Raises `AuditUnavailable`."""
         await self.ledger.append(AuditEntry(GATEWAY, event, {"token": actor.id, **fields}))
@@ -86,9 +92,12 @@ class Installation:
 
 @asynccontextmanager
 async def open_installation(
-    config: Config, master: MasterKey, clock: Clock, own: bool = True
+    config: Config, master: MasterKey, clock: Clock, own: bool = True, makes_calls: bool = True
 ) -> AsyncIterator[Installation]:
-    """Raises `FolderTaken` if `own` is set and another process owns the data folder."""
+    """Raises `FolderTaken` if `own` is set and another process owns the data folder.
+
+    Without `makes_calls`, a replica's unreadable spool fails only what must be recorded, so a halt still takes hold.
+    """
     path, settings = config.path(config.data_dir), Settings(config)
     async with AsyncExitStack() as stack:
         folder = DataFolder(path) if own else None
@@ -118,6 +127,10 @@ async def open_installation(
             writer = direct = LocalAuditWriter(records, sealer)
             if folder:
                 await direct.recover()
+        elif folder and (fault := _spool_fault(path)):
+            if makes_calls:
+                raise SwarmgateError(fault)
+            writer = NoWriter(fault)
         elif folder:
             from swarmgate.audit.fleet.member import join
 
@@ -197,6 +210,19 @@ async def _open_records(config: Config, master: MasterKey, redis: "RedisLink | N
         if config.database:  # Only there can another process rotate the key meanwhile.
             records.before_write = master.require_current
         yield records
+
+
+def _spool_fault(folder: Path) -> str | None:
+    from swarmgate.audit.fleet import spool
+
+    try:
+        spool.Spool(folder).close()
+    except RecordsError as error:
+        return (
+            f"Cannot use {folder / spool.FILE_NAME}: {error.reason}. If it cannot be mended, move it aside. "
+            "Any audit events that still wait in it are then lost."
+        )
+    return None
 
 
 def _sealer(config: Config, master: MasterKey, clock: Clock) -> Sealer:

@@ -31,6 +31,7 @@ from swarmgate.config.connectors import GATEWAY
 from swarmgate.config.limits import Limits
 from swarmgate.errors import SwarmgateError
 from swarmgate.protocol.jsonrpc import encode
+from swarmgate.storage import saved
 from swarmgate.storage.folder import CLIENTS_FILE
 from swarmgate.storage.records import Records, bulk, named_values
 from swarmgate.storage.records.tables import approvals, console_passes, vault_keys
@@ -100,6 +101,7 @@ def rekey_folder(folder: Path, master: MasterKey) -> None:
                 lines.append(b64encode(_encrypted_again(b64decode(line), "", old_keys, master.derive(_HOLDS))))
         _replace(path, b"\n".join(lines))
         os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))  # The time says when its gateway last ran.
+    saved.rekey(folder, [each.derive(saved.KEY_PURPOSE) for each in others], master.derive(saved.KEY_PURPOSE))
     _replace(folder / KEY_ID_FILE, master.fingerprint.encode())
 
 

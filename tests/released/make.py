@@ -22,6 +22,7 @@ from swarmgate.auth.master_key import MasterKey
 from swarmgate.config.load import load_config
 from swarmgate.guards.halts.store import Halt
 from swarmgate.guards.halts.unsaved import Stops, UnsavedStops
+from tests.a2a.clients import Plain
 from tests.released.upstream import run_with_api
 from tests.support.clock import SkippingClock
 from tests.support.gateway import Project, code_of
@@ -33,6 +34,7 @@ TIME = 1_767_225_600  # the start of 2026
 KEPT = """
 swarmgate.yaml swarmgate.lock shop.js desk.js crm.json backup.db export.jsonl checkpoint.jsonl sink.jsonl
 data/records.db data/clients data/holds data/key-id data/workflows.db data/stops.json
+data/tasks.db data/bundle-states.db
 archived/swarmgate.yaml archived/data/records.db archived/archive.jsonl
 """
 CONFIG = """\
@@ -85,8 +87,8 @@ const inputSchema = { type: "object", properties: { id: { type: "string" } } };
 swarmgate.connector({
   workflow: { initial: "closed", states: { closed: { on: { OPEN: "open" } }, open: {} } },
   tools: {
-    open: { event: "OPEN", handler: () => "Opened" },
-    serve: { states: ["open"], handler: () => "Served" },
+    open: { event: "OPEN", handler: (_, { state }) => (state.sign = "Opened") },
+    serve: { states: ["open"], handler: (_, { state }) => state.sign },
     inbox: { verb: "query", handler: () => "A letter" },
     send: { handler: () => "Sent" },
     file: { inputSchema, handler: () => "Filed" },
@@ -182,13 +184,20 @@ async def use_after_the_rotation(running, tokens):
 
 async def leave_work_under_way(running, tokens):
     """Leaves what a single gateway takes up again as it starts, and returns the facts about it."""
-    for name in ("clerk", "spender", "dismissed"):
+    for name in ("clerk", "asker", "spender", "dismissed"):
         tokens[name] = await running.token(name)
+    task = await Plain(running, tokens["asker"]).task("desk__open")
     assert code_of(await (await running.wire(token=tokens["clerk"])).call("desk__open")) is None
     spender = await running.wire(token=tokens["spender"])
     assert [code_of(await spender.call("desk__inbox")) for _ in range(7)] == [None] * 7
     dismissed = await running.perform("tokens/recognise", secret=tokens["dismissed"])
-    return {"workflow_place": "desk__serve", "budget_left": 1, "unsaved_stops": dismissed["id"]}
+    return {
+        "workflow_place": "desk__serve",
+        "budget_left": 1,
+        "unsaved_stops": dismissed["id"],
+        "a2a_task": task,
+        "bundle_state": "Opened",
+    }
 
 
 def archive_a_copy(folder, before):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from swarmgate.onboarding.adoption import Adoption
+from tests.a2a.clients import Plain
 from tests.released.make import clock_at
 from tests.released.upstream import run_with_api
 from tests.sinks.commands import command
@@ -231,11 +232,21 @@ async def finds_archive(sample, count):
 
 
 async def finds_workflow_place(sample, allowed):
-    assert code_of(await sample.call("clerk", allowed)) == (None if sample.source == "data folder" else "FORBIDDEN")
+    assert code_of(await sample.call("clerk", allowed)) == (None if "data folder" in sample.source else "FORBIDDEN")
+
+
+async def finds_bundle_state(sample, text):
+    if "data folder" in sample.source:
+        assert text_of(await sample.call("clerk", "desk__serve")) == text
+
+
+async def finds_a2a_task(sample, task):
+    listed = await Plain(sample.running, sample.facts["tokens"]["asker"]).result("ListTasks", includeArtifacts=True)
+    assert listed["tasks"] == ([task] if "data folder" in sample.source else [])
 
 
 async def finds_budget_left(sample, calls):
-    if "fleet" not in sample.source:  # A fleet counts in Redis, from nothing.
+    if "fleet" not in sample.source or "data folder" in sample.source:  # A restored fleet counts from nothing.
         codes = [code_of(await sample.call("spender", "desk__inbox")) for _ in range(calls + 1)]
         assert codes == [None] * calls + ["BUDGET_EXCEEDED"]
 

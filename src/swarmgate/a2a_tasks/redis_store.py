@@ -1,7 +1,7 @@
 """Stores A2A tasks in Redis, for a whole fleet. `tasks.lua` describes the keys."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import AsyncGenerator, Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -69,6 +69,7 @@ class RedisTasks:
             "state": task.state.name,
             "asked": key_hash(*sorted(set(task.asked))),
             "size": size_of(task),
+            "trace": task.trace_id,
         }
         values = [msgspec.msgpack.encode(task)]
         send = self._link.run_or_defer if owed else self._link.run
@@ -136,6 +137,17 @@ class RedisTasks:
     async def take_reads(self, token_id: str, task_id: str) -> tuple[Seen, ...]:
         row = await self._run("take_reads", token_id, task_id)
         return _task(row).reads if row else ()
+
+    async def erase(self, token_ids: Collection[str], trace_id: str | None) -> None:
+        await self._link.run(_SCRIPT, "erase", [key_hash(each) for each in token_ids], trace_id or False, self._rules)
+
+    async def restore(self, tasks: Iterable[StoredTask]) -> None:
+        """Take over a single gateway's final tasks."""
+        for task in tasks:
+            await self._store("restore", task)
+
+    async def close(self) -> None:
+        """The link is closed by its owner."""
 
     async def sweep(self) -> None:
         with suppress(StoreUnavailable):

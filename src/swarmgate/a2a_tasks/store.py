@@ -35,6 +35,7 @@ class StoredTask:
     reads: tuple[Seen, ...] = ()  # These reads of shared state count once the caller has been given the result.
     is_lost: bool = False
     flow: tuple[str, ...] = ()  # Whoever is shown the task collects these flow tags.
+    trace_id: str = ""  # An erasure of this trace covers the task.
 
     @property
     def place(self) -> tuple[float, str]:
@@ -108,7 +109,13 @@ class TaskStore(Protocol):
     async def take_reads(self, token_id: str, task_id: str) -> tuple[Seen, ...]:
         """Return a final task's reads of shared state. Only the first to ask gets them."""
 
+    async def erase(self, token_ids: Collection[str], trace_id: str | None) -> None:
+        """Drop the tasks of these tokens, or of a trace. An open one goes as it ends, once its readers are told."""
+
     async def sweep(self) -> None: ...
+
+    async def close(self) -> None:
+        """Close the store's file, if it has one."""
 
 
 @dataclass(slots=True, eq=False)
@@ -122,6 +129,7 @@ class _OpenTask:
     task: StoredTask
     commands: asyncio.Queue[Command] = field(default_factory=asyncio.Queue)
     subscribers: set[_Subscriber] = field(default_factory=set)
+    is_erased: bool = False
 
 
 @dataclass(slots=True)
@@ -138,7 +146,7 @@ def size_of(task: StoredTask) -> int:
 
 
 class MemoryTasks:
-    """A `TaskStore` for a single gateway. It ends with that gateway, so it never has a lost task."""
+    """A `TaskStore` in the memory of one process."""
 
     def __init__(self, clock: Clock, limits: Limits) -> None:
         self._clock = clock
@@ -159,7 +167,21 @@ class MemoryTasks:
         self._size += size
 
     def _drop_oldest(self, tasks: _TokenTasks) -> None:
-        self._count(tasks, -size_of(tasks.final.popitem(last=False)[1]))
+        self._drop(tasks, next(iter(tasks.final)))
+
+    def _drop(self, tasks: _TokenTasks, task_id: str) -> None:
+        self._count(tasks, -size_of(task := tasks.final.pop(task_id)))
+        self._on_drop(task)
+
+    def _on_drop(self, task: StoredTask) -> None:
+        """A store that has a second copy of its tasks drops that here."""
+
+    def _keep_final(self, task: StoredTask) -> None:
+        tasks = self._by_token.setdefault(task.token_id, _TokenTasks())
+        tasks.final[task.id] = task
+        self._count(tasks, size_of(task))
+        while self._size > self._limits.stored_tasks:
+            self._drop_oldest(max(self._by_token.values(), key=lambda each: each.size))
 
     async def open(self, task: StoredTask) -> bool:
         tasks = self._by_token.setdefault(task.token_id, _TokenTasks())
@@ -178,10 +200,8 @@ class MemoryTasks:
             subscriber.woken.set()
         if task.state.is_final:
             del tasks.open[task.id]
-            tasks.final[task.id] = task
-            self._count(tasks, size_of(task))
-            while self._size > self._limits.stored_tasks:
-                self._drop_oldest(max(self._by_token.values(), key=lambda each: each.size))
+            if not running.is_erased:
+                self._keep_final(task)
 
     async def get(self, token_id: str, task_id: str) -> StoredTask | None:
         tasks = self._tasks_of(token_id)
@@ -231,6 +251,19 @@ class MemoryTasks:
         tasks.final[task_id] = replace(task, reads=())
         self._count(tasks, -_READ * len(task.reads))
         return task.reads
+
+    async def erase(self, token_ids: Collection[str], trace_id: str | None) -> None:
+        def is_covered(task: StoredTask) -> bool:
+            return task.token_id in token_ids or task.trace_id == trace_id
+
+        for tasks in self._by_token.values():
+            for running in tasks.open.values():
+                running.is_erased |= is_covered(running.task)
+            for task in list(filter(is_covered, tasks.final.values())):
+                self._drop(tasks, task.id)
+
+    async def close(self) -> None:
+        """This store keeps no file."""
 
     async def sweep(self) -> None:
         for token_id in list(self._by_token):

@@ -70,6 +70,9 @@ local function update(token, id, updated, is_final, ...)
     db('ZREM', LEASES, name)
     db('ZADD', 'task:final:' .. token, updated, id)
     add_share(SHARES, token, db('HGET', one(token, id), 'size'))
+    if db('HEXISTS', one(token, id), 'erased') == 1 then
+      drop(token, id)
+    end
     while total_of(SHARES) > limits.room do
       drop(last(SHARES), first('task:final:' .. last(SHARES)))
     end
@@ -79,7 +82,7 @@ end
 function op.publish(token, id, task)
   if is_open(token, id) then
     update(token, id, task.updated, task.is_final, 'data', ARGV[2], 'since', '',
-      'context', task.context, 'state', task.state, 'asked', task.asked, 'size', task.size)
+      'context', task.context, 'state', task.state, 'asked', task.asked, 'size', task.size, 'trace', task.trace)
   end
 end
 
@@ -89,6 +92,36 @@ function op.open(token, id, task)
     db('ZADD', LEASES, now + limits.lease, token .. ':' .. id)
     op.publish(token, id, task)
     return 1
+  end
+end
+
+function op.restore(token, id, task)
+  if not row(token, id) then
+    db('SADD', 'task:open:' .. token, id)
+    op.publish(token, id, task)
+  end
+end
+
+function op.erase(tokens, trace)
+  local is_named = {}
+  for _, token in ipairs(tokens) do
+    is_named[token] = true
+  end
+  local function is_covered(token, id)
+    return is_named[token] or (trace and db('HGET', one(token, id), 'trace') == trace)
+  end
+  for _, name in ipairs(db('ZRANGE', LEASES, 0, -1)) do
+    local token, id = name:match('([^:]*):(.*)')
+    if is_covered(token, id) then
+      db('HSET', one(token, id), 'erased', 1)
+    end
+  end
+  for _, token in ipairs(trace and db('ZRANGE', SHARES, 0, -1) or tokens) do
+    for _, id in ipairs(db('ZRANGE', 'task:final:' .. token, 0, -1)) do
+      if is_covered(token, id) then
+        drop(token, id)
+      end
+    end
   end
 end
 

@@ -44,6 +44,11 @@ async def erase(
     await gateway.installation.halts.load()
     for id in ids:
         await gateway.logins.end_all(id)
+    await gateway.a2a_tasks.erase(ids, trace)
+    if ids:
+        await gateway.context.bundle_states.erase(ids)
+        reach = await gateway.peers.ask(erasure.STATES_TOPIC, {"tokens": ids})
+        admin.warn(reach.warnings("in erasing their bundles' states only when you run this again"))
     # This comes last, so that an erasure that fails half way can be asked for again in the same words.
     await gateway.tokens.forget_names([each for each in tokens if each not in (ANONYMOUS, OPERATOR)])
     await admin.spread("tokens")

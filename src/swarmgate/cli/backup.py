@@ -1,6 +1,7 @@
 """`swarmgate backup`, `restore` and `move`, which copy the stored records from one place to another."""
 
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -78,11 +79,12 @@ async def _record(config: "Config", count: int) -> None:
 
 @app.command()
 def move(context: typer.Context) -> None:
-    """Move the data folder's tokens, secrets and audit chains into the empty database of a fleet."""
+    """Move the data folder's tokens, secrets, audit chains, budgets, workflows and A2A tasks into a new fleet."""
     from swarmgate.admin.move import move_records
+    from swarmgate.app import open_gateway
     from swarmgate.auth.master_key import MasterKey
 
     config = config_of(context)
-    moved = run(lambda: move_records(config, MasterKey.load()))
+    moved = run(lambda: move_records(config, MasterKey.load(), partial(open_gateway, own=False)))
     print(f"Moved {', '.join(f'{table} {rows:,}' for table, rows in moved.rows.items() if rows)}.")
     print(f"The old file is now {moved.old_file}. Delete it once `swarmgate audit verify` passes.")

@@ -121,7 +121,7 @@ async def _on_the_folder(config: "Config", operation: str, body: bytes) -> Any:
         arguments = decode(body, config.limits.json_depth)  # The arguments get the same checks as in the admin API.
     except RpcError as error:
         raise SwarmgateError(error.message) from None
-    async with open_gateway(config) as gateway:
+    async with open_gateway(config, makes_calls=operation == "tools/call") as gateway:
         log_to_stderr(gateway.maskers.scrub, logging.ERROR)
         return await admin.perform(admin.Admin(gateway, OPERATOR), operation, arguments)
 

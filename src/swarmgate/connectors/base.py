@@ -28,6 +28,7 @@ from swarmgate.protocol.jsonrpc import Json, RpcError
 from swarmgate.protocol.refusal import Code, Refusal
 from swarmgate.protocol.trace import Trace
 from swarmgate.sandbox.sandbox import Sandbox
+from swarmgate.sandbox.saved_states import SavedStates
 
 STDERR_LINES = 20
 PING = "ping"  # Every connector takes a request with this method, to show that it can be reached.
@@ -186,6 +187,7 @@ class ConnectorContext:
     upstream_sessions: ResourcePool
     isolates: ResourcePool
     sandbox: Sandbox
+    bundle_states: SavedStates
     oauth: TokenSources
     announce: Callable[[ConnectorNotification], None]
     scrub: Callable[[str], str]  # This hides secrets in text that is about to be logged or kept.
@@ -202,8 +204,6 @@ class ConnectorContext:
 class Connector(ABC):
     """A source of tools, prompts and resources. Only the abstract methods must be implemented."""
 
-    # A connector that enforces a tool's `timeout` itself gets this many more seconds, so that it can name the cause.
-    extra_time = 0.0
     # Masking goes by keys, so a connector that renames or drops those of a reply must have the reply masked first.
     reshapes_replies = False
 
@@ -213,6 +213,11 @@ class Connector(ABC):
         self.context = context
         self.stderr: deque[str] = deque(maxlen=STDERR_LINES)
         self.lost_state: dict[Agent, str] = {}  # For each agent that is yet to be told, a clause says what happened.
+
+    @property
+    def extra_time(self) -> float:
+        """One that enforces a tool's `timeout` itself gets this many more seconds, so that it can name the cause."""
+        return 0.0
 
     def loss_notice(self, agent: Agent) -> str | None:
         """What to tell an agent whose child or session has ended since its last result. It is returned only once."""

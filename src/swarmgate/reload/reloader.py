@@ -29,6 +29,7 @@ from swarmgate.pipeline.run import Pipeline
 from swarmgate.protocol.jsonrpc import RpcError
 from swarmgate.reload.certificate import Certificate, load_certificate
 from swarmgate.reload.deployments import Deployments
+from swarmgate.sandbox.saved_states import SavedStates
 from swarmgate.tasks import Tasks
 
 if TYPE_CHECKING:
@@ -70,6 +71,7 @@ class Reloader:
         lock: LockfileGuard,
         listeners: Listeners,
         deployments: Deployments,
+        bundle_states: SavedStates,
         tasks: Tasks,
     ) -> None:
         self._installation = installation
@@ -80,6 +82,7 @@ class Reloader:
         self._lock = lock
         self._listeners = listeners
         self._deployments = deployments
+        self._bundle_states = bundle_states
         self._tasks = tasks
         self._files = _files_of(installation.config)
         self.file = installation.config  # This is the configuration as it was last read, without overrides.
@@ -202,6 +205,7 @@ class Reloader:
             self._tasks.spawn(self._close_when_idle(backend))
             if name in plan.fresh and name not in plan.restart:
                 plan.fresh[name].take_over(backend.connector)
+        self._bundle_states.discard(plan.restart)
         self._files, self._lock.locked = plan.files, plan.locked
         self._settings.replace(config)
         self._deployments.switched(plan.changes.removed, plan.fresh)

@@ -13,6 +13,7 @@ from swarmgate.storage.records.tables import approvals, audit_bodies, audit_reco
 _RECORDS_PER_STEP = 2000  # Steps are small, so that running calls can write between them.
 _record = audit_records.c
 TOPIC = "erasure"  # With this message, a replica tells the others whose running calls must leave no bodies.
+STATES_TOPIC = "erasure.states"  # With this one, it tells them whose bundle states to erase, as each saves its own.
 
 
 class _Payload(msgspec.Struct):

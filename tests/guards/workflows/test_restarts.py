@@ -2,15 +2,12 @@
 
 import asyncio
 
-import pytest
-
-from swarmgate.errors import SwarmgateError
 from swarmgate.guards.workflows import store
 from tests.support.clock import eventually
 from tests.support.gateway import code_of
 
 
-async def test_a_restart_keeps_the_latest_places_and_no_label(project, sdk_server, shop, monkeypatch):
+async def test_a_restart_keeps_the_latest_places_and_no_label(project, sdk_server, shop, monkeypatch, caplog):
     monkeypatch.setattr(store, "WORKFLOWS", 2)
     folder, labels = project({"shop": await sdk_server(shop.server)}), ("label-dropped", "label-cart", "label-paid")
     async with folder.run() as running:
@@ -29,6 +26,22 @@ async def test_a_restart_keeps_the_latest_places_and_no_label(project, sdk_serve
         assert [code_of(each) for each in said] == ["FORBIDDEN", None, "FORBIDDEN"]
         assert "state empty" in str(said[0]) and "state paid" in str(said[2])
     file.write_bytes(b"not a database" * 100)
-    with pytest.raises(SwarmgateError, match=r"workflows\.db.*Move it aside"):
-        async with folder.run():
-            pass
+    async with folder.run() as running:
+        wire, ran = await running.wire(token=token, label="label-paid"), len(shop.ran)
+        refused = await wire.call("shop__add")
+        assert code_of(refused) == "INTERNAL_ERROR" and "workflows.db" in str(refused) and len(shop.ran) == ran
+        assert f"Cannot read {file}" in caplog.text and "move it aside" in caplog.text
+        assert code_of(await wire.call("shop__help")) is None
+        file.rename(file.with_name("aside"))
+        assert code_of(await wire.call("shop__add")) is None
+
+
+async def test_no_step_follows_a_move_that_cannot_be_written(run, shop):
+    running = await run()
+    wire, file = await running.wire(), running.folder / ".swarmgate/workflows.db"
+    assert code_of(await wire.call("shop__view")) == "FORBIDDEN" and not file.exists()
+    file.mkdir()
+    assert "may have taken effect" in str(await wire.call("shop__add"))
+    assert "workflows.db" in str(await wire.call("shop__pay")) and shop.ran == ["add"]
+    file.rmdir()
+    assert code_of(await wire.call("shop__pay")) is None

@@ -25,6 +25,7 @@ from swarmgate.protocol.refusal import Code, Refusal
 from swarmgate.sandbox.bundle import Bundle
 from swarmgate.sandbox.faults import Cause, HandlerError, SandboxFault
 from swarmgate.sandbox.isolate import Isolate
+from swarmgate.storage.saved import UnusableFile
 from swarmgate.tasks import Tasks
 
 _MAX_ERROR_TEXT = 16 * 1024  # At most this many characters of what a handler throws are shown.
@@ -42,13 +43,16 @@ class BundleConnector(Connector):
 
     def __init__(self, name: str, config: BundleConfig, context: ConnectorContext) -> None:
         super().__init__(name, config, context)
-        self.extra_time = context.config.limits.isolate_boot + _DIAGNOSIS_TIME
         self.deployed: Bundle | None = None  # If this is set before the first call, it is used instead of the file.
         self._current: tuple[Bundle, BundleContract] | None = None
         self._shares = ShareStore(name, context.config.limits.bundle_states)
         self._alive: set[IsolateHandle] = set()
         self._loading = asyncio.Lock()
         self._tasks = Tasks()
+
+    @property
+    def extra_time(self) -> float:
+        return self.context.limits.isolate_boot + _DIAGNOSIS_TIME
 
     @property
     def current_bundle(self) -> Bundle | None:
@@ -122,6 +126,22 @@ class BundleConnector(Connector):
         return handle
 
     async def request(self, request: Request) -> Json:
+        """A write's change to the state is on disk before its answer is given. A query does not wait for the disk."""
+        states = self.context.bundle_states
+        try:
+            if self._shares.saved is None:
+                self._shares.restore(await states.of(self.name, self.config))
+            if not request.is_query:
+                await states.require_writable()
+        except UnusableFile as error:
+            raise error.refusal() from None
+        try:
+            return await self._run(request)
+        finally:
+            if not request.is_query:
+                await states.save()
+
+    async def _run(self, request: Request) -> Json:
         bundle, contract = self._current or await self._loaded()
         name = request.agent.share(self.config.sharing or "shared")
         share, booted = self._shares.get(name) or Share(), False
@@ -174,7 +194,7 @@ class BundleConnector(Connector):
             self._shares = old._shares
 
     def release(self, share: str) -> None:
-        self._shares.release(share)
+        self.context.bundle_states.release(share)
 
     def refresh_credentials(self) -> None:
         self._shares.retire()

@@ -6,6 +6,7 @@ remains, and the next call boots a new isolate from it.
 
 import asyncio
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -17,6 +18,7 @@ from swarmgate.errors import SwarmgateError
 from swarmgate.sandbox.bundle import Bundle
 from swarmgate.sandbox.effects import Fetch, Fetched
 from swarmgate.sandbox.isolate import Isolate
+from swarmgate.sandbox.saved_states import ConnectorStates
 from swarmgate.tasks import Tasks
 
 log = logging.getLogger(__name__)
@@ -37,6 +39,7 @@ class Share:
     size: int = 0  # This many bytes are counted for it in the `ShareStore`.
     # The last handle takes new calls. Any before it are finishing theirs.
     handles: list["IsolateHandle"] = field(default_factory=list)
+    on_change: Callable[["Share"], None] | None = None  # The `ShareStore` saves a new state with this.
 
     @property
     def has_state(self) -> bool:
@@ -60,6 +63,18 @@ class ShareStore:
         self._tokens: dict[str, dict[str, Share]] = {}  # Each token's least recently used share comes first.
         self._sizes: dict[str, int] = {}  # These are the bytes that each token holds.
         self._size = 0
+        self.saved: ConnectorStates | None = None
+
+    def restore(self, saved: ConnectorStates) -> None:
+        """Begin with the states that an earlier process saved, and save each change from now on."""
+        if self.saved is None:
+            self.saved, saved.on_release = saved, self._release
+            for name, state in list(saved.by_share.items()):
+                self.touch(name, Share(state))
+
+    def _save(self, name: str, share: Share) -> None:
+        if self.saved and self.get(name) is share:  # A call may outlast the release of its share.
+            self.saved.put(name, share.state if share.has_state else None)
 
     def get(self, name: str) -> Share | None:
         return self._tokens.get(_token_of(name), {}).get(name)
@@ -74,6 +89,7 @@ class ShareStore:
         token = _token_of(name)
         self._remove(name)
         self._tokens.setdefault(token, {})[name] = share
+        share.on_change = share.on_change or partial(self._save, name)
         share.size = _SHARE_OVERHEAD + len(share.state or "")
         self._sizes[token] = self._sizes.get(token, 0) + share.size
         self._size += share.size
@@ -82,6 +98,8 @@ class ShareStore:
                 log.warning("%s dropped the state of %s (limits.bundle_states).", self._connector, oldest)
             if dropped:
                 dropped.retire()
+            if self.saved:
+                self.saved.put(oldest, None)
 
     def _next_to_drop(self, spared: Share) -> str | None:
         """Choose the oldest idle share of the token that holds most, so that no token pushes out the others' state."""
@@ -100,7 +118,7 @@ class ShareStore:
                 del self._tokens[token], self._sizes[token]
         return share
 
-    def release(self, name: str) -> None:
+    def _release(self, name: str) -> None:
         """Drop an agent's share, or a token's and those of its agents."""
         for each in [name] if "/" in name else list(self._tokens.get(name, ())):
             if each and (share := self._remove(each)):
@@ -165,6 +183,9 @@ class IsolateHandle:
                 return
         share.state = state
         self._version = share.version = share.version + 1
+        if share.on_change:
+            share.on_change(share)
+            self._context.bundle_states.save_soon()
         for successor in share.handles[share.handles.index(self) + 1 :]:
             successor.evict()  # It booted from a state that is now out of date.
 

@@ -131,6 +131,22 @@ local function empty(name)
   db('ZREM', 'budget:windows', name)
 end
 
+-- Replaces windows. Each comes as its name, its length and the ages of its calls, the oldest first. They come in one
+-- operation, so that a call has the same time in its share as in its connector's window.
+function op.restore(windows)
+  for _, each in ipairs(windows) do
+    local name, length, times = unpack(each)
+    for index, age in ipairs(times) do
+      times[index] = now - age
+    end
+    empty(name)
+    for start = 1, #times, 1000 do  -- Lua can unpack only some thousands of values at once.
+      db('RPUSH', window(name), unpack(times, start, math.min(start + 999, #times)))
+    end
+    db('ZADD', 'budget:windows', times[#times] + length, name)
+  end
+end
+
 local function connector_of(share)
   return string.match(share, '^(.-)/')
 end

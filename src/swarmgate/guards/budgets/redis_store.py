@@ -1,6 +1,6 @@
 """Budgets in Redis, for a fleet. While Redis is down, each replica counts alone and keeps the breakers it has seen."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from swarmgate.capacity.shares import LITTLE
 from swarmgate.guards.budgets.store import SHARE_RATIO, Account, Breaker, MemoryBudgets
@@ -43,6 +43,16 @@ class RedisBudgets:
         if is_open := state != b"full":
             await self._fallback.open_breaker(account.name, until)
         return Breaker(account, until, just_opened=state == b"opened", is_open=is_open)
+
+    async def restore(self, counted: Mapping[str, tuple[float, Sequence[float]]]) -> None:
+        """Take over a single gateway's windows, as `MemoryBudgets.counted` gives them."""
+        now = self._link.clock.now()
+        windows = [
+            (name, micros(length), [micros(max(0, now - time)) for time in times])
+            for name, (length, times) in counted.items()
+        ]
+        if windows:
+            await self._link.run(_SCRIPT, "restore", windows)
 
     async def refund(self, accounts: Sequence[Account], receipt: float) -> None:
         if receipt < 0:

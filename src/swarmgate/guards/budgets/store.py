@@ -118,6 +118,15 @@ class MemoryBudgets:
             window.length, window.times = length, array("d", sorted(times))
             self._latest = max(self._latest, window.times[-1])
 
+    def counted(self) -> dict[str, tuple[float, Sequence[float]]]:
+        """Return the windows that hold calls, each as its length and the times of its calls, the oldest first."""
+        now = self._now()
+        return {
+            name: (window.length, [time - self._ahead for time in window.times[-used:]])
+            for name, window in self._windows.items()
+            if (used := window.used(now))
+        }
+
     async def spend(self, accounts: Sequence[Account]) -> float | Breaker:
         now, windows = self._now(), self._windows
         for account in accounts:

@@ -24,15 +24,17 @@ class UnsavedStops:
         self._path = folder / "stops.json"
         self._written = Stops()
         self._failure: str | None = None
+        self._is_unreadable = False
         self._in_order = asyncio.Lock()
 
     def read(self) -> Stops:
-        """A file that cannot be read stops the start, since going on would let a revoked token work again."""
+        """A file that cannot be read must stop every call, since going on would let a revoked token work again."""
         try:
             self._written = msgspec.json.decode(self._path.read_bytes(), type=Stops)
         except FileNotFoundError:
             pass
-        except (OSError, msgspec.DecodeError) as error:
+        except (OSError, ValueError, RecursionError) as error:
+            self._is_unreadable = True
             raise SwarmgateError(
                 f"Cannot read {self._path}, which holds halts and revocations that were never stored: {error}. "
                 "Move it aside, and make them again."
@@ -41,6 +43,8 @@ class UnsavedStops:
 
     async def keep(self, stops: Stops) -> bool:
         """Make the file hold exactly these stops, and return whether it does. With none, there is no file."""
+        if self._is_unreadable:  # Writing over it would hide that stops were lost.
+            return False
         async with self._in_order:
             try:
                 if stops != self._written:

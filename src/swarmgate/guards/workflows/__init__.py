@@ -6,15 +6,15 @@ each agent's state, and lets a call that would change it run alone.
 
 from swarmgate.guards.workflows.saved_store import SavedWorkflows
 from swarmgate.guards.workflows.store import MemoryWorkflows, WorkflowStore
-from swarmgate.storage.folder import DataFolder
 from swarmgate.storage.live import LiveStorage
+from swarmgate.storage.saved import SavedValues
 
 
-def open_store(live: LiveStorage, folder: DataFolder | None = None) -> WorkflowStore:
-    """With a data folder, a single gateway's states outlast a restart."""
+def open_store(live: LiveStorage, saved: SavedValues | None = None) -> WorkflowStore:
+    """With a file, a single gateway's states outlast a restart."""
     if live.redis is None:
         clock, limits = live.clock, live.limits
-        return SavedWorkflows(clock, limits, folder.path) if folder else MemoryWorkflows(clock, limits)
+        return SavedWorkflows(clock, limits, saved) if saved else MemoryWorkflows(clock, limits)
     from swarmgate.guards.workflows.redis_store import RedisWorkflows
     from swarmgate.storage.redis.heartbeat import keep_renewing
     from swarmgate.storage.redis.notifier import Notifier

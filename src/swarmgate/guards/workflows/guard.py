@@ -64,9 +64,6 @@ class WorkflowGuard(Guard):
             actions=allowed,
         )
 
-    async def load(self) -> None:
-        await self.store.load()
-
     def is_at_work(self) -> bool:
         return bool(self._unfinished)
 

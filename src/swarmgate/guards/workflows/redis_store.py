@@ -1,6 +1,7 @@
 """The workflow store in Redis, for a fleet."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import nullcontext
 from itertools import count
 from typing import Any
@@ -15,6 +16,7 @@ from swarmgate.storage.redis.notifier import Notifier
 from swarmgate.storage.redis.script import Script, key_hash, micros
 
 _SCRIPT = Script(__package__, "workflows", uses=("leases", "shares"))
+_PLACES_PER_STEP = 1000
 
 
 class RedisWorkflows:
@@ -61,8 +63,11 @@ class RedisWorkflows:
     async def forget(self, token_id: str, label: str) -> None:
         await self._link.run_or_defer(_SCRIPT, "forget", token_id, key_hash(token_id, label))
 
-    async def load(self) -> None:
-        """Redis keeps the states."""
+    async def restore(self, places: Sequence[tuple[str, str, str, str]]) -> None:
+        """Take over a single gateway's places, each as its token, label, workflow and state."""
+        rows = [(token_id, key_hash(token_id, label), *rest) for token_id, label, *rest in places]
+        for start in range(0, len(rows), _PLACES_PER_STEP):
+            await self._link.run(_SCRIPT, "restore", rows[start : start + _PLACES_PER_STEP], store.WORKFLOWS)
 
     async def close(self) -> None:
         """The link is closed by its owner."""

@@ -44,11 +44,8 @@ class WorkflowStore(Protocol):
 
     async def forget(self, token_id: str, label: str) -> None: ...
 
-    async def load(self) -> None:
-        """Read back the states that an earlier process left, if the store keeps any in a file."""
-
     async def close(self) -> None:
-        """Close that file."""
+        """Close the store's file, if it has one."""
 
 
 @dataclass(slots=True)
@@ -118,9 +115,6 @@ class MemoryWorkflows:
             activity.moving = False
             activity.idle.set()
         self._end_call(key)
-
-    async def load(self) -> None:
-        """This store keeps no file."""
 
     async def close(self) -> None:
         """This store keeps no file."""

@@ -75,11 +75,7 @@ function op.enter(id, agent, workflow, initial, after, lease, is_last)
   op.drop(id)
 end
 
--- A call whose lease has expired does not change the state, since later steps may have been taken.
-function op.leave(id, token, agent, workflow, leads_to, max_states)
-  if not (op.drop(id) and leads_to) then
-    return
-  end
+local function move(max_states, token, agent, workflow, leads_to)
   local run = agent .. ' ' .. workflow
   forget_state(token, run)
   if total_of(SHARES) >= max_states then
@@ -89,6 +85,19 @@ function op.leave(id, token, agent, workflow, leads_to, max_states)
   db('HSET', 'gate:states:' .. agent, workflow, leads_to)
   db('ZADD', 'gate:moved:' .. token, db('INCR', 'gate:count'), run)
   add_share(SHARES, token, 1)
+end
+
+-- A call whose lease has expired does not change the state, since later steps may have been taken.
+function op.leave(id, token, agent, workflow, leads_to, max_states)
+  if op.drop(id) and leads_to then
+    move(max_states, token, agent, workflow, leads_to)
+  end
+end
+
+function op.restore(places, max_states)
+  for _, place in ipairs(places) do
+    move(max_states, unpack(place))
+  end
 end
 
 function op.forget(token, agent)

@@ -11,6 +11,7 @@ from swarmgate.server.a2a.card import PATH, CardResponder
 from swarmgate.server.a2a.methods import STREAMED, A2aCaller, A2aMethods
 from swarmgate.server.inbound import ClientDisconnected, Headers, HttpError, authenticate, read_body, send_json
 from swarmgate.server.reply import DisconnectWatcher, HttpReply
+from swarmgate.storage.saved import UnusableFile
 
 A2A_PATHS = (PATH, f"{PATH}/", a2a.CARD_PATH, PATH + a2a.CARD_PATH)
 
@@ -79,5 +80,7 @@ class A2aEndpoint:
             answer = await self._methods.answer(method, caller)
         except RpcError as error:
             answer = error
+        except UnusableFile as error:
+            answer = error.refusal().to_error()
         finally:
             reply.end(None if answer is None else _response(id, answer))

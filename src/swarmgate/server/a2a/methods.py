@@ -101,11 +101,10 @@ class A2aMethods:
         context_id = agent_of(token, {}, {eras.AGENT: send.message.context_id}).label
         label = agent_of(token, caller.headers, metadata, context_id).label
         agent = Agent(token.id, label or str(uuid4()))
-        task = StoredTask(token.id, str(uuid4()), context_id or agent.label, agent.label, gateway.clock.now())
+        trace, context_id = Trace.received(metadata, caller.headers), context_id or agent.label
+        task = StoredTask(token.id, str(uuid4()), context_id, agent.label, gateway.clock.now(), trace_id=trace.trace_id)
         params["_meta"] = {"progressToken": task.id}
-        call = Call(
-            token, agent, TOOL_CALL, params, Trace.received(metadata, caller.headers), capabilities=CAPABILITIES
-        )
+        call = Call(token, agent, TOOL_CALL, params, trace, capabilities=CAPABILITIES)
         runner = TaskRunner(gateway, call, task, is_new_agent=not label)
         if not await gateway.a2a_tasks.open(task):
             raise busy(f"Your token has {self._limits.tasks_per_token} tasks open (limits.tasks_per_token).").to_error()

@@ -26,7 +26,9 @@ _READERS = 4
 
 
 class RecordsError(SwarmgateError):
-    pass
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason or message  # This is the cause alone, for the messages about files other than the records.
 
 
 class OlderSchema(RecordsError):
@@ -56,7 +58,8 @@ class Records:
         try:
             sqlite.make_private(file)
         except OSError as error:
-            raise RecordsError(f"Cannot use the records database {file}: {error.strerror}.") from None
+            reason = str(error.strerror)
+            raise RecordsError(f"Cannot use the records database {file}: {reason}.", reason) from None
         return cls(sqlite.engine_for(file, writable=True), str(file))
 
     @classmethod
@@ -86,13 +89,14 @@ class Records:
             raise failure from error
 
     def _error_for(self, cause: BaseException) -> RecordsError:
+        reason = str(cause).partition("\n")[0]  # Further lines may quote a row.
         if sqlite.is_damage(cause):
             return RecordsError(
                 f"The records database {self.name} is damaged ({cause}). Restore the data folder from a backup, "
-                "or move it aside to start without its tokens, secrets and audit records."
+                "or move it aside to start without its tokens, secrets and audit records.",
+                reason,
             )
-        reason = str(cause).partition("\n")[0]  # Further lines may quote a row.
-        return RecordsError(f"The records database {self.name} failed: {reason}")
+        return RecordsError(f"The records database {self.name} failed: {reason}", reason)
 
     def _run(self, work: Callable[[Connection], T], writes: bool, known_outage: RecordsError | None) -> T:
         # This work was queued behind an outage, so it fails at once. Otherwise the timeouts would add up.
@@ -130,9 +134,10 @@ class Records:
 
     async def rewrite(self) -> None:
         """Rewrite SQLite's file and log so that no deleted data is left in them. Other writes wait meanwhile."""
-        await self._writer.submit(self._rewrite)
+        await self._writer.submit(self.rewrite_now)
 
-    def _rewrite(self) -> None:
+    def rewrite_now(self) -> None:
+        """Do the work of `rewrite`, blocking the thread."""
         try:
             with closing(self._engine.raw_connection()) as connection:
                 cursor = connection.cursor()

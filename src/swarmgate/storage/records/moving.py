@@ -15,15 +15,19 @@ def copy(source: Records, target: Records) -> dict[str, int]:
     """Copy all tables or none, blocking the thread, and return the number of rows in each."""
     upgrade = upgrader()
     with source.transaction() as old, target.transaction(writes=True, long=True) as new:
-        if inspect(new).get_table_names():
-            raise RecordsError(
-                f"The database {target.name} is not empty, so nothing was moved. "
-                "Create a new database, and move the records before a replica or another command uses it."
-            )
+        require_empty(new, target.name)
         upgrade(new)
         for table in reversed(metadata.sorted_tables):
             new.execute(delete(table))  # A migration may have given the table its first row.
         return {table.name: _copy(table, old, new) for table in metadata.sorted_tables}
+
+
+def require_empty(connection: Connection, name: str) -> None:
+    if inspect(connection).get_table_names():
+        raise RecordsError(
+            f"The database {name} is not empty, so nothing was moved. "
+            "Create a new database, and move the records before a replica or another command uses it."
+        )
 
 
 def retire(folder: Path) -> Path:
