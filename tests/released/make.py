@@ -184,9 +184,9 @@ async def use_after_the_rotation(running, tokens):
 
 async def leave_work_under_way(running, tokens):
     """Leaves what a single gateway takes up again as it starts, and returns the facts about it."""
-    for name in ("clerk", "asker", "spender", "dismissed"):
+    for name in ("clerk", "poller", "spender", "dismissed"):
         tokens[name] = await running.token(name)
-    task = await Plain(running, tokens["asker"]).task("desk__open")
+    task = await Plain(running, tokens["poller"]).task("desk__open")
     assert code_of(await (await running.wire(token=tokens["clerk"])).call("desk__open")) is None
     spender = await running.wire(token=tokens["spender"])
     assert [code_of(await spender.call("desk__inbox")) for _ in range(7)] == [None] * 7

@@ -241,7 +241,7 @@ async def finds_bundle_state(sample, text):
 
 
 async def finds_a2a_task(sample, task):
-    listed = await Plain(sample.running, sample.facts["tokens"]["asker"]).result("ListTasks", includeArtifacts=True)
+    listed = await Plain(sample.running, sample.facts["tokens"]["poller"]).result("ListTasks", includeArtifacts=True)
     assert listed["tasks"] == ([task] if "data folder" in sample.source else [])
 
 
