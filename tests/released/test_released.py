@@ -4,10 +4,15 @@ import json
 import re
 import shutil
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from swarmgate.admin.move import move_records
+from swarmgate.app import open_gateway
+from swarmgate.auth.master_key import MasterKey
+from swarmgate.config.load import load_config
 from swarmgate.onboarding.adoption import Adoption
 from tests.a2a.clients import Plain
 from tests.released.make import clock_at
@@ -73,7 +78,9 @@ async def test_a_gateway_goes_on_where_the_release_stopped(folder, facts, source
         assert "restored from a backup" in await command(folder, "halt", "--list")
         await command(folder, "resume", "--all")
     elif "fleet" in source:
-        await command(folder, "move")
+        # The command would go by today's clock, by which the sample's counts and tasks have expired.
+        reader = partial(open_gateway, clock=clock_at(facts["time"] + 60), own=False)
+        await move_records(load_config(folder / "swarmgate.yaml"), MasterKey.load(), reader)
 
     async with run_with_api(Project(folder), clock_at(facts["time"] + 120)) as running:
         assert (await running.perform("reports/traffic"))["totals"]["calls"] == facts.get("calls", 14)
