@@ -185,6 +185,8 @@ def test_a_value_that_looks_random_leaves_the_file_and_whatever_stays_is_named(r
         ("mysql://app:first-part@hush#2@db/shop", ["first-part@hush#2"]),
         ("mysql://app:first-part@hush?2@db/shop", ["first-part@hush?2"]),
         ("mysql://app:first-part@hush'2@db/shop", ["first-part@hush'2"]),
+        ("postgres://app:12/hush,3@db/shop", ["12/hush,3"]),
+        ('postgres://app:hush"one@db/shop', ['hush"one']),
         ("mysql://app:p@/w@db/shop", ["app:p@/w@"]),
         ("https://app:p@hush/word@git.example/@team/a.git", ["p@hush/word"]),
         ("https://app:hush-one@a.example/users/@me", ["hush-one"]),

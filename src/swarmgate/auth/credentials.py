@@ -11,6 +11,7 @@ from yarl import URL
 from swarmgate.config.connectors import OUTBOUND, ConnectorConfig
 from swarmgate.config.errors import Place
 from swarmgate.config.references import references
+from swarmgate.masking.url_logins import logins_in_setting
 
 # Every secret is masked wherever it appears, and masking a shorter one would shred ordinary text.
 MIN_LENGTH = 6
@@ -25,7 +26,6 @@ _ORDINARY = re.compile(r"(?i)(?:^|[^a-z])(?:sort|primary|partition|cache|public|
 # Only this many last characters are searched, since an argument's name is the argument before it, of any length.
 _NAME_END = 100
 _ASSIGNED = re.compile(r"(?i)(?<![\w-])([\w-]+)(?:=|: *)(?=(?:bearer |basic )?([^&\s]{1,4096}))")
-_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 # A DSN may hold a key in place of a user's name, or a password without a scheme, as Go's and Oracle's do.
 _IN_A_DSN = re.compile(r"://(\w{20,}+)@|\A(?:jdbc:oracle:\w+:)?\w+[:/](?!/)(\S+)@(?:tcp\(|unix\(|/)")
 _REFERENCE = re.compile(r"\$\{[^}]*\}")
@@ -101,7 +101,7 @@ def _within(value: str) -> Iterator[str]:
     """Yield the credentials in a URL or a connection string."""
     assigned = _ASSIGNED.findall(value.replace(";", " "))
     yield from (each.strip("'\"") for key, each in assigned if is_credential(key, each))
-    yield from _URL_PASSWORD.findall(value)
+    yield from (login.password for login in logins_in_setting(value))
     yield from (key or password for key, password in _IN_A_DSN.findall(value))
 
 
@@ -114,7 +114,7 @@ def in_plain_text(config: ConnectorConfig) -> Iterator[tuple[Place, str]]:
             found = [text]
         else:
             found = [value for key, value in _ASSIGNED.findall(text) if is_credential(key, value)]
-            found += _URL_PASSWORD.findall(text)
+            found += [login.password for login in logins_in_setting(text)]
         yield from ((place, each) for each in as_echoed([each for each in found if "${" not in each]))
 
 

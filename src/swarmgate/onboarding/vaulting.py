@@ -12,6 +12,8 @@ from swarmgate.auth.credentials import MIN_LENGTH, SCHEME, is_credential, is_pat
 from swarmgate.config.policy import Mask
 from swarmgate.config.references import references
 from swarmgate.masking import Masker
+from swarmgate.masking.markers import edited
+from swarmgate.masking.url_logins import Login, logins_in_setting
 from swarmgate.onboarding.variables import literal
 from swarmgate.protocol.jsonrpc import Json
 
@@ -21,20 +23,8 @@ _ASSIGNMENT = re.compile(r"([\w.-]+)(=|: *(?!//))(.*)", re.DOTALL)
 _INNER = re.compile(r"""(?<![\w-])([\w-]++)["']? *+[:=] *+["']?(?=([^\s"'&;,{\[$/][^\s"'&;,]{0,256}))""")
 _VAGUE = {"key", "auth", "pass", "pat", "credentials"}  # Inside a longer setting these mostly mean something else.
 _URL = re.compile(r"""://[^\s"']+""")
-_IN_URL = re.compile(
-    r"(?<=[?&])(?P<name>[\w.-]+)=(?P<query>[^&#]+)|(?<=://)[^/:@]*:(?!\d{1,5};)(?P<password>[^/?#]+|[^/@]+)(?=@)"
-    r"|(?<=://)(?P<user>[\w-]+)(?=@)|(?<=[^/]/)(?P<path>[\w=-]+)(?=[/?#]|$)"
-)
-_SHORT_PASSWORD = re.compile(rf"(?<=://)[^/:@$]*:[^/@$]{{1,{MIN_LENGTH - 1}}}@(?![^/]*@)")
-# A password that was typed without escapes may hold what otherwise ends a URL's host. It runs to the last `@` before a
-# query or another URL. A web address's path may hold an `@` too, so there it ends at the first that is before a host.
-_LOGIN = r"""://(?P<login>[^\s/:"'\[]{0,256}+:(?!\d{1,5}[/?#;])"""
-_TYPED = r"""(?:(?!://|[?&][\w.-]{1,32}=|\$\{|'[,)\]}])[^\s"]){1,256}"""
-_HOST = r"(?:[\w-]++\.)++\w|localhost|[\w-]++:\d|\$\{|\["
-_WEB_LOGIN = re.compile(rf"(?:https?|wss?){_LOGIN}(?P<password>{_TYPED}?(?=@(?:{_HOST}))|{_TYPED}(?<!/))@)")
-_OTHER_LOGIN = re.compile(
-    r"(?<!http)(?<!https)(?<!ws)(?<!wss)(?<!file)(?<!ssh)"  # In the last two, a path follows the colon.
-    rf"{_LOGIN}(?P<password>{_TYPED})@)(?!sha256:)"
+_IN_URL = re.compile(  # A key may stand in these parts of a URL.
+    r"(?<=[?&])(?P<name>[\w.-]+)=(?P<query>[^&#]+)|(?<=://)(?P<user>[\w-]+)(?=@)|(?<=[^/]/)(?P<path>[\w=-]+)(?=[/?#]|$)"
 )
 _ENDS_A_HOST = re.compile(r"[/?#']")
 _KEY = re.compile(r"[\w+/=.~-]{20,}", re.ASCII)
@@ -65,9 +55,21 @@ class Vaulting:
         if args := settings.get("args"):
             changed["args"] = [self._argument(before, text) for before, text in zip(["", *args], args, strict=False)]
         if url := settings.get("url"):
-            is_unescaped = (login := _WEB_LOGIN.search(url)) and _ENDS_A_HOST.search(login["password"])
-            changed["url"] = self._whole("url", url if is_unescaped else _IN_URL.sub(self._in_url, url))
+            changed["url"] = self._whole("url", self._url(url))
         return changed
+
+    def _url(self, url: str) -> str:
+        """A connector's URL with a reference for each part that the gateway can encode again as it was meant."""
+        logins = _logins(url.replace(" ", "+"))  # The setting is one URL, so a space does not end it.
+        if any(_ENDS_A_HOST.search(each.password) for each in logins):
+            return url
+        passwords = [(each.start, each.end, unquote(url[each.start : each.end])) for each in logins]
+        edits = [
+            (start, end, self._reference("password", value))
+            for start, end, value in passwords
+            if len(value) >= MIN_LENGTH
+        ]
+        return _IN_URL.sub(self._in_url, edited(url, edits))
 
     def _argument(self, before: str, text: str) -> str:
         option = before.lstrip("-") if re.fullmatch(r"-[\w-]+", before) and not text.startswith("-") else ""
@@ -111,6 +113,7 @@ class Vaulting:
         return (
             self._masker.credentials(text, {}) != text
             or any(is_credential(name, value) for name, value in _INNER.findall(text) if name.lower() not in _VAGUE)
+            or any(len(each.password) >= MIN_LENGTH for each in _logins(text))
             or ("://" in text and any(map(_secret_in_url, _IN_URL.finditer(text))))
         )
 
@@ -131,16 +134,19 @@ def _in_parts(text: str, replace: Callable[[str, str], str]) -> str:
         group = match.lastgroup or 0
         return match.string[match.start() : match.start(group)] + replace(found[0], match[group])
 
-    def url(match: re.Match[str]) -> str:
-        return _SHORT_PASSWORD.sub(lambda login: replace("login", login[0]), _IN_URL.sub(part, match[0]))
+    edits = []
+    for user, password, start, end in _logins(text):
+        if len(password) >= MIN_LENGTH:
+            edits.append((start, end, replace("password", password)))
+        elif "$" not in user + password:
+            first = start - len(user) - 1
+            edits.append((first, end + 1, replace("login", text[first : end + 1])))
+    return _URL.sub(lambda url: _IN_URL.sub(part, url[0]), edited(text, edits))
 
-    def unescaped(match: re.Match[str]) -> str:
-        if not _ENDS_A_HOST.search(match["password"]):
-            return match[0]
-        name = "password" if len(match["password"]) >= MIN_LENGTH else "login"
-        return match[0][: match.start(name) - match.start()] + replace(name, match[name]) + "@" * (name == "password")
 
-    return _URL.sub(url, _OTHER_LOGIN.sub(unescaped, _WEB_LOGIN.sub(unescaped, text)))
+def _logins(text: str) -> list[Login]:
+    """The logins whose passwords are written out, and do not come from a variable."""
+    return [login for login in logins_in_setting(text) if "${" not in login.password]
 
 
 def _secret_in_url(match: re.Match[str]) -> tuple[str, str] | None:

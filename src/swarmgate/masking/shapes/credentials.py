@@ -5,6 +5,7 @@ from base64 import b64decode
 from collections.abc import Iterator
 
 from swarmgate.masking.shapes.shape import Shape, Span, spans_of
+from swarmgate.masking.url_logins import url_logins
 
 # Private keys.
 
@@ -133,57 +134,37 @@ _IDIOM = re.compile(
 )
 
 
-def _password(match: re.Match[str]) -> Iterator[Span]:
-    """The span of the group `password`, unless that only stands for a password."""
-    start, end = match.span("password")
-    if default := _DEFAULT.fullmatch(match.string, start, end):
+def _password(text: str, user: str, start: int, end: int) -> Iterator[Span]:
+    """The span of a password, unless it only stands for one."""
+    if default := _DEFAULT.fullmatch(text, start, end):
         yield default.span(1)
-    elif not _REFERENCE.fullmatch(match["password"]) and not _IDIOM.fullmatch(f"{match['user']}:{match['password']}"):
+    elif not _REFERENCE.fullmatch(text, start, end) and not _IDIOM.fullmatch(f"{user}:{text[start:end]}"):
         yield start, end
 
 
-# People leave `@` unescaped in a password. So it runs to the last `@`, unless an earlier one is plainly before a host.
-_IN_URL = re.compile(
-    r"""://(?P<user>(?:\$\{[\w:.-]{1,64}+\}|[^\s/:"\\\[\0]){0,256}+):(?!\[REDACTED:)"""
-    r"""(?P<password>[^\s/"\\@\0]{1,512}+(?=@[\w-]++[.:][\w.:-]++[?,;'<|)])|[^\s/"\\\0]{1,512})"""
-    r"""@(?!sha256:)(?=[\w\[${<%/])"""
-)
-# A slash in a password looks like the start of a path. What follows the user's colon is then neither a port nor a
-# stand-in for one, and it ends before a query, another URL or a table's next cell.
-_USER = r"://(?!localhost:)(?P<user>[\w.%@-]{0,64}+):(?!\d{1,5}[/?#]|\$?\{|(?i:port|\$\w+|%[sdv])/)"
-_NOT_AN_END = r"""(?:(?!://|[?&]\w{1,32}=)[^\s"'`\\\0,;|<>])"""
-# A database's path holds no `@`, so the password runs to the last one.
-_IN_DATABASE_URL = re.compile(rf"{_USER}(?P<password>{_NOT_AN_END}{{1,256}})@(?=\w)")
-_DATABASE_SCHEME = re.compile(
-    r"(?:postgres|postgresql|mysql|mariadb|mssql|sqlserver|oracle|mongodb|rediss?|valkeys?|amqps?|clickhouse"
-    r"|cockroachdb|redshift|snowflake|trino|neo4j|bolt|nats|mqtts?|socks[45][ah]?)(?:\+\w+)?\Z"
-)
-# Other paths may hold one, so there it runs to the first that stands plainly before a host.
-_IN_WEB_URL = re.compile(
-    rf"{_USER}(?P<password>{_NOT_AN_END}{{1,256}}?)"
-    r"@(?=(?:[\w-]++\.)++[a-zA-Z]{2}|(?:\d++\.){3}\d|localhost|[\w-]++:\d|\$?\{|\[[\da-f]*:)"
-)
-_WEB_SCHEME = re.compile(r"(?:http|ws|rtsp|s?ftp|smtp|imap|ldap)s?\Z")
-_HOST_AND_PORT = re.compile(r"://(?:localhost|[\w-]++\.[\w.-]++):\d{1,5}[?#,;|'<>)]")
 # `password` may be a real password. It is a placeholder only in a URL that cannot be dialled, as with `host:port`.
 _URL_TEMPLATE = re.compile(r"(?i)(?:pass(?:word|wd)?|pwd|secret|token)@(?:<[a-z_ -]{1,32}+>|[a-z]{1,32}+:port\b)")
 
 
 def _url_passwords(text: str) -> Iterator[Span]:
-    for match in _IN_URL.finditer(text):
-        if (template := _URL_TEMPLATE.match(text, match.start("password"))) and template.end() > match.end():
-            continue
-        if not _HOST_AND_PORT.match(match[0]):  # In `http://localhost:80?to=a@b.example`, the `@` is the query's.
-            yield from _password(match)
+    for user, _, start, end in url_logins(text):
+        if not ((template := _URL_TEMPLATE.match(text, start)) and template.end() > end + 1):
+            yield from _password(text, user, start, end)
 
 
-def _url_passwords_with_slashes(text: str) -> Iterator[Span]:
-    for user in re.finditer(_USER, text):
-        at = user.start()
-        for scheme, login in ((_DATABASE_SCHEME, _IN_DATABASE_URL), (_WEB_SCHEME, _IN_WEB_URL)):
-            match = scheme.search(text, max(at - 32, 0), at) and login.match(text, at)
-            if match and "/" in match["password"]:
-                yield from _password(match)
+# A parser ends a URL's host at a slash in the password, and then quotes the password's start as a port that is wrong.
+# These are the words of Python's `urllib`, which redis-py uses, and of libpq.
+_WRONG_PORT = re.compile(
+    r"""Port could not be cast to integer value as '([^\s'"\\\0]++)'"""
+    r"""|invalid integer value "([^\s"\\\0]++)" for connection option "port\""""
+)
+_MISTYPED_PORT = re.compile(r"(?i)[\d\W]++|\W*+(?:[a-z]++_)*port\W*+|none|null|undefined|\d++,.*")
+
+
+def _passwords_taken_for_ports(text: str) -> Iterator[Span]:
+    for match in _WRONG_PORT.finditer(text):
+        if not _MISTYPED_PORT.fullmatch(match[1] or match[2]):
+            yield from _password(text, "", *match.span(match.lastindex or 0))
 
 
 _GO_NETWORK = re.compile(r"@(?:tcp[46]?|unix|cloudsql)\(")
@@ -202,7 +183,7 @@ def _go_dsn_passwords(text: str) -> Iterator[Span]:
         word = _WORD_BACKWARDS.match(text[max(at - 512, done) : at][::-1])
         done = network.end()
         if word and (match := _GO_LOGIN.fullmatch(text, at - word.end(), at)):
-            yield from _password(match)
+            yield from _password(text, match["user"], *match.span("password"))
 
 
 _ORACLE_CLIENT = r"(?:jdbc:oracle:[a-z0-9]+:|sqlplus (?:-[A-Za-z] )?)"
@@ -211,13 +192,12 @@ _ORACLE_LOGIN = re.compile(_ORACLE_CLIENT + r"""(?P<user>[^\s/@":]{1,128}+)/(?P<
 
 def _oracle_passwords(text: str) -> Iterator[Span]:
     for match in _ORACLE_LOGIN.finditer(text):
-        yield from _password(match)
+        yield from _password(text, match["user"], *match.span("password"))
 
 
 PASSWORDS = (
-    # This goes first, or the next would take a part of such a password for all of it.
-    Shape("password", r'://[\w.%@-]*:[^\s/"]*/[^\s"]*@', _url_passwords_with_slashes, is_credential=True),
-    Shape("password", r'://[^\s/:"]*:[^\s/"]+@', _url_passwords, is_credential=True),
+    Shape("password", r'://[^\s/:"]*:[^\s"]+@', _url_passwords, is_credential=True),
+    Shape("password", "to integer value as '|invalid integer value ", _passwords_taken_for_ports, is_credential=True),
     Shape("password", _GO_NETWORK.pattern, _go_dsn_passwords, is_credential=True),
     Shape("password", "jdbc:oracle:|sqlplus ", _oracle_passwords, is_credential=True),
 )
