@@ -1,5 +1,6 @@
 import base64
 import json
+from itertools import permutations
 from urllib.parse import quote
 
 import pytest
@@ -135,13 +136,31 @@ def test_a_secret_that_looks_like_json_leaves_the_data_whole():
 
 @pytest.mark.parametrize("count", [1, 50])  # A long list takes the shortcut for records.
 @pytest.mark.parametrize("write", [json.dumps, repr])
-def test_the_key_of_an_entry_names_its_value_and_is_no_credential(write, count):
+@pytest.mark.parametrize("order", list(permutations(["key", "flags", "value"])))
+@pytest.mark.parametrize("value", ["it's {open", {"value": [1]}, "long " * 300])
+def test_the_key_of_an_entry_names_its_value_and_is_no_credential(write, count, order, value):
     key = "a8Kd93jfLq20Zx7Pm4"
-    entries = [{"key": key, "value": "hello"}] * count
+    entry = {name: {"key": key, "flags": 0, "value": value}[name] for name in order}
+    entries = [entry] * count
     assert masked(write(entries)) == write(entries)
+    assert masked(f"Here's one: {write(entry)}") == f"Here's one: {write(entry)}"
+    assert Masker(Mask()).arguments(entry) == entry
     assert key not in masked(write({"api_keys": entries}))
-    assert key not in masked(write([{"key": key, "name": "hello"}] * count))
-    assert "ghp_" not in masked(write([{"key": "ghp_" + key * 2, "value": 1}] * count))
+    assert "ghp_" not in masked(write([entry | {"key": "ghp_" + key * 2}] * count))
+
+
+@pytest.mark.parametrize("count", [1, 50])
+@pytest.mark.parametrize("write", [json.dumps, repr])
+def test_the_value_of_another_object_does_not_clear_a_key(write, count):
+    key = "a8Kd93jfLq20Zx7Pm4"
+    for records in (
+        [{"key": key, "name": "hello"}],
+        [{"value": 1}, {"key": key}, {"value": 1}],
+        [{"value": {"key": key}}],
+        [{"limit": {"value": 1}, "key": key}],
+        [{"note": '"value": 1', "key": key}],
+    ):
+        assert key not in masked(write(records * count))
 
 
 def test_deep_text_is_masked():

@@ -27,6 +27,7 @@ FRAGMENTS = {
         '{"name": "password", "value": ',
         '["password", "a1"], ',
         '{"password": "Password"}, ',
+        '{"value": {"key": "a8Kd93jfLq20Zx7Pm4"}, "key": "a8Kd93jfLq20Zx7Pm4", ',
         '{"password": [',
         '"password": "',
         '\\"password\\": \\"a1',
@@ -79,6 +80,7 @@ FRAGMENTS = {
         "x://a:b",
         "https://a:b/c@",
         "postgres://a:b/c@d",
+        "postgres://a:12/c,d@e.fg;",
         "made-up-vault-",
         "[REDACTED:",
     ),
@@ -169,6 +171,8 @@ FAMILIES = {
     "shapes/accounts after a quote": _repeated("CORP\\ann@corp.com ", before='"'),
     "shapes/like IBANs": _numbered("DE89 3704 0044 # GB82 "),
     "shapes/long address": _balanced("a", "@", "b."),
+    "shapes/a login with many ends": _repeated("a@b.", "https://a:"),
+    "shapes/a path with many ends": _repeated("/a@b.co,", "https://a:8080"),
     "shapes/digits": _repeated("4"),
 }
 

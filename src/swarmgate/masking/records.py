@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from swarmgate.masking.entries import Entries, may_hold_entries
 from swarmgate.masking.findings import Finding
 from swarmgate.masking.judge import Judge
 from swarmgate.masking.markers import Edit, Tally, edited, marker
@@ -28,12 +29,13 @@ def judge_plain_members(text: str, judge: Judge) -> tuple[list[Finding], str]:
     """What to hide in a JSON text's plain members, and a text of the same length in which they are harmless."""
     found: list[Finding] = []
     edits: list[Edit] = []
+    entries = Entries(text)
     for member in _PLAIN_MEMBER.finditer(text):
         if not judge.is_name(name := member[1]):
             continue
         is_bare = (group := member.lastindex or 0) == 3
         value = NamedValue((name,), *member.span(group), member[group], Place.DATA, not is_bare, is_bare)
-        finding = judge.decide(value, text)
+        finding = judge.decide(value, text, entries)
         if not finding and judge.is_name(value.value):  # In `{"key": "password", "value": …}` it names its neighbour.
             continue
         edits.append((*member.span(1), "_" * len(name)))
@@ -79,6 +81,8 @@ def set_aside(text: str, members: list[Member], tally: Tally) -> str:
     """The text with a stand-in for each such member. It is the same object if there is none."""
     if _UNUSED in text:
         return text
+    if 'alue"' in text and may_hold_entries(text):  # The `key` of an entry stays visible, so the judge must see it.
+        members = [each for each in members if not each.masked.lower().startswith('"key"')]
     if len(text) <= _SLICE:
         return _with_stand_ins(text, members, tally)
     rest = "".join([_with_stand_ins(piece, members, tally) for piece in _slices(text)])
@@ -95,9 +99,9 @@ def _slices(text: str) -> Iterator[str]:
 
 def _with_stand_ins(text: str, members: list[Member], tally: Tally) -> str:
     for pattern, stand_in, _, kind in members:
-        rest, count = pattern.subn(stand_in, text)
+        text, count = pattern.subn(stand_in, text)
         if count:
-            text, tally[kind] = rest, tally.get(kind, 0) + count
+            tally[kind] = tally.get(kind, 0) + count
     return text
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from swarmgate.masking import hints, readers
 from swarmgate.masking.embedded import BYTE_ORDER_MARK, ESCAPE, NULS, Embedded, embedded_at
 from swarmgate.masking.encoded import ENCODED_TEXT_HINT
+from swarmgate.masking.entries import Entries
 from swarmgate.masking.findings import Finding, fitted_to_json, mapped, merged, replaced
 from swarmgate.masking.judge import Judge
 from swarmgate.masking.links import outside_links, signed_links
@@ -94,7 +95,8 @@ class Scanner:
         links = signed_links(text)
         if self._judge and (mentions or embedded):
             named = readers.named_values(Text(text, mentions, embedded, self._judge, is_json(text)))
-            judged = [finding for each in named if (finding := self._judge.decide(each, text))]
+            entries = Entries(text)
+            judged = [finding for each in named if (finding := self._judge.decide(each, text, entries))]
             found += outside_links(text, links, judged, self._judge.keys) if links else judged
         if has_shapes:
             found += self._by_shape(text, hinted, [*links, *((each.start, each.end) for each in nested)], found)

@@ -19,6 +19,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from swarmgate.config.policy import Mask
+from swarmgate.masking.entries import Entries
 from swarmgate.masking.findings import KEEP, Finding
 from swarmgate.masking.judge import credentials, personal
 from swarmgate.masking.judge.keys import Keys
@@ -104,7 +105,10 @@ class Judge:
         return _Meaning(None, False, is_custom, is_kept)
 
     def certain_kind(self, key: str) -> tuple[str, str] | None:
-        """The kind of a JSON member, and a pattern for values of it that `decide` would hide whole, whatever else."""
+        """The kind of a JSON member, and a pattern for values of it that `decide` would hide whole.
+
+        Only the `key` of an entry depends on the members around it, and the caller must allow for that.
+        """
         name, _, is_custom, is_kept = self._meaning((key,))
         kind = name.kind if name else CUSTOM
         if is_kept or kind in self._reveal or self._mode == "off":
@@ -112,14 +116,12 @@ class Judge:
         if is_custom:
             return kind, r'\w[^"\\\n]*+'
         pattern = _CERTAIN.get(name.form) if name and not key.lower().endswith(("cookie", "cookies")) else None
-        if pattern and key.lower() == "key":
-            pattern += f"(?!{credentials.VALUE_FOLLOWS.pattern})"
         return (kind, pattern) if pattern else None
 
-    def decide(self, found: NamedValue, text: str) -> Finding | None:
-        """What to hide of a value that was found in `text`."""
+    def decide(self, found: NamedValue, text: str, entries: Entries) -> Finding | None:
+        """What to hide of a value that was found in `text`, which has these `entries`."""
         meaning = self._meaning(found.names)
-        kind, span = self._verdict(found, meaning, text)
+        kind, span = self._verdict(found, meaning, text, entries)
         if span is None:
             return Finding(found.start, found.end, KEEP) if meaning.is_kept else None
         value = found.value[span[0] : span[1]]
@@ -129,7 +131,7 @@ class Judge:
             return Finding(found.start, found.end, kind, value, '"' if found.is_bare_json else "")
         return Finding(found.start + span[0], found.start + span[1], kind, value)
 
-    def _verdict(self, found: NamedValue, meaning: _Meaning, text: str) -> tuple[str, Span | None]:
+    def _verdict(self, found: NamedValue, meaning: _Meaning, text: str, entries: Entries) -> tuple[str, Span | None]:
         name = meaning.name
         kind = name.kind if name else CUSTOM
         if meaning.is_custom and kind not in self._reveal:
@@ -144,7 +146,7 @@ class Judge:
         if name.form in personal.PATTERNS:
             return kind, personal.span_to_hide(found, name.form, meaning.is_inherited, found.end == len(text))
         span = credentials.span_to_hide(found, name, meaning.is_inherited)
-        return kind, None if span and credentials.is_cleared_by_neighbours(found, name, text) else span
+        return kind, None if span and credentials.is_cleared_by_neighbours(found, name, text, entries) else span
 
     def _weak_secret(self, found: NamedValue) -> Span | None:
         if self._is_weak_secret is None or (found.place is Place.CODE and not found.is_delimited):

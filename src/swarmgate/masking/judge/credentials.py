@@ -2,6 +2,7 @@
 
 import re
 
+from swarmgate.masking.entries import Entries
 from swarmgate.masking.judge import values
 from swarmgate.masking.names import Form, Name, exact_name, kind_of, name_of, singular_words
 from swarmgate.masking.readers.text import NamedValue, Place, Span
@@ -14,7 +15,6 @@ _FORMAT_FIELD = re.compile(r"\$?\{[A-Za-z_][A-Za-z_.]*+\}")
 _WORDS_AND_SYNTAX = re.compile(r"""[A-Za-z_ =:,;()'"-]*+""")
 _JOINED_WORDS = re.compile(r"[A-Za-z]++(?:[/-][A-Za-z]++)++")
 _CLASS_NAME = re.compile(r"[A-Z][a-z]{2,}[A-Z][a-z]{2,}\Z")
-VALUE_FOLLOWS = re.compile(r"""["'],\s{0,64}+["'][Vv]alue["']\s?:""")
 _CAPTION = re.compile(r"[A-Z][^\W\d_]*+(?:[ -][^\W\d_]++){0,3}+")
 _CAPTIONED = re.compile(rf"""\b([a-z]\w{{0,63}}+)["']?[ ]?[:=][ ]?["']?({_CAPTION.pattern})(?![^"'\r\n])""")
 _NEAR = 256  # A value's neighbours stand within this many characters of it.
@@ -50,15 +50,15 @@ def span_to_hide(found: NamedValue, name: Name, is_inherited: bool) -> Span | No
     return whole if found.is_delimited else (0, word.end())
 
 
-def is_cleared_by_neighbours(found: NamedValue, name: Name, text: str) -> bool:
+def is_cleared_by_neighbours(found: NamedValue, name: Name, text: str, entries: Entries) -> bool:
     """Whether the members around a value show that it is no credential, although it would be one by itself.
 
-    A `key` that is followed by its `value` names an entry of a store. And `"password": "Password"` is a weak password
+    A `key` whose object also has a `value` names an entry of a store. And `"password": "Password"` is a weak password
     among other data, but a caption in a file of translations, where its neighbours also spell their own names.
     """
     own = found.names[-1]
     if name.form is Form.RANDOM:
-        return own.lower() == "key" and VALUE_FOLLOWS.match(text, found.end) is not None
+        return own.lower() == "key" and entries.has_key_at(found.start)
     if not _is_bare_name(found.value, name.kind):
         return False
     neighbours = _CAPTIONED.findall(text, max(found.start - _NEAR, 0), found.end + _NEAR)
