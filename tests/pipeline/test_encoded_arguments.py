@@ -1,12 +1,15 @@
 """What the marker check, the traps and the record do with a file that an agent has encoded."""
 
+import gzip
 import json
+import shutil
 from base64 import b64decode, b64encode, encodebytes, urlsafe_b64encode
 from contextlib import closing
 from random import Random
 from sqlite3 import connect
 from urllib.parse import quote
 
+from swarmgate.masking.archives import MOST_UNPACKED
 from tests.support.gateway import code_of, text_of
 
 CANARY = "canary-7f3a9c41d2e8b605"
@@ -30,6 +33,43 @@ async def test_a_write_is_refused_for_an_encoded_marker(start, up):
     harmless = [*encodings("It starts with [REDACTED: and a kind."), b64encode(Random(1).randbytes(3000)).decode()]
     assert code_of(await wire.call("up__write", {"files": harmless})) is None
     assert code_of(await wire.call("up__read", {"file": next(encodings("See [REDACTED:email]."))})) is None
+
+
+def archives(folder, content):
+    """A file among others as a zip, a `.tar.gz`, a zip in a `.tar.gz`, and the second member of a gzip file."""
+    for name in ("inner", "outer"):
+        (folder / name).mkdir(exist_ok=True)
+    (folder / "inner/a.bin").write_bytes(Random(1).randbytes(9000))
+    (folder / "inner/users.csv").write_bytes(content)
+    for name, kind, source in (("outer/a", "zip", "inner"), ("b", "gztar", "inner"), ("c", "gztar", "outer")):
+        yield (folder / shutil.make_archive(folder / name, kind, folder / source)).read_bytes()
+    yield gzip.compress(b"id,email") + gzip.compress(content)
+
+
+def uploads(raw):
+    yield from (b64encode(raw).decode(), urlsafe_b64encode(raw).decode().rstrip("="))
+    yield f"data:application/octet-stream;base64,{quote(b64encode(raw))}"
+    yield f"base64 -d > upload <<END\n{encodebytes(raw).decode()}END"
+
+
+async def test_a_write_is_refused_for_a_marker_in_a_compressed_file(start, up, tmp_path):
+    wire = await (await start({"up": up.config})).wire()
+    rows = "7,nobody\n" * 50
+    for encoding in ("utf-8", "utf-16"):
+        for file in (
+            each for raw in archives(tmp_path, f"{rows}8,[REDACTED:email]".encode(encoding)) for each in uploads(raw)
+        ):
+            refused = await wire.call("up__write", {"file": file})
+            assert code_of(refused) == "MASKED_VALUE" and "[REDACTED:email]" in text_of(refused)
+    for raw in (gzip.compress(bytes(MOST_UNPACKED + 1), 1), gzip.compress(b"") * 9000):
+        refused = await wire.call("up__write", {"file": b64encode(raw).decode()})
+        assert code_of(refused) == "MASKED_VALUE" and "more than 32MB" in text_of(refused)
+    assert not up.calls
+    clean = list(archives(tmp_path, rows.encode()))
+    damaged = [each for raw in clean for each in (raw[:7], raw[:40], raw[:60] + raw[70:])]
+    files = [b64encode(raw).decode() for raw in clean + damaged]
+    assert code_of(await wire.call("up__write", {"files": files})) is None
+    assert up.calls[0]["arguments"]["files"] == files
 
 
 async def test_a_canary_springs_its_trap_across_a_line_break(start, up):

@@ -2,9 +2,11 @@
 
 import re
 from base64 import b64decode
+from collections.abc import Iterable
 from string import ascii_letters, digits
 from typing import Any
 
+from swarmgate.masking.archives import TooLarge, unpacked
 from swarmgate.masking.blobs import Hide, mask_blob
 from swarmgate.masking.hints import compiled, utf8
 from swarmgate.masking.markers import MARKER, OPENING
@@ -16,6 +18,11 @@ _PERCENT_ESCAPES = {f"%{ord(each):02{case}}": each for each in "[]:+/" for case 
 _OPENINGS = {form for opening in (OPENING, "\0".join(OPENING)) for form in base64_forms(opening)}  # UTF-8 and UTF-16.
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _NOT_BASE64 = bytes(byte for byte in range(256) if chr(byte) not in ascii_letters + digits + "+/-_")
+_ARCHIVE = re.compile(r"(?:H4sI[A-H]|UEsDB)[\w+/-]*+", re.ASCII)  # A gzip or a zip file starts so in base64.
+_TELLTALES = (*_OPENINGS, "H4sI", "UEsDB")
+
+# This is reported in place of a marker, since a file that cannot be searched may hold one.
+UNSEARCHED = "a compressed file that is too large to search for a marker"
 
 _THREE_ASCII_BYTES = r"[A-Za-f][A-HQ-Xg-nw-z0-3][ABEFIJMNQRUVYZcdghklopstwx014589][\w+/-]"
 # This finds a JSON string that is a `data:` URI, or base64 with nine ASCII bytes in a row. Ids seldom have them.
@@ -38,18 +45,45 @@ def unwrapped(text: str) -> str:
 
 
 def find_stored_marker(arguments: Any) -> str | None:
-    """A marker that a tool could store: as it is, percent-encoded or in base64. It takes a few passes over the text."""
+    """A marker that a tool could store: as it is, percent-encoded, in base64, or in a gzip or zip file in base64.
+
+    It takes a few passes over the text, and returns `UNSEARCHED` if the files unpack to more than their limit.
+    """
     if found := MARKER.search(text := _unquoted(dumps(arguments))):
         return found[0]
     text = unwrapped(text)
+    if not any(map(text.__contains__, _TELLTALES)):
+        return None
+    return _marker_in_base64(text) or _marker_in_archives(text)
+
+
+def _marker_in_base64(text: str) -> str | None:
     if not any(form in text for form in _OPENINGS):
         return None
-    letters = utf8(text).translate(_FROM_URL_SAFE, _NOT_BASE64) + b"AAAA"
-    for start in range(4):  # It is not known where a group of four letters starts.
-        decoded = b64decode(letters[start : len(letters) - (len(letters) - start) % 4])
-        if found := MARKER.search(decoded.replace(b"\0", b"").decode("latin-1")):
-            return found[0]
-    return None
+    letters = _letters(text)
+    # It is not known where a group of four letters starts.
+    return _marker_in(_decoded(letters[start:]) for start in range(4))
+
+
+def _marker_in_archives(text: str) -> str | None:
+    try:
+        return _marker_in(unpacked(_decoded(_letters(found[0])) for found in _ARCHIVE.finditer(text)))
+    except TooLarge:
+        return UNSEARCHED
+
+
+def _letters(text: str) -> bytes:
+    return utf8(text).translate(_FROM_URL_SAFE, _NOT_BASE64)
+
+
+def _decoded(letters: bytes) -> bytes:
+    return b64decode(letters + b"A" * (-len(letters) % 4))
+
+
+def _marker_in(files: Iterable[bytes]) -> str | None:
+    """NULs are dropped, so that text in UTF-16 is read too."""
+    found = (MARKER.search(each.replace(b"\0", b"").decode("latin-1")) for each in files)
+    return next((match[0] for match in found if match), None)
 
 
 def holds_encoded_text(text: str) -> bool:

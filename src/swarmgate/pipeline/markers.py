@@ -7,7 +7,8 @@ from typing import Any
 from swarmgate.catalogue.entries import CatalogueEntry
 from swarmgate.catalogue.maskers import Maskers
 from swarmgate.config.policy import Mask
-from swarmgate.masking.encoded import find_stored_marker
+from swarmgate.masking.archives import MOST_UNPACKED
+from swarmgate.masking.encoded import UNSEARCHED, find_stored_marker
 from swarmgate.masking.markers import MARKER, OPENING
 from swarmgate.masking.references import Path, marked_strings, may_round_trip
 from swarmgate.masking.syntax import dumps
@@ -40,6 +41,13 @@ def refuse_markers(call: Call, arguments: Json, maskers: Maskers) -> None:
     entry = call.tool
     if not (marker := refused_marker(entry, [arguments, call.params.get("inputResponses")])):
         return
+    if marker == UNSEARCHED:
+        raise Refusal(
+            Code.MASKED_VALUE,
+            f"The call's compressed files unpack to more than {MOST_UNPACKED >> 20}MB, or hold too many files, so the "
+            "gateway cannot check that they hold no masking marker. Nothing was sent.",
+            "Send less in each call, or ask a person to set markers: allow on this tool.",
+        )
     if entry.verb == "query":
         harm = "It stands as a whole value, where the connector would take the marker itself for the data"
         recovery = "Find what you need by something that you can see, such as an id. Do not guess the hidden value."
