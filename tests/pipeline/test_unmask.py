@@ -121,6 +121,7 @@ async def test_many_references_and_long_ones_are_hidden_in_an_echo(running, up):
     up.answer = lambda request: said("|".join([*map(str.upper, phones[:-1]), phones[-1]]))
     assert text_of(await wire.call("mail__write", {"sms": markers})) == "|".join(markers)
     assert "may use 1000" in text_of(await wire.call("mail__write", {"sms": shown}))
+    assert "100,000 bytes" not in text_of(await wire.call("mail__write", {"sms": huge[:199]}))
     assert "100,000 bytes" in text_of(await wire.call("mail__write", {"sms": huge}))
 
 

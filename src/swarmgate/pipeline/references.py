@@ -43,6 +43,7 @@ from swarmgate.threads import run_in_thread
 
 _PER_CALL = 1000  # A call may restore this many references. Each is then looked for in the whole reply.
 _LONGEST = 100_000  # Together they may stand for this many bytes.
+_TAG = 16  # Encryption adds this many bytes to each value.
 
 
 class _Use(NamedTuple):
@@ -182,7 +183,7 @@ class References:
                 f"Read the value again{' from that connector' if by else ''}, "
                 "and pass the marker from that result exactly as it is.",
             )
-        if sum(len(encrypted[use.key]) for use in uses) > _LONGEST:
+        if sum(len(encrypted[use.key]) - _TAG for use in uses) > _LONGEST:
             raise Refusal(
                 Code.VALIDATION_ERROR,
                 f"The references of one call may stand for {_LONGEST:,} bytes.",
