@@ -16,7 +16,9 @@ def loads(text: str) -> Any:
 
 def rewritten(text: str, values: Mapping[tuple[str, ...], Any]) -> str:
     """Write each table or top-level setting anew, or remove it if its value is None."""
-    rest, settings, tables = _without(text, values.keys()), [], []
+    rest = _without(text, values.keys())
+    settings: list[str] = []
+    tables: list[str] = []
     for place, value in values.items():
         if value is None:
             continue

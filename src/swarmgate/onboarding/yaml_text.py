@@ -224,7 +224,8 @@ class SandboxEdits:
 
     def text(self) -> str:
         """Return the text with the edits that were kept."""
-        parts, done = [], 0
+        parts: list[str] = []
+        done = 0
         for start, end, new in sorted(self._kept):
             parts += self._text[done:start], new
             done = end
