@@ -1,14 +1,20 @@
 """What a user is told when a confined server fails, and what is recorded."""
 
 import sys
+from ipaddress import ip_address
 
 import pytest
 
+from swarmgate.config.limits import Limits
 from swarmgate.config.load import load_config
+from swarmgate.config.models import Config
+from swarmgate.config.sandbox import SandboxConfig
 from swarmgate.confinement.explanations import explain, explain_lookup
+from swarmgate.confinement.launch import Confinement
 from swarmgate.confinement.refusals import PER_WINDOW, WINDOW, RefusalLog, RefusedHost
 from swarmgate.confinement.support import why_not_enforceable
-from tests.egress.network import PUBLIC, reply
+from swarmgate.egress import Egress
+from tests.egress.network import PUBLIC, Network, reply
 from tests.support.clock import SkippingClock, eventually
 from tests.support.gateway import text_of
 from tests.support.outside import npm_server, program, python_server
@@ -46,6 +52,15 @@ def test_a_refused_path_is_read_from_each_languages_words(project, error, expect
 def test_a_lookup_that_went_round_the_proxy_names_its_host():
     [said] = explain_lookup("Error: getaddrinfo EAI_AGAIN api.test", "c", str)
     assert "api.test only if connectors.c.sandbox.network lists it" in said
+
+
+async def test_no_listed_host_opens_a_metadata_address_for_direct_connections():
+    network = Network({"db.test": ["10.0.0.5"], "sly.test": ["100.100.100.200"], "slyer.test": ["169.254.7.7"]})
+    sandbox = SandboxConfig(network=["db.test:5432", "sly.test:80", "slyer.test:80", "[fd00:ec2::254]:80"])
+    egress = Egress(Limits(), network, network.dial)
+    confinement = Confinement(Config(connectors={}), sandbox, egress, SkippingClock(), (), print)
+    assert await confinement._direct_endpoints() == {(ip_address("10.0.0.5"), 5432)}
+    assert not network.dialled
 
 
 async def test_a_flood_of_refusals_is_counted_in_few_masked_records(caplog):

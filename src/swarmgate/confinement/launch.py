@@ -38,6 +38,7 @@ from swarmgate.confinement.supervisor import Endpoint, Supervisor
 from swarmgate.confinement.support import why_not_enforceable
 from swarmgate.confinement.syscalls import build_filter, numbers
 from swarmgate.egress import ConnectFailed, Egress, EgressDenied
+from swarmgate.egress.addresses import LINK_LOCAL, METADATA, kind_of
 from swarmgate.egress.relays import is_this_machine
 from swarmgate.threads import run_in_thread
 
@@ -144,13 +145,16 @@ class Confinement:
         return private
 
     async def _direct_endpoints(self) -> set[Endpoint]:
-        """The addresses that each listed `host:port` has now. A host that has none can still be asked of the proxy."""
+        """The addresses that each listed `host:port` has now. A host that has none can still be asked of the proxy.
+
+        As in the proxy, no entry opens a cloud's metadata service.
+        """
         endpoints: set[Endpoint] = set()
         for entry in self._sandbox.egress.private:
             host, _, port = entry.rpartition(":")
             with suppress(ConnectFailed, EgressDenied, OSError):
-                found = await self._egress.addresses(host.strip("[]"), int(port))
-                endpoints |= {(ip_address(each), int(port)) for each in found}
+                found = map(ip_address, await self._egress.addresses(host.strip("[]"), int(port)))
+                endpoints |= {(each, int(port)) for each in found if kind_of(each) != METADATA}
         for address, number in endpoints:
             if number in self._own_ports and is_this_machine(str(address)):
                 raise CannotStart(f"cannot start, as sandbox.network lists the gateway's own port, {number}; remove it")
@@ -196,7 +200,7 @@ class Confinement:
     def _refuse_endpoint(self, endpoint: Endpoint) -> None:
         address, port = endpoint
         host = f"[{address}]:{port}" if address.version == 6 else f"{address}:{port}"
-        can_be_listed = not address.is_link_local and port not in self._own_ports
+        can_be_listed = kind_of(address) not in (LINK_LOCAL, METADATA) and port not in self._own_ports
         self._on_refusal(RefusedHost(host, "it is not listed", host if can_be_listed else ""))
 
 
