@@ -38,6 +38,13 @@ async def test_limits_apply_and_what_needs_a_restart_is_named(start, shop, reloa
     assert Limits.model_fields.keys() >= FIXED_LIMITS
 
 
+def test_the_limits_that_a_fleets_stores_are_opened_with_wait_for_a_restart():
+    wanted = Config(connectors={}, limits={"database_timeout": "77s", "audit_backlog": "77MB"})
+    done = reachable(running := Config(connectors={}), wanted)
+    assert sorted(done.needs_restart) == ["limits.audit_backlog", "limits.database_timeout"]
+    assert done.config.limits.model_dump() == running.limits.model_dump()
+
+
 async def test_agents_are_answered_while_the_file_is_being_read(start, monkeypatch):
     reading, answered = threading.Event(), threading.Event()
 

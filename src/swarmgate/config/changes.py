@@ -19,7 +19,7 @@ _LIVE_AUDIT = frozenset({"bodies", "retention", "sinks"})
 FIXED_LIMITS = frozenset(
     {"children", "upstream_sessions", "isolates", "bundle_states", "state_keys", "state_reads", "reads_per_agent"}
     | {"connect_timeout", "keep_alive", "keep_alive_outbound", "sweep_interval", "signing_key_lifetime"}
-    | {"redis_timeout", "replica_lease", "probe_interval"}
+    | {"redis_timeout", "database_timeout", "audit_backlog", "replica_lease", "probe_interval"}
 )
 # A connector's settings that the gateway applies from outside, so that its children and sessions can stay.
 _RULES = frozenset(

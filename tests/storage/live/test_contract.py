@@ -136,6 +136,14 @@ async def test_a_handoff_expires_once_and_not_while_a_call_runs(pair, clock):
     assert [len(await live.handoffs.take_expired()) for live in (b, a)] == [1, 0]
 
 
+async def test_a_handoff_expires_by_the_limit_that_a_reload_has_set(pair, clock):
+    a, _ = await pair(handoff_idle="1h")
+    vars(a.handoffs._limits)["handoff_idle"] = 5.0  # `Settings.limits` changes in this way.
+    await a.handoffs.open(handoff("h"))
+    await clock.skip(5)
+    assert len(await a.handoffs.take_expired()) == 1
+
+
 async def test_a_step_that_moves_runs_alone_and_in_its_turn(pair):
     a, b = await pair()
     looks = [await live.gates.enter("t", "x", "shop", LOOK) for live in (a, b)]

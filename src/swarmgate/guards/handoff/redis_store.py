@@ -25,8 +25,12 @@ class RedisHandoffs:
     def __init__(self, link: RedisLink, limits: Limits) -> None:
         self._link = link
         self._limits = limits
-        self._idle, self._lease = micros(limits.handoff_idle), micros(limits.replica_lease)
+        self._lease = micros(limits.replica_lease)
         self._running: Counter[str] = Counter()  # This counts this replica's running calls, by handle.
+
+    @property
+    def _idle(self) -> int:
+        return micros(self._limits.handoff_idle)  # A reload may change this limit.
 
     def renew(self) -> None:
         ids = [f"{self._link.replica} {handle}" for handle in self._running]
