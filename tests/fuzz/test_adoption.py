@@ -148,3 +148,15 @@ def test_a_server_that_nests_too_deeply_to_be_noted_is_refused(tmp_path):
     file = ClientFile(save(tmp_path / "mcp.json", json.dumps({"servers": {"db": {"description": nested(600)}}})))
     with pytest.raises(SwarmgateError, match="nests too deeply"):
         list(file.servers())
+
+
+def test_without_the_file_disconnect_still_removes_the_entry_and_revokes_its_token(run, here):  # noqa: F811
+    servers = {"mcpServers": {"db": {"command": "db"}}}
+    save(file := client_named("cursor").file, json.dumps(servers))
+    run("init")
+    run("connect", "cursor", "--replace")
+    (here.folder / ".swarmgate/clients").unlink()
+    said = run("disconnect", "cursor")
+    assert "Revoked the token cursor" in said and "backup-N" in said
+    assert json.loads(file.read_text()) == {"mcpServers": {}}
+    assert json.loads(file.with_suffix(".json.backup-1").read_text()) == servers
