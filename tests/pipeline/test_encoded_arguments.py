@@ -3,13 +3,16 @@
 import gzip
 import json
 import shutil
+import threading
 from base64 import b64decode, b64encode, encodebytes, urlsafe_b64encode
 from contextlib import closing
 from random import Random
 from sqlite3 import connect
 from urllib.parse import quote
 
-from swarmgate.masking.archives import MOST_UNPACKED
+from swarmgate.masking import encoded
+from swarmgate.masking.archives import MOST_UNPACKED, unpacked
+from tests.support.clock import eventually
 from tests.support.gateway import code_of, text_of
 
 CANARY = "canary-7f3a9c41d2e8b605"
@@ -70,6 +73,23 @@ async def test_a_write_is_refused_for_a_marker_in_a_compressed_file(start, up, t
     files = [b64encode(raw).decode() for raw in clean + damaged]
     assert code_of(await wire.call("up__write", {"files": files})) is None
     assert up.calls[0]["arguments"]["files"] == files
+
+
+async def test_other_calls_are_answered_while_an_upload_is_unpacked(start, up, monkeypatch):
+    began, may_end = threading.Event(), threading.Event()
+
+    def slowly(files):
+        began.set()
+        assert may_end.wait(30)
+        return unpacked(files)
+
+    monkeypatch.setattr(encoded, "unpacked", slowly)
+    wire = await (await start({"up": up.config})).wire()
+    upload = wire.start("up__write", {"file": b64encode(gzip.compress(b"id,email")).decode()})
+    await eventually(began.is_set)
+    assert code_of(await wire.call("up__read", {"say": "a large result " * 20_000})) is None and not upload.done()
+    may_end.set()
+    assert code_of(await upload) is None
 
 
 async def test_a_canary_springs_its_trap_across_a_line_break(start, up):

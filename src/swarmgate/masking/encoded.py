@@ -1,8 +1,10 @@
 """Text that an agent has encoded in a call's arguments, as it does to upload a file: in base64, or as a `data:` URI."""
 
+import asyncio
 import re
 from base64 import b64decode
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from string import ascii_letters, digits
 from typing import Any
 
@@ -21,8 +23,12 @@ _NOT_BASE64 = bytes(byte for byte in range(256) if chr(byte) not in ascii_letter
 _ARCHIVE = re.compile(r"(?:H4sI[A-H]|UEsDB)[\w+/-]*+", re.ASCII)  # A gzip or a zip file starts so in base64.
 _TELLTALES = (*_OPENINGS, "H4sI", "UEsDB")
 
-# This is reported in place of a marker, since a file that cannot be searched may hold one.
+# These are reported in place of a marker, since a file that has not been searched may hold one.
+PACKED = "a compressed file"
 UNSEARCHED = "a compressed file that is too large to search for a marker"
+
+# A small request can take long to unpack, so that happens where neither the event loop nor a large result waits for it.
+_unpacking = ThreadPoolExecutor(1, "archives")
 
 _THREE_ASCII_BYTES = r"[A-Za-f][A-HQ-Xg-nw-z0-3][ABEFIJMNQRUVYZcdghklopstwx014589][\w+/-]"
 # This finds a JSON string that is a `data:` URI, or base64 with nine ASCII bytes in a row. Ids seldom have them.
@@ -45,16 +51,21 @@ def unwrapped(text: str) -> str:
 
 
 def find_stored_marker(arguments: Any) -> str | None:
-    """A marker that a tool could store: as it is, percent-encoded, in base64, or in a gzip or zip file in base64.
+    """A marker that a tool could store: as it is, percent-encoded or in base64. It takes a few passes over the text.
 
-    It takes a few passes over the text, and returns `UNSEARCHED` if the files unpack to more than their limit.
+    If there is none but there is a gzip or zip file in base64, it returns `PACKED`, and `find_packed_marker` must look.
     """
     if found := MARKER.search(text := _unquoted(dumps(arguments))):
         return found[0]
     text = unwrapped(text)
     if not any(map(text.__contains__, _TELLTALES)):
         return None
-    return _marker_in_base64(text) or _marker_in_archives(text)
+    return _marker_in_base64(text) or (PACKED if _ARCHIVE.search(text) else None)
+
+
+async def find_packed_marker(arguments: Any) -> str | None:
+    """A marker in the arguments' compressed files, or `UNSEARCHED` if those unpack to more than their limit."""
+    return await asyncio.get_running_loop().run_in_executor(_unpacking, _marker_in_archives, arguments)
 
 
 def _marker_in_base64(text: str) -> str | None:
@@ -65,7 +76,8 @@ def _marker_in_base64(text: str) -> str | None:
     return _marker_in(_decoded(letters[start:]) for start in range(4))
 
 
-def _marker_in_archives(text: str) -> str | None:
+def _marker_in_archives(arguments: Any) -> str | None:
+    text = unwrapped(_unquoted(dumps(arguments)))
     try:
         return _marker_in(unpacked(_decoded(_letters(found[0])) for found in _ARCHIVE.finditer(text)))
     except TooLarge:

@@ -42,8 +42,9 @@ class Arguments:
             call.params = {**call.params, "arguments": self._with_fixed(call, fill)}
         if tool.rule.unmask or tool.connector in self.references.round_trips:
             await self.references.restore(call)
-        if call.backend:  # A built-in tool checks for markers itself, in what it passes on.
-            refuse_markers(call, call.arguments, self.maskers)
+        # A built-in tool checks for markers itself, in what it passes on.
+        if call.backend and (waiting := refuse_markers(call, call.arguments, self.maskers)):
+            await waiting
         if call.method == TOOL_CALL and not tool.arguments.plainly_fits(call.arguments):
             problems = await self.checker.problems(tool.arguments, call.arguments, call.token.id, call.waiting)
             refuse_problems(tool, problems)

@@ -308,7 +308,7 @@ class Dispatch(Struct, eq=False):
             call.stopped_by = call.stopped_by or refusal
             self._fail(refusal)
             raise RpcError(INTERNAL_ERROR, "The gateway withheld the client's answer.")
-        if refused_marker(call.tool, [answer for answer in answers.values() if isinstance(answer, dict)]):
+        if await refused_marker(call.tool, [answer for answer in answers.values() if isinstance(answer, dict)]):
             raise RpcError(INVALID_PARAMS, "The client's answer holds a masking marker, so it was withheld.")
         return answers
 

@@ -8,19 +8,34 @@ from swarmgate.catalogue.entries import CatalogueEntry
 from swarmgate.catalogue.maskers import Maskers
 from swarmgate.config.policy import Mask
 from swarmgate.masking.archives import MOST_UNPACKED
-from swarmgate.masking.encoded import UNSEARCHED, find_stored_marker
+from swarmgate.masking.encoded import PACKED, UNSEARCHED, find_packed_marker, find_stored_marker
 from swarmgate.masking.markers import MARKER, OPENING
 from swarmgate.masking.references import Path, marked_strings, may_round_trip
 from swarmgate.masking.syntax import dumps
 from swarmgate.pipeline.call import TOOL_CALL, Call
+from swarmgate.pipeline.guard import MayWait
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code, Refusal
 
 _EXPLAINED = 100  # With more markers than this, a refusal does not look for a way to let them through.
 
 
-def refused_marker(entry: CatalogueEntry, outgoing: Any) -> str | None:
+async def refused_marker(entry: CatalogueEntry, outgoing: Any) -> str | None:
     """The first marker in `outgoing` that must not be sent to this tool or prompt."""
+    return await _confirmed(_first_look(entry, outgoing), outgoing)
+
+
+async def stored_marker(outgoing: Any) -> str | None:
+    """The first marker in `outgoing` that a tool could store."""
+    return await _confirmed(find_stored_marker(outgoing), outgoing)
+
+
+async def _confirmed(found: str | None, outgoing: Any) -> str | None:
+    return await find_packed_marker(outgoing) if found == PACKED else found
+
+
+def _first_look(entry: CatalogueEntry, outgoing: Any) -> str | None:
+    """Do as `refused_marker` does, but return `PACKED` in place of unpacking a file, so that nothing must wait."""
     if entry.rule.markers == "allow":
         return None
     if entry.verb != "query":
@@ -36,10 +51,16 @@ def _refused(entry: CatalogueEntry, outgoing: Any) -> Iterator[tuple[Path, str]]
     return ((path, text) for path, text in marked_strings(outgoing) if is_refused(text.strip()))
 
 
-def refuse_markers(call: Call, arguments: Json, maskers: Maskers) -> None:
-    """Refuse a call that still holds a marker after its references have been restored."""
+def refuse_markers(call: Call, arguments: Json, maskers: Maskers) -> MayWait:
+    """Refuse a call that still holds a marker after its references have been restored. Await any result."""
+    if found := _first_look(call.tool, outgoing := [arguments, call.params.get("inputResponses")]):
+        return _refuse(call, found, outgoing, maskers)
+    return None
+
+
+async def _refuse(call: Call, found: str, outgoing: Any, maskers: Maskers) -> None:
     entry = call.tool
-    if not (marker := refused_marker(entry, [arguments, call.params.get("inputResponses")])):
+    if not (marker := await _confirmed(found, outgoing)):
         return
     if marker == UNSEARCHED:
         raise Refusal(

@@ -101,8 +101,8 @@ class Pipeline:
                 or not tool.arguments.plainly_fits(arguments)
             ):
                 await self.arguments.prepare(call)
-            elif backend:
-                refuse_markers(call, arguments, self.maskers)
+            elif backend and (waiting := refuse_markers(call, arguments, self.maskers)):
+                await waiting
             for hook in chain.validate:
                 if waiting := hook(call):
                     await waiting

@@ -15,12 +15,11 @@ from swarmgate.guards.handoff.guard import HandoffGuard
 from swarmgate.guards.handoff.reconcile import fence, merge
 from swarmgate.guards.handoff.refusals import CALL, DIRECTLY, OPEN, RETURN, SEARCH
 from swarmgate.guards.handoff.store import OpenHandoff
-from swarmgate.masking.encoded import find_stored_marker
 from swarmgate.paging import size_of
 from swarmgate.pipeline.builtin_tools import BuiltinTool, BuiltinTools, builtin_entry, structured
 from swarmgate.pipeline.call import Call
 from swarmgate.pipeline.guard import Guard
-from swarmgate.pipeline.markers import refused_marker
+from swarmgate.pipeline.markers import refused_marker, stored_marker
 from swarmgate.protocol import eras
 from swarmgate.protocol.apps import is_visible
 from swarmgate.protocol.jsonrpc import Json, encode, meta_of
@@ -113,7 +112,7 @@ class HandoffTools(Guard):
     async def _open(self, call: Call) -> Json:
         given = call.arguments
         # The intent is prose, as in a query. The state is data, which the specialist's writes are given.
-        if marker := find_stored_marker(given.get("state")) or refused_marker(_OPEN, given["intent"]):
+        if marker := await stored_marker(given.get("state")) or await refused_marker(_OPEN, given["intent"]):
             raise advice.marker_carried(marker)
         handoff = await self._handoffs.open(call, given["specialist"], given["intent"], given.get("state", {}))
         return structured(await self._introduce(call, handoff, self._listing_room(call)))

@@ -19,7 +19,7 @@ from swarmgate.config.rules import Rule
 from swarmgate.guards.rules.evaluator import Match
 from swarmgate.guards.rules.process import Job, WorkerProcess
 from swarmgate.guards.rules.rule_set import RuleSet, strictest
-from swarmgate.masking.encoded import find_stored_marker
+from swarmgate.masking.encoded import PACKED, find_stored_marker
 from swarmgate.pipeline.call import TOOL_CALL
 from swarmgate.protocol.jsonrpc import Json
 from swarmgate.protocol.refusal import Code
@@ -129,7 +129,7 @@ class Replay:
         arguments = _arguments_in(text)
         call = (arguments or {}, token, record.agent, record.time)
         variables = together.variables(*call)
-        has_markers, judges = find_stored_marker(variables), []
+        has_markers, judges = _is_masked(variables), []
         for alone in each_alone:
             (rule,) = alone.rules
             tally = self.tallies[rule.name]
@@ -138,7 +138,7 @@ class Replay:
                 (arguments is None and "args" in alone.used)
                 or (token.owner == ERASED and "caller" in alone.used)
                 or (alone.reads_claims and token.name.startswith(SIGNED_IN))
-                or (has_markers and find_stored_marker(alone.variables(*call)))
+                or (has_markers and _is_masked(alone.variables(*call)))
             ):
                 tally.unjudged += 1
             else:
@@ -158,6 +158,11 @@ class Replay:
                 example = {"id": call.id, "time": call.record.time, "tool": call.record.tool, "token_name": call.caller}
                 shown = call.arguments and call.arguments[:_EXAMPLE_LENGTH]
                 tally.examples.append(example | {"arguments": shown, "error": None if match is True else match})
+
+
+def _is_masked(variables: Json) -> bool:
+    """Whether masking has changed what a rule would read. It never changes a compressed file."""
+    return find_stored_marker(variables) not in (None, PACKED)
 
 
 def _arguments_in(text: str | None) -> Json | None:
