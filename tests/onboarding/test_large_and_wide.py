@@ -8,6 +8,7 @@ import pytest
 import tomlkit
 from typer.testing import CliRunner
 
+from swarmgate import app as gateway_app
 from swarmgate.cli import app
 from swarmgate.errors import SwarmgateError
 from swarmgate.onboarding import jsonc, sandboxes
@@ -131,3 +132,11 @@ def test_a_toml_table_is_written_once_however_many_rules_it_gains(tmp_path):
         return count_lines(edit)
 
     assert lines(50) < 11 * lines(5)
+
+
+def test_init_opens_the_data_folder_as_often_for_many_secrets_as_for_one(run, monkeypatch):
+    opened, open_gateway = [], gateway_app.open_gateway
+    monkeypatch.setattr(gateway_app, "open_gateway", lambda *a, **kw: opened.append(1) or open_gateway(*a, **kw))
+    servers = {name: {"command": name, "env": {"API_KEY": f"made-up-{name}"}} for name in "abcde"}
+    run("init", "--from", save(Path("mcp.json"), json.dumps({"mcpServers": servers})))
+    assert len(opened) == 2 and sorted(vault().values()) == [f"made-up-{name}" for name in servers]

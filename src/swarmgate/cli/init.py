@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from swarmgate.cli.app import app
-from swarmgate.cli.operations import perform_on
+from swarmgate.cli.operations import perform_each, perform_on
 from swarmgate.cli.output import plain, remark
 from swarmgate.errors import SwarmgateError
 
@@ -65,9 +65,9 @@ def init(
         unconfined = text
         text, about_sandboxes = with_sandboxes(text, file.path) if confine else (text, [])
         written = load_text(text, file.path)
-        for outcome in added:  # The secrets are stored first, so that the file never names one that is missing.
-            for name, value in outcome.secrets.items():
-                perform_on(config, "secrets/set", name=name, value=value)
+        # The secrets are stored first, so that the file never names one that is missing.
+        secrets = [{"name": name, "value": value} for each in added for name, value in each.secrets.items()]
+        perform_each(config, "secrets/set", secrets)
         if adoption.note_imports(outcomes, config):
             # The connected clients' rules for the new connectors are not carried over yet.
             waiting = withhold(config, adoption.connections, [each.name for each in added if each.server.file.client])

@@ -3,7 +3,8 @@
 import json
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -80,32 +81,42 @@ def perform_on_running(context: typer.Context, operation: str, **arguments: obje
 
 
 def perform_on(config: "Config", operation: str, /, **arguments: object) -> Any:
-    result = _perform(config, operation, json.dumps(arguments).encode())
-    # A "warning" in a tool's result is the connector's, and not the gateway's.
-    if operation != "tools/call" and isinstance(result, dict) and "warning" in result:
-        remark(f"Warning: {result['warning']}")
-    return result
+    return perform_each(config, operation, [arguments])[0]
 
 
-def _perform(config: "Config", operation: str, body: bytes) -> Any:
-    gives_up = time.monotonic() + _FOLDER_WAIT
-    while True:
+def perform_each(config: "Config", operation: str, arguments: Iterable[Mapping[str, object]]) -> list[Any]:
+    """Perform an operation once for each set of arguments. If no gateway runs, the data folder is opened only once."""
+    results = _perform(config, operation, deque(json.dumps(each).encode() for each in arguments))
+    for result in results:
+        # A "warning" in a tool's result is the connector's, and not the gateway's.
+        if operation != "tools/call" and isinstance(result, dict) and "warning" in result:
+            remark(f"Warning: {result['warning']}")
+    return results
+
+
+def _perform(config: "Config", operation: str, bodies: deque[bytes]) -> list[Any]:
+    gives_up, results = time.monotonic() + _FOLDER_WAIT, []
+    while bodies:
         try:
-            return run(lambda: _on_the_folder(config, operation, body))
+            results += run(lambda: _on_the_folder(config, operation, bodies))
+            break
         except FolderTaken as taken:
             if taken.owner.url is None or time.monotonic() > gives_up:
                 raise
             try:
-                return _through_the_gateway(taken.owner.url, config.path(config.data_dir), operation, body)
+                results += [_through_the_gateway(taken.owner.url, config.path(config.data_dir), operation, bodies[0])]
+                bodies.popleft()
+                gives_up = time.monotonic() + _FOLDER_WAIT
             except ConnectionRefusedError:  # The gateway has stopped listening, and will soon release the folder.
                 time.sleep(_BETWEEN_TRIES)
             except SwarmgateError as error:  # An old gateway may not know the operation, an argument or a setting.
                 if operation in _READ_FILES or any(words in str(error) for words in _UNKNOWN_TO_THE_GATEWAY):
                     _warn_if_outdated(config, taken.owner)
                 raise
+    return results
 
 
-async def _on_the_folder(config: "Config", operation: str, body: bytes) -> Any:
+async def _on_the_folder(config: "Config", operation: str, bodies: Iterable[bytes]) -> list[Any]:
     DataFolder(config.path(config.data_dir)).release()  # This finds a running gateway before the slow imports.
 
     from swarmgate import admin
@@ -118,12 +129,13 @@ async def _on_the_folder(config: "Config", operation: str, body: bytes) -> Any:
     if isinstance(config, StandIn):
         raise SwarmgateError("The gateway has just stopped, so nothing was done.")
     try:
-        arguments = decode(body, config.limits.json_depth)  # The arguments get the same checks as in the admin API.
+        # The arguments get the same checks as in the admin API.
+        arguments = [decode(body, config.limits.json_depth) for body in bodies]
     except RpcError as error:
         raise SwarmgateError(error.message) from None
     async with open_gateway(config, makes_calls=operation == "tools/call") as gateway:
         log_to_stderr(gateway.maskers.scrub, logging.ERROR)
-        return await admin.perform(admin.Admin(gateway, OPERATOR), operation, arguments)
+        return [await admin.perform(admin.Admin(gateway, OPERATOR), operation, each) for each in arguments]
 
 
 def _through_the_gateway(url: str, folder: Path, operation: str, body: bytes) -> Any:
