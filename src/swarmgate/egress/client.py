@@ -39,7 +39,9 @@ class FetchOptions(TypedDict, total=False):
     redirect: Redirect  # Redirects are followed by default.
     max_size: float  # This counts decompressed bytes, and is `limits.response_size` by default.
     cookies: CookieStore[Any] | None
-    call: Call | None  # This is as for `Egress.request`. Without one, the method says whether the request is a query.
+    # This is the call for which the request is sent. It chooses the jar in `cookies`, and says whether the request may
+    # be sent twice. Without it, the HTTP method decides that.
+    call: Call | None
 
 
 class Egress:
