@@ -18,8 +18,8 @@ ROLES: tuple[Role, ...] = get_args(Role)
 
 _PARENT_SEGMENT = re.compile(r"[/\\:]\.\.(?:[/\\?#]|$)")
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]*")
-_FOR_URIS = re.compile(r"[:/]|__\*$|^[^*?\[]*\*?$")
-_URI_PART = re.compile(r"[:/]|^\*$|^[^*?\[]*$")  # After its connector, a glob for resources has one of these forms.
+_FOR_URIS = re.compile(r"[:/]|__\*+$|^[^*?\[]*\*?$")
+_URI_PART = re.compile(r"[:/]|^\*+$|^[^*?\[]*$")  # After its connector, a glob for resources has one of these forms.
 _IGNORED_IN_URLS = str.maketrans("", "", "\t\r\n")
 
 
@@ -160,7 +160,7 @@ class Scopes:
         # `docs/../private` matches `docs/*` and names something else, so it needs a scope over the whole connector.
         if ("." in name or "%" in name) and _PARENT_SEGMENT.search(unquote(name).translate(_IGNORED_IN_URLS).rstrip()):
             name = name.partition(SEPARATOR)[0] + SEPARATOR
-        if _PLAIN_NAME.fullmatch(name):
+        elif _PLAIN_NAME.fullmatch(name):
             return self._allowed.match(name) is not None
         return any(_opens_resource(glob, name) for glob in self._allowed_uris)
 
