@@ -19,6 +19,8 @@ URLS = (
     "redis://:{}@cache:6379/0",
     "http://CORP\\ann:{}@proxy:3128",
     "https://ci:{}@git.corp.example/team/shop.git@v1.2",
+    "git+https://ci:{}@gitea/team/shop@develop#egg=shop",
+    "git+https://ci:{}@git.corp.example",
 )
 
 
@@ -63,6 +65,8 @@ def test_a_password_may_start_with_a_port_that_is_in_use(form):
         "mqtt://broker:1883/users/ann@corp.example http://web:${PORT}/users/ann@corp.example",
         "webpack://app:./node_modules/@scope/x docker://registry:5000/image:1@sha256:ab12",
         "file://C:/Users/ann@corp.example/x git+ssh://git@git.example:team/tool@develop",
+        "git+ssh://git@gitlab:team/tool@develop git+ssh://git@git.example:team/tool.git@release.final",
+        "at://did:web:ann.example/app.bsky/ann@bsky.example [http://web:3000](mailto:ann@corp.example)",
         "<td>http://web:8080/x</td><td>ann@corp.example</td> ('http://web:8080','bo@corp.example')",
     ],
 )

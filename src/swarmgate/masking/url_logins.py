@@ -24,11 +24,16 @@ _DATABASE_SCHEME = re.compile(
     r"|cockroachdb|redshift|snowflake|trino|neo4j|bolt|nats|socks[45][ah]?)(?:\+\w+)?\Z"
 )
 
+# A repository's URL has a path after its host, and may end in `@branch`.
+_REPOSITORY_SCHEME = re.compile(r"(?i)\b(?:git|hg|svn|bzr)\+(?:(?P<ssh>ssh)|\w+)\Z")
+_BRANCH = re.compile(r"@[\w.-]++(?![:/${])")
+
 # These tell `host:port` from `user:password`.
 _PLAIN_USER = re.compile(r"(?:\$\{[\w:.-]++\}|[\w.%@+${}\\-])*+")
 _HOST_NAME = re.compile(r"(?i)localhost|(?:db|database|host|hostname|server)\d*|.*\..*")
-_PORT = re.compile(r"(?P<number>\d{1,5})(?=[/?#,;|'<>)\\`])|(?i:\$?\{[^/@]*\}|<\w+>|port|\$\w+|%[sdv])(?=[/?#])")
+_PORT = re.compile(r"(?P<number>\d{1,5})(?=[/?#,;|'<>)\]\\`])|(?i:\$?\{[^/@]*\}|<\w+>|port|\$\w+|%[sdv])(?=[/?#])")
 _LOW_PORTS = frozenset({21, 22, 25, 80, 81, 88, 143, 389, 443, 465, 554, 587, 631, 636, 990, 993})
+_NO_USERS = ("localhost", "did")  # The second starts an identifier, as in `at://did:plc:abc/post`.
 _DRIVE = re.compile(r"(?<=file)://[a-z]:[/\\]|://[A-Z]:[/\\]")
 
 # These are tried at an `@`.
@@ -43,7 +48,7 @@ _WORD_AS_HOST = re.compile(r"(?<!/)(?<!\.git)@(?!v?\d|(?:latest|next|main|master
 # These are searched for between one `@` and the next.
 _SEPARATOR = re.compile(r"[,;|'`<>()]")
 _QUERY = re.compile(r"\?[\w.-]{1,32}=")
-_END_OF_URL = re.compile(r"'[,)\]}>]|</\w++>|\\[nrt]")
+_END_OF_URL = re.compile(r"'[,)\]}>]|</\w++>|\\[nrt]|\]\(mailto:")
 _PARAMETER = re.compile(r"[?&;][\w.-]{1,32}=")
 
 
@@ -71,8 +76,11 @@ def logins_in_setting(value: str) -> Iterator[Login]:
 
 def _end_of_password(url: re.Match[str]) -> int | None:
     text = url.string
-    is_database = _DATABASE_SCHEME.search(text, max(url.start() - 32, 0), url.start()) is not None
+    scheme = text[max(url.start() - 32, 0) : url.start()]
+    is_database = _DATABASE_SCHEME.search(scheme) is not None
     ends = list(_possible_ends(url, is_database))
+    if repository := _REPOSITORY_SCHEME.search(scheme):
+        ends = [at for at in ends if not _is_branch(url, at, is_ssh=bool(repository["ssh"]))]
     if is_database or not ends:
         return ends[-1] if ends else None
     # Other paths may hold an `@`, so the password ends in the first segment whose last `@` is plainly before a host.
@@ -80,6 +88,13 @@ def _end_of_password(url: re.Match[str]) -> int | None:
     before_hosts = (at for at in last_in_segment if _PLAIN_HOST.match(text, at))
     before_words = (at for at in reversed(last_in_segment) if _WORD_AS_HOST.match(text, at))
     return next(before_hosts, None) or next(before_words, None) or last_in_segment[0]
+
+
+def _is_branch(url: re.Match[str], at: int, is_ssh: bool) -> bool:
+    """Whether this `@` of a repository's URL names a branch. SSH takes no password, so there a doubt means it does."""
+    text = url.string
+    is_last_in_path = _BRANCH.match(text, at) and text.find("/", url.start("rest"), at) >= 0
+    return bool(is_last_in_path) and (is_ssh or not _PLAIN_HOST.match(text, at))
 
 
 def _possible_ends(url: re.Match[str], is_database: bool) -> Iterator[int]:
@@ -130,7 +145,7 @@ def _is_password_with_slash(url: re.Match[str], at: int, is_database: bool) -> b
     typed = text[url.start("rest") : at]
     port = _PORT.match(typed) if user else None
     is_host_name = _HOST_NAME.fullmatch(user) is not None
-    if user == "localhost" or (_END_OF_URL.search(typed) and not _HOST_AND_MORE.match(text, at)):
+    if user in _NO_USERS or (_END_OF_URL.search(typed) and not _HOST_AND_MORE.match(text, at)):
         return False
     if (port or (is_host_name and not is_database)) and (_PARAMETER.search(typed) or _END_OF_URL.search(typed)):
         return False
