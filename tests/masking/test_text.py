@@ -163,6 +163,22 @@ def test_the_value_of_another_object_does_not_clear_a_key(write, count):
         assert key not in masked(write(records * count))
 
 
+@pytest.mark.parametrize("count", [1, 50])
+@pytest.mark.parametrize("write", [json.dumps, repr])
+@pytest.mark.parametrize(
+    "sign", [{"type": "api_key"}, {"object": "project.apiKey"}, {"acl": ["search"]}, {"secret": "a"}, {"lastUsedAt": 1}]
+)
+def test_a_key_beside_a_value_is_hidden_in_a_listing_of_credentials(write, count, sign):
+    entry = {"key": (key := "a8Kd93jfLq20Zx7Pm4"), "value": None}
+    assert key not in masked(write([entry | sign, sign | entry] * count))
+    assert key in masked(write([entry | {"type": "string", "rules": sign}] * count))
+
+
+def test_a_value_on_another_line_of_a_search_does_not_clear_a_key():
+    found = 'auth.json:3:  "key": "a8Kd93jfLq20Zx7Pm4",\nlimits.json:9:  "value": 7\n'
+    assert masked(found) == found.replace("a8Kd93jfLq20Zx7Pm4", "<secret>")
+
+
 def test_deep_text_is_masked():
     assert masked("[" * 50_000 + '{"ssn":78051120}').endswith('{"ssn":"<ssn>"}')
     text = "ada@example.com"
