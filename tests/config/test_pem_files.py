@@ -1,5 +1,6 @@
 """Certificates and keys as openssl writes them and as people then save them, in each setting that names one."""
 
+import re
 import shutil
 import ssl
 import subprocess
@@ -47,6 +48,9 @@ HARMLESS = [
     lambda a, b: MARK + a + MARK + b,
     lambda a, b: b"Caf\xe9: copy from -----BEGIN on\n\n" + a + b"```\n# Next\n" + b.rstrip(),
     lambda a, b: (a + b).replace(b"\n", b"  \n") + b"\x1a",
+    lambda a, b: a + b.rstrip() + b"\x1a",
+    lambda a, b: a + b.rstrip() + b"\0",
+    lambda a, b: re.sub(rb"(?<!-)\n(?!-)", b" ", a + b),
     lambda a, b: b"# " + a.replace(b"\n", b"\n# ") + b"\n" + a + b,
 ]
 HARMFUL = [
@@ -62,6 +66,7 @@ HARMFUL = [
     ("text before -----BEGIN", lambda a, b: a + b"next: " + b),
     ("text after its -----END", lambda a, b: a + b.rstrip() + b" thanks\n"),
     ("word processor", lambda a, b: a + b.replace(b"-----BEGIN", "\N{EM DASH}\N{EN DASH}BEGIN".encode())),
+    ("no-break space", lambda a, b: (a + b).replace(b"-\n", "-\N{NO-BREAK SPACE}\n".encode())),
     ("cut short", lambda a, b: a + b[:-60]),
     ("blank lines", lambda a, b: (a + b).replace(b"\n", b"\n\n")),
     ("is empty", lambda a, b: MARK + b"\r\n"),

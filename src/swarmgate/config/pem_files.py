@@ -30,13 +30,17 @@ _SAVED_WRONG = {
     rb"(?m)^[^#\n]*(?<=[^\n])(?<!\xef\xbb\xbf)-----BEGIN [A-Z0-9 ]++-----\r?\n[A-Za-z0-9+/]": (
         "has other text before -----BEGIN on the same line; remove it"
     ),
-    rb"(?:\xe2\x80[\x93\x94]|[\x96\x97])-?BEGIN |-----BEGIN[A-Z0-9 ]*+\xc2?\xa0": (
+    rb"(?:\xe2\x80[\x93\x94]|[\x96\x97])-?BEGIN |-----BEGIN[A-Z0-9 ]*+(?:-----)?\xc2?\xa0": (
         "has long dashes or a no-break space in a -----BEGIN line, as a word processor writes; copy it again"
     ),
 }
 # OpenSSL passes over a byte-order mark only at the start of the file, or directly after the block before.
 _STRAY_MARK = re.compile(rb"(?m)^(?!-----END ).*\n\xef\xbb\xbf-----BEGIN")
-_BLOCK = re.compile(rb"(?:[\w-]++:.*+\n)*+\s*+(?:[ \t]*+[A-Za-z0-9+/=]++[ \t\r]*+\n)++-----END [A-Z0-9 ]++-----(.*)")
+_BLOCK = re.compile(
+    rb"(?:[\w-]++:.*+\n)*+\s*+(?:(?:[ \t]*+[A-Za-z0-9+/=]++)++[ \t\r]*+\n)++"
+    # OpenSSL ignores control characters at the end, such as the Ctrl-Z that `copy` appends on Windows.
+    rb"-----END [A-Z0-9 ]++-----[\0-\t\v- ]*+(.*)"
+)
 _INSTEAD = {
     b"CERTIFICATE": "a certificate",
     b"PRIVATE KEY": "a private key",
@@ -119,7 +123,7 @@ def _mistake_in(content: bytes, kind: Kind) -> str | None:
         return _what_it_is(content, labels, kind)
     for begin in blocks:
         block = _BLOCK.match(content, begin.end() + 1)
-        if not block or block[1].strip():
+        if not block or block[1]:
             line = content.count(b"\n", 0, begin.start()) + 1
             mistake = "has text after its -----END" if block else "is cut short, or has blank lines or other text in it"
             return f"has a block from line {line} that {mistake}"
