@@ -9,6 +9,7 @@ from swarmgate.config.load import load_config
 from swarmgate.onboarding import sandboxes
 from swarmgate.onboarding.plan import connector_for
 from swarmgate.onboarding.setups import servers_in
+from swarmgate.onboarding.yaml_text import SandboxEdits
 from tests.onboarding.conftest import connectors, save
 
 FILES = ("npx", "-y", "@modelcontextprotocol/server-filesystem")
@@ -92,6 +93,14 @@ def test_a_sandbox_that_would_not_work_is_not_written(run, here, words, reason):
     save(here.folder / "notes.txt", "")
     said = run("add", "one", "--confine", "--", *words)
     assert "one: not confined: " in said and reason in said and sandbox_of("one") is None
+
+
+@pytest.mark.parametrize("rest", ["    env:\n      TZ: UTC\n", "    # Why.\n    cwd: caller\n", ""])
+def test_a_sandbox_follows_an_argument_that_is_a_block_of_text(rest):
+    start = "connectors:\n  time:\n    command: uvx\n    args:\n      - >-\n        mcp-server-time\n"
+    with (edits := SandboxEdits(start + rest)).adding("time", {}, {}):
+        pass
+    assert edits.text() == f"{start}    sandbox: {{}}\n{rest}"
 
 
 def test_servers_that_cannot_be_edited_do_not_hold_up_the_others(run, here):

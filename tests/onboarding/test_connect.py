@@ -102,6 +102,17 @@ def test_a_file_that_cannot_take_the_entry_is_left_alone_and_no_token_is_made(ru
     assert json.loads(run("token", "list", "--json")) == []
 
 
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize("comment", [" // careful", "  /* careful */"])
+@pytest.mark.parametrize(("comma", "rest"), [("", ""), (",", ""), (",", '  "b": 2\n')])
+def test_a_comment_stays_with_its_rule_when_another_is_put_after_it(line_end, comment, comma, rest):
+    text = f'{{\n  "a": 1{comma}{comment}\n{rest}}}'.replace("\n", line_end)
+    (document := jsonc.Document(text)).insert_after(("a",), 3, "new")
+    assert str(document) == f'{{\n  "a": 1,{comment}\n  "new": 3{comma}\n{rest}}}'.replace("\n", line_end)
+    (document := jsonc.Document(str(document))).remove(("new",))
+    assert str(document) == text
+
+
 GAPS = st.sampled_from(["", " ", "\n", "\r\n\t", '/* §"{, */', " // §,}\n", " /* §\n */\n"])
 VALUES = st.sampled_from(["1", '"//,}"', '{"a": [1,],}', r'"\"/*"'])
 

@@ -14,6 +14,7 @@ _GAP = re.compile(r"[\s:,]*")
 _THROUGH_COMMA = re.compile(r"(?:\s++|//[^\r\n]*+|/\*(?s:.*?)\*/)*+,")
 _REST_OF_LINE = re.compile(r"[ \t]*\r?\n")
 _REST_WITH_COMMENT = re.compile(r"[ \t]*+(?://[^\r\n]*+)?(?=\r?\n)")
+_REMARK = re.compile(r"(?P<comma>[ \t]*+,)?(?P<comment>[ \t]*+(?://[^\r\n]*+|/\*(?:(?!\*/).)*+\*/[ \t]*+))(?=\r?\n)")
 _INDENT = re.compile(r'(?m)^[ \t]+(?=")')
 _decode = json.JSONDecoder().raw_decode
 
@@ -145,6 +146,11 @@ class Document:
         holder, (last,) = self._descend(place)
         indent = holder.members[index := holder.index(last)].indent()
         gap = ", " if indent is None else f",{self._line_end}{indent}"
+        following = holder.members[index + 1]
+        if indent is not None and (remark := _REMARK.match(following.gap)):
+            # A comment at the end of the line is about the member there, so the new one goes below it.
+            gap = f"{remark['comma'] or ','}{remark['comment']}{self._line_end}{indent}"
+            following.gap = "," * bool(remark["comma"]) + following.gap[remark.end() :]
         holder.insert(index + 1, gap, key, _dumps(value))
 
     def remove(self, place: Sequence[Key]) -> None:

@@ -286,6 +286,7 @@ def _with_setting(text: str, path: Sequence[str], name: str, value: Any) -> str:
     if not (last := settings.get("args") or settings.get("command")):
         return f"{text[: first.index]}{setting}{new_line}{text[first.index :]}"
     end: int = (last.value[-1] if getattr(last, "flow_style", None) is False else last).end_mark.index
+    end = len(text[:end].rstrip())  # A block of text, as after `>-`, ends only at the start of the next line.
     end += len(re.split(r"[\r\n]", text[end:], maxsplit=1)[0])
     return f"{text[:end]}{new_line}{setting}{text[end:]}"
 
