@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from tests.connectors.bundles.scripts import fusion_script, own_script
-from tests.support.gateway import text_of
+from tests.support.gateway import code_of, text_of
 
 
 async def count(wire, tool="b__count"):
@@ -118,6 +118,17 @@ async def test_a_call_is_refused_while_the_states_cannot_be_read(run, tmp_path):
     assert "bundle-states.db" in text_of(await wire.call("b__count"))
     file.unlink()
     assert await count(wire) == 1
+
+
+async def test_a_write_whose_change_is_not_on_disk_is_not_answered_as_a_success(run, tmp_path):
+    wire = await (await run(own_script())).wire()
+    assert await count(wire, "b__peek") == 0
+    (file := tmp_path / ".swarmgate/bundle-states.db").mkdir()
+    result = await wire.call("b__count")
+    assert code_of(result) == "OUTCOME_UNKNOWN" and "bundle-states.db" in text_of(result)
+    assert code_of(await wire.call("b__count")) == "INTERNAL_ERROR"
+    file.rmdir()
+    assert await count(wire) == 2
 
 
 async def test_the_time_for_an_isolate_to_boot_follows_a_reload(run, project):

@@ -2,7 +2,10 @@
 
 import asyncio
 import hashlib
+from contextlib import closing
 from itertools import groupby
+
+import pytest
 
 from tests.reload.deploy.conftest import deploy, refusal, saying, sent, write
 from tests.support.clock import eventually
@@ -44,27 +47,62 @@ async def test_no_call_fails_while_versions_change_under_load(start, tmp_path):
     assert len(gateway.gateway.context.isolates) == 1
 
 
-async def test_a_running_call_ends_on_its_own_version_and_state_carries_over(start):
-    held = """swarmgate.connector({tools: {
-      count: {handler: (_, {state}) => String(state.n = (state.n ?? 0) + 1)},
-      hold: {handler: async ({url}) => "old " + await (await fetch(url)).text()},
-    }});"""
+HELD = """swarmgate.connector({tools: {
+  count: {handler: (_, {state}) => String(state.n = (state.n ?? 0) + 1)},
+  hold: {async handler({url}, {state}) {
+    await fetch(url);
+    return `old ${state.n = (state.n ?? 0) + 10}`;
+  }},
+}});"""
+
+
+@pytest.fixture
+async def held(start, tmp_path):
+    """A gateway, and `hold(wire)`, which starts a write and returns a function that lets it end."""
     arrived = asyncio.Queue()
     async with await asyncio.start_server(lambda _, writer: arrived.put_nowait(writer), "127.0.0.1", 0) as server:
         address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        gateway = await start({"b": {"bundle": "absent.js", "egress": {"private": [address]}}})
-        await deploy(gateway, "b", held)
-        wire = await gateway.wire()
-        assert text_of(await wire.call("b__count")) == "1"
-        running = wire.start("b__hold", {"url": f"http://{address}/"})
-        writer = await arrived.get()
+
+        async def hold(wire):
+            running = wire.start("b__hold", {"url": f"http://{address}/"})
+            writer = await arrived.get()
+
+            async def finish():
+                with closing(writer):
+                    writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n")
+                    return await running
+
+            return finish
+
+        write(tmp_path, {"b.js": HELD})
+        yield await start({"b": {"bundle": "b.js", "egress": {"private": [address]}}}), hold
+
+
+@pytest.mark.parametrize("cause", ["deploy", "reload"])
+async def test_a_running_call_ends_on_its_own_version_and_no_change_to_the_state_is_lost(held, tmp_path, cause):
+    gateway, hold = held
+    wire = await gateway.wire()
+    assert text_of(await wire.call("b__count")) == "1"
+    finish = await hold(wire)
+    if cause == "deploy":
         await deploy(gateway, "b", saying("new"))
-        assert set(await wire.tools()) == {"b__say", "b__count"}
-        assert text_of(await wire.call("b__count")) == "2"
-        writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: 4\r\n\r\ndone")
-        assert text_of(await running) == "old done"
-        writer.close()
-    assert text_of(await wire.call("b__count")) == "3"
+    else:
+        write(tmp_path, {"b.js": saying("new")})
+        await gateway.perform("config/reload")
+    assert set(await wire.tools()) == {"b__say", "b__count"}
+    later = wire.start("b__count")
+    await eventually(lambda: later.done() or len(gateway.gateway.pipeline.running) == 2)
+    assert text_of(await finish()) == "old 11"
+    assert text_of(await later) == "12"
+
+
+async def test_a_bundle_without_state_switches_at_once_and_a_change_that_is_not_kept_fails(held):
+    gateway, hold = held
+    finish = await hold(wire := await gateway.wire())
+    await deploy(gateway, "b", saying("new"))
+    assert text_of(await wire.call("b__count")) == "1"
+    assert code_of(await finish()) == "OUTCOME_UNKNOWN"
+    assert text_of(await wire.call("b__count")) == "2"
 
 
 async def test_a_new_name_is_announced_governed_audited_and_can_be_ended(start):

@@ -136,24 +136,41 @@ class BundleConnector(Connector):
         except UnusableFile as error:
             raise error.refusal() from None
         try:
-            return await self._run(request)
+            while (result := await self._try_to_run(request)) is None:
+                pass
         finally:
             if not request.is_query:
                 await states.save()
+        if not request.is_query:
+            try:
+                await states.require_writable()
+            except UnusableFile as error:
+                raise _not_kept(self.name, f"the gateway cannot write the file {error.file_name}") from None
+        return result
 
-    async def _run(self, request: Request) -> Json:
+    async def _try_to_run(self, request: Request) -> Json | None:
+        """Return None, with nothing sent, if another isolate had the state and the call must look for one again."""
         bundle, contract = self._current or await self._loaded()
         name = request.agent.share(self.config.sharing or "shared")
         share, booted = self._shares.get(name) or Share(), False
         # An isolate that another connector started, before or after a reload, is not reused.
         if share.serving and share.serving not in self._alive:
             share.retire()
+        if not share.serving and (earlier := share.finishing):
+            await earlier.drained.wait()
+            return None
         handle = share.serving or self._new_handle(bundle, share)
         self._shares.touch(name, share)
         try:
             async with handle as isolate:
+                if handle.is_outdated:
+                    handle.evict()
+                    return None
                 booted = True
-                return await self._answer(request, contract, isolate)
+                result = await self._answer(request, contract, isolate)
+                if handle.lost_change and not request.is_query:
+                    raise _not_kept(self.name, "another version of it changed the state first")
+                return result
         except SandboxFault as fault:
             raise _error_for(self.name, fault, request.is_query) if booted else NotSent(str(fault)) from None
         except HandlerError as thrown:
@@ -202,6 +219,15 @@ class BundleConnector(Connector):
     async def close(self) -> None:
         await asyncio.gather(*(handle.close() for handle in self._alive))
         await self._tasks.wait()
+
+
+def _not_kept(connector: str, cause: str) -> Refusal:
+    """Return the answer to a write that has run, but whose change to the state cannot be promised."""
+    return Refusal(
+        Code.OUTCOME_UNKNOWN,
+        f"The connector {connector} ran the call, but a change to its state may be lost, as {cause}.",
+        "Read the current state before you repeat the call.",
+    )
 
 
 def _error_for(connector: str, fault: SandboxFault, is_query: bool) -> Exception:

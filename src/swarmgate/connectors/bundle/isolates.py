@@ -2,6 +2,10 @@
 
 Each share has at most one isolate that takes new calls. When that has been idle or has crashed, only the share's state
 remains, and the next call boots a new isolate from it.
+
+Two isolates' changes to one state cannot be merged. So if a share has a state, the isolate that a deploy or a reload
+replaces finishes its calls before the next one boots. A share without a state does not wait. If both of its isolates
+then make one, the first is kept and the other isolate's writes fail.
 """
 
 import asyncio
@@ -48,6 +52,12 @@ class Share:
     @property
     def serving(self) -> "IsolateHandle | None":
         return self.handles[-1] if self.handles and not self.handles[-1].retired else None
+
+    @property
+    def finishing(self) -> "IsolateHandle | None":
+        """A replaced isolate whose running calls may still change the state, and for which a new one must wait."""
+        replaced = (each for each in self.handles if each.retired and not each.closing and not each.is_outdated)
+        return next(replaced, None) if self.has_state else None
 
     def retire(self) -> None:
         for handle in list(self.handles):
@@ -144,6 +154,8 @@ class IsolateHandle:
         except SwarmgateError as error:
             raise NotSent(f"cannot start, as {error}") from None
         self.retired = False
+        self.lost_change = False  # This is set once a state that the isolate sent has not been kept.
+        self.drained = asyncio.Event()  # This is set once the isolate is retired and has no calls left.
         self.last_used = context.clock.now()
         self._connector = connector
         self._config = config
@@ -170,17 +182,14 @@ class IsolateHandle:
         log.info("%s: %s", self._connector.name, line)
 
     def keep_state(self, state: str) -> None:
-        """Save the isolate's state in its share.
-
-        A replaced isolate finishes its calls beside its successor. If both change the state, the successor wins.
-        """
+        """Save the isolate's state in its share, unless that would undo another isolate's change."""
         share = self._share
         if not self._booting.done():
             return  # A change made during the boot is not saved, because the bundle repeats it at every boot.
-        if self._version != share.version:
-            log.warning("Two versions of %s changed one state at once. The newer's is kept.", self._connector.name)
-            if share.handles[-1] is not self:
-                return
+        if self.is_outdated:
+            log.warning("Two isolates of %s changed one state at once. The first change is kept.", self._connector.name)
+            self.lost_change = True
+            return
         share.state = state
         self._version = share.version = share.version + 1
         if share.on_change:
@@ -194,6 +203,11 @@ class IsolateHandle:
             self.evict()
         else:
             booting.result().on_end = self.evict
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether another isolate has changed the state that this one works from."""
+        return self._version != self._share.version
 
     @property
     def busy(self) -> bool:
@@ -226,6 +240,7 @@ class IsolateHandle:
 
     def _start_closing(self) -> asyncio.Task[None]:
         self._context.isolates.leave(self)
+        self.drained.set()
         self._closing = self._closing or self._tasks.spawn(self._close())
         return self._closing
 
