@@ -20,7 +20,6 @@ URLS = (
     "http://CORP\\ann:{}@proxy:3128",
     "https://ci:{}@git.corp.example/team/shop.git@v1.2",
     "git+https://ci:{}@gitea/team/shop@develop#egg=shop",
-    "git+https://ci:{}@git.corp.example",
 )
 
 
@@ -73,6 +72,13 @@ def test_a_password_may_start_with_a_port_that_is_in_use(form):
 def test_an_ordinary_url_has_no_password(text):
     assert MASKER.text(text, {}) == text
     assert list(in_environment({"LINKS": text})) == []
+
+
+@pytest.mark.parametrize(
+    "form", ["git+https://ci:{}@git.corp.example", "git+https://ci:{}@${{HOST}}/team/shop@develop"]
+)
+def test_the_host_of_a_repository_is_not_taken_for_a_branch(form):
+    assert MASKER.text(form.format("hush/one"), {}) == form.format("[REDACTED:password]")
 
 
 def test_the_start_of_a_password_is_hidden_where_a_parser_took_it_for_a_port():
