@@ -80,7 +80,7 @@ async def test_no_call_is_dropped_while_its_connector_is_replaced(start, shop, r
 
 async def test_streams_hear_of_changes_and_keep_their_subscriptions(tmp_path, start, shop, reload):
     running = await start({"shop": shop(), "gone": shop("gone")})
-    agent = await running.wire("legacy", await running.token(allow=["gone__get", "shop__doc*"]))
+    agent = await running.wire("legacy", await running.token(allow=["gone__get", "shop__doc:*"]))
     await agent.tools()
     async with running.http.get(agent.url, headers=agent.headers) as stream:
         assert "result" in await agent.request("resources/subscribe", {"uri": "doc://shop"})
