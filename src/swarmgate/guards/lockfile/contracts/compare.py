@@ -12,6 +12,7 @@ from swarmgate.guards.lockfile.contracts.contract import (
     Level,
     compare_text,
 )
+from swarmgate.guards.lockfile.contracts.hashed_names import differ_only_in_hashed_names
 from swarmgate.guards.lockfile.contracts.schemas import SchemaPlace, compare_schemas, is_names
 from swarmgate.protocol import eras
 from swarmgate.protocol.jsonrpc import Json
@@ -100,7 +101,8 @@ def _compare_definition(old: Json, new: Json) -> Iterator[ContractFinding]:
             # No agent is shown its text before it is locked, since the tool is listed as it was.
             yield ContractFinding(Level.SAFE, "it now declares its output, which breaks no caller", None, after)
         elif field in ("inputSchema", "outputSchema"):
-            yield from compare_schemas(SchemaPlace(field == "inputSchema"), before, after)
+            if not differ_only_in_hashed_names(before, after):
+                yield from compare_schemas(SchemaPlace(field == "inputSchema"), before, after)
         elif field == "arguments" and (schemas := _as_schemas(before, after)):
             yield from compare_schemas(SchemaPlace(True), *schemas)
         elif field in ("_meta", "annotations") and all(isinstance(each, dict | None) for each in (before, after)):
