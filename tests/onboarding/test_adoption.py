@@ -296,6 +296,37 @@ def test_opencode_keeps_the_order_of_its_rules_and_those_of_its_agents(run, home
     assert contents(home, a) == before
 
 
+COMMENTED = {
+    "cursor": (
+        ".cursor/mcp.json",
+        '{\n  "mine": "one",\n  "mcpServers": {\n    SERVER\n  }\n}\n',
+        '"db": {\n      "command": "db-server", // Ours.\n      // "cwd": "old",\n      "args": ["-v",]\n    }',
+    ),
+    "codex": (
+        ".codex/config.toml",
+        'model = "one"\n\nSERVER',
+        "[mcp_servers.db]  # Ours.\ncommand = 'db-server'\nargs = [\n  '-v', # Loud.\n]\nenv = { A = 'b' }\n",
+    ),
+}
+
+
+@pytest.mark.parametrize(("line_end", "connects_again"), [("\n", False), ("\r\n", True)])
+@pytest.mark.parametrize("client", COMMENTED)
+def test_a_server_returns_with_its_comments_to_a_file_that_has_changed(run, home, client, line_end, connects_again):
+    name, frame, server = COMMENTED[client]
+    file = save(home / name, "")
+    file.write_bytes(frame.replace("SERVER", server).replace("\n", line_end).encode())
+    run("init")
+    run("connect", client, "--replace")
+    file.write_bytes(file.read_bytes().replace(b'"one"', b'"two"'))
+    assert b"db-server" not in file.read_bytes()
+    if connects_again:
+        run("token", "revoke", client)  # So `connect` has a new token to write.
+        run("connect", client)
+    run("disconnect", client)
+    assert server.replace("\n", line_end).encode() in file.read_bytes() and b'"two"' in file.read_bytes()
+
+
 @given(st.text("ab_*?", max_size=6), st.text("ab_", max_size=3), st.text("ab_", min_size=1, max_size=3))
 def test_a_renamed_glob_matches_the_same_tools(glob, prefix, tool):
     assert any(fnmatchcase(tool, each) for each in after_prefix(glob, prefix)) == fnmatchcase(prefix + tool, glob)

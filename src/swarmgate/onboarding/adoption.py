@@ -63,7 +63,7 @@ class Snapshot(BaseModel):
     """A file's text before `connect`. If nobody changes the file afterwards, it goes back to exactly this."""
 
     before: str | None  # This is None if `connect` made the file.
-    after: str  # This is a hash of the text that `connect` wrote.
+    after: str  # This is a hash of the text that `connect` wrote. It is empty if that text held later edits.
 
 
 class Connection(BaseModel):

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +64,7 @@ class ClientFile:
         # An edit changes `_data`, and with it one of these two.
         self._document: jsonc.Document | None = None
         self._tables: dict[KeyPath, bool] = {}  # Each of these TOML tables is to be written anew, or if False removed.
+        self._earlier = ""  # Those tables keep the wording that they had in this text.
         self.client = client or owner_of(path)
         self.project = self.client.project_of(path) if self.client else None
         self.is_toml = path.suffix.lower() == ".toml"
@@ -83,7 +86,8 @@ class ClientFile:
     def text(self) -> str:
         """The text with all edits. A TOML table is written once here, however many of its keys have changed."""
         if self._tables:
-            return toml_text.rewritten(self.content.text, {place: self._table(place) for place in self._tables})
+            tables = {place: self._table(place) for place in self._tables}
+            return toml_text.rewritten(self.content.text, tables, self._earlier)
         return str(self._document or self.content.text)
 
     def _table(self, place: KeyPath) -> Any:
@@ -193,6 +197,18 @@ class ClientFile:
             self._rewrite_table(place)
         else:
             self._json().remove((*place, index))
+
+    def restore_wording(self, places: list[KeyPath], earlier: str) -> None:
+        """Give servers that were put back the layout and comments of an earlier text, if they mean the same there."""
+        if self.is_toml:
+            self._earlier = earlier
+            return
+        with suppress(ValueError):  # The earlier text is no longer JSON if its record was damaged.
+            data, source = jsonc.loads(earlier), jsonc.Document(earlier)
+            for place in places:
+                with suppress(KeyError, TypeError):  # The server was added later.
+                    if reduce(getitem, place, data) == self.get(*place):
+                        self._json().copy_wording(place, source)
 
     def _rewrite_table(self, place: KeyPath) -> None:
         """Have `text` write out again the server's table, or the top-level list of tables, that holds `place`."""

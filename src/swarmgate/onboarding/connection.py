@@ -227,6 +227,8 @@ class Connecting:
             text, last = file.content.text, snapshots.pop(file.path, None)
             if last and last.after == _hash(text):
                 snapshots[file.path] = Snapshot(before=last.before, after=_hash(file.text))
+            elif last:  # The user has changed the file, so the old text is good only for its servers' wording.
+                snapshots[file.path] = Snapshot(before=last.before, after="")
             elif not self.earlier and not self.old_entry:
                 snapshots[file.path] = Snapshot(before=text if file.path.exists() else None, after=_hash(file.text))
         others = [each for each in self._adoption.connections if each is not self.earlier]
@@ -264,7 +266,11 @@ class Disconnecting:
             is_as_written = snapshot and snapshot.after == _hash(file.content.text)
             if snapshot and is_as_written and all(edit.path != file.path for edit in self.carried):
                 self.texts[file] = snapshot.before
-            elif file.is_changed():
+                continue
+            returned = [edit.place for edit in self.undone if edit.kind == "remove" and edit.path == file.path]
+            if snapshot and snapshot.before and returned:
+                file.restore_wording(returned, snapshot.before)
+            if file.is_changed():
                 self.texts[file] = file.text
         if gateway.file in self.texts:  # It goes first, since the rules must outlast the gateway's entry.
             self.texts = {gateway.file: self.texts[gateway.file]} | self.texts

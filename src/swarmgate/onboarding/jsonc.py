@@ -141,6 +141,11 @@ class Document:
         holder.insert(0, first.gap[:at] + outer + self._unit, str(key), written)
         first.gap = ("," if has_members else "" if comment else outer) + first.gap[at:]
 
+    def copy_wording(self, place: Sequence[str], source: "Document") -> None:
+        """Write the value at `place` as `source` does, with its comments. Both documents must have it."""
+        (holder, (key,)), (original, _) = self._descend(place), source._descend(place)
+        holder.named[str(key)].value = re.sub(r"\r?\n", self._line_end, str(original.named[str(key)].value))
+
     def insert_after(self, place: Sequence[Key], value: Any, key: str | None = None) -> None:
         """Add an item after the array's item at `place`, or with `key`, a member after the object's member there."""
         holder, (last,) = self._descend(place)

@@ -1,7 +1,9 @@
 """Edits to TOML tables that leave all else in place."""
 
 import tomllib
+from collections import defaultdict
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 import tomlkit
@@ -14,8 +16,12 @@ def loads(text: str) -> Any:
     return tomllib.loads(text)
 
 
-def rewritten(text: str, values: Mapping[tuple[str, ...], Any]) -> str:
-    """Write each table or top-level setting anew, or remove it if its value is None."""
+def rewritten(text: str, values: Mapping[tuple[str, ...], Any], earlier: str = "") -> str:
+    """Write each table or top-level setting anew, or remove it if its value is None.
+
+    A server's table that means what it did in the `earlier` text is written as it was there.
+    """
+    wordings = _tables_in(earlier)
     rest = _without(text, values.keys())
     settings: list[str] = []
     tables: list[str] = []
@@ -25,12 +31,31 @@ def rewritten(text: str, values: Mapping[tuple[str, ...], Any]) -> str:
         is_setting = len(place) == 1 and not isinstance(value, dict | list)
         for key in reversed(place):
             value = {key: value}
-        (settings if is_setting else tables).append(tomlkit.dumps(value))
+        (settings if is_setting else tables).append(_worded(value, wordings.get(place, "")))
     # A plain setting must stand before every table. Editors look for the schema's comment on the first line.
     start = rest.find("\n") + 1 if rest.startswith("#:schema") else 0
     rest = rest[:start] + with_line_ends_of(text, "".join(settings)) + rest[start:]
     gap = "" if not rest or rest.endswith(("\n\n", "\n\r\n")) else "\n" if rest.endswith("\n") else "\n\n"
     return rest + with_line_ends_of(text, gap + "\n".join(tables)) if tables else rest
+
+
+def _worded(value: dict[str, Any], wording: str) -> str:
+    with suppress(ValueError):
+        if loads(wording) == value:
+            return wording.rstrip() + "\n"
+    return tomlkit.dumps(value)
+
+
+def _tables_in(text: str) -> dict[tuple[str, ...], str]:
+    """Return the lines that `_without` would remove for each table of the second level, such as a server's."""
+    lines: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    place: tuple[str, ...] = ()
+    for line in text.replace("\r\n", "\n").splitlines(keepends=True):
+        if (header := _header(line)) is not None:
+            place = tuple(header[:2])
+        if not line.lstrip().startswith("#"):
+            lines[place].append(line)
+    return {place: "".join(each) for place, each in lines.items() if len(place) == 2}
 
 
 def _without(text: str, places: Collection[tuple[str, ...]]) -> str:
