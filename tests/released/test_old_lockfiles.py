@@ -52,8 +52,8 @@ async def test_an_api_that_the_first_release_locked_is_served(project, tmp_path,
         wire = await running.wire()
         assert set(await wire.tools()) == {f"todo__{name}" for name in locked["tools"]}
         assert text_of(await wire.call("todo__add_note", {"text": "Pack"})) == '["Pack",false]'
-    assert "its requests were not locked" in await command(tmp_path, "lock")
-    assert "its requests were not locked" not in await command(tmp_path, "lock", "--check")
+    assert "its requests are not locked" in await command(tmp_path, "lock", "--fail-on", "risky")
+    assert "not locked" not in await command(tmp_path, "lock") + await command(tmp_path, "lock", "--check")
 
 
 async def test_a_locked_resource_is_served_once_masking_finds_something_in_it(project, tmp_path):

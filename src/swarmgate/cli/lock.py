@@ -69,7 +69,7 @@ def _survey(config: "Config", only: list[str], write: bool) -> tuple["Survey", b
     from swarmgate.guards.lockfile.guard import LockfileGuard
 
     async def look(gateway: "Gateway") -> "Survey":
-        found, guard = await survey(gateway, only), gateway.guards[LockfileGuard]
+        found, guard = await survey(gateway, only, will_lock=write), gateway.guards[LockfileGuard]
         if write and gateway.installation.folder:  # A running gateway makes the record itself, as it loads the file.
             await gateway.record("lock.load", OPERATOR, lock=digest(found.contracts), previous=digest(guard.locked))
         if write:

@@ -143,4 +143,4 @@ async def test_a_manifests_requests_are_locked_without_their_text(tmp_path, star
     del earlier["connectors"]["m"]["requests"]
     path.write_text(json.dumps(earlier))
     assert (await running.perform("lock/load"))["changes"] == []
-    assert "its requests were not locked" in (await survey(running.gateway, [])).warnings[0]
+    assert "its requests are not locked" in (await survey(running.gateway, [])).warnings[0]

@@ -20,7 +20,7 @@ class Survey:
     warnings: list[str]
 
 
-async def survey(gateway: Parts, only: list[str]) -> Survey:
+async def survey(gateway: Parts, only: list[str], will_lock: bool = False) -> Survey:
     """Read every connector, or those named, and compare each with its entry."""
     lock, backends = gateway.guards[LockfileGuard], gateway.catalogue.backends
     found = Survey(dict(lock.locked or {}), [], {}, [])
@@ -42,8 +42,8 @@ async def survey(gateway: Parts, only: list[str]) -> Survey:
         locked, now = found.contracts.get(name), lock.contract(backend.connector, backend.offered)
         found.contracts[name] = now
         found.changes.extend(lock.changes(name, now))
-        if locked and now.requests and not locked.requests:
-            found.warnings.append(f"{name}: its requests were not locked; `swarmgate lock` adds them")
+        if locked and now.requests and not locked.requests and not will_lock:
+            found.warnings.append(f"{name}: its requests are not locked; `swarmgate lock` adds them")
         found.warnings.extend(f"{name}: {gateway.maskers.scrub(each)}" for each in backend.offered.problems)
     return found
 
