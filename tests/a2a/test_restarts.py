@@ -42,8 +42,9 @@ async def test_no_task_begins_or_is_called_unknown_while_the_file_is_unusable(st
     file.unlink()
     assert (await plain.result("ListTasks"))["totalSize"] == 0
     file.mkdir()
-    assert "tasks.db" in (await plain.error("SendMessage", **calling("desk__add")))["message"]
+    unsaved = await plain.task("desk__add", {"a": 1, "b": 2})
+    assert state(unsaved) == "FAILED" and "tasks.db" in said(unsaved)
     file.rmdir()
-    assert running.records("desk") == []
+    assert [(each["code"], each["sent"]) for each in running.records("desk")] == [("INTERNAL_ERROR", False)]
     assert said(await plain.task("desk__add", {"a": 1, "b": 2})) == "3"
-    assert (await plain.result("ListTasks"))["totalSize"] == 1
+    assert (await plain.result("ListTasks"))["totalSize"] == 2

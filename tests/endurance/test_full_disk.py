@@ -25,8 +25,11 @@ async def test_a_disk_that_fills_under_load_refuses_calls_and_loses_none(project
 
     async def until_refused(client, tool, name):
         for number in range(1000):
-            answers[said] = code = code_of(await client.call(tool, {"say": (said := f"{name}-{number}")}))
-            if code:
+            answer = await client.call(tool, {"say": (said := f"{name}-{number}")})
+            answers[said] = code = code_of(answer)
+            if code == "INTERNAL_ERROR":  # Each file has the limit to itself, so that of the tasks may fill first.
+                assert "tasks.db" in text_of(answer)
+            elif code:
                 return
 
     folder = project({"up": up.config}, budget=RAISED_BUDGET)
@@ -57,9 +60,10 @@ async def test_a_disk_that_fills_under_load_refuses_calls_and_loses_none(project
     codes = Counter(answers.values())
     assert codes[None] and codes["AUDIT_UNAVAILABLE"] + codes["OUTCOME_UNKNOWN"] == len(loads)
     written = [call["arguments"]["say"] for call in up.calls if call["name"] == "write"]
-    assert "never" not in written and all(answers.get(said) != "AUDIT_UNAVAILABLE" for said in written)
+    assert "never" not in written and {answers.get(said) for said in written} <= {None, "OUTCOME_UNKNOWN"}
     assert len(folder.records("up", "intent")) == len(written) == len(set(written)) + 2  # "again"
     recorded = Counter(each.get("code") for each in folder.records("up", "call"))
-    assert recorded == Counter({None: codes[None] + 3, "OUTCOME_UNKNOWN": codes["OUTCOME_UNKNOWN"], "HALTED": 1})
+    del codes["AUDIT_UNAVAILABLE"]
+    assert recorded == codes + Counter({None: 3, "HALTED": 1})
     assert "Verified" in folder.cli("audit", "verify").stdout
     assert "Traceback" not in gateway.log.read_text()

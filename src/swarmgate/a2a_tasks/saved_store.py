@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import msgspec
 
-from swarmgate.a2a_tasks.store import MemoryTasks, Query, StoredTask
+from swarmgate.a2a_tasks.store import MemoryTasks, NotSaved, Query, StoredTask
 from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
 from swarmgate.storage.saved import Name, SavedValues, UnusableFile
@@ -47,14 +47,15 @@ class SavedTasks(MemoryTasks):
         return [task for token_id in self._by_token for task in self._tasks_of(token_id).final.values()]
 
     async def open(self, task: StoredTask) -> bool:
-        """A task that cannot be saved does not begin."""
         await self._load()
         if not await super().open(task):
             return False
         self._note(task)
         try:
             await self._saved.save()
-        except BaseException:  # This includes a caller that hangs up meanwhile.
+        except UnusableFile as error:
+            raise NotSaved(error.refusal()) from None
+        except BaseException:  # The caller has hung up meanwhile, so nobody will run the task.
             self._by_token[task.token_id].open[task.id].is_erased = True
             await super().publish(task.lost(self._clock.now()))
             self._on_drop(task)

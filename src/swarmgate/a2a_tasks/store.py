@@ -14,6 +14,7 @@ from swarmgate.clock import Clock
 from swarmgate.config.limits import Limits
 from swarmgate.pipeline.call import Seen
 from swarmgate.protocol.a2a import State
+from swarmgate.protocol.refusal import Refusal
 
 _OVERHEAD = 700  # A task takes this many bytes beside its JSON.
 _READ = 200  # Each read that a task carries takes this many bytes.
@@ -72,11 +73,19 @@ class Query:
         )
 
 
+class NotSaved(Exception):
+    """A task is open, but a restart would forget it. So its call must end with this refusal, and send nothing."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        self.refusal = refusal
+
+
 class TaskStore(Protocol):
     async def open(self, task: StoredTask) -> bool:
         """Store a new task, with this replica as its runner. False if the token has `limits.tasks_per_token` open.
 
         A store that outlives a replica must notice its death, and then publish `StoredTask.lost` for its open tasks.
+        One that keeps a file may raise `NotSaved`.
         """
 
     async def publish(self, task: StoredTask) -> None:

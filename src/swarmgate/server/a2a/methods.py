@@ -6,7 +6,7 @@ from contextlib import aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from uuid import uuid4
 
-from swarmgate.a2a_tasks.store import Query, StoredTask
+from swarmgate.a2a_tasks.store import NotSaved, Query, StoredTask
 from swarmgate.auth.tokens import Token
 from swarmgate.connectors.base import Agent
 from swarmgate.gateway import Gateway
@@ -106,8 +106,12 @@ class A2aMethods:
         params["_meta"] = {"progressToken": task.id}
         call = Call(token, agent, TOOL_CALL, params, trace, capabilities=CAPABILITIES)
         runner = TaskRunner(gateway, call, task, is_new_agent=not label)
-        if not await gateway.a2a_tasks.open(task):
-            raise busy(f"Your token has {self._limits.tasks_per_token} tasks open (limits.tasks_per_token).").to_error()
+        try:
+            if not await gateway.a2a_tasks.open(task):
+                most = self._limits.tasks_per_token
+                raise busy(f"Your token has {most} tasks open (limits.tasks_per_token).").to_error()
+        except NotSaved as unsaved:  # The pipeline records the refusal, or says that it cannot if the disk is full.
+            call.cancel(unsaved.refusal)
         runner.present = waits
         gateway.tasks.spawn(runner.run())
         try:
