@@ -45,6 +45,6 @@ async def test_no_task_begins_or_is_called_unknown_while_the_file_is_unusable(st
     unsaved = await plain.task("desk__add", {"a": 1, "b": 2})
     assert state(unsaved) == "FAILED" and "tasks.db" in said(unsaved)
     file.rmdir()
-    assert [(each["code"], each["sent"]) for each in running.records("desk")] == [("INTERNAL_ERROR", False)]
+    assert [(each["code"], each["sent"]) for each in running.records(event="call")] == [("INTERNAL_ERROR", False)]
     assert said(await plain.task("desk__add", {"a": 1, "b": 2})) == "3"
     assert (await plain.result("ListTasks"))["totalSize"] == 2
